@@ -1,0 +1,1 @@
+"""From files to batches: readers, the Dataset, augmentation and the feature cache."""

@@ -1,0 +1,142 @@
+"""The one data model that every reader gives.
+
+Labels are a float32 matrix of 1, 0 and NaN for unknown. An unlabelled row is all NaN.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import scipy.sparse
+
+from pclp_jax.errors import UserError
+
+Matrix = np.ndarray | scipy.sparse.csr_array
+
+
+@runtime_checkable
+class Pictures(Protocol):
+    """Encoded pictures, read one at a time from wherever they lie. Safe to share between threads."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, index: int) -> bytes: ...
+
+    def take(self, rows: np.ndarray) -> "Pictures": ...
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureFiles:
+    paths: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, index: int) -> bytes:
+        return Path(self.paths[index]).read_bytes()
+
+    def take(self, rows: np.ndarray) -> "PictureFiles":
+        return PictureFiles([self.paths[row] for row in rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Rows of one role: training, validation or test.
+
+    Attributes:
+      names: a file name or a row number for each row, as output files show it.
+      inputs: pictures, or an (n, d) float32 matrix in which NaN is a missing value.
+      labels: (n, c). Where a file has both candidates and true labels, the candidates.
+      truth: the true labels of such a file. They serve to score, and never reach training.
+    """
+
+    names: Sequence[str]
+    inputs: Pictures | Matrix
+    labels: np.ndarray
+    truth: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def labeled(self) -> np.ndarray:
+        return is_labeled(self.labels)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """What predictions are scored against."""
+        return self.labels if self.truth is None else self.truth
+
+    def take(self, rows: np.ndarray) -> "Split":
+        return Split(
+            names=[self.names[row] for row in rows],
+            inputs=self.inputs.take(rows) if isinstance(self.inputs, Pictures) else self.inputs[rows],
+            labels=self.labels[rows],
+            truth=None if self.truth is None else self.truth[rows],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Attributes:
+    classes: the names of the label columns.
+    train: labelled and unlabelled rows together.
+    val: labelled rows for selection and thresholds.
+    test: rows that are only scored.
+    columns: the names of a table's features, where its file gives them.
+    """
+
+    classes: tuple[str, ...]
+    train: Split
+    val: Split | None = None
+    test: Split | None = None
+    columns: tuple[str, ...] | None = None
+
+    @property
+    def has_pictures(self) -> bool:
+        return isinstance(self.train.inputs, Pictures)
+
+    def summary(self) -> dict[str, Any]:
+        """The `data` object of `check` and of results.json."""
+        labeled = int(self.train.labeled.sum())
+        positives = (self.train.labels == 1).sum(axis=0)
+        return {
+            "classes": list(self.classes),
+            "labeled": labeled,
+            "unlabeled": len(self.train) - labeled,
+            "test": 0 if self.test is None else len(self.test),
+            "positives": dict(zip(self.classes, positives.tolist(), strict=True)),
+        }
+
+
+def is_labeled(labels: np.ndarray) -> np.ndarray:
+    """Whether each row has at least one known entry."""
+    return ~np.isnan(labels).all(axis=1)
+
+
+def hide_labels(split: Split, fraction: float, seed: int) -> Split:
+    """Keeps the labels of `fraction` of the labelled rows, and drops the others for good.
+
+    The rule is CAP's, so a seed gives the published split: the first floor(fraction * n) rows of
+    NumPy's legacy permutation. For one seed, the splits are nested.
+    """
+    rows = np.flatnonzero(split.labeled)
+    count = int(fraction * len(rows) + 1e-9)  # 0.29 * 100 is 28.999... in floating point.
+    if count == 0:
+        raise UserError(
+            f"data.labeled_fraction={fraction} leaves none of the {len(rows)} labelled rows. Raise it."
+        )
+    labels = split.labels.copy()
+    labels[rows[np.random.RandomState(seed).permutation(len(rows))[count:]]] = np.nan
+    return dataclasses.replace(split, labels=labels)
+
+
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
+    """Moves a random `fraction` of the labelled rows out: (the rest, those rows or None)."""
+    rows = np.flatnonzero(split.labeled)
+    held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
+    if len(held) == 0:
+        return split, None
+    return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)

@@ -1,0 +1,1 @@
+"""The networks, in Flax linen, and their pretrained weights."""
