@@ -11,9 +11,12 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import scipy.sparse
 
+from pclp_jax.data import limits
 from pclp_jax.errors import UserError
 
 Matrix = np.ndarray | scipy.sparse.csr_array
+
+SPARSE_BELOW = 0.2
 
 
 @runtime_checkable
@@ -109,6 +112,29 @@ class Dataset:
             "test": 0 if self.test is None else len(self.test),
             "positives": dict(zip(self.classes, positives.tolist(), strict=True)),
         }
+
+
+def feature_matrix(values: Any, source: str) -> Matrix:
+    """Checked float32 features. Whether they are sparse depends on the values, never on the format."""
+    rows, width = values.shape
+    if rows == 0 or width == 0:
+        raise UserError(f"{source} has {rows} rows of {width} features, so there is nothing to read.")
+    limits.check(source, "rows", rows, limits.ROWS)
+    limits.check(source, "features", width, limits.FEATURES)
+    sparse = scipy.sparse.issparse(values)
+    with np.errstate(over="ignore"):
+        values = scipy.sparse.csr_array(values, dtype=np.float32) if sparse else np.asarray(values, np.float32)
+    if np.isinf(values.data if sparse else values).any():
+        row, column = (abs(values) == np.inf).nonzero()
+        raise UserError(f"{source}: feature {column[0] + 1} of row {row[0] + 1} is infinite or too large.")
+    if (values.count_nonzero() if sparse else np.count_nonzero(values)) < SPARSE_BELOW * rows * width:
+        return scipy.sparse.csr_array(values)
+    limits.check(source, "numbers", rows * width, limits.CELLS)
+    return values.toarray() if sparse else np.ascontiguousarray(values)
+
+
+def dense(values: Matrix) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.toarray()
 
 
 def is_labeled(labels: np.ndarray) -> np.ndarray:

@@ -1,23 +1,26 @@
-"""Two-dimensional convolution, in the form that is fastest on each platform."""
+"""Two-dimensional convolution. This is the one place where the platform chooses the form."""
 
-from __future__ import annotations
+from typing import Any
 
 import jax
 from jax import Array
 
-Padding = tuple[tuple[int, int], tuple[int, int]]
+from pclp_jax.nets import cpu_conv
 
 
-def conv(x: Array, kernel: Array, stride: int = 1, padding: int | Padding = 0) -> Array:
-    """Convolve `x` (n, H, W, in) with `kernel` (kh, kw, in, out).
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
-    `padding` is the number of zeros on every side, or ((top, bottom), (left, right)).
-    """
-    if isinstance(padding, int):
-        padding = ((padding, padding), (padding, padding))
-    return jax.lax.conv_general_dilated(
-        x, kernel.astype(x.dtype), (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+
+def compiler_options() -> dict[str, Any]:
+    """For `jax.jit`. XLA leaves 512-bit vectors unused unless it is asked."""
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+
+
+def conv(x: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:
+    """Convolves `x` (n, H, W, in) with a square `kernel` (k, k, in, out), zero-padded on every side."""
+    form = cpu_conv.conv if on_cpu() else cpu_conv.plain
+    return form(x, kernel.astype(x.dtype), stride, padding)
 
 
 def max_pool(x: Array) -> Array:

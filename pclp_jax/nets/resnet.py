@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pclp_jax import axis
 from pclp_jax.maps import Maps
 from pclp_jax.nets.conv import conv, max_pool
 from pclp_jax.nets.pixels import IMAGENET_MEAN, IMAGENET_STD, normalize, pool
@@ -57,9 +58,12 @@ class ConvNorm(nn.Module):
         y = conv(x, kernel, self.stride, self.size // 2).astype(jnp.float32)
         mean, var = running_mean.value, running_var.value
         if self.batch_statistics:
-            mean, var = y.mean(axis=(0, 1, 2)), y.var(axis=(0, 1, 2))
+            flat = y.reshape(-1, self.features)
+            mean = axis.average(flat.mean(axis=0))
+            # The deviations sum to zero, so the mean's own gradient would be zero here.
+            var = axis.average(jnp.square(flat - jax.lax.stop_gradient(mean)).mean(axis=0))
             if not self.is_initializing():
-                count = y.size // self.features
+                count = len(flat) * axis.size()
                 unbiased = var * count / max(count - 1, 1)
                 running_mean.value = MOMENTUM * running_mean.value + (1 - MOMENTUM) * mean
                 running_var.value = MOMENTUM * running_var.value + (1 - MOMENTUM) * unbiased

@@ -1,0 +1,140 @@
+"""ARFF, dense or sparse. Mulan names the labels in an XML file; MEKA counts them in the relation's name."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from defusedxml import ElementTree
+
+from pclp_jax.data import limits
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.readers import arrays, cells, numbers, text
+from pclp_jax.data.readers.options import Options, some
+from pclp_jax.errors import UserError
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_VALUE = re.compile(rf"(?:{_QUOTED}|[^,])+")
+
+
+class Attribute(NamedTuple):
+    name: str
+    values: tuple[str, ...] | None  # None for a number; empty for free text, which is not read.
+
+    @property
+    def columns(self) -> list[str]:
+        """Two values need one column; more get one each, since they have no order."""
+        if self.values is None or len(self.values) == 2:
+            return [self.name]
+        return [f"{self.name}={value}" for value in self.values]
+
+
+def _unquote(token: str) -> str:
+    token = token.strip()
+    return re.sub(r"\\(.)", r"\1", token[1:-1]) if token[:1] in ("'", '"') else token
+
+
+def _attribute(path: Path, number: int, line: str) -> Attribute:
+    match = _ATTRIBUTE.fullmatch(line)
+    if match is None:
+        raise UserError(f"{path}, line {number}: expected @attribute, a name and a type, not {line[:60]!r}.")
+    name, kind = _unquote(match[1]), match[2]
+    if kind.startswith("{"):
+        return Attribute(name, tuple(map(_unquote, _VALUE.findall(kind[1:].rpartition("}")[0]))))
+    return Attribute(name, None if kind.lower().startswith(("numeric", "real", "integer")) else ())
+
+
+def _label_positions(path: Path, relation: str, attributes: list[Attribute], options: Options) -> list[int]:
+    names = {j: attribute.name for j, attribute in enumerate(attributes)}
+    stem = re.sub(r"[-_](train|test)$", "", path.stem)
+    xml = Path(options.labels) if options.labels else path.with_name(f"{stem}.xml")
+    if options.label_columns:
+        return cells.choose(path, names, options.label_columns)
+    if options.classes and set(options.classes) <= set(names.values()):
+        return [j for j, name in names.items() if name in options.classes]
+    if options.labels or xml.exists():
+        try:
+            listed = {node.get("name") for node in ElementTree.fromstring(text.read(xml).lstrip()).iter()} - {None}
+        except (ElementTree.ParseError, ValueError) as error:
+            raise UserError(f"{xml} is not valid XML: {error}.") from error
+        if missing := sorted(listed - set(names.values())):
+            raise UserError(f"{xml} names labels that {path} lacks: {some(missing)}.")
+        return [j for j, name in names.items() if name in listed]
+    if count := re.search(r"-C\s+(-?[1-9]\d{0,8})", relation, re.IGNORECASE):
+        chosen = cells.choose(path, names, count[1])
+        # A file converted from MEKA's order to Mulan's can keep a count that no longer holds.
+        named = [j for j, name in names.items() if name.lower().startswith(("class", "label"))]
+        if not (len(set(named) - set(chosen)) >= len(chosen) > 1):
+            return chosen
+    if not options.needs_labels:
+        return []
+    raise UserError(f"{path}: which attributes are labels? Put {xml.name} beside it, or set data.label_columns.")
+
+
+def _entries(line: str, count: int) -> list[tuple[int, str]]:
+    if not line.startswith("{"):
+        tokens = _VALUE.findall(line) if "'" in line or '"' in line else line.removesuffix(",").split(",")
+        if len(tokens) != count:
+            raise ValueError(f"it has {len(tokens)} values, and there are {count} attributes")
+        return list(enumerate(tokens))
+    pairs = [pair.split(maxsplit=1) for pair in _VALUE.findall(line[1:].partition("}")[0]) if pair.strip()]
+    if "}" not in line or any(len(pair) != 2 or not 0 <= int(pair[0]) < count for pair in pairs):
+        raise ValueError(f"a sparse row is {{index value, ...}}, with indices from 0 to {count - 1}")
+    return [(int(index), token) for index, token in pairs]
+
+
+def _features(attribute: Attribute, token: str) -> list[tuple[int, float]]:
+    """(offset among the attribute's columns, value)."""
+    if token == "?":
+        return [(offset, np.nan) for offset in range(len(attribute.columns))]
+    if attribute.values is None:
+        return [(0, float(token))]
+    if attribute.values and token not in attribute.values:
+        raise ValueError(f"{token!r} is not a value of {attribute.name}")
+    if len(attribute.values) == 2:
+        return [(0, attribute.values.index(token))]
+    return [(attribute.values.index(token), 1)] if attribute.values else []
+
+
+def _label(name: str, token: str) -> float:
+    if not cells.is_mark(token):
+        raise ValueError(f"the label {name} is {token!r}, not 0, 1 or ?")
+    return 1 if cells.mark(token) in cells.YES else 0 if cells.mark(token) in cells.NO else np.nan
+
+
+def read(path: Path, options: Options) -> Dataset:
+    lines = [(number, line) for number, line in text.lines(path) if not line.startswith("%")]
+    start = next((i for i, (_, line) in enumerate(lines) if line.lower().startswith("@data")), None)
+    if start is None:
+        raise UserError(f"{path} has no @data line, so it is not an ARFF file.")
+    relation = "".join(line for _, line in lines[:start] if line.lower().startswith("@relation"))
+    attributes = [_attribute(path, *line) for line in lines[:start] if not line[1].lower().startswith("@relation")]
+    label_at = {j: k for k, j in enumerate(_label_positions(path, relation, attributes, options))}
+    classes = tuple(attributes[j].name for j in label_at)
+    cells.check_names(path, classes)
+    body = lines[start + 1 :]
+    limits.check_labels(path, len(body), len(classes))
+
+    columns: list[str] = []
+    offsets = {}
+    for j, attribute in enumerate(attributes):
+        offsets[j] = len(columns)
+        columns += [] if j in label_at else attribute.columns
+    # A sparse row leaves out each nominal attribute that has its first value.
+    implied = {j: values[0] for j, (_, values) in enumerate(attributes) if values and (len(values) != 2 or j in label_at)}
+
+    labels, features = np.zeros((len(body), len(classes)), np.float32), numbers.SparseRows()
+    for i, (number, line) in enumerate(body):
+        try:
+            row = []
+            for j, token in (implied | dict(_entries(line, len(attributes)))).items():
+                if j in label_at:
+                    labels[i, label_at[j]] = _label(attributes[j].name, _unquote(token))
+                else:
+                    row += [(offsets[j] + k, value) for k, value in _features(attributes[j], _unquote(token))]
+            features.add(row)
+        except ValueError as error:
+            raise UserError(f"{path}, line {number}: {error}.") from error
+    rows = Split(arrays.row_numbers(len(body)), features.matrix(path, len(columns)), labels)
+    return Dataset(classes, rows, columns=tuple(columns))

@@ -1,0 +1,142 @@
+"""Named arrays: NumPy's .npz and .npy, and MATLAB's .mat (v5 and v7.3)."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse
+
+from pclp_jax.data import limits
+from pclp_jax.data.dataset import Dataset, Matrix, Split, feature_matrix
+from pclp_jax.data.readers import cells
+from pclp_jax.data.readers.options import Options, some
+from pclp_jax.errors import UserError
+
+FEATURES = ("x", "data", "features")
+LABELS = ("y", "target", "targets", "labels", "label")
+CANDIDATES = ("partial_labels", "candidate_labels", "candidates")
+CLASSES = ("classes", "class_names", "label_names")
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def row_numbers(count: int, start: int = 0) -> list[str]:
+    return list(map(str, range(start, start + count)))
+
+
+def load_npy(path: Path) -> np.ndarray:
+    try:
+        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (ValueError, EOFError, SyntaxError) as error:
+        raise UserError(f"{path} is damaged, or holds a pickle, which is never loaded ({error}).") from error
+
+
+def _load(path: Path) -> dict[str, Any]:
+    import h5py
+
+    try:
+        if path.suffix.lower() == ".npy":
+            return {"x": load_npy(path)}
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                limits.check(path, "bytes", sum(entry.file_size for entry in archive.infolist()), 8 * limits.CELLS)
+            with np.load(path, allow_pickle=False) as arrays:
+                return {"x": scipy.sparse.load_npz(path)} if "indptr" in arrays else dict(arrays)
+        if h5py.is_hdf5(path):
+            with h5py.File(path) as file:
+                return {key: _from_hdf5(path, file[key]) for key in file if not key.startswith("#")}
+        for name, shape, kind in scipy.io.whosmat(path):
+            limits.check(path, f"entries in {name}", 0 if kind == "sparse" else int(np.prod(shape)), limits.CELLS)
+        return {key: value for key, value in scipy.io.loadmat(path).items() if not key.startswith("__")}
+    except UserError:
+        raise
+    # These libraries raise nearly every built-in kind of error on damaged data.
+    except Exception as error:
+        raise UserError(f"{path} is damaged, or holds a pickle, which is never loaded ({error}).") from error
+
+
+def _from_hdf5(path: Path, node: Any) -> Any:
+    """MATLAB writes arrays transposed, cells as references, and text as 16-bit numbers."""
+    if "MATLAB_sparse" in node.attrs:
+        shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+        return scipy.sparse.csc_array((node["data"][()], node["ir"][()], node["jc"][()]), shape)
+    if not hasattr(node, "shape"):
+        return None
+    limits.check(path, f"entries in {node.name}", node.size, limits.CELLS)
+    value = node[()].T
+    if value.dtype == object:
+        for place in np.ndindex(value.shape):
+            value[place] = _from_hdf5(path, node.file[value[place]])
+    elif node.attrs.get("MATLAB_class") == b"char":
+        return np.array(["".join(map(chr, row)) for row in value])
+    return value
+
+
+def _numeric(path: Path, name: str, value: Any) -> Any:
+    if getattr(value, "ndim", 0) != 2 or value.dtype.kind not in "biuf":
+        raise UserError(f"{path}: {name} must be a matrix of numbers, and has the shape {np.shape(value)}.")
+    return value
+
+
+def _features(path: Path, name: str, value: Any) -> Matrix:
+    if isinstance(value, np.ndarray) and value.dtype == object:  # A cell of views.
+        views = [scipy.sparse.csr_array(_numeric(path, name, view)) for view in value.ravel()]
+        if len({view.shape[0] for view in views}) != 1:
+            raise UserError(f"{path}: the views in {name} differ in their number of rows.")
+        value = scipy.sparse.hstack(views)
+    return feature_matrix(_numeric(path, name, value), f"{path}: {name}")
+
+
+def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
+    """Takes (rows, classes) or its transpose, as 0/1 or -1/+1, with NaN for unknown."""
+    value = _numeric(path, name, value)
+    if rows not in value.shape:
+        raise UserError(f"{path}: {name} has the shape {value.shape}, and there are {rows} rows.")
+    value = value if value.shape[0] == rows else value.T
+    limits.check_labels(path, *value.shape)
+    labels = np.array(value.toarray() if scipy.sparse.issparse(value) else value, np.float32, order="C")
+    found = set(np.unique(labels[~np.isnan(labels)]).tolist())
+    if not (found <= {0, 1} or found <= {-1, 1}):
+        raise UserError(f"{path}: {name} must be 0/1 or -1/+1, with NaN for unknown. It has {some(sorted(found))}.")
+    return np.maximum(labels, 0)
+
+
+def read(path: Path, options: Options) -> Dataset:
+    arrays = {key.lower(): value for key, value in _load(path).items()}
+
+    def find(names: tuple[str, ...], role: str) -> str | None:
+        forms = [form for name in names for form in (f"{name}_{role}", f"{role}_{name}")]
+        return next((key for key in [*forms, *(names if role == "train" else ())] if key in arrays), None)
+
+    def split(role: str) -> Split | None:
+        x, y, s = (find(names, role) for names in (FEATURES, LABELS, CANDIDATES))
+        if x is None:
+            return None
+        features = _features(path, x, arrays[x])
+        count = features.shape[0]
+        if not options.needs_labels:
+            return Split(row_numbers(count), features, np.zeros((count, 0), np.float32))
+        given = [label_matrix(path, key, arrays[key], count) for key in (s, y) if key]
+        if not given:
+            raise UserError(f"{path} has no labels for {x}: no array {some(LABELS)} among {some(list(arrays))}.")
+        if given[0].shape != given[-1].shape:
+            raise UserError(f"{path}: {s} and {y} differ in their number of classes.")
+        return Split(row_numbers(count), features, given[0], given[1] if len(given) == 2 else None)
+
+    train, val, test = split("train"), split("val"), split("test")
+    if train is None:
+        raise UserError(f"{path} has no features: no array {some(FEATURES)} among {some(list(arrays))}.")
+    if len({(np.shape(part.inputs)[1], part.labels.shape[1]) for part in (train, val, test) if part}) > 1:  # type: ignore[arg-type]
+        raise UserError(f"{path}: its splits differ in their number of features or classes.")
+    classes = numbered(train.labels.shape[1])
+    if options.needs_labels and (key := find(CLASSES, "train")):
+        names = tuple("".join(np.asarray(name).astype(str).ravel()).strip() for name in np.ravel(arrays[key]))
+        if len(names) != len(classes):
+            raise UserError(f"{path}: {key} has {len(names)} names, and there are {len(classes)} classes.")
+        cells.check_names(path, names)
+        classes = names
+    return Dataset(classes, train, val, test)

@@ -1,0 +1,34 @@
+"""The `formatted_*.npy` files of CAP's and PCLP's reference code."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.readers import arrays, assemble, voc
+from pclp_jax.data.readers.options import Options
+from pclp_jax.errors import UserError
+
+_FOLDERS = ("", "VOCdevkit/VOC2012/JPEGImages", "VOCdevkit/VOC2007/JPEGImages", "JPEGImages", "Flickr", "images")
+
+
+def locate(path: Path) -> Path | None:
+    return path if (path / "formatted_train_labels.npy").exists() else None
+
+
+def read(root: Path, options: Options, problems: list[str]) -> Dataset:
+    def split(role: str) -> Split:
+        listing, table = (root / f"formatted_{role}_{part}.npy" for part in ("images", "labels"))
+        names = [name.replace("\\", "/") for name in arrays.load_npy(listing).astype(str).ravel()]
+        labels = arrays.label_matrix(table, "the array", arrays.load_npy(table), len(names))
+        for folder in _FOLDERS:
+            if any((root / folder / name).exists() for name in names[:100]):
+                return assemble.pictures(root / folder, names, labels)
+        raise UserError(f"The pictures of {listing} are not in {root}, nor in its {', '.join(_FOLDERS[1:])}.")
+
+    train, test = split("train"), split("val")
+    count = np.shape(train.labels)[1]
+    if test.labels.shape[1] != count:
+        raise UserError(f"{root}: the train labels have {count} classes, and val has {test.labels.shape[1]}.")
+    is_voc = count == len(voc.CLASSES) and voc.locate(root)
+    return Dataset(voc.CLASSES if is_voc else arrays.numbered(count), train, test=test)
