@@ -26,6 +26,7 @@ def _compiled(name: str) -> Callable[..., Any]:
 def extractor(name: str, weights: Weights, size: int) -> Extractor:
     batch = 2 if conv.on_cpu() else 32  # On a CPU, small batches stay in its caches.
     run = functools.partial(_compiled(name), jax.device_put(weights.variables))
-    maps = jax.eval_shape(run, np.zeros((batch, size, size, 3), np.uint8))
+    pixels = np.zeros((batch, size, size, 3), np.uint8)
+    maps = jax.eval_shape(lambda v: backbones.trunk(name).apply(v, pixels, False), weights.variables)
     shapes = Maps(*(part.shape[1:] for part in maps))
     return Extractor(run, batch, size, shapes, f"{name}-{weights.identity[:24]}")

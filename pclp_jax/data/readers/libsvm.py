@@ -38,11 +38,16 @@ def read(path: Path, options: Options) -> Dataset:
             except (ValueError, OverflowError) as error:
                 raise UserError(f"{path}, line {line[0]} is not `labels index:value ...` ({error}).") from error
         raise
-    # The first column is kept even if indices start at 1, so that every file of a data set lines up.
-    if options.width is not None:
-        if features.shape[1] > options.width:
-            log.warning("%s: features from index %d on are new to the model, and unused.", path, options.width)
-        features.resize(features.shape[0], options.width)
+    # Indices start at 1. A feature 0 goes last, so that files with and without it line up.
+    width = options.width or features.shape[1] - (0 not in features.indices)
+    limits.check(path, "features", features.shape[1], limits.FEATURES)
+    if features.shape[1] > width + 1:
+        log.warning("%s: features above index %d are new to the model, and are not used.", path, width)
+    features.resize(features.shape[0], width + 1)
+    features.indices = (features.indices - 1) % max(width, 1)
+    features.resize(features.shape[0], width)
+    features.has_sorted_indices = features.has_canonical_format = False
+    features.sum_duplicates()
     for (number, _), row in zip(lines, tags, strict=True):
         if not all(0 <= tag < limits.CLASSES and tag.is_integer() for tag in row):
             raise UserError(f"{path}, line {number}: labels must be whole numbers from 0 to {limits.CLASSES - 1}.")

@@ -1,0 +1,69 @@
+"""Training batches, each a pure function of the seed and the step number."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pclp_jax.data.sources import Source
+
+
+class Batch(NamedTuple):
+    """Labelled and unlabelled rows together; a step tells them apart by the NaNs in `labels`.
+
+    Attributes:
+      rows: (n,), each row's number in the training set.
+      labels: (n, c).
+      strong: pixels or `Maps`.
+      weak: the same, or None if the step does not need it.
+    """
+
+    rows: Any
+    labels: Any
+    strong: Any
+    weak: Any = None
+
+
+@functools.lru_cache(maxsize=8)
+def _order(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, stream, epoch]).permutation(count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Attributes:
+    streams: (rows, how many of them a batch takes). Each is shuffled anew whenever it runs out, so no
+      batch is ever short. An epoch is one pass over the last.
+    weak: whether to make the weak view.
+    cutout: the side of the strong view's cutout, as a share of the picture's.
+    parts: the fields of `Maps` that the network reads besides the vector.
+    """
+
+    source: Source
+    labels: np.ndarray
+    streams: tuple[tuple[np.ndarray, int], ...]
+    seed: int
+    weak: bool = False
+    cutout: float = 0.0
+    parts: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count in self.streams)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        rows, count = self.streams[-1]
+        return -(-len(rows) // count)
+
+    def at(self, step: int, share: slice = slice(None)) -> Batch:
+        """`share` is the part of the batch that this process reads."""
+        chosen = []
+        for stream, (rows, count) in enumerate(self.streams):
+            epochs, places = np.divmod(np.arange(step * count, (step + 1) * count), len(rows))
+            for epoch in range(epochs[0], epochs[-1] + 1):
+                chosen.append(rows[_order(self.seed, stream, epoch, len(rows))[places[epochs == epoch]]])
+        rows = np.concatenate(chosen).astype(np.int32)[share]
+        seeds = np.random.SeedSequence([self.seed, step]).generate_state(self.size, np.uint64)[share]
+        return Batch(rows, self.labels[rows], *self.source.views(rows, seeds, self.cutout, self.weak, self.parts))

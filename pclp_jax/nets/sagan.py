@@ -1,0 +1,157 @@
+"""PCLP's generator G and joint discriminator D: SAGAN for pictures, MLPs for vectors.
+
+Pictures are in [-1, 1] on both sides. `codes` is d beside z.
+"""
+
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pclp_jax import axis
+from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
+
+# Channels of each block as multiples of the width, by picture size.
+UP = {32: (16, 8, 4), 64: (16, 8, 4, 2), 128: (16, 8, 4, 2, 1), 256: (16, 8, 8, 4, 2, 1)}
+DOWN = {32: (2, 4, 8, 16), 64: (2, 4, 8, 16, 16), 128: (2, 4, 8, 8, 16, 16), 256: (2, 4, 8, 8, 16, 16)}
+QUERIES_AT_ONCE = 1024
+
+
+def attend(queries: Array, keys: Array, values: Array, chunk: int = QUERIES_AT_ONCE) -> Array:
+    """Softmax attention over (n, positions, C), holding the weights of only `chunk` queries at a time."""
+
+    def some(queries: Array) -> Array:
+        weights = nn.softmax(jnp.einsum("nqc,nkc->nqk", queries, keys).astype(jnp.float32))
+        return weights.astype(values.dtype) @ values
+
+    count, length, channels = queries.shape
+    if length <= chunk:
+        return some(queries)
+    chunks = queries.reshape(count, -1, chunk, channels).swapaxes(0, 1)
+    return jax.lax.map(jax.checkpoint(some), chunks).swapaxes(0, 1).reshape(count, length, -1)
+
+
+class Attention(nn.Module):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        count, height, width, channels = x.shape
+
+        def pooled(y: Array) -> Array:
+            return cells(y).max(axis=(2, 4)).reshape(count, -1, y.shape[-1])
+
+        narrow = max(channels // 8, 1)
+        queries = Dense(narrow, name="query")(x).reshape(count, -1, narrow)
+        y = attend(queries, pooled(Dense(narrow, name="key")(x)), pooled(Dense(channels // 2, name="value")(x)))
+        y = Dense(channels, name="output")(y.reshape(count, height, width, -1))
+        return x + self.param("gate", nn.initializers.zeros, ()).astype(x.dtype) * y
+
+
+def _norm_relu(x: Array, train: bool, name: str) -> Array:
+    norm = nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype, axis_name=axis.bound(), name=name)
+    return nn.relu(norm(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
+
+
+class Noise(nn.Module):
+    """One normal map a picture, or one draw a unit for vectors, times a weight that starts at 0."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        noise = axis.normal(self.make_rng("noise"), (*x.shape[:3], 1) if x.ndim == 4 else x.shape)
+        return x + (self.param("weight", nn.initializers.zeros, ()) * noise).astype(x.dtype)
+
+
+class UpBlock(nn.Module):
+    features: int
+    train: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = Conv(self.features, resize="double", name="conv1")(_norm_relu(x, self.train, "norm1"))
+        y = Conv(self.features, name="conv2")(_norm_relu(Noise(name="noise1")(y), self.train, "norm2"))
+        return Noise(name="noise2")(y) + double(Dense(self.features, name="skip")(x))
+
+
+class DownBlock(nn.Module):
+    features: int
+    shrink: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = nn.relu(Conv(self.features, name="conv1")(nn.relu(x)))
+        y = Conv(self.features, resize="halve" if self.shrink else "", name="conv2")(y)
+        return y + Dense(self.features, name="skip")(halve(x) if self.shrink else x)
+
+
+class Tower(nn.Module):
+    """A dense layer and residual dense blocks."""
+
+    width: int
+    depth: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = Dense(self.width, name="input")(x)
+        for i in range(self.depth):
+            dense = functools.partial(Dense, self.width)
+            x = x + dense(name=f"block{i}b")(nn.relu(dense(name=f"block{i}a")(nn.relu(x))))
+        return nn.relu(x)
+
+
+class Generator(nn.Module):
+    """Attributes:
+    shape: of one x: (size, size, 3) or (features,).
+    width: w. For vectors, the hidden layers have 4w units.
+    remat: recompute each block in the backward pass, to save memory.
+    """
+
+    shape: tuple[int, ...]
+    width: int = 32
+    dtype: Any = jnp.float32
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, codes: Array, train: bool) -> Array:
+        x = codes.astype(self.dtype)
+        if len(self.shape) == 1:
+            x = Noise(name="noise")(Tower(4 * self.width, 1, name="tower")(x))
+            # Not normalised: it must be free to reach the scale of the data.
+            return Noise(name="output_noise")(nn.Dense(self.shape[0], name="output")(x))
+        block = nn.remat(UpBlock) if self.remat else UpBlock
+        x = Dense(4 * 4 * 16 * self.width, name="input")(x).reshape(len(x), 4, 4, -1)
+        for i, multiple in enumerate(UP[self.shape[0]]):
+            x = block(multiple * self.width, train, name=f"block{i}")(x)
+            if x.shape[1] == 32:
+                x = Attention(name="attention")(x)
+        return jnp.tanh(Conv(3, name="output")(_norm_relu(x, train, "norm")).astype(jnp.float32))
+
+
+class Discriminator(nn.Module):
+    """(x, codes) to a score for each row. Rows never mix, which the simultaneous step relies on."""
+
+    width: int = 32
+    dtype: Any = jnp.float32
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, codes: Array) -> Array:
+        x = x.astype(self.dtype)
+        tower = functools.partial(Tower, *((4 * self.width, 1) if x.ndim == 2 else (16 * self.width, 3)))
+        seen = tower(name="x")(x) if x.ndim == 2 else self._picture(x)
+        coded = tower(name="codes")(codes.astype(self.dtype))
+        joint = tower(name="joint")(jnp.concatenate([seen, coded], axis=-1))
+        parts = {"x": seen, "codes": coded, "joint": joint}
+        scores = [Dense(1, name=f"{name}_score")(part.astype(jnp.float32)) for name, part in parts.items()]
+        return jnp.concatenate(scores, axis=-1).mean(axis=-1)
+
+    def _picture(self, x: Array) -> Array:
+        block = nn.remat(DownBlock) if self.remat else DownBlock
+        multiples = DOWN[x.shape[1]]
+        x = Dense(self.width, name="input")(x)
+        for i, multiple in enumerate(multiples):
+            x = block(multiple * self.width, i < len(multiples) - 1, name=f"block{i}")(x)
+            if i == 0:
+                x = Attention(name="attention")(x)
+        return nn.relu(x).sum(axis=(1, 2))
