@@ -1,0 +1,83 @@
+"""The start that all methods share: scaled features, and a head fitted in closed form."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from pclp_jax import calibration, linear
+from pclp_jax.data.sources import Pixels, Vectors
+from pclp_jax.maps import Maps
+from pclp_jax.methods.base import Task
+from pclp_jax.nets import backbones, heads, scaling
+from pclp_jax.nets.network import Network, Trunk, Variables
+
+
+def scaled(task: Task) -> tuple[scaling.Statistics, Any]:
+    """The scaling's statistics, and all training rows scaled by them."""
+    assert isinstance(task.source, Vectors)
+    statistics = scaling.fit(task.network.scaling, task.source.matrix)
+    return statistics, scaling.apply_to_all(task.network.scaling, statistics, task.source.matrix)
+
+
+def linear_variables(statistics: scaling.Statistics, kernel: np.ndarray, bias: np.ndarray) -> Variables:
+    """For `task.network`, to give `scaled @ kernel + bias`."""
+    head = {"kernel": np.asarray(kernel / heads.GAIN, np.float32), "bias": np.asarray(bias, np.float32)}
+    return {"params": {"head": {"linear": head}}, "scaling": statistics}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _new_trunk(trunk: Trunk, size: int, key: jax.Array) -> Any:
+    return trunk.module().init(key, np.zeros((1, size, size, 3), np.uint8), False)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _new_head(network: Network, width: int, key: jax.Array) -> Any:
+    return network.init(key, Maps(np.zeros((1, width), np.float32)))
+
+
+def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
+    """Pretrained weights in the trunk, if there are any, and a head that knows nothing."""
+    if isinstance(task.source, Vectors):
+        return jax.device_get(_new_head(network, task.source.matrix.shape[1], task.key(purpose)))
+    assert network.trunk is not None
+    variables = _new_head(network, backbones.describe(network.trunk.name).vector_size, task.key(purpose))
+    trunk = task.pretrained or _new_trunk(network.trunk, task.source.size, task.key(purpose))
+    for collection, values in trunk.items():
+        variables.setdefault(collection, {})["trunk"] = values
+    return jax.device_get(variables)
+
+
+def _closed_form(task: Task) -> dict[str, np.ndarray]:
+    labels = task.labels[task.labeled]
+    if isinstance(task.source, Pixels):
+        pooled = task.score(task.network, blank(task, task.network), task.labeled, "pooled")
+        statistics = scaling.fit(task.network.scaling, pooled)
+        x = rows = scaling.apply_to_all(task.network.scaling, statistics, pooled)
+    else:
+        statistics, rows = scaled(task)
+        x = rows[task.labeled]
+    fit = linear.as_logits(linear.ridge(x, labels, linear.column_means(rows)), labels)
+    return {"kernel": fit.kernel, "bias": fit.bias, **statistics}
+
+
+def initial(task: Task, network: Network, link: str, purpose: int = 0) -> Variables:
+    """Variables that predict what ridge regression on the labelled rows does, in the scale of `link`.
+
+    A trunk without pretrained weights has no features worth fitting, and starts at the class frequencies.
+    """
+    variables = blank(task, network, purpose)
+    if network.trunk is not None and task.pretrained is None:
+        frequency = calibration.frequency(task.labels)
+        kernel, bias = np.zeros(1), np.log(frequency / (1 - frequency))
+    else:
+        fit = task.runner.remember("start", lambda: _closed_form(task))
+        variables["scaling"] = {"shift": fit["shift"], "scale": fit["scale"]}
+        kernel, bias = fit["kernel"], fit["bias"]
+    slope, shift = calibration.LINKS[link]
+    for name, layer in variables["params"]["head"].items():
+        if name.startswith("linear") and isinstance(layer, dict):
+            layer["kernel"] = (np.zeros_like(layer["kernel"]) + kernel / slope / heads.GAIN).astype(np.float32)
+            layer["bias"] = ((bias - shift) / slope).astype(np.float32)
+    return variables

@@ -1,0 +1,129 @@
+"""From scaled features to label logits.
+
+Every head that trains is a linear read-out plus terms that start at zero. Its modules named `linear...`
+are set in closed form before training, so all methods start from the same predictions.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pclp_jax import axis
+from pclp_jax.maps import Maps
+from pclp_jax.nets.scaling import unit
+
+# Features have length 1. Read at this length, a head wants the same learning rates as any other layer.
+GAIN = 16.0
+
+Outputs = dict[str, Array]
+
+
+def _zeros(features: int, name: str) -> nn.Module:
+    return nn.Dense(features, kernel_init=nn.initializers.zeros, name=name)
+
+
+class Head(nn.Module):
+    """`width` and `size` mean what each head says. It returns "logits", and whatever else its method needs."""
+
+    classes: int
+    width: int
+    size: int
+
+    def linear(self, x: Array, name: str = "linear") -> Array:
+        return _zeros(self.classes, name)(GAIN * x)
+
+
+class Linear(Head):
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        return {"logits": self.linear(x.vector)}
+
+
+class Encoder(Head):
+    """PCLP's S and E: a Gaussian over the label logits and `size` latent numbers, from an MLP of `width`."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        hidden = nn.Dense(self.width, name="input")(GAIN * x.vector)
+        hidden = nn.relu(nn.BatchNorm(not train, momentum=0.9, axis_name=axis.bound(), name="norm")(hidden))
+        inner = nn.relu(nn.Dense(self.width, name="block_a")(hidden))
+        hidden = nn.relu(hidden + nn.Dense(self.width, name="block_b")(inner))
+        # The factor keeps a step of the wide layer from moving the logits further than the linear part's.
+        logits = self.linear(x.vector) + _zeros(self.classes, "labels")(hidden / self.width**0.5)
+        return {
+            "logits": logits,
+            "mean": jnp.concatenate([logits, nn.Dense(self.size, name="latent")(hidden)], axis=-1),
+            "log_variance": _zeros(self.classes + self.size, "log_variance")(hidden / self.width**0.5) - 2,
+        }
+
+
+class Relation(Head):
+    """DRML's projector, two classifiers and relation network. Both hidden layers have `width` units."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        down = nn.leaky_relu(nn.Dense(self.width, name="projector_a")(GAIN * x.vector), 0.1)
+        projected = x.vector + _zeros(x.vector.shape[-1], "projector_b")(down) / (GAIN * self.width)
+        # Classifiers that started equal could never be pushed apart.
+        jitter = nn.initializers.normal(0.1)
+        first, second = (
+            self.linear(projected, f"linear{k}") + self.param(f"linear{k}_offset", jitter, (self.classes,))
+            for k in (1, 2)
+        )
+        pairs = nn.Dense(self.width, name="relation_a")(nn.sigmoid(first))
+        pairs *= nn.Dense(self.width, name="relation_b")(nn.sigmoid(second))
+        logits = (first + second) / 2 + _zeros(self.classes, "relation_c")(nn.relu(pairs))
+        return {"logits": logits, "first": first, "second": second, "all": jnp.hstack([first, second, logits])}
+
+
+class Regions(Head):
+    """D2L's four heads: {whole, quadrants} x {generator, utiliser}. A table has one region, the whole."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        regions = x.vector[:, None] if x.quadrants is None else x.quadrants
+
+        def pair(role: str) -> Array:
+            parts = self.linear(regions, f"linear_parts_{role}")
+            merged = (nn.softmax(parts, axis=1) * parts).sum(axis=1)
+            return jnp.stack([self.linear(x.vector, f"linear_whole_{role}"), merged])
+
+        generator = pair("generator")
+        return {"logits": generator.mean(axis=0), "generator": generator, "utiliser": pair("utiliser")}
+
+
+class Embeddings(Head):
+    """DiCaP's: an embedding of `width` numbers for each class, with a read-out of its own."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        queries = self.param("queries", nn.initializers.normal(1.0), (self.classes, self.width))
+        embeddings = unit(jnp.tanh(nn.Dense(self.width, name="keys")(GAIN * x.vector)[:, None] * queries), jnp)
+        readout = self.param("readout", nn.initializers.zeros, (self.classes, self.width))
+        return {"logits": self.linear(x.vector) + (embeddings * readout).sum(axis=-1), "embeddings": embeddings}
+
+
+class Votes(Head):
+    """PARTICLE's: each of `width` linear classifiers votes for one of two labels, or for the virtual one."""
+
+    @nn.compact
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        first_wins = nn.Dense(self.width, name="pairs")(x.vector) > 0
+        sides: Any = self.param("sides", nn.initializers.zeros, (2, self.width), jnp.int32)
+        weights = self.param("weights", nn.initializers.zeros, (self.width,))
+        winners = jnp.where(first_wins, sides[0], sides[1])
+        votes = jax.vmap(lambda row: jnp.bincount(row, weights, length=self.classes + 1))(winners)
+        return {"logits": votes[:, :-1] - votes[:, -1:]}
+
+
+HEADS: dict[str, type[Head]] = {
+    "linear": Linear,
+    "encoder": Encoder,
+    "relation": Relation,
+    "regions": Regions,
+    "embeddings": Embeddings,
+    "votes": Votes,
+}

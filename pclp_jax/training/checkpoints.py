@@ -1,0 +1,96 @@
+"""A stage's checkpoints, kept by orbax. Each holds a flat dict of arrays, a format number and a checksum."""
+
+import logging
+import re
+import shutil
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from pclp_jax.errors import UserError
+from pclp_jax.training.devices import Devices, leads
+
+FORMAT = 1
+
+log = logging.getLogger("pclp_jax")
+
+
+def _flat(tree: Any) -> dict[str, Any]:
+    """Names come from the paths in the tree, so they do not depend on the classes of its nodes."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {re.sub(r"\W+", "-", jax.tree_util.keystr(path, simple=True, separator="-")): leaf for path, leaf in leaves}
+
+
+def _checksum(flat: dict[str, Any]) -> int:
+    checksum = 0
+    for name in sorted(flat):
+        checksum = zlib.crc32(np.ascontiguousarray(flat[name]).data, checksum)
+    return checksum
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, devices: Devices) -> None:
+        import orbax.checkpoint as ocp
+
+        self._ocp, self._folder, self._devices = ocp, folder.resolve(), devices
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=ocp.checkpoint_managers.LatestN(2),
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+        )
+        try:
+            self._manager = ocp.CheckpointManager(self._folder, options=options)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{folder} is damaged ({error}). Delete it to train that stage again.") from error
+
+    def close(self) -> None:
+        self._manager.close()
+
+    def save(self, step: int, tree: Any) -> None:
+        args, flat = self._ocp.args, _flat(tree)
+        about = {"format": FORMAT, "checksum": _checksum(flat)}
+        try:
+            self._manager.save(step, args=args.Composite(state=args.StandardSave(flat), about=args.JsonSave(about)))
+        except ValueError as error:  # How tensorstore reports a failed write.
+            reason = "the disk is full" if "No space" in str(error) else str(error)[:300]
+            raise OSError(f"{self._folder} could not be written: {reason}") from error
+
+    def restore(self, like: Any) -> tuple[int, Any] | None:
+        """The newest checkpoint that is whole, on this run's devices; None if none was ever saved."""
+        steps = sorted(self._manager.all_steps(), reverse=True)
+        for step in steps:
+            try:
+                tree = self._read(step, like)
+            except UserError:
+                raise
+            # Orbax and tensorstore raise many kinds of error on damaged files.
+            except Exception as error:
+                log.warning("The checkpoint %s is damaged (%s).", self._folder / str(step), str(error)[:200])
+                continue
+            for damaged in steps[: steps.index(step)] if leads() else ():
+                aside = self._folder.with_name(f"{self._folder.name}-{damaged}.damaged")
+                shutil.rmtree(aside, ignore_errors=True)
+                (self._folder / str(damaged)).rename(aside)
+            self._devices.any(True)  # The other processes wait here for that.
+            self._manager.reload()
+            return step, tree
+        if steps:
+            raise UserError(f"Every checkpoint in {self._folder} is damaged. Delete that folder to train the stage again.")
+        return None
+
+    def _read(self, step: int, like: Any) -> Any:
+        args, sharding = self._ocp.args, self._devices.everywhere
+        about = self._manager.restore(step, args=args.Composite(about=args.JsonRestore())).about
+        if about["format"] > FORMAT:
+            raise UserError(
+                f"{self._folder} has format {about['format']}, and this version of pclp-jax reads up to {FORMAT}. "
+                "Upgrade pclp-jax to open it."
+            )
+        shapes = {name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for name, x in _flat(like).items()}
+        flat = self._manager.restore(step, args=args.Composite(state=args.StandardRestore(shapes))).state
+        if _checksum(flat) != about["checksum"]:
+            raise ValueError("its checksum does not match")
+        return jax.tree.unflatten(jax.tree.structure(like), [flat[name] for name in shapes])

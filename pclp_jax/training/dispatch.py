@@ -1,0 +1,69 @@
+"""Steps on their way to the device: how many go at once, their batches, and the compiled program."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pclp_jax.data.batches import Batch, Batches
+from pclp_jax.data.sources import Pixels
+from pclp_jax.methods.base import Metrics, State, Step
+from pclp_jax.nets import conv
+
+_MOST_NUMBERS = 2**21
+
+
+def steps_at_once(batches: Batches) -> int:
+    """A step on vectors takes less time than sending it does."""
+    if isinstance(batches.source, Pixels):
+        return 1
+    return max(1, min(16, _MOST_NUMBERS // (batches.size * batches.source.matrix.shape[1])))
+
+
+def plan(batches: Batches, epochs: int) -> list[range]:
+    """The steps of each dispatch. None crosses the end of an epoch."""
+    length, most = batches.steps_per_epoch, steps_at_once(batches)
+    starts = ((epoch * length + step, (epoch + 1) * length) for epoch in range(epochs) for step in range(0, length, most))
+    return [range(start, min(start + most, end)) for start, end in starts]
+
+
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    """Stacks the batches of a dispatch. A short one is padded, so every dispatch has the same shape."""
+
+    batches: Batches
+    share: slice
+
+    def __call__(self, steps: range) -> Batch:
+        made = [self.batches.at(step, self.share) for step in steps]
+        made += made[:1] * (steps_at_once(self.batches) - len(made))
+        return jax.tree.map(lambda *parts: np.stack(parts), *made)
+
+
+def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, count: Any) -> tuple[State, Metrics]:
+    """The first `count` of the stacked batches, and the sum of their metrics. A key depends on its step number alone."""
+
+    def one(index: Any, state: State) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.key(seed), first + index)
+        return step(state, jax.tree.map(lambda part: part[index], batches), key)
+
+    if len(batches.rows) == 1:
+        return one(0, state)
+    one = jax.jit(one)  # Traced once, for the shapes and for the loop.
+
+    def body(index: Any, carried: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        state, metrics = one(index, carried[0])
+        return state, jax.tree.map(jnp.add, carried[1], metrics)
+
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), one.eval_shape(jnp.int32(0), state)[1])  # type: ignore[attr-defined]
+    return jax.lax.fori_loop(jnp.int32(0), count, body, (state, zeros))
+
+
+@functools.lru_cache(maxsize=64)
+def compiled(step: Step, sharding: Any) -> Callable[..., tuple[State, Metrics]]:
+    program = functools.partial(run_steps, step)
+    return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=conv.compiler_options())

@@ -1,0 +1,56 @@
+"""Running a network over many rows, in batches of one size so that nothing is compiled twice."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from pclp_jax.data import stream
+from pclp_jax.data.sources import Pixels, Source
+from pclp_jax.nets import conv
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.training.devices import Devices, leads
+
+
+@functools.cache
+def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[Variables, Any], Any]:
+    """Scores are always computed in float32, so a saved model gives the same ones anywhere."""
+    exact = network.clone(trunk=network.trunk and type(network.trunk)(network.trunk.name))
+
+    def run(variables: Variables, inputs: Any) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return exact.evaluate(variables, inputs)[output]
+
+    return jax.jit(run, out_shardings=sharding, compiler_options=conv.compiler_options())
+
+
+def _batch_size(network: Network, source: Source) -> int:
+    if isinstance(source, Pixels):
+        return max(2, min(64, 2**17 // source.size**2)) if conv.on_cpu() else 64
+    return 32 if "patches" in network.parts else max(1, min(512, 2**23 // max(source.matrix.shape[1], network.width)))
+
+
+def score(
+    network: Network, variables: Variables, source: Source, rows: np.ndarray, devices: Devices, output: str = "logits"
+) -> np.ndarray:
+    size = _batch_size(network, source) * devices.count
+    run, variables = compiled(network, output, devices.everywhere), devices.replicate(variables)
+
+    def read(block: slice) -> Any:
+        return source.plain(np.resize(rows[block], size)[devices.share(size)], network.parts)
+
+    def work(inputs: Any) -> np.ndarray:
+        return np.asarray(run(variables, devices.divide(inputs)))
+
+    blocks = stream.blocks(len(rows), size)
+    threads = stream.THREADS if isinstance(source, Pixels) or network.parts else 0
+    # Several devices must all see the batches in one order. One device gains from taking several at once.
+    if devices.count == 1:
+        results = stream.ahead(lambda block: work(read(block)), blocks, threads=threads)
+    else:
+        results = map(work, stream.ahead(read, blocks, threads=threads))
+    shown = tqdm(results, "scoring", len(blocks), leave=False, delay=5, mininterval=1, disable=not leads())
+    return np.concatenate(list(shown))[: len(rows)]
