@@ -93,3 +93,7 @@ def cache_root() -> Path:
     import platformdirs
 
     return Path(os.environ.get("PCLP_CACHE") or platformdirs.user_cache_dir("pclp-jax")).expanduser()
+
+
+def copy(source: Path, target: Path) -> None:
+    (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)

@@ -14,7 +14,7 @@ from pclp_jax.nets.weights import Weights
 
 
 @functools.cache
-def _compiled(name: str) -> Callable[..., Any]:
+def compiled(name: str) -> Callable[..., Any]:
     def run(variables: Any, pixels: np.ndarray) -> Any:
         # Accelerators would otherwise round the products, and the cache would depend on who filled it.
         with jax.default_matmul_precision("highest"):
@@ -25,7 +25,7 @@ def _compiled(name: str) -> Callable[..., Any]:
 
 def extractor(name: str, weights: Weights, size: int) -> Extractor:
     batch = 2 if conv.on_cpu() else 32  # On a CPU, small batches stay in its caches.
-    run = functools.partial(_compiled(name), jax.device_put(weights.variables))
+    run = functools.partial(compiled(name), jax.device_put(weights.variables))
     pixels = np.zeros((batch, size, size, 3), np.uint8)
     maps = jax.eval_shape(lambda v: backbones.trunk(name).apply(v, pixels, False), weights.variables)
     shapes = Maps(*(part.shape[1:] for part in maps))

@@ -1,0 +1,9 @@
+"""PARD: the given labels are read as candidates, some of them false."""
+
+from ml_collections import ConfigDict
+
+from pclp_jax import config
+
+
+def get_config() -> ConfigDict:
+    return config.updated(config.base(), {"method": "pard"})

@@ -1,0 +1,69 @@
+"""Generated scenes whose labels are correlated, written as a user's data would be: pictures and a table."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pclp_jax import files
+
+CLASSES = ("sun", "moon", "star", "tree", "house", "boat")
+SIZE = 64
+
+# Corners of each shape in a unit square; the sun and the moon are discs.
+_OUTLINES = {
+    "star": [(0.5, 0), (0.62, 0.38), (1, 0.5), (0.62, 0.62), (0.5, 1), (0.38, 0.62), (0, 0.5), (0.38, 0.38)],
+    "tree": [(0.5, 0), (0.95, 0.8), (0.6, 0.8), (0.6, 1), (0.4, 1), (0.4, 0.8), (0.05, 0.8)],
+    "house": [(0.5, 0), (1, 0.4), (0.9, 0.4), (0.9, 1), (0.1, 1), (0.1, 0.4), (0, 0.4)],
+    "boat": [(0.5, 0), (0.85, 0.55), (0.5, 0.55), (0.5, 0.65), (1, 0.65), (0.8, 1), (0.2, 1), (0, 0.65), (0.45, 0.65)],
+}
+_COLOURS = {
+    "sun": (250, 205, 50),
+    "moon": (215, 220, 235),
+    "star": (255, 245, 160),
+    "tree": (50, 160, 70),
+    "house": (200, 80, 60),
+    "boat": (150, 90, 200),
+}
+
+
+def draw_labels(rng: np.random.Generator) -> np.ndarray:
+    """The sun and the moon exclude each other; stars go with the moon, houses with trees, and boats with neither."""
+    sun = rng.random() < 0.33
+    moon = not sun and rng.random() < 0.45
+    star = rng.random() < (0.75 if moon else 0.08)
+    tree = rng.random() < 0.33
+    house = rng.random() < (0.7 if tree else 0.1)
+    boat = rng.random() < (0.08 if tree or house else 0.45)
+    return np.array([sun, moon, star, tree, house, boat])
+
+
+def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
+    """The background says nothing about the labels."""
+    sky, ground = rng.integers(20, 110, (2, 3)).tolist()
+    image = Image.new("RGB", (SIZE, SIZE), tuple(sky))
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((0, int(rng.integers(28, 44)), SIZE, SIZE), tuple(ground))
+    places = rng.permutation(3), rng.permutation(3)
+    for j in np.flatnonzero(labels):
+        name, side = CLASSES[j], rng.uniform(15, 22)
+        x, y = places[j // 3][j % 3] * 20 + rng.uniform(0, 4), j // 3 * 30 + rng.uniform(1, 11)
+        colour = tuple(np.clip(_COLOURS[name] + rng.normal(0, 18, 3), 0, 255).astype(int).tolist())
+        if name in _OUTLINES:
+            pen.polygon([(x + u * side, y + v * side) for u, v in _OUTLINES[name]], colour)
+        else:
+            pen.ellipse((x, y, x + side, y + side), colour)
+        if name == "moon":
+            pen.ellipse((x + 0.4 * side, y, x + 1.1 * side, y + 0.75 * side), tuple(sky))
+    return image
+
+
+def write(folder: Path, train: int = 800, test: int = 300, seed: int = 0) -> None:
+    rng, rows = np.random.default_rng(seed), []
+    with files.atomic(folder) as scratch:
+        scratch.mkdir()
+        for number in range(train + test):
+            labels, name = draw_labels(rng), f"{number:04d}.png"
+            paint(labels, rng).save(scratch / name)
+            rows.append([name, *labels.astype(int).tolist(), "train" if number < train else "test"])
+        files.write_csv(scratch / "labels.csv", ["file", *CLASSES, "split"], rows)

@@ -1,0 +1,25 @@
+"""Settings of the whole process. Only programs make them; importing the library changes nothing."""
+
+import jax
+
+from pclp_jax import files
+from pclp_jax.errors import UserError
+
+
+def prepare() -> None:
+    """Keeps compiled programs on disk, so that a second start is quick."""
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_root() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def join(coordinator: str, processes: int | None, rank: int | None) -> None:
+    """Joins a run on several machines. Nothing is detected or contacted beyond what is named."""
+    if coordinator == "slurm":
+        jax.distributed.initialize(cluster_detection_method="slurm")
+        return
+    if processes is None or rank is None or not 0 <= rank < processes or ":" not in coordinator:
+        raise UserError("--coordinator=HOST:PORT needs --processes=N, and --rank from 0 to N - 1.")
+    jax.distributed.initialize(
+        coordinator, processes, rank, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
+    )
