@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 # What scores mean before calibration, as (slope, shift) to a logit. For ASL it is the line that
-# `losses.asymmetric_probability` follows from 10% to 75%; "raw" scores only rank.
-LINKS = {"bce": (1.0, 0.0), "asl": (2.0, -2.85), "raw": (1.0, 0.0)}
+# `losses.asymmetric_probability` follows from 10% to 75%.
+LINKS = {"bce": (1.0, 0.0), "asl": (2.0, -2.85)}
 LOWEST_THRESHOLD = 0.2
 MOST_ROWS = 20_000
 
@@ -32,13 +32,16 @@ def thinned(rows: np.ndarray) -> np.ndarray:
 def frequency(labels: np.ndarray) -> np.ndarray:
     """Each class's share of positives among its known entries, smoothed to lie inside (0, 1)."""
     known = (~np.isnan(labels)).sum(axis=0)
-    return np.where(known > 0, (np.nansum(labels, axis=0) + 0.25) / (known + 0.5), 0.01)
+    return np.where(known > 0, (np.nansum(labels, axis=0).clip(0) + 0.25) / (known + 0.5), 0.01)
 
 
-def fit_curve(scores: np.ndarray, labels: np.ndarray, expected: np.ndarray | None = None) -> tuple[float, np.ndarray]:
-    """One logistic slope, and a shift for each class. Labels may be soft, or NaN.
+def fit_curve(
+    scores: np.ndarray, labels: np.ndarray, expected: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A logistic slope and shift for each class. Labels may be soft, or NaN.
 
-    Shifts are drawn towards `expected` plus a common offset, which matters for classes with few positives.
+    Slopes are drawn towards a common one, and shifts towards `expected` plus a common offset, so a class
+    with few positives follows the others.
     """
     scores, labels = thinned(scores), thinned(labels)
     known = ~np.isnan(labels) & ~np.isnan(scores)
@@ -46,21 +49,33 @@ def fit_curve(scores: np.ndarray, labels: np.ndarray, expected: np.ndarray | Non
     spread = scores[known].std() + 1e-6 if known.any() else 1.0
     scores /= spread
     centre = np.zeros(labels.shape[1]) if expected is None else expected
+    # Column 0 is what the classes share. Its weak prior keeps the slope finite on separable labels.
+    variances = np.array([[1.0] + [0.04] * len(centre), [10.0] + [1.0] * len(centre)])
+
+    def curve(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_slopes, shifts = values.reshape(2, -1)
+        return np.exp(log_slopes[0] + log_slopes[1:]), centre + shifts[0] + shifts[1:]
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        slope, offset, own = values[0], values[1], values[2:]
-        logits = slope * scores + offset + centre + own
+        slope, shift = curve(values)
+        logits = slope * scores + shift
         error = known * (expit(logits) - labels)
-        loss = (known * (np.logaddexp(0, logits) - labels * logits)).sum()
-        # Weak priors keep the slope finite when the scores separate the labels.
-        loss += ((slope - 1) ** 2 + offset**2) / 20 + own @ own / 2
-        gradient = [(error * scores).sum() + (slope - 1) / 10, error.sum() + offset / 10]
-        return loss, np.concatenate([gradient, error.sum(axis=0) + own])
+        by_class = np.array([slope * (error * scores).sum(axis=0), error.sum(axis=0)])
+        pull = values / variances.ravel()
+        loss = (known * (np.logaddexp(0, logits) - labels * logits)).sum() + values @ pull / 2
+        return loss, np.column_stack([by_class.sum(axis=1), by_class]).ravel() + pull
 
-    start = np.concatenate([[1.0], np.zeros(labels.shape[1] + 1)])
-    bounds = [(0.05, None)] + [(None, None)] * (len(start) - 1)
-    best = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
-    return float(best[0] / spread), centre + best[1] + best[2:]
+    bounds, options = [(-20, 20)] * variances.size, {"ftol": 1e-7, "maxiter": 100}
+    slope, shift = curve(scipy.optimize.minimize(objective, 0 * variances.ravel(), jac=True, bounds=bounds, options=options).x)
+    return (slope / spread).astype(np.float32), shift
+
+
+def fit_centred(
+    scores: np.ndarray, labels: np.ndarray, centre: np.ndarray, base: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`fit_curve` for scores whose usual value `centre` goes with the frequency `base`."""
+    slope, shift = fit_curve(scores - centre, labels, expected=logit(base))
+    return slope, (shift - slope * centre).astype(np.float32)
 
 
 def match_frequency(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -88,15 +103,14 @@ def calibrate(
     """Args:
     scores: the model's, on training rows; the unlabelled ones, if there are enough.
     labels: the training labels.
-    link: a key of `LINKS`.
+    link: a key of `LINKS`, or "raw" for scores that only rank.
     held_out: scores and labels of rows that the model was not fitted to, if there are any.
     """
-    slope = LINKS[link][0]
+    slope = np.full(scores.shape[1], 1.5 / (scores.std() + 1e-9) if link == "raw" else LINKS[link][0])
     if held_out is not None:
-        slope, _ = fit_curve(*held_out)
-    shift = match_frequency(slope * scores, frequency(labels))
-    if held_out is not None:
-        slope, shift = fit_curve(*held_out, expected=shift)
+        slope, shift = fit_centred(*held_out, scores.mean(axis=0), frequency(labels))
+    else:
+        shift = match_frequency(slope * scores, frequency(labels))
     thresholds = best_thresholds(expit(slope * scores.astype(np.float64) + shift))
-    thresholds[np.nansum(labels, axis=0) == 0] = 1
-    return Calibration(np.full(len(shift), slope), shift.astype(np.float64), thresholds)
+    thresholds[~(labels > 0).any(axis=0)] = 1
+    return Calibration(slope.astype(np.float64), shift.astype(np.float64), thresholds)

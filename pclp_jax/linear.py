@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.special import logit
 
 from pclp_jax import calibration
 
@@ -71,12 +70,16 @@ def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
 
 
 class Ridge(NamedTuple):
-    """`x @ kernel + bias` estimates the labels. `held_out` has each fitted row's leave-one-out estimate."""
+    """`x @ kernel + bias` estimates the labels. `held_out` has each fitted row's leave-one-out estimate.
+
+    `precision` is that of the normal prior on the kernel which `penalty` amounts to.
+    """
 
     kernel: np.ndarray
     bias: np.ndarray
     held_out: np.ndarray
     penalty: float
+    precision: float
 
 
 def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES) -> Ridge:
@@ -97,12 +100,12 @@ def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = 
 
     best = min(range(len(penalties)), key=lambda index: (known * (solve(index)[1] - targets) ** 2).sum())
     weights, held_out = solve(best)
-    return Ridge(*basis.lift(weights, base), held_out + base, float(penalties[best]))
+    error = float(((held_out - targets) ** 2)[known].mean()) + 1e-6
+    return Ridge(*basis.lift(weights, base), held_out + base, float(penalties[best]), float(penalties[best]) / error)
 
 
 def as_logits(fit: Ridge, labels: np.ndarray) -> Ridge:
-    """The same ranking as calibrated logits, by one logistic curve through the leave-one-out scores."""
+    """The same ranking as calibrated logits, by a logistic curve through the leave-one-out scores."""
     base = calibration.frequency(labels)
-    slope, shift = calibration.fit_curve(fit.held_out - base, labels, expected=logit(base))
-    shift = (shift - slope * base).astype(np.float32)
-    return Ridge(slope * fit.kernel, slope * fit.bias + shift, slope * fit.held_out + shift, fit.penalty)
+    slope, shift = calibration.fit_centred(fit.held_out, labels, base, base)
+    return Ridge(slope * fit.kernel, slope * fit.bias + shift, slope * fit.held_out + shift, fit.penalty, fit.precision / float(slope.mean()) ** 2)

@@ -134,7 +134,8 @@ def train(config: ConfigDict, dataset: Dataset, sources: Sources, folder: Path |
     fit = method.fit(task)
 
     scores = task.score(fit.network, fit.variables, np.arange(len(task.labels)))
-    labels = task.labels if fit.cleaned is None else np.where(np.isnan(task.labels), np.nan, fit.cleaned)
+    labels = next(each for each in (fit.targets, fit.cleaned, task.labels) if each is not None)
+    labels = np.where(np.isnan(task.labels), np.nan, labels)
     held = [] if fit.held_out is None else [(fit.held_out, labels[task.labeled])]
     # Candidates overstate every class, so they calibrate nothing.
     if task.val and (config.data.clean_val or not method.reads_candidates):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,9 @@ class Batches:
     def steps_per_epoch(self) -> int:
         rows, count = self.streams[-1]
         return -(-len(rows) // count)
+
+    def steps(self, epochs: float) -> int:
+        return math.ceil(epochs * self.steps_per_epoch)
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
         """`share` is the part of the batch that this process reads."""

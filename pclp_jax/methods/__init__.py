@@ -5,18 +5,26 @@ from pclp_jax.methods import (
     cap,
     d2l,
     dicap,
+    direct,
     drml,
+    fpml,
     freematch,
     instance,
     large_loss,
+    pard,
+    particle,
     pclp,
     plc,
+    pml_md,
+    pml_ni,
     supervised,
+    upml,
 )
 from pclp_jax.methods.base import Method
 
 METHODS: dict[str, type[Method]] = {
     "pclp": pclp.Pclp,
+    "pclp_direct": direct.PclpDirect,
     "ridge": supervised.Ridge,
     "bce": supervised.Bce,
     "asl": supervised.Asl,
@@ -33,4 +41,11 @@ METHODS: dict[str, type[Method]] = {
     "cap": cap.Cap,
     "d2l": d2l.D2l,
     "dicap": dicap.Dicap,
+    "pard": pard.Pard,
+    "fpml": fpml.Fpml,
+    "particle_vls": particle.ParticleVls,
+    "pml_ni": pml_ni.PmlNi,
+    "pml_md": pml_md.PmlMd,
+    "upml_hl": upml.UpmlHamming,
+    "upml_rl": upml.UpmlRanking,
 }

@@ -38,7 +38,6 @@ class Stage:
     """Attributes:
     name: unique in a run; its checkpoints and curves are filed under it.
     refresh: runs on the host before each epoch, and gives the new memory.
-    judge: a score for the teacher, higher being better. If it is given, the stage keeps the best epoch.
     """
 
     name: str
@@ -46,9 +45,8 @@ class Stage:
     step: Step
     state: State
     batches: Batches
-    epochs: int
+    epochs: float
     refresh: Callable[[State, int], dict[str, Any]] | None = None
-    judge: Callable[[Variables], float] | None = None
 
 
 class Runner(Protocol):
@@ -97,6 +95,9 @@ class Task:
     def key(self, purpose: int) -> Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), purpose)
 
+    def rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.config.seed, purpose])
+
     def score(self, network: Network, variables: Variables, rows: np.ndarray, output: str = "logits") -> np.ndarray:
         return self.runner.score(network, variables, self.source, rows, output)
 
@@ -127,6 +128,7 @@ class Fit:
     link: what the scores mean; a key of `calibration.LINKS`.
     held_out: for each labelled row, the scores of a fit that did not see its labels.
     cleaned: (n, c), the probability that each training label is true, for methods that doubt them.
+    targets: (n, c), what calibration should take for the labels, if it is neither they nor `cleaned`.
     details: for the report: "adjacency", "prior_samples" (logits) and "samples" (pictures).
     chosen: settings that the method chose for itself, for results.json.
     """
@@ -136,6 +138,7 @@ class Fit:
     link: str
     held_out: np.ndarray | None = None
     cleaned: np.ndarray | None = None
+    targets: np.ndarray | None = None
     details: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     chosen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

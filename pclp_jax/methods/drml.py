@@ -96,6 +96,6 @@ class Drml(Rule):
 
         batches = task.joint_batches(network)
         memory = {"moved": np.zeros(len(task.labels), bool), "targets": np.zeros(task.labels.shape, np.float32)}
-        state = State(recipe.start(variables, epochs * batches.steps_per_epoch), memory)
+        state = State(recipe.start(variables, batches.steps(epochs)), memory)
         stage = Stage("train", network, DrmlStep(network, recipe, self.discrepancy), state, batches, epochs, refresh)
         return Fit(network, jax.device_get(task.runner.run(stage).learner.average), self.link)

@@ -17,7 +17,7 @@ from pclp_jax.methods.adversarial import AdversarialStep, Game
 from pclp_jax.methods.base import Fit, Method, Stage, State, Task
 from pclp_jax.methods.rule import LOSSES, Loss, Memory, Rule, Seen, masked_mean, train, warm_up
 from pclp_jax.methods.supervised import Asl, Bce
-from pclp_jax.nets import sagan
+from pclp_jax.nets import drawn, sagan
 from pclp_jax.nets.network import Variables
 
 
@@ -48,14 +48,12 @@ def soft_labels(logits: np.ndarray, labels: np.ndarray, link: str, sharpness: fl
     return expit(logits + calibration.match_frequency(logits, calibration.frequency(labels)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def new_players(game: Game, prior: scm.Params, key: jax.Array) -> tuple[Variables, Variables]:
+def new_players(game: Game, prior: scm.Params, rng: np.random.Generator) -> tuple[Variables, Variables]:
     """The variables of G with F, and of D."""
-    codes = jnp.zeros((2, game.encoder.classes + game.encoder.size))
-    first, second = jax.random.split(key)
-    generator = dict(game.generator.init({"params": first, "noise": first}, codes, False))
+    codes = np.zeros((2, game.encoder.classes + game.encoder.size), np.float32)
+    generator = drawn.variables(game.generator, rng, codes, False)
     generator["params"] = {"generator": generator["params"], "prior": prior}
-    return generator, dict(game.critic.init(second, jnp.zeros((2, *game.generator.shape)), codes))
+    return generator, drawn.variables(game.critic, rng, np.zeros((2, *game.generator.shape), np.float32), codes)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -73,7 +71,7 @@ _fit_prior = jax.jit(scm.fit, static_argnums=(1, 2))
 
 @dataclasses.dataclass(frozen=True)
 class Pclp(Method):
-    epochs: int = 4  # Of the adversarial stage. The predictor's are `train.epochs`.
+    epochs: float = 4.0  # Of the adversarial stage. The predictor's are `train.epochs`.
     labeled_batch: int = 16
     unlabeled_batch: int = 48
     loss: str = "asl"  # Or "bce", as in the paper.
@@ -118,10 +116,10 @@ class Pclp(Method):
         recipe = task.recipe()
         return AdversarialStep(game, recipe, Recipe(self.rate, accumulate=recipe.accumulate, beta1=0.5))
 
-    def state(self, step: AdversarialStep, encoder: Variables, prior: scm.Params | None, steps: int, key: jax.Array) -> State:
+    def state(self, step: AdversarialStep, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator) -> State:
         memory: Memory = {}
         if prior is not None:
-            generator, critic = (step.players_recipe.start(each, steps) for each in new_players(step.game, prior, key))
+            generator, critic = (step.players_recipe.start(each, steps) for each in new_players(step.game, prior, rng))
             settings = {name: np.float32(getattr(self, name)) for name in ("weight", "bound", "hold")}
             memory = {"generator": generator, "critic": critic, **settings}
         return State(step.recipe.start(encoder, steps), memory)
@@ -144,7 +142,7 @@ class Pclp(Method):
             prior = _fit_prior(noisy, self.pieces, task.config.prior == "factorized")
         streams = (task.labeled, self.labeled_batch), (task.pool, self.unlabeled_batch)
         batches = task.batches(network, *streams, weak=self.consistency > 0)
-        state = self.state(step, encoder, prior, self.epochs * batches.steps_per_epoch, task.key(1))
+        state = self.state(step, encoder, prior, batches.steps(self.epochs), task.rng(1))
         state = jax.device_get(task.runner.run(Stage("adversarial", network, step, state, batches, self.epochs)))
         if prior is None:
             return state.learner.average, {}

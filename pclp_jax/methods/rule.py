@@ -156,7 +156,7 @@ def train(
         teacher = functools.partial(task.score, network, state.learner.average)
         return rule.refresh(task, teacher, jax.device_get(state.memory), epoch)
 
-    learner = recipe.start(variables, epochs * batches.steps_per_epoch)
+    learner = recipe.start(variables, batches.steps(epochs))
     state = State(learner, rule.memory(task) if memory is None else memory)
     refreshes = type(rule).refresh is not Rule.refresh
     stage = Stage(name, network, RuleStep(rule, network, recipe), state, batches, epochs, refresh if refreshes else None)

@@ -11,7 +11,8 @@ from pclp_jax.data.sources import Pixels, Vectors
 from pclp_jax.maps import Maps
 from pclp_jax.methods.base import Task
 from pclp_jax.nets import backbones, heads, scaling
-from pclp_jax.nets.network import Network, Trunk, Variables
+from pclp_jax.nets import drawn
+from pclp_jax.nets.network import Network, Variables
 
 
 def scaled(task: Task) -> tuple[scaling.Statistics, Any]:
@@ -21,15 +22,15 @@ def scaled(task: Task) -> tuple[scaling.Statistics, Any]:
     return statistics, scaling.apply_to_all(task.network.scaling, statistics, task.source.matrix)
 
 
+def filled(labels: np.ndarray) -> np.ndarray:
+    """Each unknown entry at its class's frequency."""
+    return np.where(np.isnan(labels), calibration.frequency(labels), labels).astype(np.float32)
+
+
 def linear_variables(statistics: scaling.Statistics, kernel: np.ndarray, bias: np.ndarray) -> Variables:
     """For `task.network`, to give `scaled @ kernel + bias`."""
     head = {"kernel": np.asarray(kernel / heads.GAIN, np.float32), "bias": np.asarray(bias, np.float32)}
     return {"params": {"head": {"linear": head}}, "scaling": statistics}
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _new_trunk(trunk: Trunk, size: int, key: jax.Array) -> Any:
-    return trunk.module().init(key, np.zeros((1, size, size, 3), np.uint8), False)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -43,7 +44,8 @@ def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
         return jax.device_get(_new_head(network, task.source.matrix.shape[1], task.key(purpose)))
     assert network.trunk is not None
     variables = _new_head(network, backbones.describe(network.trunk.name).vector_size, task.key(purpose))
-    trunk = task.pretrained or _new_trunk(network.trunk, task.source.size, task.key(purpose))
+    pixels = np.zeros((1, task.source.size, task.source.size, 3), np.uint8)
+    trunk = task.pretrained or drawn.variables(network.trunk.module(), task.rng(purpose), pixels, False)
     for collection, values in trunk.items():
         variables.setdefault(collection, {})["trunk"] = values
     return jax.device_get(variables)
@@ -59,20 +61,26 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
         statistics, rows = scaled(task)
         x = rows[task.labeled]
     fit = linear.as_logits(linear.ridge(x, labels, linear.column_means(rows)), labels)
-    return {"kernel": fit.kernel, "bias": fit.bias, **statistics}
+    return {**{name: np.asarray(value) for name, value in fit._asdict().items()}, **statistics}
+
+
+def closed_form(task: Task) -> dict[str, np.ndarray] | None:
+    """The fields of `linear.Ridge` and the scaling's statistics. A trunk with random weights has nothing to fit."""
+    if task.network.trunk is not None and task.pretrained is None:
+        return None
+    return task.runner.remember("start", lambda: _closed_form(task))
 
 
 def initial(task: Task, network: Network, link: str, purpose: int = 0) -> Variables:
     """Variables that predict what ridge regression on the labelled rows does, in the scale of `link`.
 
-    A trunk without pretrained weights has no features worth fitting, and starts at the class frequencies.
+    A trunk without pretrained weights starts at the class frequencies.
     """
     variables = blank(task, network, purpose)
-    if network.trunk is not None and task.pretrained is None:
+    if (fit := closed_form(task)) is None:
         frequency = calibration.frequency(task.labels)
         kernel, bias = np.zeros(1), np.log(frequency / (1 - frequency))
     else:
-        fit = task.runner.remember("start", lambda: _closed_form(task))
         variables["scaling"] = {"shift": fit["shift"], "scale": fit["scale"]}
         kernel, bias = fit["kernel"], fit["bias"]
     slope, shift = calibration.LINKS[link]

@@ -23,7 +23,8 @@ def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     if len(kernel) == 1 and padding == 0:
         return _product(x[:, ::stride, ::stride], kernel)
-    return _conv(x, kernel, stride, padding)
+    # With few channels there is too little work to repay the rearranging.
+    return (plain if kernel.shape[2] * kernel.shape[3] < 1024 and stride == 1 else _conv)(x, kernel, stride, padding)
 
 
 def _product(columns: Array, kernel: Array) -> Array:

@@ -119,6 +119,31 @@ class Votes(Head):
         return {"logits": votes[:, :-1] - votes[:, -1:]}
 
 
+class Readouts(Head):
+    """`pclp_direct`'s: a linear term, and on pictures a term on the `size` best patches, on tables a kernel term.
+
+    Its parameters are solved for, so it has no initialiser.
+    """
+
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        params = self.variables["params"]
+        logits = x.vector @ params["linear"] + params["bias"]
+        if "patch_kernel" in params:
+            patches = x.patches.astype(jnp.float32)
+            patches = jnp.where(params["patch_root"] > 0, jnp.sqrt(jnp.abs(patches)), patches)
+            best = jax.lax.top_k((patches @ params["patch_kernel"]).swapaxes(1, 2), self.size)[0]
+            logits += best.mean(axis=-1) @ params["patch_mix"]
+        if "landmarks" in params:
+            logits += nearness(x.vector, params["landmarks"], params["gamma"], jnp) @ params["landmark_mix"]
+        return {"logits": logits}
+
+
+def nearness(x: Any, landmarks: Any, gamma: Any, xp: Any) -> Any:
+    """The Gaussian kernel between rows, which may be sparse, and landmarks."""
+    distances = (x * x).sum(axis=1)[:, None] + (landmarks * landmarks).sum(axis=1) - 2 * (x @ landmarks.T)
+    return xp.exp(-gamma * distances)
+
+
 HEADS: dict[str, type[Head]] = {
     "linear": Linear,
     "encoder": Encoder,
@@ -126,4 +151,5 @@ HEADS: dict[str, type[Head]] = {
     "regions": Regions,
     "embeddings": Embeddings,
     "votes": Votes,
+    "readouts": Readouts,
 }

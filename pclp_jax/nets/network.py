@@ -47,7 +47,9 @@ class Network(nn.Module):
     @property
     def parts(self) -> tuple[str, ...]:
         """The fields of `Maps` that the head reads besides the vector."""
-        return ("quadrants",) if self.head == "regions" else ("patches",) if self.head == "patches" else ()
+        if self.head == "readouts" and self.size:
+            return ("patches",)
+        return ("quadrants",) if self.head == "regions" else ()
 
     @nn.compact
     def __call__(self, inputs: Any, train: bool = False) -> heads.Outputs:

@@ -48,8 +48,8 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         scale = self.param("scale", nn.initializers.ones, (self.features,))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.features)

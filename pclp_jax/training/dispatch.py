@@ -24,11 +24,12 @@ def steps_at_once(batches: Batches) -> int:
     return max(1, min(16, _MOST_NUMBERS // (batches.size * batches.source.matrix.shape[1])))
 
 
-def plan(batches: Batches, epochs: int) -> list[range]:
+def plan(batches: Batches, epochs: float) -> list[range]:
     """The steps of each dispatch. None crosses the end of an epoch."""
     length, most = batches.steps_per_epoch, steps_at_once(batches)
-    starts = ((epoch * length + step, (epoch + 1) * length) for epoch in range(epochs) for step in range(0, length, most))
-    return [range(start, min(start + most, end)) for start, end in starts]
+    total = batches.steps(epochs)
+    spans = [(start, min(start + length, total)) for start in range(0, total, length)]
+    return [range(step, min(step + most, end)) for start, end in spans for step in range(start, end, most)]
 
 
 @dataclasses.dataclass(frozen=True)

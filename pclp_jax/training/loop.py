@@ -101,8 +101,7 @@ class _Progress:
 
     def __init__(self, loop: Loop, stage: Stage, store: Checkpoints | None) -> None:
         self.loop, self.stage, self.store, self.mesh = loop, stage, store, loop.mesh
-        judge = loop.judge
-        self.judge = (lambda variables: judge(stage.network, variables)) if judge else stage.judge
+        self.judge = loop.judge
         best = {"score": np.float32(-np.inf), "average": stage.state.learner.average} if self.judge else {}
         restored = store and store.restore({"state": stage.state, "best": best})
         self.step, carried = restored or (0, self.mesh.replicate({"state": stage.state, "best": best}))
@@ -150,12 +149,13 @@ class _Progress:
                 self.unread.append((len(steps), metrics))
                 bar.update(len(steps))
 
-                pause = self.step % length == 0 or number % LOG_EVERY == 0
+                ended = self.step % length == 0 or self.step == total
+                pause = ended or number % LOG_EVERY == 0
                 if pause or mesh.processes == 1:
                     due = time.monotonic() - self.saved_at >= config.train.checkpoint_seconds
                     stop, save = mesh.any(bool(signals), self.store is not None and (due or self.step == total))
                     if pause or stop or save:
-                        bar.set_postfix(loss=f"{self._log(epoch_ended=self.step % length == 0):.4g}", refresh=False)
+                        bar.set_postfix(loss=f"{self._log(ended):.4g}", refresh=False)
                     if stop or save:
                         self._save()
                     if stop:
@@ -178,7 +178,7 @@ class _Progress:
     def _select(self) -> dict[str, float]:
         if not self.judge:
             return {}
-        score = self.judge(self.state.learner.average)
+        score = self.judge(self.stage.network, self.state.learner.average)
         if np.float32(score) >= np.asarray(self.best["score"]):
             self.best = self.mesh.replicate({"score": np.float32(score), "average": self.state.learner.average})
         return {"validation": score}

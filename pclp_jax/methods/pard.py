@@ -1,0 +1,135 @@
+"""PARD (Hang and Zhang, NeurIPS 2023): the true labels are latent, and the candidates are what is seen.
+
+Three things keep the model from explaining the candidates without the labels: q is 0 outside the
+candidates, a true label is always a candidate, and q starts at the exact posterior.
+"""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import logit
+
+from pclp_jax import axis, losses
+from pclp_jax.data.batches import Batch
+from pclp_jax.learner import Recipe
+from pclp_jax.methods import noise, start
+from pclp_jax.methods.base import Fit, Method, Metrics, Stage, State, Task
+from pclp_jax.nets.heads import GAIN
+from pclp_jax.nets.network import Network, Variables
+
+
+class Disambiguator(nn.Module):
+    """The inference model q(y | x, s) and the generative model p(s | x, y)."""
+
+    classes: int
+    width: int
+
+    def setup(self) -> None:
+        zeros = nn.initializers.zeros
+        self.rate = self.param("rate", zeros, (self.classes,))
+        self.company = self.param("company", zeros, (self.classes, self.classes))
+        self.infer_a, self.infer_b = nn.Dense(self.width), nn.Dense(self.classes, kernel_init=zeros)
+        self.noise_a, self.noise_b = nn.Dense(self.width), nn.Dense(self.classes, kernel_init=zeros)
+
+    def infer(self, p_logits: Array, candidates: Array) -> Array:
+        """The posterior for a constant rho, and a learned residual. It sees x through the predictor."""
+        exact = p_logits - nn.log_sigmoid(self.rate)
+        seen = jnp.hstack([jnp.nan_to_num(candidates), nn.sigmoid(p_logits)])
+        return exact + self.infer_b(nn.relu(self.infer_a(seen))) / self.width**0.5
+
+    def noise_logits(self, features: Array, labels: Array) -> Array:
+        """The logit of rho_j, which sees x and every label but j."""
+        from_x = self.noise_b(nn.relu(self.noise_a(features))) / self.width
+        return self.rate + from_x + labels @ (self.company * (1 - jnp.eye(self.classes)))
+
+    def __call__(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        return self.infer(labels, labels), self.noise_logits(features, labels)
+
+
+@dataclasses.dataclass(frozen=True)
+class PardStep:
+    settings: "Pard"
+    network: Network
+    recipe: Recipe
+    helper_recipe: Recipe
+
+    def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        settings, predictor, helper = self.settings, state.learner, state.memory["disambiguator"]
+        module, (dropout_key, draw_key) = Disambiguator(self.network.classes, settings.width), jax.random.split(key)
+
+        def objective(params: Any, helper_params: Any) -> tuple[Array, Any]:
+            run: Any = functools.partial(module.apply, {"params": helper_params})
+            outputs, statistics = self.network.train_pass({**predictor.variables, "params": params}, batch.strong, dropout_key)
+            fixed = jax.lax.stop_gradient(outputs)
+            q = run(fixed["logits"], batch.labels, method="infer")
+            labels = (batch.labels == 1) * losses.binary_concrete(draw_key, q, settings.temperature, settings.samples)
+            noise_logits = run(fixed["scaled"], labels, method="noise_logits")
+            bound = losses.pard_bound(batch.labels, labels, q, outputs["logits"], noise_logits, settings.alpha).mean()
+            penalty = state.memory["penalty"] * jnp.square(GAIN * params["head"]["linear"]["kernel"]).sum() / 2
+            return penalty - bound, ({"loss": -bound}, statistics)
+
+        gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
+        (own, helpers), (metrics, statistics) = gradient(predictor.variables["params"], helper.variables["params"])
+        memory = {**state.memory, "disambiguator": self.helper_recipe.update(helper, helpers)}
+        return State(self.recipe.update(predictor, own, statistics), memory), axis.average(metrics)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _new_helper(module: Disambiguator, width: int, key: Array) -> Any:
+    return module.init(key, jnp.zeros((1, width)), jnp.zeros((1, module.classes)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _posterior(module: Disambiguator, variables: Variables, p_logits: Array, candidates: Array) -> Array:
+    q: Any = module.apply(variables, p_logits, candidates, method="infer")
+    return jnp.where(jnp.isnan(candidates), nn.sigmoid(p_logits), candidates * nn.sigmoid(q))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pard(Method):
+    reads_candidates: ClassVar[bool] = True
+
+    epochs: int = 15
+    batch: int = 128
+    alpha: float = 1.0  # The weight of the KL term.
+    temperature: float = 2 / 3  # Of the binary Concrete samples.
+    samples: int = 1  # L.
+    width: int = 32  # Of the hidden layers of the inference and the generative model.
+    rate: float = 1e-3  # Their learning rate.
+    penalty: float = 1.0  # On the predictor's weights, as a multiple of what leave-one-out chooses from the candidates.
+
+    def faults(self) -> list[str]:
+        return [f"{name} must be at least 1" for name in ("batch", "samples", "width") if getattr(self, name) < 1]
+
+    def fit(self, task: Task) -> Fit:
+        network, module = task.network, Disambiguator(task.network.classes, self.width)
+        variables = start.initial(task, network, "bce")
+        head = variables["params"]["head"]["linear"]
+        rate, precision = np.full(network.classes, 0.05), 0.0
+        if (ridge := start.closed_form(task)) is not None:
+            found = noise.estimate(ridge["held_out"], task.labels[task.labeled])
+            head["kernel"] = np.float32(found.slope) * head["kernel"]
+            head["bias"] = (found.slope * head["bias"] + found.shift).astype(np.float32)
+            rate, precision = found.rate, float(ridge["precision"]) / found.slope**2
+        helper = jax.device_get(_new_helper(module, len(head["kernel"]), task.key(1)))
+        helper["params"]["rate"] = logit(rate).astype(np.float32)
+
+        batches = task.batches(network, (task.labeled, self.batch), cutout=False)
+        step = PardStep(self, network, task.recipe(), Recipe(self.rate, accumulate=task.config.train.accumulate))
+        steps = batches.steps(self.epochs)
+        memory = {
+            "disambiguator": step.helper_recipe.start(helper, steps),
+            "penalty": np.float32(self.penalty * precision / len(task.labeled)),
+        }
+        stage = Stage("pard", network, step, State(step.recipe.start(variables, steps), memory), batches, self.epochs)
+        state = jax.device_get(task.runner.run(stage))
+        variables, helper = state.learner.average, state.memory["disambiguator"].variables
+        cleaned = _posterior(module, helper, task.score(network, variables, np.arange(len(task.labels))), task.labels)
+        chosen = {"penalty": self.penalty * precision, "noise_rate": float(rate.mean())}
+        return Fit(network, variables, "bce", cleaned=np.asarray(cleaned), chosen=chosen)
