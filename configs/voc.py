@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
             "epochs": 10,
             "labeled_batch": 2,
             "unlabeled_batch": 6,
+            "loss": "asl",
             "weight": 0.001,
             "rate": 1e-4,
             "latent": 12,

@@ -15,9 +15,10 @@ def get_config() -> ConfigDict:
             "epochs": 1,
             "labeled_batch": 4,
             "unlabeled_batch": 12,
-            "rate": 3e-5,
+            "rate": 5e-5,
+            "head_rate": 3e-4,
             "cutout": 0.25,
         },
-        "pclp": {"epochs": 1, "labeled_batch": 4, "unlabeled_batch": 12, "consistency": 0, "width": 8, "resolution": 32},
+        "pclp": {"epochs": 0.4, "labeled_batch": 4, "unlabeled_batch": 12, "consistency": 0, "width": 8, "resolution": 32},
     }
     return config.updated(config.base(), changes)

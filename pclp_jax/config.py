@@ -53,10 +53,10 @@ def base() -> ConfigDict:
             "unlabeled_batch": 48,
             "accumulate": 1,  # Divide each batch into this many steps, to save memory.
             "rate": 1e-4,  # The peak learning rate of the backbone.
-            "head_rate": 3e-3,  # Of the layers above it.
+            "head_rate": 5e-4,  # Of the layers above it.
             "weight_decay": 1e-4,
             "ema": 0.9997,  # The teacher's largest decay. It is lower early on, so short runs work too.
-            "dropout": 0.2,  # Of fixed features, in the strong view.
+            "dropout": 0.5,  # Of fixed features, in the strong view.
             "cutout": 0.5,  # The side of the strong view's cutout, as a share of the picture's.
             "precision": "auto",  # Of a backbone that trains, G and D: float32, bfloat16, or auto (by device).
             "select": "final",  # Keep each stage's final weights; or its best epoch's, on val by this metric.

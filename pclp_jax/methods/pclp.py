@@ -74,7 +74,7 @@ class Pclp(Method):
     epochs: float = 4.0  # Of the adversarial stage. The predictor's are `train.epochs`.
     labeled_batch: int = 16
     unlabeled_batch: int = 48
-    loss: str = "asl"  # Or "bce", as in the paper.
+    loss: str = "bce"  # As in the paper; or "asl", as in its code.
     consistency: float = 0.1  # Between the strong and the weak view, in both stages. At 0 there is one view.
     weight: float = 1.0  # Of the adversarial term on S and E.
     bound: float = 0.1  # The longest that its gradient may be, against the supervised one. 0 is no bound.
