@@ -1,0 +1,124 @@
+"""A grid of methods, labelled shares and seeds on one data set. It resumes, and writes JSON, a table and a plot."""
+
+import argparse
+import functools
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks import common
+from pclp_jax import config, config_files, files, pipeline, splits
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.errors import UserError
+
+_TABLE_1 = "ridge bce asl top1 topk iat ll_r ll_ct ll_cp plc adsh freematch drml cap d2l dicap pclp pclp_direct"
+GRIDS = {
+    "table1": _TABLE_1.split(),
+    "table2": ["pclp:prior=none", "pclp:prior=factorized", "pclp"],
+    "figure1": ["pclp", *(f"pclp:alpha={alpha}" for alpha in (0.1, 0.01, 0.001, 0.0001))],
+    "adversary": ["pclp:prior=none", *(f"pclp:pclp.bound={bound}" for bound in (0.01, 1)), "pclp", "pclp:pclp.bound=0"],
+}
+
+
+class Grid:
+    def __init__(self, base: ConfigDict, output: Path) -> None:
+        self.base, self.output = base, output
+        self._sources: dict[str, pipeline.Sources] = {}
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return splits.read(self.base)
+
+    def measure(self, row: str, share: float, seed: int) -> dict[str, Any]:
+        method, _, changes = row.partition(":")
+        chosen = {"method": method, "seed": seed, "data.labeled_fraction": share, **common.assignments(changes)}
+        settings = config.updated(self.base, chosen)
+        config.validate(settings)
+        dataset = splits.divide(self.dataset, settings)
+        if dataset.test is None:
+            raise UserError("The data has no test rows. Add data.test_fraction=0.3 to --set.")
+        # Pictures are opened once, unless the seed moves rows between the splits.
+        key = f"{settings.backbone}{pipeline.trains_backbone(settings, dataset)}{hash(tuple(dataset.train.names))}"
+        if key not in self._sources:
+            self._sources = {key: pipeline.open_sources(settings, dataset)}
+        sources = self._sources[key]
+        assert sources.test is not None
+        # A run on pixels takes hours, so it has checkpoints of its own until it is done.
+        folder = self.output / "under_way" / f"{row}-{share}-{seed}".replace(":", "-")
+        began = time.monotonic()
+        trained = pipeline.train(settings, dataset, sources, folder if pipeline.trains_backbone(settings, dataset) else None)
+        result = trained.evaluate(sources.test, dataset.test.targets)
+        del result["AP"]
+        points = trained.loop.curves.points
+        if shares := [point["adversarial_share"] for point in points if "adversarial_share" in point]:
+            result["adversarial_share"] = shares[-1]
+        if watched := [point["test_mAP"] for point in points if "test_mAP" in point]:
+            result["best_on_test"] = max(*watched, result["mAP"])
+        shutil.rmtree(folder, ignore_errors=True)
+        print(f"{row} at {share:.0%}, seed {seed}: {result['mAP']:.2f}", file=sys.stderr)
+        return {**result, "seconds": time.monotonic() - began}
+
+
+def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], metric: str) -> str:
+    def line(row: str) -> list[str]:
+        runs = [run for cell in cells[row] for run in cell]
+        pull = [run["adversarial_share"] for run in runs if "adversarial_share" in run]
+        scores = [common.mean_and_deviation([run.get(metric, run["mAP"]) for run in cell]) for cell in cells[row]]
+        return [f"`{row}`", *scores, f"{np.mean(pull):.0%}" if pull else "", f"{np.median([run['seconds'] for run in runs]):.1f}"]
+
+    header = [metric, *(f"{100 * share:g}%" for share in shares), "Adversary's share of the gradient", "Seconds"]
+    return common.table(header, map(line, cells))
+
+
+def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path: Path) -> None:
+    figure = Figure((max(5, 0.6 * len(cells)), 4.5), layout="constrained")
+    axes = figure.add_subplot(ylabel="mAP")
+    for column, share in enumerate(shares):
+        scores = np.array([[run["mAP"] for run in row[column]] for row in cells.values()])
+        axes.errorbar(list(cells), scores.mean(axis=1), scores.std(axis=1), fmt="o", capsize=3, label=f"{100 * share:g}% labelled")
+    axes.tick_params(axis="x", labelrotation=60)
+    axes.grid(axis="y", alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=120)
+
+
+def main(flags: argparse.Namespace) -> None:
+    base = config.updated(config_files.load(flags.config), {"data.path": flags.data, **flags.set})
+    store, grid = common.Store(flags.output, dict(config.flatten(base))), Grid(base, flags.output)
+    for name, rows in ({"methods": flags.methods} if flags.methods else {name: GRIDS[name] for name in flags.grid}).items():
+        cells = {
+            row: [
+                [store.get(f"{row} {share} {seed}", functools.partial(grid.measure, row, share, seed)) for seed in flags.seeds]
+                for share in flags.shares
+            ]
+            for row in rows
+        }
+        text = "\n".join(markdown(cells, flags.shares, metric) for metric in ["mAP"] + ["best_on_test"] * base.train.best_on_test)
+        files.write_text(flags.output / f"{name}.md", text)
+        plot(cells, flags.shares, flags.output / f"{name}.png")
+        print(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--data", required=True, help="as data.path")
+    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--config", default="fast")
+    flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
+    flags.add_argument("--grid", nargs="+", choices=GRIDS, default=["table1"])
+    flags.add_argument("--methods", nargs="+", help="rows instead of a grid, each METHOD or METHOD:KEY=VALUE,...")
+    flags.add_argument("--shares", type=common.listed(float), default=[0.05, 0.1, 0.15, 0.2])
+    flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
+    return flags
+
+
+if __name__ == "__main__":
+    common.run(parser(), main)

@@ -1,0 +1,140 @@
+"""PARD and its rivals under k-fold cross-validation, on real candidates or on synthetic ones. It resumes.
+
+A tenth of the rows is set aside first and is never scored. With their true labels, they go to `pml_md`,
+which cannot do without, and to any method that is named with the suffix "+clean".
+"""
+
+import argparse
+import dataclasses
+import functools
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from ml_collections import ConfigDict
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks import common
+from pclp_jax import config, config_files, files, metrics, pipeline, splits
+from pclp_jax.data.dataset import Dataset, Split, hold_out
+
+METHODS = ["pard", "fpml", "particle_vls", "pml_ni", "pml_md", "upml_hl", "upml_rl"]
+REFERENCES = ["candidates", "truth"]  # `bce` on the candidates taken as true, and on the true labels.
+METRICS = {"average_precision": 1, "ranking_loss": -1, "hamming_loss": -1, "one_error": -1, "coverage": -1}
+
+
+def with_candidates(rows: Split, gamma: int, seed: int) -> Split:
+    """Each row gets gamma% as many false candidates as it has true labels, drawn uniformly."""
+    truth = rows.labels
+    order = np.argsort(np.argsort(np.random.default_rng(seed).random(truth.shape) + truth, axis=1), axis=1)
+    false = order < np.floor(gamma / 100 * truth.sum(axis=1, keepdims=True) + 0.5)
+    return dataclasses.replace(rows, labels=np.maximum(truth, false), truth=truth)
+
+
+def commonest(dataset: Dataset, count: int) -> Dataset:
+    """Keeps the commonest labels, and drops the rows left empty."""
+    kept = np.sort(np.argsort(-dataset.train.labels.sum(axis=0), kind="stable")[:count])
+    rows = dataclasses.replace(dataset.train, labels=dataset.train.labels[:, kept])
+    return Dataset(tuple(dataset.classes[j] for j in kept), rows.take(np.flatnonzero(rows.labels.any(axis=1))))
+
+
+def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
+    train, val, test = dataset.train, dataset.val, dataset.test
+    assert val and test
+    name, _, changes = row.partition(":")
+    clean = name == "pml_md" or name.endswith("+clean")
+    chosen: dict[str, Any] = {"method": name.removesuffix("+clean"), "data.clean_val": clean}
+    if name in REFERENCES:
+        # The same network, start and schedule as PARD's predictor.
+        chosen = {"method": "bce", "train.warmup_epochs": base.pard.epochs, "train.warmup_batch": base.pard.batch}
+    settings = config.updated(base, {**chosen, **common.assignments(changes)})
+    config.validate(settings)
+    seen = Split(train.names, train.inputs, train.targets if name == "truth" else train.labels)
+    given = Dataset(dataset.classes, seen, Split(val.names, val.inputs, val.targets) if clean else None, test)
+    sources = pipeline.open_sources(settings, given)
+    assert sources.test
+    began = time.monotonic()
+    trained = pipeline.train(settings, given, sources)
+    middle = time.monotonic()
+    probabilities = trained.predict(sources.test)
+    result = {"train_seconds": middle - began, "test_seconds": time.monotonic() - middle}
+    result |= metrics.summary(test.targets, probabilities, trained.model.thresholds, dataset.classes)
+    del result["AP"]
+    cleaned = seen.labels if trained.fit.cleaned is None else trained.fit.cleaned > 0.5
+    return {**result, "label_f1": metrics.f1(train.targets, cleaned)[0]}
+
+
+def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
+    """A data set that has a test split of its own is not cross-validated."""
+    rest, val = hold_out(dataset.train, 0.1, seed)
+    if dataset.test:
+        return [Dataset(dataset.classes, rest, val, dataset.test)]
+    fold = np.random.default_rng(seed).permutation(len(rest)) % count
+    return [Dataset(dataset.classes, rest.take(np.flatnonzero(fold != k)), val, rest.take(np.flatnonzero(fold == k))) for k in range(count)]
+
+
+def wilcoxon(cells: dict[str, dict[str, list[dict[str, Any]]]], rival: str, metric: str) -> str:
+    """PARD against a rival over the data sets that both were run on, at the 0.05 level."""
+    pairs = [[np.mean([run[metric] for run in cell[row]]) for row in ("pard", rival)] for cell in cells.values() if rival in cell]
+    gains = METRICS[metric] * np.subtract(*np.transpose(pairs))
+    p = scipy.stats.wilcoxon(gains).pvalue if gains.any() and len(gains) > 1 else 1.0
+    verdict = "tie" if p >= 0.05 else "win" if (np.sign(gains) * scipy.stats.rankdata(np.abs(gains))).sum() > 0 else "loss"
+    return f"{verdict} [{p:.2g}]"
+
+
+def markdown(runs: dict[str, dict[str, Any]]) -> str:
+    """Of everything in the store, so that methods may be run on different data sets in turn."""
+    cells: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    for key, run in runs.items():
+        data, row, _ = key.rsplit(" | ", 2)
+        cells.setdefault(data, {}).setdefault(row, []).append(run)
+    rows, text = list(dict.fromkeys(row for cell in cells.values() for row in cell)), ""
+    for metric in (*METRICS, "mAP", "label_f1", "train_seconds", "test_seconds"):
+        digits = 3 if metric in METRICS or metric == "test_seconds" else 1
+        lines = (
+            [data, *(common.mean_and_deviation([run[metric] for run in cell[row]], digits) if row in cell else "" for row in rows)]
+            for data, cell in cells.items()
+        )
+        text += common.table([metric, *rows], lines) + "\n"
+    paired = {data: cell for data, cell in cells.items() if "pard" in cell}
+    rivals = [row for row in rows if not row.startswith("pard") and any(row in cell for cell in paired.values())]
+    return text + common.table(["PARD against", *rivals], ([metric, *(wilcoxon(paired, rival, metric) for rival in rivals)] for metric in METRICS))
+
+
+def main(flags: argparse.Namespace) -> None:
+    base = config.updated(config_files.load("pard"), flags.set)
+    store = common.Store(flags.output, {**dict(config.flatten(base)), "folds": flags.folds, "top": flags.top})
+    for path in flags.data:
+        dataset, name = splits.read(config.updated(base, {"data.path": path})), Path(path).stem
+        versions = {name: dataset}
+        if dataset.train.truth is None:
+            dataset = commonest(dataset, flags.top) if dataset.test is None else dataset
+            noisy = {gamma: with_candidates(dataset.train, gamma, base.seed) for gamma in flags.gammas}
+            versions = {f"{name} {gamma}%": dataclasses.replace(dataset, train=rows) for gamma, rows in noisy.items()}
+        for title, version in versions.items():
+            for k, part in enumerate(folds(version, flags.folds, base.seed)):
+                for row in dict.fromkeys([*flags.methods, *REFERENCES]):
+                    store.get(f"{title} | {row} | {k}", functools.partial(measure, base, row, part))
+            print(f"{title} is done.", file=sys.stderr)
+    files.write_text(flags.output / "tables.md", text := markdown(store.runs))
+    print(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--data", nargs="+", required=True, help="each as data.path; clean sets get synthetic candidates")
+    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--methods", nargs="+", default=METHODS, help="each METHOD, METHOD+clean or METHOD:KEY=VALUE,...")
+    flags.add_argument("--gammas", type=common.listed(int), default=[100, 250])
+    flags.add_argument("--folds", type=int, default=10)
+    flags.add_argument("--top", type=int, default=15, help="the labels that a clean table keeps")
+    flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
+    return flags
+
+
+if __name__ == "__main__":
+    common.run(parser(), main)
