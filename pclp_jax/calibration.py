@@ -50,7 +50,7 @@ def fit_curve(
     scores /= spread
     centre = np.zeros(labels.shape[1]) if expected is None else expected
     # Column 0 is what the classes share. Its weak prior keeps the slope finite on separable labels.
-    variances = np.array([[1.0] + [0.04] * len(centre), [10.0] + [1.0] * len(centre)])
+    variances = np.array([[4.0] + [0.04] * len(centre), [25.0] + [1.0] * len(centre)])
 
     def curve(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_slopes, shifts = values.reshape(2, -1)

@@ -1,7 +1,19 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
+
+from pclp_jax import runtime
+from pclp_jax.data import scenes as generated
+from tests import support
+
+# Tests and the programs that they start share compiled steps, and leave the user's cache alone.
+_cache = tempfile.TemporaryDirectory(prefix="pclp-tests-")
+os.environ["PCLP_CACHE"] = os.environ.get("PCLP_TEST_CACHE", _cache.name)
+# These steps are small and run a few times, so compiling them well would take longer than running them.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+runtime.prepare()
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +26,22 @@ def shared_data():
             pytest.fail(message)
         pytest.skip(message)
     return folder
+
+
+@pytest.fixture(scope="session")
+def table():
+    """400 rows of 12 features, with four labels that can be learned, and 200 more to test on."""
+    return support.table()
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "scenes"
+    generated.write(folder, train=60, test=24)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    """A file of weights for the tiny backbone, in PyTorch's names, so that frozen runs need no download."""
+    return support.write_tiny_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")

@@ -88,13 +88,13 @@ class _Search:
             options |= {f"linear and kernel {sharpness}": plain.plus(curved), f"kernel {sharpness}": curved}
         best = self.with_prior("prior_strength", self.pick("generator", options))
         if len(self.task.pool) and self.settings.rounds:
-            space = Space.of(x, None)
+            space = Space.of(x)
             refit = space.readout(self.regress(space, self.soft_labels(best), ridges[-1].penalty))
             best = self.pick("predictor", {"generator": best, "both": best.plus(refit), "refit": refit})
         return best
 
     def on_pictures(self, x: np.ndarray, patches: Patches) -> Readout:
-        space, penalty = Space.of(x, self.settings.level), self.settings.penalty
+        space, penalty = Space.of(x, self.settings.level, damping=2), self.settings.penalty
         first = best = space.readout([fit.kernel for fit in readouts.ridges(space.z, self.folds)])
         for turn in range(self.settings.rounds if len(self.task.pool) else min(self.settings.rounds, 1)):
             targets = self.soft_labels(self.with_prior(f"prior_strength_{turn + 1}", best))
@@ -114,12 +114,12 @@ def _at_means(labels: np.ndarray) -> np.ndarray:
 class PclpDirect(Method):
     needs_vectors: ClassVar[bool] = True
 
-    folds: int = 5
+    folds: int = 4
     rounds: int = 3  # Of labelling and refitting, on pictures. A table gets one.
     weight: float = 0.3  # Of a soft label against a given one. It is multiplied by `alpha`.
-    sharpness: float = 2.0  # The logit of a soft label, for each standard deviation of the score.
-    penalty: float = 2.0  # Of the refits on pictures.
-    level: int = 40  # The principal axes up to this one are evened out.
+    sharpness: float = 2.5  # The logit of a soft label, for each standard deviation of the score.
+    penalty: float = 1.0  # Of the refits on pictures.
+    level: int = 20  # The principal axes up to this one are evened out, and the rest damped.
     top: int = 2  # The patches that count in a picture.
 
     def faults(self) -> list[str]:
@@ -133,7 +133,7 @@ class PclpDirect(Method):
             best = search.on_table(x)
         else:
             top = min(self.top, cache.shapes.patches[0])
-            best = search.on_pictures(x, Patches(cache, task.network.scaling == "root", top, self.level))
+            best = search.on_pictures(x, Patches(cache, task.network.scaling == "root", top, 2 * self.level))
 
         details = {}
         if search.priors:

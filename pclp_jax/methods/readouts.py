@@ -83,11 +83,13 @@ class Space:
     z: np.ndarray
 
     @classmethod
-    def of(cls, x: Any, level: int | None, most: int = 1024) -> "Space":
-        """With a `level`, the axes stronger than that one are evened out, so that none of them dominates."""
+    def of(cls, x: Any, level: int | None = None, damping: int = 0, most: int = 768) -> "Space":
+        """Axes stronger than number `level` are evened out, so that none dominates. Weaker ones, which are
+        mostly noise, are damped to the power `damping`. Rows then have a mean square length of 1."""
         basis = mean, axes, energy = linear.principal_axes(x, linear.column_means(x), most)
         if level is not None:
-            scale = 1 / (energy + energy[min(level, len(energy) - 1)])
+            softened = energy + energy[min(level, len(energy) - 1)]
+            scale = (energy / softened) ** damping / softened
             scale *= x.shape[0] / (scale @ energy)
             basis = linear.Basis(mean, axes * np.sqrt(scale), energy * scale)
         return cls(basis, basis.project(x))
@@ -147,7 +149,7 @@ class Patches:
 
     @functools.cached_property
     def space(self) -> Space:
-        return Space.of(np.concatenate([patches.mean(axis=1) for patches in self._blocks()]), self.level)
+        return Space.of(np.concatenate([patches.mean(axis=1) for patches in self._blocks()]), self.level, damping=1)
 
     def readout(self, weights: Sequence[np.ndarray]) -> Readout:
         kernels = [self.space.basis.axes @ each for each in weights]

@@ -1,0 +1,156 @@
+"""Runs that are killed, starved or spread over processes."""
+
+import errno
+import json
+import os
+import random
+import signal
+import socket
+import time
+
+import filelock
+import numpy as np
+import pytest
+
+import pclp_jax
+from pclp_jax import files
+from pclp_jax.training import checkpoints, dispatch
+from tests.support import QUICK, assert_trees_close, finish, flags, pclp, spawn, write, write_table
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    changes = {"method": "cap", "data": {"path": write_table(tmp_path / "t.npz"), "labeled_fraction": 0.3}}
+    return ["--config=fast", *flags({**QUICK, **changes, "train.checkpoint_seconds": 0})]
+
+
+def weights(folder):
+    return pclp_jax.load(folder).variables
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 600
+    while not condition() and process.poll() is None:
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_run_killed_again_and_again_ends_with_the_weights_of_an_unbroken_one(scenes, tiny_weights, tmp_path, capsys):
+    changes = {
+        "method": "pclp",
+        "data": {"path": scenes, "labeled_fraction": 0.5},
+        "backbone": {"name": "tiny", "weights": tiny_weights, "image_size": 44},
+        "train": {"warmup_epochs": 3, "epochs": 6, "checkpoint_seconds": 0},
+        "pclp": {"epochs": 6, "width": 4, "head_width": 16},
+    }
+    run, cache = tmp_path / "run", files.cache_root()
+    command = ["-m", "pclp_jax.main", "--config=fast", *flags(changes), f"--workdir={run}"]
+    # Each wait ends when something new appears, be it a finished file or the start of a save.
+    moments = [(cache, "features-*/*squash44/*/*"), *((run / "checkpoints", f"{stage}/*") for stage in ("warmup", "adversarial", "predictor"))]
+    rng, kills = random.Random(0), int(os.environ.get("PCLP_KILLS", 4))
+    for folder, pattern in (moments[i * len(moments) // kills] for i in range(kills)):
+        before, process = set(folder.glob(pattern)), spawn(*command)
+        wait_for(lambda: set(folder.glob(pattern)) - before, process)  # noqa: B023
+        time.sleep(rng.uniform(0, 0.15))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    pclp(capsys, *command[2:])
+    pclp(capsys, *command[2:-1], f"--workdir={tmp_path}/unbroken")
+    assert_trees_close(weights(run), weights(tmp_path / "unbroken"))
+
+
+def after_dispatch(monkeypatch, number, action):
+    """Lets `action` tamper with the result of that dispatch."""
+    compiled, calls = dispatch.compiled, []
+
+    def wrapped(*key):
+        def program(*inputs):
+            calls.append(1)
+            result = compiled(*key)(*inputs)
+            return action(result) if len(calls) == number else result
+
+        return program
+
+    monkeypatch.setattr(dispatch, "compiled", wrapped)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_signals_save_and_leave_cleanly(number, arguments, tmp_path, capsys, monkeypatch):
+    arguments += ["--config.train.checkpoint_seconds=1000", f"--workdir={tmp_path}/run"]
+    after_dispatch(monkeypatch, 3, lambda result: signal.raise_signal(number) or result)
+    assert "Stopped" in pclp(capsys, *arguments, status=128 + number)
+    assert [path.name for path in (tmp_path / "run/checkpoints/train").iterdir()] == ["6"]
+    assert pclp(capsys, *arguments)["test"]["mAP"] > 90
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(arguments, tmp_path, capsys, monkeypatch):
+    after_dispatch(monkeypatch, 4, lambda result: (result[0], {**result[1], "loss": np.float32("nan")}))
+    assert "step 6 is kept" in pclp(capsys, *arguments, f"--workdir={tmp_path}/run", status=2)
+    assert [path.name for path in (tmp_path / "run/checkpoints/train").iterdir()] == ["6"]
+    assert not (tmp_path / "run/model").exists()
+
+
+def damage(folder):
+    largest = max((path for path in (folder / "state").rglob("d/*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest.write_bytes(bytes(largest.stat().st_size))
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(arguments, tmp_path, capsys, caplog):
+    arguments.append(f"--workdir={tmp_path}/run")
+    first, stage = pclp(capsys, *arguments)["test"], tmp_path / "run/checkpoints/train"
+    damage(stage / "18")
+    write(tmp_path / "run/checkpoints/start.npz", "damaged")
+    assert pclp(capsys, *arguments)["test"] == first
+    assert "18 is damaged" in caplog.text
+    for step in ("12", "18"):
+        damage(stage / step)
+    assert "Every checkpoint" in pclp(capsys, *arguments, status=2)
+
+
+def test_a_newer_checkpoint_is_refused(arguments, tmp_path, capsys, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(checkpoints, "FORMAT", 99)
+        pclp(capsys, *arguments, f"--workdir={tmp_path}/run")
+    assert "Upgrade" in pclp(capsys, *arguments, f"--workdir={tmp_path}/run", status=2)
+
+
+def test_a_full_disk_loses_nothing(arguments, tmp_path, capsys, monkeypatch):
+    arguments.append(f"--workdir={tmp_path}/run")
+    pclp(capsys, *arguments)
+    before = weights(tmp_path / "run")
+
+    def full(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", full)
+    assert "No space left" in pclp(capsys, *arguments, status=2)
+    assert_trees_close(weights(tmp_path / "run"), before)
+    assert not list((tmp_path / "run").glob("*partial*"))
+
+
+def test_a_workdir_in_use_or_with_the_users_files_is_refused(arguments, tmp_path, capsys):
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert "Another run" in pclp(capsys, *arguments, f"--workdir={tmp_path}", status=2)
+    mine = write(tmp_path / "results.json", "mine")
+    assert "would replace" in pclp(capsys, *arguments, f"--workdir={tmp_path}", status=2)
+    assert mine.read_text() == "mine"
+
+
+def test_two_processes_match_one_and_their_checkpoint_resumes_on_one_device(arguments, tmp_path, capsys):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    two, one = tmp_path / "two", tmp_path / "one"
+    command = ["-m", "pclp_jax.main", *arguments, f"--workdir={two}", *cluster]
+    for process in [spawn(*command, f"--rank={rank}", JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu") for rank in (0, 1)]:
+        finish(process)
+    alone = pclp(capsys, *arguments, f"--workdir={one}")
+    assert json.loads((two / "results.json").read_text())["test"]["mAP"] == pytest.approx(alone["test"]["mAP"], abs=0.01)
+    assert_trees_close(weights(two), weights(one), atol=1e-5)
+    pseudo = (np.loadtxt(run / "pseudo_labels.csv", delimiter=",", skiprows=1, usecols=range(5)) for run in (one, two))
+    np.testing.assert_allclose(*pseudo, atol=1e-4)
+
+    (two / "checkpoints/train/18").rename(tmp_path / "dropped")
+    pclp(capsys, *arguments, f"--workdir={two}")
+    assert_trees_close(weights(two), weights(one), atol=1e-5)

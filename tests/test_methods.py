@@ -1,0 +1,108 @@
+"""What must hold for every method."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import pclp_jax
+from benchmarks import partial_labels, prior
+from pclp_jax import metrics
+from pclp_jax.data.dataset import feature_matrix, hide_labels
+from pclp_jax.methods import METHODS
+from pclp_jax.training import loop
+from tests.support import NAN, assert_trees_close, fit
+
+SHARE = {"data.labeled_fraction": 0.3}
+GRADIENT_METHODS = [name for name in METHODS if name not in ("pclp_direct", "ridge", "fpml", "particle_vls", "pml_ni")]
+
+
+def relabeled(dataset, labels, split="train"):
+    return dataclasses.replace(dataset, **{split: dataclasses.replace(getattr(dataset, split), labels=labels)})
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp_path):
+    trained, scores = fit(table, method=method, **SHARE)
+    assert scores["mAP"] > (75 if method == "particle_vls" else 90)  # Chance is 30; its votes are coarse.
+    assert scores["micro_f1"] > 70
+
+    trained.model.save(tmp_path / "model")
+    probabilities = pclp_jax.load(tmp_path / "model").predict_proba(table.test.inputs)
+    assert metrics.mean_average_precision(table.test.labels, probabilities) == pytest.approx(scores["mAP"], abs=1e-3)
+
+    labels, hidden = table.train.labels.copy(), ~hide_labels(table.train, 0.3, 1).labeled
+    labels[hidden] = np.random.default_rng(0).permutation(labels[hidden])
+    again, _ = fit(relabeled(relabeled(table, labels), 1 - table.test.labels, "test"), method=method, **SHARE)
+    assert_trees_close((again.model.variables, again.model.calibration), (trained.model.variables, trained.model.calibration))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_classes_without_positives_or_negatives_and_unknown_entries(method, table):
+    labels = hide_labels(table.train, 0.3, 1).labels
+    labels[:, 2], labels[:, 3] = 0 * labels[:, 2], 0 * labels[:, 3] + 1
+    labels[::7, 1] = NAN
+    model = fit(relabeled(table, labels), method=method)[0].model
+    probabilities = model.predict_proba(table.test.inputs)
+    assert np.isfinite(probabilities).all()
+    assert not model.predict(table.test.inputs)[:, 2].any()
+    assert metrics.average_precision(table.test.labels, probabilities)[0] > (0.4 if method == "particle_vls" else 0.8)
+
+
+@pytest.mark.parametrize("method", GRADIENT_METHODS)
+def test_it_resumes_with_its_own_state(method, table, tmp_path, monkeypatch):
+    unbroken, _ = fit(table, method=method, **SHARE)
+    log = loop._Progress._log
+
+    def die_in_the_last_epoch(progress, ended):
+        stage = progress.stage
+        wanted = stage.name != "warmup" or method in ("asl", "bce")
+        if wanted and progress.step == stage.batches.steps(stage.epochs - 1):
+            log(progress, ended)
+            progress._save()
+            raise KeyboardInterrupt
+        return log(progress, ended)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(loop._Progress, "_log", die_in_the_last_epoch)
+        with pytest.raises(KeyboardInterrupt):
+            fit(table, tmp_path, method=method, **SHARE)
+    resumed, _ = fit(table, tmp_path, method=method, **SHARE)
+    assert_trees_close(resumed.model.variables, unbroken.model.variables)
+    assert resumed.loop.curves.points == unbroken.loop.curves.points
+
+
+@pytest.mark.parametrize("share", [0.013, 1.0])
+@pytest.mark.parametrize("method", ["pclp_direct", "cap"])
+def test_any_labelled_share_works(method, share, table):
+    assert fit(table, method=method, **{"data.labeled_fraction": share})[1]["mAP"] > (40 if share < 1 else 95)
+
+
+def test_pard_cleans_candidates(table):
+    noisy = partial_labels.with_candidates(table.train, 100, 0)
+    trained, _ = fit(dataclasses.replace(table, train=noisy), method="pard")
+    assert (trained.fit.cleaned[noisy.labels == 0] == 0).all()
+    assert metrics.f1(noisy.truth, trained.fit.cleaned > 0.5)[0] > metrics.f1(noisy.truth, noisy.labels)[0] + 5
+
+
+def test_the_direct_prior_pays_where_labels_are_correlated():
+    none, scm = (prior.measure("pclp_direct", kind, 0.9, 1.0, 1)["mAP"] for kind in ("none", "scm"))
+    assert scm > none + 2
+
+
+@pytest.mark.parametrize("method", ["pclp_direct", "asl"])
+def test_wide_sparse_rows_are_never_dense_all_at_once(method, table, monkeypatch):
+    def widened(split):
+        empty = scipy.sparse.csr_array((len(split), 30_000))
+        return dataclasses.replace(split, inputs=feature_matrix(scipy.sparse.hstack([split.inputs > 1.5, empty]), ""))
+
+    toarray = scipy.sparse.csr_array.toarray
+
+    def guarded(matrix, *args, **kwargs):
+        assert matrix.shape[0] < 400 or matrix.shape[1] < 30_000
+        return toarray(matrix, *args, **kwargs)
+
+    monkeypatch.setattr(scipy.sparse.csr_array, "toarray", guarded)
+    wide = dataclasses.replace(table, train=widened(table.train), test=widened(table.test))
+    assert fit(wide, method=method, **SHARE)[1]["mAP"] > 80
