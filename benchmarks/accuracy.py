@@ -54,7 +54,9 @@ class Grid:
         # A run on pixels takes hours, so it has checkpoints of its own until it is done.
         folder = self.output / "under_way" / f"{row}-{share}-{seed}".replace(":", "-")
         began = time.monotonic()
-        trained = pipeline.train(settings, dataset, sources, folder if pipeline.trains_backbone(settings, dataset) else None)
+        trained = pipeline.train(
+            settings, dataset, sources, folder if pipeline.trains_backbone(settings, dataset) else None
+        )
         result = trained.evaluate(sources.test, dataset.test.targets)
         del result["AP"]
         points = trained.loop.curves.points
@@ -72,7 +74,12 @@ def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], 
         runs = [run for cell in cells[row] for run in cell]
         pull = [run["adversarial_share"] for run in runs if "adversarial_share" in run]
         scores = [common.mean_and_deviation([run.get(metric, run["mAP"]) for run in cell]) for cell in cells[row]]
-        return [f"`{row}`", *scores, f"{np.mean(pull):.0%}" if pull else "", f"{np.median([run['seconds'] for run in runs]):.1f}"]
+        return [
+            f"`{row}`",
+            *scores,
+            f"{np.mean(pull):.0%}" if pull else "",
+            f"{np.median([run['seconds'] for run in runs]):.1f}",
+        ]
 
     header = [metric, *(f"{100 * share:g}%" for share in shares), "Adversary's share of the gradient", "Seconds"]
     return common.table(header, map(line, cells))
@@ -83,7 +90,9 @@ def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path
     axes = figure.add_subplot(ylabel="mAP")
     for column, share in enumerate(shares):
         scores = np.array([[run["mAP"] for run in row[column]] for row in cells.values()])
-        axes.errorbar(list(cells), scores.mean(axis=1), scores.std(axis=1), fmt="o", capsize=3, label=f"{100 * share:g}% labelled")
+        axes.errorbar(
+            list(cells), scores.mean(axis=1), scores.std(axis=1), fmt="o", capsize=3, label=f"{100 * share:g}% labelled"
+        )
     axes.tick_params(axis="x", labelrotation=60)
     axes.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
@@ -93,15 +102,22 @@ def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path
 def main(flags: argparse.Namespace) -> None:
     base = config.updated(config_files.load(flags.config), {"data.path": flags.data, **flags.set})
     store, grid = common.Store(flags.output, dict(config.flatten(base))), Grid(base, flags.output)
-    for name, rows in ({"methods": flags.methods} if flags.methods else {name: GRIDS[name] for name in flags.grid}).items():
+    for name, rows in (
+        {"methods": flags.methods} if flags.methods else {name: GRIDS[name] for name in flags.grid}
+    ).items():
         cells = {
             row: [
-                [store.get(f"{row} {share} {seed}", functools.partial(grid.measure, row, share, seed)) for seed in flags.seeds]
+                [
+                    store.get(f"{row} {share} {seed}", functools.partial(grid.measure, row, share, seed))
+                    for seed in flags.seeds
+                ]
                 for share in flags.shares
             ]
             for row in rows
         }
-        text = "\n".join(markdown(cells, flags.shares, metric) for metric in ["mAP"] + ["best_on_test"] * base.train.best_on_test)
+        text = "\n".join(
+            markdown(cells, flags.shares, metric) for metric in ["mAP"] + ["best_on_test"] * base.train.best_on_test
+        )
         files.write_text(flags.output / f"{name}.md", text)
         plot(cells, flags.shares, flags.output / f"{name}.png")
         print(text)

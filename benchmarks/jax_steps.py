@@ -43,7 +43,11 @@ def _task(settings: ConfigDict, classes: int, labeled: int, unlabeled: int) -> t
     labels = np.vstack([np.ones((labeled, classes)), np.full((unlabeled, classes), np.nan)]).astype(np.float32)
     source = Pixels(PictureFiles([]), size)
     task = Task(settings, source, labels, pipeline.network_for(settings, classes, source, True), Loop(settings))
-    return task, Batch(np.arange(rows, dtype=np.int32), labels, *task.rng(0).integers(256, size=(2, rows, size, size, 3), dtype=np.uint8))
+    return task, Batch(
+        np.arange(rows, dtype=np.int32),
+        labels,
+        *task.rng(0).integers(256, size=(2, rows, size, size, 3), dtype=np.uint8),
+    )
 
 
 def adversarial(settings: ConfigDict, classes: int = 20) -> Case:
@@ -57,7 +61,9 @@ def predictor(settings: ConfigDict, classes: int = 20, rows: tuple[int, int] = (
     task, batch = _task(settings, classes, *rows)
     step = RuleStep(Predictor("asl", 0.0), task.network, task.recipe())
     memory = {"targets": np.full(task.labels.shape, 0.5, np.float32), "alpha": np.float32(1)}
-    return Case(step, State(step.recipe.start(start.blank(task, task.network), 1000), memory), batch._replace(weak=None))
+    return Case(
+        step, State(step.recipe.start(start.blank(task, task.network), 1000), memory), batch._replace(weak=None)
+    )
 
 
 def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
@@ -67,11 +73,19 @@ def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
     if mode in ("sharded", "jit"):
         devices = Devices(tuple(jax.devices()[: 1 if mode == "jit" else None]))
         state = devices.replicate(state)
-        rest: tuple = (devices.divide(jax.tree.map(lambda part: part[None], case.batch), 1), np.uint32(0), np.int32(0), np.int32(1))
+        rest: tuple = (
+            devices.divide(jax.tree.map(lambda part: part[None], case.batch), 1),
+            np.uint32(0),
+            np.int32(0),
+            np.int32(1),
+        )
         began = time.perf_counter()
         program = dispatch.compiled(case.step, devices.everywhere).lower(state, *rest).compile()  # type: ignore[attr-defined]
         memory = program.memory_analysis()
-        facts = {"compile_seconds": time.perf_counter() - began, "planned_gb": (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e9}
+        facts = {
+            "compile_seconds": time.perf_counter() - began,
+            "planned_gb": (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e9,
+        }
     elif mode == "pmap":
         count = jax.local_device_count()
         state = jax.tree.map(lambda leaf: np.stack([leaf] * count), state)

@@ -74,15 +74,24 @@ def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
     if dataset.test:
         return [Dataset(dataset.classes, rest, val, dataset.test)]
     fold = np.random.default_rng(seed).permutation(len(rest)) % count
-    return [Dataset(dataset.classes, rest.take(np.flatnonzero(fold != k)), val, rest.take(np.flatnonzero(fold == k))) for k in range(count)]
+    return [
+        Dataset(dataset.classes, rest.take(np.flatnonzero(fold != k)), val, rest.take(np.flatnonzero(fold == k)))
+        for k in range(count)
+    ]
 
 
 def wilcoxon(cells: dict[str, dict[str, list[dict[str, Any]]]], rival: str, metric: str) -> str:
     """PARD against a rival over the data sets that both were run on, at the 0.05 level."""
-    pairs = [[np.mean([run[metric] for run in cell[row]]) for row in ("pard", rival)] for cell in cells.values() if rival in cell]
+    pairs = [
+        [np.mean([run[metric] for run in cell[row]]) for row in ("pard", rival)]
+        for cell in cells.values()
+        if rival in cell
+    ]
     gains = METRICS[metric] * np.subtract(*np.transpose(pairs))
     p = scipy.stats.wilcoxon(gains).pvalue if gains.any() and len(gains) > 1 else 1.0
-    verdict = "tie" if p >= 0.05 else "win" if (np.sign(gains) * scipy.stats.rankdata(np.abs(gains))).sum() > 0 else "loss"
+    verdict = (
+        "tie" if p >= 0.05 else "win" if (np.sign(gains) * scipy.stats.rankdata(np.abs(gains))).sum() > 0 else "loss"
+    )
     return f"{verdict} [{p:.2g}]"
 
 
@@ -96,13 +105,22 @@ def markdown(runs: dict[str, dict[str, Any]]) -> str:
     for metric in (*METRICS, "mAP", "label_f1", "train_seconds", "test_seconds"):
         digits = 3 if metric in METRICS or metric == "test_seconds" else 1
         lines = (
-            [data, *(common.mean_and_deviation([run[metric] for run in cell[row]], digits) if row in cell else "" for row in rows)]
+            [
+                data,
+                *(
+                    common.mean_and_deviation([run[metric] for run in cell[row]], digits) if row in cell else ""
+                    for row in rows
+                ),
+            ]
             for data, cell in cells.items()
         )
         text += common.table([metric, *rows], lines) + "\n"
     paired = {data: cell for data, cell in cells.items() if "pard" in cell}
     rivals = [row for row in rows if not row.startswith("pard") and any(row in cell for cell in paired.values())]
-    return text + common.table(["PARD against", *rivals], ([metric, *(wilcoxon(paired, rival, metric) for rival in rivals)] for metric in METRICS))
+    return text + common.table(
+        ["PARD against", *rivals],
+        ([metric, *(wilcoxon(paired, rival, metric) for rival in rivals)] for metric in METRICS),
+    )
 
 
 def main(flags: argparse.Namespace) -> None:
@@ -126,9 +144,13 @@ def main(flags: argparse.Namespace) -> None:
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("--data", nargs="+", required=True, help="each as data.path; clean sets get synthetic candidates")
+    flags.add_argument(
+        "--data", nargs="+", required=True, help="each as data.path; clean sets get synthetic candidates"
+    )
     flags.add_argument("--output", type=Path, required=True, help="a folder")
-    flags.add_argument("--methods", nargs="+", default=METHODS, help="each METHOD, METHOD+clean or METHOD:KEY=VALUE,...")
+    flags.add_argument(
+        "--methods", nargs="+", default=METHODS, help="each METHOD, METHOD+clean or METHOD:KEY=VALUE,..."
+    )
     flags.add_argument("--gammas", type=common.listed(int), default=[100, 250])
     flags.add_argument("--folds", type=int, default=10)
     flags.add_argument("--top", type=int, default=15, help="the labels that a clean table keeps")

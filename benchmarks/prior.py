@@ -32,11 +32,15 @@ def generate(correlation: float, evidence: float, seed: int) -> Dataset:
     directions = np.linalg.qr(rng.standard_normal((FEATURES, CLASSES)))[0].T
     x = (evidence * labels @ directions + rng.standard_normal((rows, FEATURES))).astype(np.float32)
     everything = Split(list(map(str, range(rows))), x, labels)
-    return Dataset(tuple(map(str, range(CLASSES))), everything.take(np.arange(TRAIN)), test=everything.take(np.arange(TRAIN, rows)))
+    return Dataset(
+        tuple(map(str, range(CLASSES))), everything.take(np.arange(TRAIN)), test=everything.take(np.arange(TRAIN, rows))
+    )
 
 
 def measure(method: str, prior: str, correlation: float, evidence: float, seed: int) -> dict[str, Any]:
-    settings = config.updated(config.base(), {"method": method, "prior": prior, "seed": seed, "data.labeled_fraction": LABELED / TRAIN})
+    settings = config.updated(
+        config.base(), {"method": method, "prior": prior, "seed": seed, "data.labeled_fraction": LABELED / TRAIN}
+    )
     dataset = splits.divide(generate(correlation, evidence, seed), settings)
     sources = pipeline.open_sources(settings, dataset)
     assert sources.test and dataset.test
@@ -47,12 +51,20 @@ def main(flags: argparse.Namespace) -> None:
     store = common.Store(flags.output, dict(config.flatten(config.base())))
     figure, lines = Figure((4.2 * len(flags.methods), 3.6), layout="constrained"), []
     panels = figure.subplots(1, len(flags.methods), sharey=True, squeeze=False)[0]
-    for (method, axes), (colour, evidence) in itertools.product(zip(flags.methods, panels, strict=True), enumerate(flags.evidence)):
+    for (method, axes), (colour, evidence) in itertools.product(
+        zip(flags.methods, panels, strict=True), enumerate(flags.evidence)
+    ):
         runs = itertools.product([method], PRIORS, flags.correlations, [evidence], flags.seeds)
         found = [store.get(" ".join(map(str, run)), functools.partial(measure, *run))["mAP"] for run in runs]
         none, factorized, scm = np.reshape(found, (len(PRIORS), len(flags.correlations), -1))
         for name, other, style in (("none", none, "-o"), ("factorized", factorized, "--")):
-            axes.plot(flags.correlations, (scm - other).mean(axis=1), style, color=f"C{colour}", label=f"over {name}, evidence {evidence:g}")
+            axes.plot(
+                flags.correlations,
+                (scm - other).mean(axis=1),
+                style,
+                color=f"C{colour}",
+                label=f"over {name}, evidence {evidence:g}",
+            )
         axes.set(title=method, xlabel="label correlation", ylabel="gain of scm, mAP")
         axes.grid(True, alpha=0.3)
         for k, correlation in enumerate(flags.correlations):
@@ -60,7 +72,9 @@ def main(flags: argparse.Namespace) -> None:
             lines.append([f"`{method}`", f"{evidence:g}", f"{correlation:g}", f"{none[k].mean():.1f}", *gains])
     panels[0].legend(frameon=False, fontsize=8)
     figure.savefig(flags.output / "prior.png", dpi=110)
-    text = common.table(["Method", "Evidence", "Correlation", "mAP of `none`", "`scm` over `none`", "`scm` over `factorized`"], lines)
+    text = common.table(
+        ["Method", "Evidence", "Correlation", "mAP of `none`", "`scm` over `none`", "`scm` over `factorized`"], lines
+    )
     files.write_text(flags.output / "prior.md", text)
     print(text)
 

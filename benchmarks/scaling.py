@@ -28,12 +28,23 @@ def write_table(path: Path, rows: int, features: int, classes: int = 20) -> None
 def measure(rows: int, features: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         write_table(table := Path(folder, "table.npz"), rows, features)
-        command = [sys.executable, "-m", "pclp_jax.main", "--config=fast", f"--config.data.path={table}", f"--workdir={folder}/run"]
+        command = [
+            sys.executable,
+            "-m",
+            "pclp_jax.main",
+            "--config=fast",
+            f"--config.data.path={table}",
+            f"--workdir={folder}/run",
+        ]
         began = time.monotonic()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     if status:
         raise SystemExit(f"The run on {rows} rows failed.")
-    return [f"{rows:,}", f"{time.monotonic() - began:.0f}", f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f}"]
+    return [
+        f"{rows:,}",
+        f"{time.monotonic() - began:.0f}",
+        f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f}",
+    ]
 
 
 def main(flags: argparse.Namespace) -> None:

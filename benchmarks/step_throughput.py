@@ -35,7 +35,12 @@ def race(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
             run()
             times[name].append(time.perf_counter() - began)
     return {
-        name: {"seconds": float(np.median(found[2:])), "lowest": min(found[2:]), "highest": max(found[2:]), "first_call_seconds": found[0]}
+        name: {
+            "seconds": float(np.median(found[2:])),
+            "lowest": min(found[2:]),
+            "highest": max(found[2:]),
+            "first_call_seconds": found[0],
+        }
         for name, found in times.items()
     }
 
@@ -57,7 +62,11 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
         runs = {f"PyTorch, {name}": torch_steps.predictor(224, last) for name, last in _FORMATS.items()}
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
     if "compile" in flags.extras:
-        runs["torch.compile"] = torch_steps.adversarial(64, True, "lean", True) if part == "adversarial" else torch_steps.predictor(224, True, True)
+        runs["torch.compile"] = (
+            torch_steps.adversarial(64, True, "lean", True)
+            if part == "adversarial"
+            else torch_steps.predictor(224, True, True)
+        )
     runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
     facts["ours"]["gflop"] = jax_steps.gflop(case)
     if "modes" in flags.extras:
@@ -69,7 +78,10 @@ def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
     from benchmarks import torch_steps
 
     forms = [(last, batch) for last in ([True, False] if name == "resnet50" else [False]) for batch in (2, 8)]
-    runs = {f"PyTorch, batch {batch}{', channels last' * last}": torch_steps.features(name, paths, last, batch) for last, batch in forms}
+    runs = {
+        f"PyTorch, batch {batch}{', channels last' * last}": torch_steps.features(name, paths, last, batch)
+        for last, batch in forms
+    }
     return race({**runs, "ours": jax_steps.features(name, paths)}, repeats)
 
 
@@ -91,7 +103,10 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
     ratios = {}
     if "memory" in flags.parts:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            tables["memory"] = {"ours" + ", remat" * remat: pool.apply(peak_memory, (remat,)) for remat in [False, True][: 1 + flags.remat]}
+            tables["memory"] = {
+                "ours" + ", remat" * remat: pool.apply(peak_memory, (remat,))
+                for remat in [False, True][: 1 + flags.remat]
+            }
     for part in {"adversarial", "predictor"} & set(flags.parts):
         tables[part] = compare_step(part, flags)
         ratios[part] = ratio(tables[part], "PyTorch,")
@@ -112,7 +127,12 @@ def main(flags: argparse.Namespace) -> None:
         return
     for title, rows in results["tables"].items():
         columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-        print(common.table([title, *columns], ([name, *(f"{row[c]:.3g}" if c in row else "" for c in columns)] for name, row in rows.items())))
+        print(
+            common.table(
+                [title, *columns],
+                ([name, *(f"{row[c]:.3g}" if c in row else "" for c in columns)] for name, row in rows.items()),
+            )
+        )
     print(", ".join(f"{name}: {value:.2f}x" for name, value in results["ratios"].items()))
 
 
@@ -120,7 +140,9 @@ def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--json", action="store_true")
     flags.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    flags.add_argument("--extras", nargs="+", choices=EXTRAS, default=[], help="torch.compile; our step with jit, pmap and neither")
+    flags.add_argument(
+        "--extras", nargs="+", choices=EXTRAS, default=[], help="torch.compile; our step with jit, pmap and neither"
+    )
     flags.add_argument("--remat", action="store_true", help="measure the memory with rematerialisation too")
     flags.add_argument("--repeats", type=int, default=5)
     flags.add_argument("--pictures", type=int, default=24)

@@ -12,12 +12,25 @@ from torch.nn.utils import spectral_norm
 
 from pclp_jax.nets.sagan import DOWN, UP
 
-_TORCHVISION = ("", ".ops", ".ops.misc", ".models", ".models.feature_extraction", ".transforms", ".transforms.functional", ".datasets")
+_TORCHVISION = (
+    "",
+    ".ops",
+    ".ops.misc",
+    ".models",
+    ".models.feature_extraction",
+    ".transforms",
+    ".transforms.functional",
+    ".datasets",
+)
 
 
 def timm_model(name: str, **options: Any) -> Any:
     """timm imports torchvision for parts that a ResNet does not use, and some builds of PyTorch have none."""
-    stand_ins = [] if "timm" in sys.modules or importlib.util.find_spec("torchvision") else [f"torchvision{part}" for part in _TORCHVISION]
+    stand_ins = (
+        []
+        if "timm" in sys.modules or importlib.util.find_spec("torchvision")
+        else [f"torchvision{part}" for part in _TORCHVISION]
+    )
     sys.modules.update({module: mock.MagicMock() for module in stand_ins})
     try:
         import timm
@@ -92,7 +105,11 @@ class Discriminator(nn.Module):
             main = [nn.ReLU(), _conv(channels, new, 3), nn.ReLU(), _conv(new, new, 3), *halve]
             layers += [Residual(main, [_conv(channels, new, 1), *halve]), *([Attention(new)] if i == 0 else [])]
             channels = new
-        self.picture, self.codes, self.joint = nn.Sequential(*layers, nn.ReLU()), _tower(codes, channels), _tower(2 * channels, channels)
+        self.picture, self.codes, self.joint = (
+            nn.Sequential(*layers, nn.ReLU()),
+            _tower(codes, channels),
+            _tower(2 * channels, channels),
+        )
         self.scores = nn.ModuleList(_dense(channels, 1) for _ in range(3))
 
     def forward(self, x: Tensor, codes: Tensor) -> Tensor:
@@ -117,5 +134,7 @@ class Prior(nn.Module):
 
     def forward(self, noise: Tensor) -> Tensor:
         count = len(self.scale)
-        mixed = torch.linalg.solve_triangular(-self.adjacency.triu(1), noise[:, :count], upper=True, left=False, unitriangular=True)
+        mixed = torch.linalg.solve_triangular(
+            -self.adjacency.triu(1), noise[:, :count], upper=True, left=False, unitriangular=True
+        )
         return torch.cat([self.scale * mixed + self.shift, noise[:, count:]], dim=1)

@@ -33,7 +33,9 @@ def _placed(thing: Any, last: bool) -> Any:
 
 def _asymmetric(logits: Tensor, targets: Tensor) -> Tensor:
     shifted = (logits.sigmoid() - 0.05).clamp(min=0)
-    return -(targets * functional.logsigmoid(logits) + (1 - targets) * shifted.detach() ** 4 * (-shifted).log1p()).mean()
+    return -(
+        targets * functional.logsigmoid(logits) + (1 - targets) * shifted.detach() ** 4 * (-shifted).log1p()
+    ).mean()
 
 
 def _optimizer(*modules: nn.Module) -> Any:
@@ -47,14 +49,22 @@ def _descend(loss: Tensor, optimizer: Any) -> None:
 
 
 def _averager(module: nn.Module) -> Run:
-    new, old = ([t for t in each.state_dict().values() if t.is_floating_point()] for each in (module, copy.deepcopy(module)))
+    new, old = (
+        [t for t in each.state_dict().values() if t.is_floating_point()] for each in (module, copy.deepcopy(module))
+    )
     return lambda: torch._foreach_lerp_(old, new, 3e-4)
 
 
 def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) -> Run:
     """`last` is the channels-last memory format. `schedule` is "released", or "lean" for one pass of each network."""
-    parts = torch_nets.encoder(CODES, 1024), torch_nets.generator(size, CODES, 32), torch_nets.Discriminator(size, CODES, 32)
-    encoder, generator, critic = (torch.compile(_placed(part, last)) if compiled else _placed(part, last) for part in parts)
+    parts = (
+        torch_nets.encoder(CODES, 1024),
+        torch_nets.generator(size, CODES, 32),
+        torch_nets.Discriminator(size, CODES, 32),
+    )
+    encoder, generator, critic = (
+        torch.compile(_placed(part, last)) if compiled else _placed(part, last) for part in parts
+    )
     prior, average = torch_nets.Prior(CLASSES).to(DEVICE), _averager(parts[0])
     optimizers = _optimizer(encoder), _optimizer(generator, prior), _optimizer(critic)
     weak, strong = (_placed(torch.randn(8, 3, size, size), last) for _ in range(2))
@@ -68,7 +78,9 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         return generator(codes), codes
 
     def supervised(on_strong: Tensor, on_weak: Tensor) -> Tensor:
-        agreement = functional.binary_cross_entropy_with_logits(on_strong[2:, :CLASSES], on_weak[2:, :CLASSES].detach().sigmoid())
+        agreement = functional.binary_cross_entropy_with_logits(
+            on_strong[2:, :CLASSES], on_weak[2:, :CLASSES].detach().sigmoid()
+        )
         return _asymmetric(on_strong[:2, :CLASSES], labels) + 0.1 * agreement
 
     def released() -> float:
@@ -76,7 +88,9 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         with torch.no_grad():
             real, fake = drawn(encoder(weak)), generated()
             generator(real), generated()
-        _descend(functional.softplus(-critic(weak, real)).mean() + functional.softplus(critic(*fake)).mean(), optimizers[2])
+        _descend(
+            functional.softplus(-critic(weak, real)).mean() + functional.softplus(critic(*fake)).mean(), optimizers[2]
+        )
         with torch.no_grad():
             target = encoder(weak)
         _descend(supervised(encoder(strong), target) + 1e-3 * critic(weak, drawn(encoder(weak))).mean(), optimizers[0])
@@ -94,7 +108,9 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         _descend(loss := functional.softplus(-real).mean() + functional.softplus(fake).mean(), optimizers[2])
         real, fake = real.detach().clamp(-20, 20), fake.detach().clamp(-20, 20)
         factor = torch.cat([-1e-3 / (-real).sigmoid(), -fake.exp().clamp(0.5, 2) / fake.sigmoid()])
-        pulled = sum((factor * (part * leaf.grad).flatten(1).sum(dim=1)).sum() for part, leaf in zip(inputs, cut, strict=True))
+        pulled = sum(
+            (factor * (part * leaf.grad).flatten(1).sum(dim=1)).sum() for part, leaf in zip(inputs, cut, strict=True)
+        )
         optimizers[1].zero_grad()
         _descend(supervised(on_strong, on_weak) + pulled, optimizers[0])
         optimizers[1].step()
@@ -106,7 +122,7 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
 
 def predictor(size: int, last: bool, compiled: bool = False) -> Run:
     module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), last)
-    network, optimizer, average = torch.compile(module) if compiled else module, _optimizer(module), _averager(module)
+    network, optimizer, average = (torch.compile(module) if compiled else module, _optimizer(module), _averager(module))
     x, labels = _placed(torch.randn(8, 3, size, size), last), torch.ones(8, CLASSES, device=DEVICE)
 
     def step() -> float:
@@ -133,7 +149,9 @@ def features(name: str, paths: Sequence[str], last: bool, batch: int) -> Run:
     @torch.no_grad()
     def run() -> None:
         for pixels in stream.ahead(read, stream.blocks(len(paths), batch)):
-            output = network(_placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), last))
+            output = network(
+                _placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), last)
+            )
             getattr(output, "pooler_output", output).cpu()
 
     return run

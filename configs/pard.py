@@ -6,4 +6,4 @@ from pclp_jax import config
 
 
 def get_config() -> ConfigDict:
-    return config.updated(config.base(), {"method": "pard"})
+    return config.updated(config.base(), {"method": "pard", "train.head_rate": 5e-3, "train.dropout": 0.2})

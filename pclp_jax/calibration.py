@@ -66,7 +66,9 @@ def fit_curve(
         return loss, np.column_stack([by_class.sum(axis=1), by_class]).ravel() + pull
 
     bounds, options = [(-20, 20)] * variances.size, {"ftol": 1e-7, "maxiter": 100}
-    slope, shift = curve(scipy.optimize.minimize(objective, 0 * variances.ravel(), jac=True, bounds=bounds, options=options).x)
+    slope, shift = curve(
+        scipy.optimize.minimize(objective, 0 * variances.ravel(), jac=True, bounds=bounds, options=options).x
+    )
     return (slope / spread).astype(np.float32), shift
 
 

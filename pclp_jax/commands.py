@@ -54,7 +54,11 @@ def train(config: ConfigDict, folder: Path) -> dict[str, Any]:
         if leads():
             trained.model.save(folder / "model")
         results, held_out = _results(config, dataset, sources, trained)
-        results["seconds"] = {"total": time.monotonic() - began, "stages": trained.loop.trained, "waiting_for_input": trained.loop.waited}
+        results["seconds"] = {
+            "total": time.monotonic() - began,
+            "stages": trained.loop.trained,
+            "waiting_for_input": trained.loop.waited,
+        }
         if leads():
             _write_outputs(folder, dataset, trained, results, held_out)
             log.info("The model is in %s, and the report in %s.", folder / "model", folder / "report.html")
@@ -112,7 +116,9 @@ def _write_outputs(
     pairs = ((rows.names[row], trained.probabilities[row]) for row in unlabeled)
     _write_predictions(folder / "pseudo_labels.csv", fitted, pairs, fitted.thresholds)
     if (cleaned := trained.fit.cleaned) is not None:
-        _write_predictions(folder / "cleaned_labels.csv", fitted, ((rows.names[row], cleaned[row]) for row in labeled), 0.5)
+        _write_predictions(
+            folder / "cleaned_labels.csv", fitted, ((rows.names[row], cleaned[row]) for row in labeled), 0.5
+        )
     findings = report.Findings(
         dataset.classes, rows, trained.probabilities, fitted.thresholds, held_out, cleaned, trained.fit.details,
         trained.loop.curves.points, results,

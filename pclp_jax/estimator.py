@@ -53,7 +53,9 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
         """`Y` is (rows, classes) of 1, 0 and NaN for unknown. An unlabelled row is all NaN."""
         candidates = self.method in METHODS and METHODS[self.method].reads_candidates
         chosen = {"method": self.method, "seed": self.seed, "prior": self.prior, "alpha": self.alpha}
-        settings = config.updated(config_files.load("pard" if candidates else "fast"), {**chosen, **(self.settings or {})})
+        settings = config.updated(
+            config_files.load("pard" if candidates else "fast"), {**chosen, **(self.settings or {})}
+        )
         config.validate(settings)
         features, labels = feature_matrix(validate_data(self, X, **_CHECKS), "X"), _labels(Y)
         if len(labels) != features.shape[0]:
@@ -98,5 +100,8 @@ def _labels(y: Any) -> np.ndarray:
         y = y.astype("float32")
     labels = np.array(y.toarray() if scipy.sparse.issparse(y) else y, np.float32)
     if labels.ndim != 2 or not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
-        raise UserError(f"Y must be (rows, classes) of 1, 0 and NaN for unknown. It has the shape {labels.shape} and the values {np.unique(labels)[:6]}.")
+        raise UserError(
+            f"Y must be (rows, classes) of 1, 0 and NaN for unknown. "
+            f"It has the shape {labels.shape} and the values {np.unique(labels)[:6]}."
+        )
     return labels

@@ -64,10 +64,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
             return as_text(value)
         return f"{value:.6g}" if isinstance(value, float) else value
 
-    with (
-        atomic(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
-    ):
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
         writer = csv.writer(stream)
         writer.writerow(map(cell, header))
         writer.writerows(map(cell, row) for row in rows)

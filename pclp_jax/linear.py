@@ -95,7 +95,7 @@ def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = 
     leverages = np.einsum("nk,nk,pk->pn", z, z, 1 / (basis.energy + penalties[:, None]).astype(np.float32))
 
     def solve(index: int) -> tuple[np.ndarray, np.ndarray]:
-        weights, leverage = moments / (basis.energy + float(penalties[index]))[:, None], leverages[index, :, None]
+        weights, leverage = (moments / (basis.energy + float(penalties[index]))[:, None], leverages[index, :, None])
         return weights, (z @ weights - leverage * targets) / np.maximum(1 - leverage, 1e-6)
 
     best = min(range(len(penalties)), key=lambda index: (known * (solve(index)[1] - targets) ** 2).sum())
@@ -108,4 +108,10 @@ def as_logits(fit: Ridge, labels: np.ndarray) -> Ridge:
     """The same ranking as calibrated logits, by a logistic curve through the leave-one-out scores."""
     base = calibration.frequency(labels)
     slope, shift = calibration.fit_centred(fit.held_out, labels, base, base)
-    return Ridge(slope * fit.kernel, slope * fit.bias + shift, slope * fit.held_out + shift, fit.penalty, fit.precision / float(slope.mean()) ** 2)
+    return Ridge(
+        slope * fit.kernel,
+        slope * fit.bias + shift,
+        slope * fit.held_out + shift,
+        fit.penalty,
+        fit.precision / float(slope.mean()) ** 2,
+    )

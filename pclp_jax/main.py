@@ -17,7 +17,12 @@ _USAGE = """
   pclp check --config=NAME [--config.KEY=VALUE ...]              read the data, and train nothing
   pclp predict --model=DIR --input=PATH --output=FILE.csv
   pclp evaluate --model=DIR --input=PATH [--labels=FILE] [--config.data.KEY=VALUE ...]"""
-_NEEDS = {"train": ["config"], "check": ["config"], "predict": ["model", "input", "output"], "evaluate": ["model", "input"]}
+_NEEDS = {
+    "train": ["config"],
+    "check": ["config"],
+    "predict": ["model", "input", "output"],
+    "evaluate": ["model", "input"],
+}
 _MAY = {"train": ["workdir", "coordinator", "processes", "rank"], "check": ["workdir"], "evaluate": ["labels"]}
 
 
@@ -72,7 +77,9 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str,
     if unused := overrides.keys() - {f"data.{name}" for name in splits.READING}:
         raise UserError(f"{flags.command} takes its settings from the model, so {min(unused)} cannot be changed.")
     config.validate(settings)
-    reading = {name: settings.data[name] for name in splits.READING} | ({"labels": flags.labels} if flags.labels else {})
+    reading = {name: settings.data[name] for name in splits.READING} | (
+        {"labels": flags.labels} if flags.labels else {}
+    )
     if flags.command == "predict":
         return commands.predict(flags.model, flags.input, Path(flags.output).expanduser(), **reading)
     return commands.evaluate(flags.model, flags.input, **reading)

@@ -84,12 +84,17 @@ class Model:
         device = Devices(tuple(jax.local_devices()[:1]))
         for block in stream.blocks(source.shape[0], 2**14):
             rows = np.arange(block.start, block.stop)
-            yield from self.calibration.probabilities(scoring.score(self.network, self.variables, Vectors(source), rows, device))
+            yield from self.calibration.probabilities(
+                scoring.score(self.network, self.variables, Vectors(source), rows, device)
+            )
 
     def _stream_pictures(self, source: Pictures) -> Iterator[np.ndarray | str]:
         name, size, batch = self.inputs.backbone, self.inputs.image_size, 2 if conv.on_cpu() else 32
         assert name and size
-        run, variables, trunk = scoring.compiled(self.network, "logits"), *jax.device_put((self.variables, self.frozen))
+        run, variables, trunk = (
+            scoring.compiled(self.network, "logits"),
+            *jax.device_put((self.variables, self.frozen)),
+        )
 
         def work(block: slice) -> list[np.ndarray | str]:
             inputs: Any = np.zeros((batch, size, size, 3), np.uint8)
@@ -100,7 +105,9 @@ class Model:
                 except pictures.BrokenPicture as error:
                     faults[place] = str(error)
             if trunk is not None:
-                inputs = Maps(*(part.astype(np.float32) for part in cache.rounded(frozen.compiled(name)(trunk, inputs))))
+                inputs = Maps(
+                    *(part.astype(np.float32) for part in cache.rounded(frozen.compiled(name)(trunk, inputs)))
+                )
             probabilities = self.calibration.probabilities(run(variables, inputs))
             return [faults.get(place, probabilities[place]) for place in range(block.stop - block.start)]
 
@@ -150,15 +157,29 @@ def load(path: str | os.PathLike[str]) -> Model:
     for name in ("model.json", "weights.safetensors"):
         if not (folder / name).is_file():
             raise UserError(f"{folder} is not a model: it has no {name}. A finished run leaves one in WORKDIR/model.")
-    about, weights = files.read_versioned(folder / "model.json", FORMAT), (folder / "weights.safetensors").read_bytes()
+    about, weights = (
+        files.read_versioned(folder / "model.json", FORMAT),
+        (folder / "weights.safetensors").read_bytes(),
+    )
     if hashlib.sha256(weights).hexdigest() != about.get("weights_sha256"):
         raise UserError(f"{folder / 'weights.safetensors'} is damaged or belongs to another model. Copy it again.")
     tree = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
     try:
         columns: Sequence[str] | None = about["inputs"]["columns"]
-        inputs, classes = Inputs(**{**about["inputs"], "columns": columns and tuple(columns)}), tuple(about["classes"])
+        inputs, classes = (
+            Inputs(**{**about["inputs"], "columns": columns and tuple(columns)}),
+            tuple(about["classes"]),
+        )
         trunk = Trunk(inputs.backbone) if inputs.backbone and "frozen" not in tree else None
         network = Network(len(classes), trunk=trunk, **about["network"])
-        return Model(about["method"], classes, inputs, network, tree["network"], Calibration(**tree["calibration"]), tree.get("frozen"))
+        return Model(
+            about["method"],
+            classes,
+            inputs,
+            network,
+            tree["network"],
+            Calibration(**tree["calibration"]),
+            tree.get("frozen"),
+        )
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'} is damaged ({error!r}).") from error

@@ -38,7 +38,9 @@ def locked(folder: Path, config: ConfigDict) -> Iterator[None]:
     outputs = [(folder / name).resolve() for name in OUTPUTS]
     for key in _PLACES:
         if config[key] and any(Path(config[key]).expanduser().resolve().is_relative_to(path) for path in outputs):
-            raise UserError(f"{key}={config[key]} is a file that this run writes. Move it, or choose another --workdir.")
+            raise UserError(
+                f"{key}={config[key]} is a file that this run writes. Move it, or choose another --workdir."
+            )
     if folder.is_file():
         raise UserError(f"--workdir={folder} is a file. Name a folder.")
     if not (folder / "config.json").exists() and (taken := [path.name for path in outputs if path.exists()]):

@@ -30,6 +30,8 @@ if __name__ == "__main__":
     # The convolutional trunk, whose batch norm must pool its statistics over the devices.
     step, state, batch = jax_steps.predictor(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
     step = dataclasses.replace(step, recipe=Descent(0.1))
-    variables = jax.tree.map(lambda leaf: leaf + np.random.default_rng(0).normal(0, 0.02, leaf.shape).astype("f"), state.learner.variables)
+    variables = jax.tree.map(
+        lambda leaf: leaf + np.random.default_rng(0).normal(0, 0.02, leaf.shape).astype("f"), state.learner.variables
+    )
     compare(step, state._replace(learner=step.recipe.start(variables, 10)), batch)
     print("same")

@@ -41,13 +41,15 @@ def test_the_step_follows_the_gradients_of_equations_12_to_16(order, codes):
     step, state, batch = small_game(order=order, codes=codes)
     game, key = step.game, jax.random.key(1)
     new, _ = jax.jit(step)(state, batch, key)
-    before, after = ([s.learner.variables, s.memory["generator"].variables, s.memory["critic"].variables] for s in (state, new))
+    before, after = (
+        [s.learner.variables, s.memory["generator"].variables, s.memory["critic"].variables] for s in (state, new)
+    )
     keys = jax.random.split(key, 3)
 
     def scores(encoder, generator, critic):
         encoded, (x, _) = game.encode(encoder, before[0], batch, keys[0])
         fake, _ = game.generate(generator, before[1], len(x), keys[2])
-        return game.critic.apply(critic, x, game.draw(encoded, keys[1])), game.critic.apply(critic, *fake), encoded
+        return (game.critic.apply(critic, x, game.draw(encoded, keys[1])), game.critic.apply(critic, *fake), encoded)
 
     @jax.jit
     def gradients(encoder, generator, critic):
@@ -60,7 +62,11 @@ def test_the_step_follows_the_gradients_of_equations_12_to_16(order, codes):
         return [
             jax.grad(for_encoder)(encoder),
             jax.grad(lambda params: losses.generator_loss(scores(encoder, params, faced)[1]))(generator),
-            jax.grad(lambda params: losses.discriminator_loss(*scores(encoder, generator, {**before[2], "params": params})[:2]))(critic),
+            jax.grad(
+                lambda params: losses.discriminator_loss(
+                    *scores(encoder, generator, {**before[2], "params": params})[:2]
+                )
+            )(critic),
         ]
 
     expected = gradients(*(each["params"] for each in before))
@@ -90,7 +96,11 @@ def test_accumulated_steps_equal_one_large_one():
     learner: Learner = parts.start(variables, 10**9)
     for gradient in gradients:
         learner = parts.update(learner, {"w": gradient})
-    assert_trees_close(learner.variables, whole.update(whole.start(variables, 10**9), {"w": gradients.mean(axis=0)}).variables, atol=1e-6)
+    assert_trees_close(
+        learner.variables,
+        whole.update(whole.start(variables, 10**9), {"w": gradients.mean(axis=0)}).variables,
+        atol=1e-6,
+    )
 
 
 def test_a_short_run_has_a_teacher_close_to_its_student():
@@ -111,6 +121,11 @@ def test_the_paper_size_steps_lower_for_cuda(name, classes, monkeypatch):
     monkeypatch.setattr(conv, "on_cpu", lambda: False)
     chosen = config_files.load(name)
     for case in (jax_steps.adversarial(chosen, classes), jax_steps.predictor(chosen, classes, (16, 48))):
-        text = jax.jit(case.step).trace(case.state, case.batch, jax.random.key(0)).lower(lowering_platforms=("cuda",)).as_text()
+        text = (
+            jax.jit(case.step)
+            .trace(case.state, case.batch, jax.random.key(0))
+            .lower(lowering_platforms=("cuda",))
+            .as_text()
+        )
         assert "stablehlo.convolution" in text
         assert "x256x256x3xbf16" in text

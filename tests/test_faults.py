@@ -46,7 +46,10 @@ def test_a_run_killed_again_and_again_ends_with_the_weights_of_an_unbroken_one(s
     run, cache = tmp_path / "run", files.cache_root()
     command = ["-m", "pclp_jax.main", "--config=fast", *flags(changes), f"--workdir={run}"]
     # Each wait ends when something new appears, be it a finished file or the start of a save.
-    moments = [(cache, "features-*/*squash44/*/*"), *((run / "checkpoints", f"{stage}/*") for stage in ("warmup", "adversarial", "predictor"))]
+    moments = [
+        (cache, "features-*/*squash44/*/*"),
+        *((run / "checkpoints", f"{stage}/*") for stage in ("warmup", "adversarial", "predictor")),
+    ]
     rng, kills = random.Random(0), int(os.environ.get("PCLP_KILLS", 4))
     for folder, pattern in (moments[i * len(moments) // kills] for i in range(kills)):
         before, process = set(folder.glob(pattern)), spawn(*command)
@@ -83,7 +86,9 @@ def test_signals_save_and_leave_cleanly(number, arguments, tmp_path, capsys, mon
     assert pclp(capsys, *arguments)["test"]["mAP"] > 90
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(arguments, tmp_path, capsys, monkeypatch):
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(
+    arguments, tmp_path, capsys, monkeypatch
+):
     after_dispatch(monkeypatch, 4, lambda result: (result[0], {**result[1], "loss": np.float32("nan")}))
     assert "step 6 is kept" in pclp(capsys, *arguments, f"--workdir={tmp_path}/run", status=2)
     assert [path.name for path in (tmp_path / "run/checkpoints/train").iterdir()] == ["6"]
@@ -91,7 +96,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(a
 
 
 def damage(folder):
-    largest = max((path for path in (folder / "state").rglob("d/*") if path.is_file()), key=lambda path: path.stat().st_size)
+    largest = max(
+        (path for path in (folder / "state").rglob("d/*") if path.is_file()), key=lambda path: path.stat().st_size
+    )
     largest.write_bytes(bytes(largest.stat().st_size))
 
 
@@ -146,7 +153,9 @@ def test_two_processes_match_one_and_their_checkpoint_resumes_on_one_device(argu
     for process in [spawn(*command, f"--rank={rank}", JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu") for rank in (0, 1)]:
         finish(process)
     alone = pclp(capsys, *arguments, f"--workdir={one}")
-    assert json.loads((two / "results.json").read_text())["test"]["mAP"] == pytest.approx(alone["test"]["mAP"], abs=0.01)
+    assert json.loads((two / "results.json").read_text())["test"]["mAP"] == pytest.approx(
+        alone["test"]["mAP"], abs=0.01
+    )
     assert_trees_close(weights(two), weights(one), atol=1e-5)
     pseudo = (np.loadtxt(run / "pseudo_labels.csv", delimiter=",", skiprows=1, usecols=range(5)) for run in (one, two))
     np.testing.assert_allclose(*pseudo, atol=1e-4)

@@ -15,7 +15,8 @@ from tests.support import NAN, picture, write
 
 X, Y = [[0.5, 1200], [-1.25, 3], [2, NAN]], [[1, 0], [0, 1], [NAN, NAN]]
 CSV = "height,mass,cat,dog\n0.5,1200,1,0\n-1.25,3,0,1\n2,,,\n"
-ARFF = "@relation 'pets: -C -2'\n@attribute height real\n@attribute 'mass' numeric\n@attribute cat {0,1}\n@attribute dog {0,1}\n@data\n"
+ARFF = "@relation 'pets: -C -2'\n@attribute height real\n@attribute 'mass' numeric\n"
+ARFF += "@attribute cat {0,1}\n@attribute dog {0,1}\n@data\n"
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,10 @@ ARFF = "@relation 'pets: -C -2'\n@attribute height real\n@attribute 'mass' numer
         ("clean/corel5k.mat", 5000, 499, 374, 3.522),
         ("clean/rcv1subset1_top944.mat", 6000, 944, 101, 2.880),
         ("clean/Corel16k001.mat", 13766, 500, 153, 2.859),
-        *((name, 593, 72, 6, 1.868) for name in ("clean/emotions.mat", "formats/emotions.arff", "formats/emotions_v73.mat")),
+        *(
+            (name, 593, 72, 6, 1.868)
+            for name in ("clean/emotions.mat", "formats/emotions.arff", "formats/emotions_v73.mat")
+        ),
         *((name, 2417, 103, 14, 4.237) for name in ("clean/yeast.mat", "formats/yeast.arff")),
         *((name, 978, 1449, 45, 1.245) for name in ("clean/medical.mat", "formats/medical.arff")),
         ("formats/flags.arff", 194, 19, 7, 3.392),
@@ -40,7 +44,11 @@ ARFF = "@relation 'pets: -C -2'\n@attribute height real\n@attribute 'mass' numer
 def test_real_tables(shared_data, name, rows, features, classes, per_row):
     dataset = read_dataset(shared_data / "tables" / name)
     # A nominal attribute has a column "name=value" for each of its values.
-    found = len({column.partition("=")[0] for column in dataset.columns}) if "flags" in name else dataset.train.inputs.shape[1]
+    found = (
+        len({column.partition("=")[0] for column in dataset.columns})
+        if "flags" in name
+        else dataset.train.inputs.shape[1]
+    )
     assert (len(dataset.train), found, len(dataset.classes)) == (rows, features, classes)
     np.testing.assert_allclose(dataset.train.targets.sum() / rows, per_row, atol=6e-4)
     assert (dataset.train.truth is not None) == name.startswith("partial")
@@ -66,7 +74,11 @@ def test_text_formats_agree(tmp_path, name, text):
 
 def test_array_formats_agree(tmp_path):
     np.savez(tmp_path / "t.npz", X=X, Y=Y, classes=["cat", "dog"])
-    arrays = {"data": scipy.sparse.csc_array(np.array(X)), "candidate_labels": 2 * np.array(Y).T - 1, "classes": ["cat", "dog"]}
+    arrays = {
+        "data": scipy.sparse.csc_array(np.array(X)),
+        "candidate_labels": 2 * np.array(Y).T - 1,
+        "classes": ["cat", "dog"],
+    }
     scipy.io.savemat(tmp_path / "t.mat", arrays)
     for dataset in map(read_dataset, tmp_path.iterdir()):
         assert dataset.classes == ("cat", "dog")
@@ -110,11 +122,21 @@ SAMPLES = {
     "t.svm": "0,2 1:1 3:2\n1 2:5\n",
     "photos/marks.csv": "file,cat,dog,split\na.jpg,1,0,train\nb.jpg,x,,test\n",
     "photos/tags.csv": 'file,tags\na.jpg,"cat, dog"\nb.jpg,none\n',
-    "photos/coco.json": '{"images":[{"id":1,"file_name":"a.jpg"}],"annotations":[{"image_id":1,"category_id":2}],"categories":[{"id":2,"name":"c"}]}',
+    "photos/coco.json": '{"images":[{"id":1,"file_name":"a.jpg"}],'
+    '"annotations":[{"image_id":1,"category_id":2}],"categories":[{"id":2,"name":"c"}]}',
     "yolo/labels/a.txt": "0 .5 .5 .1 .1\n1 .2 .2 .1 .1\n",
     "voc/Annotations/a.xml": "<annotation><object><name>cat</name><difficult>0</difficult></object></annotation>",
 }
-PIECES = [*(bytes([c]) for c in b",;\t\n\"'{}[]?:-.019e \0\xff"), b"", b"nan", b"9" * 30, b"@data", b"file", b"tags", b"a.jpg"]
+PIECES = [
+    *(bytes([c]) for c in b",;\t\n\"'{}[]?:-.019e \0\xff"),
+    b"",
+    b"nan",
+    b"9" * 30,
+    b"@data",
+    b"file",
+    b"tags",
+    b"a.jpg",
+]
 EDITS = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 12), st.sampled_from(PIECES)), max_size=5)
 
 

@@ -68,7 +68,9 @@ def test_a_workbook(folder, tmp_path):
     np.testing.assert_equal(rows(read_dataset(folder, Options(labels=str(tmp_path / "tags.xlsx")))), EXPECTED)
 
 
-@pytest.mark.parametrize("text", ["file,cat,dog\na.jpg,0,0\nb,1,?\n007,,\n", "file,tags\na.jpg,none\nb,cat;dog?\n007,\n"])
+@pytest.mark.parametrize(
+    "text", ["file,cat,dog\na.jpg,0,0\nb,1,?\n007,,\n", "file,tags\na.jpg,none\nb,cat;dog?\n007,\n"]
+)
 def test_no_tags_an_unknown_entry_and_an_unlabelled_picture_differ(folder, text):
     expected = {"a.jpg": [0, 0], "sub/b.png": [1, NAN], "007.jpg": [NAN, NAN], "d.jpg": [NAN, NAN]}
     np.testing.assert_equal(rows(read(folder, text)), expected)
@@ -87,14 +89,20 @@ def test_ambiguous_blanks_are_announced_and_can_be_settled(folder, caplog):
 
 def test_the_split_column(folder):
     dataset = read(folder, "file,tags,split\na.jpg,cat,Test\nb,dog,val\n007,cat,\n")
-    assert (dataset.train.names, dataset.val.names, dataset.test.names) == (["007.jpg", "d.jpg"], ["sub/b.png"], ["a.jpg"])
+    assert (dataset.train.names, dataset.val.names, dataset.test.names) == (
+        ["007.jpg", "d.jpg"],
+        ["sub/b.png"],
+        ["a.jpg"],
+    )
 
 
 def test_all_problems_are_named_at_once_and_can_be_skipped(folder, caplog):
     (folder / "d.jpg").write_bytes((folder / "d.jpg").read_bytes()[:300])
     picture(folder / "other" / "b.png")
     text = CLEAN + "gone.jpg,1,0\na.jpg,0,0\nb.png,1,0\n"
-    with pytest.raises(UserError, match=r"(?s)4 problem.*line 5.*gone\.jpg.*lines 2 and 6.*could be any.*d\.jpg.*skip_bad"):
+    with pytest.raises(
+        UserError, match=r"(?s)4 problem.*line 5.*gone\.jpg.*lines 2 and 6.*could be any.*d\.jpg.*skip_bad"
+    ):
         read(folder, text)
     assert list(rows(read(folder, text, skip_bad=True))) == ["007.jpg", "other/b.png", "sub/b.png"]
     assert "Skipped 4" in caplog.text

@@ -22,7 +22,9 @@ def test_voc_2007_gives_the_check_values_from_its_lists_and_from_its_xml(shared_
     root = shared_data / "VOCdevkit" / "VOC2007"
     dataset = read_dataset(root)
     assert (len(dataset.train), len(dataset.test)) == (2501, 2510)
-    assert dataset.train.labels.sum(axis=0).tolist() == numbers("112 116 180 81 139 97 376 163 224 69 97 203 139 120 1025 133 48 111 127 128")
+    assert dataset.train.labels.sum(axis=0).tolist() == numbers(
+        "112 116 180 81 139 97 376 163 224 69 97 203 139 120 1025 133 48 111 127 128"
+    )
     first = hide_labels(dataset.train, 0.1, 1)
     np.random.seed(5)
     np.testing.assert_array_equal(hide_labels(dataset.train, 0.1, 1).labels, first.labels)
@@ -52,7 +54,10 @@ def write_voc(root):
             for name, flag in found
         )
         if found:
-            write(root / "Annotations" / f"{key}.xml", f"<annotation><size><width>12</width><height>10</height></size>{items}</annotation>")
+            write(
+                root / "Annotations" / f"{key}.xml",
+                f"<annotation><size><width>12</width><height>10</height></size>{items}</annotation>",
+            )
     for role, keys in {"train": "b\na\n", "val": "c\n", "test": "e\n"}.items():
         write(root / "ImageSets/Main" / f"{role}.txt", keys)
 
@@ -70,9 +75,15 @@ def write_coco(root):
     categories += [{"id": 100 + j, "name": f"other {j}", "supercategory": "x"} for j in range(78)]
     for part in ("train2014", "val2014", "test2014", "test2015"):
         images = [{"id": i, "file_name": f"{part}_{i:04d}.jpg", "width": 12, "height": 10} for i in (25, 100, 3)]
-        marks = [{"id": i, "image_id": i, "category_id": c, "iscrowd": 1, "area": 4, "bbox": [1, 1, 2, 2]} for i, c in ((25, 2), (100, 7))]
+        marks = [
+            {"id": i, "image_id": i, "category_id": c, "iscrowd": 1, "area": 4, "bbox": [1, 1, 2, 2]}
+            for i, c in ((25, 2), (100, 7))
+        ]
         name = f"image_info_{part}" if "test" in part else f"instances_{part}"
-        write(root / "annotations" / f"{name}.json", json.dumps({"images": images, "annotations": marks, "categories": categories}))
+        write(
+            root / "annotations" / f"{name}.json",
+            json.dumps({"images": images, "annotations": marks, "categories": categories}),
+        )
         for image in images:
             picture(root / part / image["file_name"])
 
@@ -99,7 +110,9 @@ def prepare_tfds(name, extracted, tmp_path, monkeypatch):
     stand_in = types.SimpleNamespace(int64=np.int64, io=types.SimpleNamespace(gfile=types.SimpleNamespace(GFile=open)))
     module = importlib.import_module(f"tensorflow_datasets.object_detection.{name.partition('/')[0]}")
     monkeypatch.setitem(vars(module), "tf", stand_in)
-    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda _, urls: dict.fromkeys(urls, extracted))
+    monkeypatch.setattr(
+        tfds.download.DownloadManager, "download_and_extract", lambda _, urls: dict.fromkeys(urls, extracted)
+    )
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     tfds.builder(name, data_dir=tmp_path / "tfds", file_format="array_record", try_gcs=False).download_and_prepare()
 
@@ -145,7 +158,12 @@ def test_formatted_files(tmp_path, prefix):
 
 def test_yolo(tmp_path):
     write(tmp_path / "data.yaml", "names:\n  0: no\n  1: dog\n")
-    for name, boxes in {"train/a": "1 .5 .5 .1 .1\n1 .2 .2 .1 .1\n", "train/b": "", "train/c": None, "val/d": "0 .5 .5 1 1"}.items():
+    for name, boxes in {
+        "train/a": "1 .5 .5 .1 .1\n1 .2 .2 .1 .1\n",
+        "train/b": "",
+        "train/c": None,
+        "val/d": "0 .5 .5 1 1",
+    }.items():
         picture(tmp_path / "images" / f"{name}.jpg")
         if boxes is not None:
             write(tmp_path / "labels" / f"{name}.txt", boxes)

@@ -35,7 +35,9 @@ def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp
     labels, hidden = table.train.labels.copy(), ~hide_labels(table.train, 0.3, 1).labeled
     labels[hidden] = np.random.default_rng(0).permutation(labels[hidden])
     again, _ = fit(relabeled(relabeled(table, labels), 1 - table.test.labels, "test"), method=method, **SHARE)
-    assert_trees_close((again.model.variables, again.model.calibration), (trained.model.variables, trained.model.calibration))
+    assert_trees_close(
+        (again.model.variables, again.model.calibration), (trained.model.variables, trained.model.calibration)
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -12,7 +12,9 @@ SCORES = (RNG.normal(size=(200, 6)) + TARGETS).round(1)  # With ties.
 
 
 def test_map_and_f1_match_scikit_learn():
-    assert metrics.mean_average_precision(TARGETS, SCORES) == pytest.approx(100 * reference.average_precision_score(TARGETS, SCORES))
+    assert metrics.mean_average_precision(TARGETS, SCORES) == pytest.approx(
+        100 * reference.average_precision_score(TARGETS, SCORES)
+    )
     expected = [100 * reference.f1_score(TARGETS, SCORES > 0.5, average=kind) for kind in ("micro", "macro")]
     assert metrics.f1(TARGETS, SCORES > 0.5) == pytest.approx(expected)
 
@@ -25,7 +27,9 @@ def test_example_based_metrics_match_scikit_learn_on_rows_with_a_label():
     assert found["ranking_loss"] == pytest.approx(reference.label_ranking_loss(y, s))
     assert found["coverage"] == pytest.approx((reference.coverage_error(y, s) - 1) / 6)
     assert found["hamming_loss"] == pytest.approx(reference.hamming_loss(TARGETS, SCORES > 0.5))
-    assert metrics.example_based([[1, 0], [0, 1], [0, 1], [0, 0]], [[2, 1], [2, 1], [1, 1], [1, 2]])["one_error"] == 2 / 3
+    assert (
+        metrics.example_based([[1, 0], [0, 1], [0, 1], [0, 0]], [[2, 1], [2, 1], [1, 1], [1, 2]])["one_error"] == 2 / 3
+    )
 
 
 def test_a_class_with_no_positive_is_left_out_and_named():
@@ -59,7 +63,7 @@ def test_calibration_recovers_the_probabilities_behind_asl_scores(held):
 @pytest.mark.parametrize("shape", [(30, 8), (12, 40)])
 def test_ridge_gives_exact_leave_one_out_scores(shape):
     x, y = RNG.normal(size=shape).astype(np.float32), (RNG.random((shape[0], 2)) < 0.4).astype(np.float32)
-    fit, base = linear.ridge(x, y, np.full(shape[1], 0.1, np.float32), np.array([2.0])), calibration.frequency(y)
+    fit, base = (linear.ridge(x, y, np.full(shape[1], 0.1, np.float32), np.array([2.0])), calibration.frequency(y))
     centred = x - 0.1
     kernel = np.linalg.solve(centred[1:].T @ centred[1:] + 2 * np.eye(shape[1]), centred[1:].T @ (y[1:] - base))
     np.testing.assert_allclose(fit.held_out[0], centred[0] @ kernel + base, atol=1e-4)

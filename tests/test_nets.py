@@ -55,15 +55,24 @@ def test_every_cpu_form_equals_the_plain_convolution(shape, size, stride, paddin
 
 def test_folded_resizes_equal_the_plain_ones():
     x, kernel = normal(2, 6, 4, 5), normal(3, 3, 5, 7)
-    assert_same_with_gradients(spectral.double_then_conv, lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1), x, kernel)
-    assert_same_with_gradients(spectral.conv_then_halve, lambda x, k: cpu_conv.plain(x, k, 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)), x, kernel)
+    assert_same_with_gradients(
+        spectral.double_then_conv, lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1), x, kernel
+    )
+    assert_same_with_gradients(
+        spectral.conv_then_halve,
+        lambda x, k: cpu_conv.plain(x, k, 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)),
+        x,
+        kernel,
+    )
 
 
 def test_attention_in_chunks_equals_attention_at_once():
     def plain(q, k, v):
         return jax.nn.softmax(q @ k.swapaxes(1, 2)) @ v
 
-    assert_same_with_gradients(lambda *qkv: sagan.attend(*qkv, chunk=4), plain, normal(2, 16, 3), normal(2, 5, 3), normal(2, 5, 6))
+    assert_same_with_gradients(
+        lambda *qkv: sagan.attend(*qkv, chunk=4), plain, normal(2, 16, 3), normal(2, 5, 3), normal(2, 5, 6)
+    )
 
 
 def test_spectral_norm_brings_the_largest_singular_value_to_one():
@@ -92,7 +101,10 @@ def test_frozen_stages_get_no_gradient_and_remat_changes_none():
 
     def gradient(**options):
         trunk = backbones.trunk("tiny", frozen_stages=3, **options)
-        loss = lambda params: trunk.apply({**variables, "params": params}, pixels, True, mutable=["batch_stats"])[0].vector.sum()  # noqa: E731
+
+        def loss(params):
+            return trunk.apply({**variables, "params": params}, pixels, True, mutable=["batch_stats"])[0].vector.sum()
+
         return jax.jit(jax.grad(loss))(variables["params"])
 
     plain = gradient()
@@ -102,7 +114,9 @@ def test_frozen_stages_get_no_gradient_and_remat_changes_none():
 
 
 @needs_torch
-@pytest.mark.parametrize(("name", "size"), [("resnet18", 96), ("resnet50", 128), ("dinov2_small", 224), ("dinov2_small", 98)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("resnet18", 96), ("resnet50", 128), ("dinov2_small", 224), ("dinov2_small", 98)]
+)
 def test_pretrained_features_match_pytorch(name, size):
     import torch
 
@@ -128,7 +142,10 @@ def test_the_baseline_has_our_generator_and_discriminator():
     from benchmarks import torch_nets
 
     codes, x = np.zeros((1, 32), np.float32), np.zeros((1, 64, 64, 3), np.float32)
-    ours = drawn.variables(sagan.Generator((64, 64, 3), 8), RNG, codes, False), drawn.variables(sagan.Discriminator(8), RNG, x, codes)
+    ours = (
+        drawn.variables(sagan.Generator((64, 64, 3), 8), RNG, codes, False),
+        drawn.variables(sagan.Discriminator(8), RNG, x, codes),
+    )
     for mine, theirs in zip(ours, (torch_nets.generator(64, 32, 8), torch_nets.Discriminator(64, 32, 8)), strict=True):
         assert sum(leaf.size for leaf in jax.tree.leaves(mine["params"])) == sum(p.numel() for p in theirs.parameters())
 

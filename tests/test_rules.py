@@ -10,8 +10,8 @@ import pytest
 from scipy.special import expit, logit
 
 from pclp_jax import losses
-from pclp_jax.methods import METHODS, d2l, dicap, direct, drml, fpml, freematch, noise, pclp, pml_md, pml_ni, upml
 from pclp_jax.linear import principal_axes
+from pclp_jax.methods import METHODS, d2l, dicap, direct, drml, fpml, freematch, noise, pclp, pml_md, pml_ni, upml
 from pclp_jax.methods.rule import Seen
 from tests.support import NAN
 
@@ -21,7 +21,12 @@ LABELS = np.array([[1, 1, 0], [1, 0, 0], [NAN] * 3])
 
 def seen(strong, labels, weak=None, **outputs):
     strong = jnp.array(strong, float)
-    return Seen(jnp.arange(len(strong)), jnp.array(labels, float), {"logits": strong, **outputs}, {"logits": jnp.array(weak or 0.0)})
+    return Seen(
+        jnp.arange(len(strong)),
+        jnp.array(labels, float),
+        {"logits": strong, **outputs},
+        {"logits": jnp.array(weak or 0.0)},
+    )
 
 
 def softplus(x):
@@ -61,7 +66,9 @@ def test_large_loss_rules():
     assert first["corrected"].tolist() == [[0, 0], [1, 0], [0, 0]]
     assert METHODS["ll_cp"]().loss(batch, first).memory["corrected"].tolist() == [[0, 0], [1, 0], [1, 0]]
     task = types.SimpleNamespace(config=types.SimpleNamespace(train=types.SimpleNamespace(epochs=5)))
-    assert [METHODS["ll_r"](0.08).refresh(task, None, {}, e)["share"] for e in (0, 1, 4)] == pytest.approx([0, 0.02, 0.08])
+    assert [METHODS["ll_r"](0.08).refresh(task, None, {}, e)["share"] for e in (0, 1, 4)] == pytest.approx(
+        [0, 0.02, 0.08]
+    )
 
 
 def test_plc_averages_over_sure_entries_and_an_empty_mask_adds_nothing():
@@ -69,7 +76,9 @@ def test_plc_averages_over_sure_entries_and_an_empty_mask_adds_nothing():
     value = rule.loss(seen([[0, 0, 0], [2, 9, 0]], labels, [[0, 0, 0], [4, 1.39, -4]]), {}).value
     assert value == pytest.approx(0.693147 + (0.126928 + 0.024515) / 2, abs=1e-5)
     unsure = seen(np.zeros((2, 3)), labels, [[1.39] * 3] * 2)
-    value, gradient = jax.value_and_grad(lambda z: rule.loss(unsure._replace(strong={"logits": z}), {}).value)(unsure.logits)
+    value, gradient = jax.value_and_grad(lambda z: rule.loss(unsure._replace(strong={"logits": z}), {}).value)(
+        unsure.logits
+    )
     assert value == pytest.approx(0.693147)
     assert (gradient[1] == 0).all()
 
@@ -85,14 +94,21 @@ def test_freematch_moves_its_averages_and_thresholds():
     assert loss.value == pytest.approx(2 * 0.024515 / 3, abs=1e-6)  # The third is dropped, and fairness skipped.
     logits = jnp.array([[-9.0], [2.0]])
     mean = float(losses.asymmetric_probability(2.0)) / 2
-    assert freematch.fairness(logits, jnp.ones((2, 1), bool), memory) == pytest.approx(np.log(mean * (1 - mean)) / 2, abs=1e-5)
+    assert freematch.fairness(logits, jnp.ones((2, 1), bool), memory) == pytest.approx(
+        np.log(mean * (1 - mean)) / 2, abs=1e-5
+    )
 
 
 def test_drml_losses_and_admission():
-    outputs = {name: logit(np.array(values)) for name, values in {"first": [[0.5], [0.9]], "second": [[0.7], [0.91]], "logits": [[0.8], [0.6]]}.items()}
+    outputs = {
+        name: logit(np.array(values))
+        for name, values in {"first": [[0.5], [0.9]], "second": [[0.7], [0.91]], "logits": [[0.8], [0.6]]}.items()
+    }
     assert drml.classifier_loss(outputs, jnp.array([[1], [NAN]])) == pytest.approx(0.25 + 0.09 + 0.2 * 0.04)
     assert drml.discrepancy(outputs, jnp.array([[True], [True]])) == pytest.approx(0.105, abs=1e-6)
-    memory = METHODS["drml"]().admit(outputs, np.array([0, 2]), {"moved": np.zeros(3, bool), "targets": np.zeros((3, 1))})
+    memory = METHODS["drml"]().admit(
+        outputs, np.array([0, 2]), {"moved": np.zeros(3, bool), "targets": np.zeros((3, 1))}
+    )
     assert memory["moved"].tolist() == [0, 0, 1]
     assert memory["targets"][2] == pytest.approx(0.6)
 
@@ -113,9 +129,14 @@ def test_d2l_thresholds_and_its_separate_heads():
 def test_dicap_weights_thresholds_and_contrast():
     curve = dicap.reliability(np.array([0.12, 0.12, 0.52, 0.52, 0.92]), np.array([0, 1, 0, 0, 1.0]))
     assert curve[[0, 2, 10, 19]].tolist() == [0.25, 0.25, 0.25, 1]
-    assert dicap.midrange(np.array([[0.2, 0.1], [0.8, 0.1], [0.3, 0.1]]), np.array([[1, 0]] * 3, bool), 2).tolist() == [0.5, 2]
+    assert dicap.midrange(np.array([[0.2, 0.1], [0.8, 0.1], [0.3, 0.1]]), np.array([[1, 0]] * 3, bool), 2).tolist() == [
+        0.5,
+        2,
+    ]
     embeddings = jnp.eye(3)[:, None]
-    assert dicap.contrast(embeddings, embeddings, jnp.array([[1], [1], [0]], bool), 1) == pytest.approx(2 * softplus(-1))
+    assert dicap.contrast(embeddings, embeddings, jnp.array([[1], [1], [0]], bool), 1) == pytest.approx(
+        2 * softplus(-1)
+    )
     assert dicap.contrast(embeddings, embeddings, jnp.zeros((3, 1), bool)) == 0
     batch = seen(np.zeros((3, 1)), [[NAN]] * 3, [[3.0], [0.0], [-3.0]], embeddings=embeddings)
     batch.weak["embeddings"] = embeddings
@@ -124,7 +145,7 @@ def test_dicap_weights_thresholds_and_contrast():
 
 
 def test_the_predictor_weighs_soft_labels_by_alpha_and_they_keep_the_frequency():
-    batch, memory = seen([[0.0], [2.0], [2.0]], [[1], [NAN], [NAN]]), {"alpha": 0.1, "targets": jnp.full((3, 1), 0.5)}
+    batch, memory = (seen([[0.0], [2.0], [2.0]], [[1], [NAN], [NAN]]), {"alpha": 0.1, "targets": jnp.full((3, 1), 0.5)})
     assert pclp.Predictor("bce", 0).loss(batch, memory).value == pytest.approx(softplus(0) + 0.1 * (softplus(2) - 1))
     labels = (np.arange(400) < 100)[:, None] * 1.0
     assert pclp.soft_labels(np.linspace(-3, 9, 50)[:, None], labels, "asl", 2).mean() == pytest.approx(0.25, abs=1e-3)
@@ -139,11 +160,13 @@ def test_the_posterior_mode_borrows_from_a_correlated_label():
 @pytest.mark.parametrize("risk", [upml.hamming_risk, upml.ranking_risk])
 @pytest.mark.parametrize("margin", list(upml.MARGINS))
 def test_upml_risks_are_unbiased(risk, margin):
-    y, rate, scores = np.array([[1.0, 0, 1, 0]]), np.array([0.1, 0.3, 0.5, 0.6]), np.array([[0.3, -1.2, 2.0, 0.4]])
+    y, rate, scores = (np.array([[1.0, 0, 1, 0]]), np.array([0.1, 0.3, 0.5, 0.6]), np.array([[0.3, -1.2, 2.0, 0.4]]))
     every = np.array(list(itertools.product([0.0, 1.0], repeat=4)))
     present = y + (1 - y) * rate
     u = noise.unbiased_labels(every, rate)
-    expectation = np.where(every == 1, present, 1 - present).prod(axis=1) @ risk(scores.repeat(16, 0), u, 1 - u, upml.MARGINS[margin])
+    expectation = np.where(every == 1, present, 1 - present).prod(axis=1) @ risk(
+        scores.repeat(16, 0), u, 1 - u, upml.MARGINS[margin]
+    )
     assert expectation == pytest.approx(float(risk(scores, y, 1 - y, upml.MARGINS[margin])[0]), abs=1e-5)
 
 
@@ -181,7 +204,9 @@ def test_every_turn_of_fpml_lowers_its_objective():
 
     def objective(g, a, b, w):
         denoised = g @ a.T
-        return sum((error**2).sum() for error in (s - denoised, z - g @ b.T, denoised - denoised.mean(0) - z @ w, 10**0.5 * w))
+        return sum(
+            (error**2).sum() for error in (s - denoised, z - g @ b.T, denoised - denoised.mean(0) - z @ w, 10**0.5 * w)
+        )
 
     assert (np.diff([objective(*factors) for factors in fpml.Fpml().factorize(z, s, rng)]) < 1e-3).all()
 

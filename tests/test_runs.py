@@ -8,25 +8,34 @@ import pytest
 
 import pclp_jax
 from pclp_jax import config, config_files, cost, frozen
+from pclp_jax.data import stream
 from pclp_jax.data.batches import Batches
 from pclp_jax.data.dataset import PictureFiles
 from pclp_jax.data.sources import Pixels
 from pclp_jax.training.dispatch import Loader
-from pclp_jax.data import stream
 from tests.support import QUICK, assert_trees_close, finish, flags, pclp, picture, read_csv, spawn, write, write_table
 
 
 def frozen_flags(folder, tiny_weights):
-    return ["--config=fast", *flags({"data.path": folder, "backbone": {"name": "tiny", "weights": tiny_weights, "image_size": 40}})]
+    return [
+        "--config=fast",
+        *flags({"data.path": folder, "backbone": {"name": "tiny", "weights": tiny_weights, "image_size": 40}}),
+    ]
 
 
 def test_the_demo_trains_both_stages_on_pixels_and_its_model_stands_alone(tmp_path, capsys):
     run = tmp_path / "run"
-    results = json.loads(finish(spawn("-m", "pclp_jax.main", "--config=configs/demo.py", f"--workdir={run}", XLA_FLAGS="")))
+    results = json.loads(
+        finish(spawn("-m", "pclp_jax.main", "--config=configs/demo.py", f"--workdir={run}", XLA_FLAGS=""))
+    )
     assert results["test"]["mAP"] > 80
     assert np.mean(list(results["data"]["positives"].values())) / results["data"]["labeled"] < 0.35
     assert results == json.loads((run / "results.json").read_text())
-    assert {json.loads(line)["stage"] for line in (run / "metrics.jsonl").read_text().splitlines()} == {"warmup", "adversarial", "predictor"}
+    assert {json.loads(line)["stage"] for line in (run / "metrics.jsonl").read_text().splitlines()} == {
+        "warmup",
+        "adversarial",
+        "predictor",
+    }
     assert len(read_csv(run / "pseudo_labels.csv")) == results["data"]["unlabeled"]
     assert list(run.glob("events.out.tfevents.*"))
     assert "Generated samples" in (run / "report.html").read_text()
@@ -75,8 +84,13 @@ def test_twenty_tagged_pictures_of_220_and_names_that_look_like_code(tiny_weight
     rng, photos = np.random.default_rng(0), tmp_path / "photos"
     for i in range(220):
         picture(photos / f"=<b>{i}.png", (int(rng.integers(50)) + 200 * (i % 2), int(rng.integers(255)), 0))
-    table = write(tmp_path / "tags.csv", "file,tags\n" + "".join(f"=<b>{i}.png,{'<i>$red^$' if i % 2 else '@dark'}\n" for i in range(20)))
-    results = pclp(capsys, *frozen_flags(photos, tiny_weights), f"--config.data.labels={table}", f"--workdir={tmp_path}/run")
+    table = write(
+        tmp_path / "tags.csv",
+        "file,tags\n" + "".join(f"=<b>{i}.png,{'<i>$red^$' if i % 2 else '@dark'}\n" for i in range(20)),
+    )
+    results = pclp(
+        capsys, *frozen_flags(photos, tiny_weights), f"--config.data.labels={table}", f"--workdir={tmp_path}/run"
+    )
     assert (results["data"]["unlabeled"], results["test"]) == (200, None)
     assert results["cross_validation"]["mAP"] > 90
     page = (tmp_path / "run/report.html").read_text()
@@ -96,7 +110,9 @@ def test_a_wrong_label_is_listed(table, tmp_path, capsys):
     arrays["Y"][row, 0] = 0
     np.savez(path, **arrays)
     pclp(capsys, "--config=fast", f"--config.data.path={path}", f"--workdir={tmp_path}/run")
-    assert (str(row), "a") in [(entry["row"], entry["class"]) for entry in read_csv(tmp_path / "run/likely_mistakes.csv")[:3]]
+    assert (str(row), "a") in [
+        (entry["row"], entry["class"]) for entry in read_csv(tmp_path / "run/likely_mistakes.csv")[:3]
+    ]
 
 
 def test_features_are_computed_once_and_damage_is_mended(scenes, tiny_weights, tmp_path, capsys, monkeypatch):
@@ -133,13 +149,18 @@ def test_selection_uses_validation_rows_and_best_on_test_changes_nothing(tmp_pat
     watched = pclp(capsys, *arguments, "--config.train.best_on_test", f"--workdir={tmp_path}/b")
     assert watched["test"] == final["test"]
     assert watched["best_on_test"]["mAP"] >= final["test"]["mAP"]
-    assert pclp(capsys, *arguments, "--config.train.select=mAP", f"--workdir={tmp_path}/c")["test"]["mAP"] > final["test"]["mAP"] + 1
+    assert (
+        pclp(capsys, *arguments, "--config.train.select=mAP", f"--workdir={tmp_path}/c")["test"]["mAP"]
+        > final["test"]["mAP"] + 1
+    )
 
 
 def test_a_table_model_matches_columns_by_name(table, tmp_path, capsys):
     import pandas as pd
 
-    frame = pd.DataFrame(table.train.inputs).add_prefix("f").join(pd.DataFrame(table.train.labels, columns=table.classes))
+    frame = (
+        pd.DataFrame(table.train.inputs).add_prefix("f").join(pd.DataFrame(table.train.labels, columns=table.classes))
+    )
     frame.to_csv(tmp_path / "train.csv")
     results = pclp(capsys, "--config=pard", f"--config.data.path={tmp_path}/train.csv", f"--workdir={tmp_path}/run")
     assert results["cross_validation"]["average_precision"] > 0.9

@@ -17,7 +17,7 @@ def disturbed(pieces, labels=4):
 
 
 def ascend(data, pieces):
-    params, optimizer = scm.init(KEY, data.shape[1], pieces), optax.adam(optax.cosine_decay_schedule(0.05, 400))
+    params, optimizer = (scm.init(KEY, data.shape[1], pieces), optax.adam(optax.cosine_decay_schedule(0.05, 400)))
 
     def step(carry, _):
         updates, moments = optimizer.update(jax.grad(lambda p: -scm.log_prob(p, data).mean())(carry[0]), carry[1])

@@ -151,9 +151,7 @@ def hide_labels(split: Split, fraction: float, seed: int) -> Split:
     rows = np.flatnonzero(split.labeled)
     count = int(fraction * len(rows) + 1e-9)  # 0.29 * 100 is 28.999... in floating point.
     if count == 0:
-        raise UserError(
-            f"data.labeled_fraction={fraction} leaves none of the {len(rows)} labelled rows. Raise it."
-        )
+        raise UserError(f"data.labeled_fraction={fraction} leaves none of the {len(rows)} labelled rows. Raise it.")
     labels = split.labels.copy()
     labels[rows[np.random.RandomState(seed).permutation(len(rows))[count:]]] = np.nan
     return dataclasses.replace(split, labels=labels)

@@ -76,7 +76,11 @@ class Game:
         eps, z = jnp.split(axis.normal(draws, (count, classes + self.encoder.size)), [classes], axis=1)
         codes = self.shown(jnp.hstack([scm.transform(params["prior"], eps), z]))
         x, updated = self.generator.apply(
-            {**variables, "params": params["generator"]}, codes, True, rngs={"noise": noise}, mutable=["batch_stats", "spectral"]
+            {**variables, "params": params["generator"]},
+            codes,
+            True,
+            rngs={"noise": noise},
+            mutable=["batch_stats", "spectral"],
         )
         return Joint(x, codes), dict(updated)
 
@@ -88,13 +92,17 @@ class Game:
         loss += self.consistency * masked_mean(losses.binary_cross_entropy(encoded.strong_logits, weak), ~known)
         return loss * self.encoder.classes
 
-    def contest(self, critic: Learner, recipe: Recipe, real: Joint, fake: Joint) -> tuple[Learner, Joint, Joint, Metrics]:
+    def contest(
+        self, critic: Learner, recipe: Recipe, real: Joint, fake: Joint
+    ) -> tuple[Learner, Joint, Joint, Metrics]:
         """Updates D by Eq. 16, and gives the gradients of Eq. 12 to 15 at the real and the generated draws."""
         count = len(real.x)
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), real, fake)
 
         def scorer(variables: Variables) -> Callable[[Any, Joint], tuple[Array, Any]]:
-            return lambda params, joint: self.critic.apply({**variables, "params": params}, *joint, mutable=["spectral"])
+            return lambda params, joint: self.critic.apply(
+                {**variables, "params": params}, *joint, mutable=["spectral"]
+            )
 
         def critic_loss(scores: Array) -> Array:
             return losses.discriminator_loss(scores[:count], scores[count:])
@@ -115,12 +123,19 @@ class Game:
             factor = jax.grad(players_loss)(scores) / weights
             at_inputs = jax.tree.map(lambda part: part * factor.reshape(-1, *[1] * (part.ndim - 1)), at_inputs)
         metrics = {"critic_loss": critic_loss(scores), "divergence": losses.encoder_loss(scores[:count])}
-        return critic, Joint(*(part[:count] for part in at_inputs)), Joint(*(part[count:] for part in at_inputs)), metrics
+        return (
+            critic,
+            Joint(*(part[:count] for part in at_inputs)),
+            Joint(*(part[count:] for part in at_inputs)),
+            metrics,
+        )
 
 
 def blend(supervised: Encoded, adversarial: Encoded, weight: Array, bound: Array) -> tuple[Encoded, Metrics]:
     """Adds the weighted adversarial gradient, cut to at most `bound` times the supervised one's length."""
-    own, other = (jnp.sqrt(axis.average(optax.tree.norm(tree, squared=True)) / axis.size()) for tree in (supervised, adversarial))
+    own, other = (
+        jnp.sqrt(axis.average(optax.tree.norm(tree, squared=True)) / axis.size()) for tree in (supervised, adversarial)
+    )
     weight = jnp.where(bound > 0, jnp.minimum(weight, bound * own / (other + 1e-20)), weight)
     share = weight * other / (own + weight * other + 1e-20)
     metrics = {"supervised_norm": own, "adversarial_norm": weight * other, "adversarial_share": share}
@@ -145,7 +160,9 @@ class AdversarialStep:
         dropout_key, real_key, fake_key = jax.random.split(key, 3)
 
         encoded, pull_encoder, (x, statistics) = jax.vjp(
-            lambda params: game.encode(params, encoder.variables, batch, dropout_key), encoder.variables["params"], has_aux=True
+            lambda params: game.encode(params, encoder.variables, batch, dropout_key),
+            encoder.variables["params"],
+            has_aux=True,
         )
         loss, at_encoded = jax.value_and_grad(game.supervised)(encoded, batch.labels)
         metrics = {"loss": loss}
@@ -154,13 +171,17 @@ class AdversarialStep:
             generator = memory["generator"]
             codes, pull_codes = jax.vjp(lambda encoded: game.draw(encoded, real_key), encoded)
             fake, pull_generator, updated = jax.vjp(
-                lambda params: game.generate(params, generator.variables, len(x), fake_key), generator.variables["params"], has_aux=True
+                lambda params: game.generate(params, generator.variables, len(x), fake_key),
+                generator.variables["params"],
+                has_aux=True,
             )
-            critic, at_real, at_fake, scores = game.contest(memory["critic"], self.players_recipe, Joint(x, codes), fake)
+            critic, at_real, at_fake, scores = game.contest(
+                memory["critic"], self.players_recipe, Joint(x, codes), fake
+            )
             generator = self.players_recipe.update(generator, pull_generator(at_fake)[0], updated)
             weight = memory["weight"] * ramp(encoder.progress, memory["hold"])
             at_encoded, norms = blend(at_encoded, pull_codes(at_real.codes)[0], weight, memory["bound"])
-            memory, metrics = {**memory, "generator": generator, "critic": critic}, {**metrics, **scores, **norms}
+            memory, metrics = ({**memory, "generator": generator, "critic": critic}, {**metrics, **scores, **norms})
 
         encoder = self.recipe.update(encoder, pull_encoder(at_encoded)[0], statistics)
         return State(encoder, memory), axis.average(metrics)

@@ -107,7 +107,9 @@ class Task:
         recipe = Recipe(train.head_rate, train.rate, train.weight_decay, train.ema, train.accumulate, frozen)
         return dataclasses.replace(recipe, **changes)
 
-    def batches(self, network: Network, *streams: tuple[np.ndarray, int], weak: bool = False, cutout: bool = True) -> Batches:
+    def batches(
+        self, network: Network, *streams: tuple[np.ndarray, int], weak: bool = False, cutout: bool = True
+    ) -> Batches:
         """Each stream is rows and their number in one update. Empty streams are left out."""
         train = self.config.train
         sized = [(rows, -(-count // train.accumulate)) for rows, count in streams if len(rows)]

@@ -60,6 +60,6 @@ class D2l(Rule):
         return {**memory, "thresholds": np.nan_to_num(thresholds, nan=1).astype(np.float32)}
 
     def loss(self, seen: Seen, memory: Memory) -> Loss:
-        targets, used = jax.nn.sigmoid(seen.weak["logits"]) >= memory["thresholds"], seen.unknown & memory["usable"]
+        targets, used = (jax.nn.sigmoid(seen.weak["logits"]) >= memory["thresholds"], seen.unknown & memory["usable"])
         value = self.supervised(seen) + _both(seen.strong["utiliser"], jnp.where(used, targets, jnp.nan))
         return Loss(value, memory, {"positive": masked_mean(targets, used)})

@@ -66,7 +66,9 @@ class Dicap(Rule):
             "reliability": reliability(scores[unseen], labels[unseen]).astype(np.float32),
             # A class with no labelled positive gets thresholds that no score passes.
             "upper": np.maximum(0.5, midrange(scores, labels == 1, 2)).astype(np.float32),
-            "lower": np.where((labels == 1).any(axis=0), np.minimum(0.5, midrange(scores, labels == 0, 0)), -1).astype(np.float32),
+            "lower": np.where((labels == 1).any(axis=0), np.minimum(0.5, midrange(scores, labels == 0, 0)), -1).astype(
+                np.float32
+            ),
         }
 
     def loss(self, seen: Seen, memory: Memory) -> Loss:

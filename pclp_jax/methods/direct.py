@@ -63,14 +63,18 @@ class _Search:
         if not self.priors:
             return readout
         precisions = np.stack([precision for _, precision in self.priors])
-        return self.pick(name, {0.0: readout} | {s: readout.mixed(posterior_mode(precisions, s)).standardized() for s in _STRENGTHS})
+        return self.pick(
+            name, {0.0: readout} | {s: readout.mixed(posterior_mode(precisions, s)).standardized() for s in _STRENGTHS}
+        )
 
     def soft_labels(self, readout: Readout) -> list[np.ndarray]:
         """Either prior, `scm` or `factorized`, holds each class to its labelled frequency."""
         labels, found = self.task.labels, []
         for scores, rows in zip(readout.scores, self.folds.seen(), strict=True):
             logits, frequency = self.settings.sharpness * scores, calibration.frequency(labels[rows])
-            shift = logit(frequency) if self.task.config.prior == "none" else calibration.match_frequency(logits, frequency)
+            shift = (
+                logit(frequency) if self.task.config.prior == "none" else calibration.match_frequency(logits, frequency)
+            )
             soft = expit(logits + shift).astype(np.float32)
             soft[rows] = np.where(np.isnan(labels[rows]), soft[rows], labels[rows])
             found.append(soft)
@@ -100,7 +104,13 @@ class _Search:
             targets = self.soft_labels(self.with_prior(f"prior_strength_{turn + 1}", best))
             whole = space.readout(self.regress(space, targets, penalty))
             parts = patches.readout(self.regress(patches.space, targets, penalty))
-            options = {"both": whole.plus(parts, 2), "even": whole.plus(parts), "whole": whole, "first": first, "last": best}
+            options = {
+                "both": whole.plus(parts, 2),
+                "even": whole.plus(parts),
+                "whole": whole,
+                "first": first,
+                "last": best,
+            }
             best = self.pick(f"predictor_{turn + 1}", options)
         return self.with_prior("prior_strength", best)
 
@@ -123,7 +133,9 @@ class PclpDirect(Method):
     top: int = 2  # The patches that count in a picture.
 
     def faults(self) -> list[str]:
-        return ["folds must be at least 2"] * (self.folds < 2) + [f"{name} must be above 0" for name in ("penalty", "top") if getattr(self, name) <= 0]
+        return ["folds must be at least 2"] * (self.folds < 2) + [
+            f"{name} must be above 0" for name in ("penalty", "top") if getattr(self, name) <= 0
+        ]
 
     def fit(self, task: Task) -> Fit:
         assert isinstance(task.source, Vectors)

@@ -43,13 +43,19 @@ class DrmlStep:
 
     def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         learner, unknown = state.learner, jnp.isnan(batch.labels)
-        targets = jnp.where(unknown & state.memory["moved"][batch.rows, None], state.memory["targets"][batch.rows], batch.labels)
+        targets = jnp.where(
+            unknown & state.memory["moved"][batch.rows, None], state.memory["targets"][batch.rows], batch.labels
+        )
 
         def objective(params: Any) -> tuple[Array, Any]:
             outputs, statistics = self.network.train_pass({**learner.variables, "params": params}, batch.strong, key)
             # The head again, on the same features, with the sign of the classifiers' gradient turned round.
-            head = {name: _reversed(value) if name.startswith("linear") else value for name, value in params["head"].items()}
-            contested, _ = self.network.train_pass({**learner.variables, "params": {"head": head}}, Maps(outputs["pooled"]), key)
+            head = {
+                name: _reversed(value) if name.startswith("linear") else value for name, value in params["head"].items()
+            }
+            contested, _ = self.network.train_pass(
+                {**learner.variables, "params": {"head": head}}, Maps(outputs["pooled"]), key
+            )
             metrics = {"loss": classifier_loss(outputs, targets), "discrepancy": discrepancy(contested, unknown)}
             return metrics["loss"] + self.weight * metrics["discrepancy"], (metrics, statistics)
 

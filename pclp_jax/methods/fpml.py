@@ -58,4 +58,6 @@ class Fpml(Method):
         x = x[task.labeled]
         basis = linear.principal_axes(x, linear.column_means(x))
         *_, last = self.factorize(basis.project(x), start.filled(task.labels[task.labeled]), task.rng(1))
-        return Fit(task.network, start.linear_variables(statistics, *basis.lift(last.w, last.g.mean(axis=0) @ last.a.T)), "raw")
+        return Fit(
+            task.network, start.linear_variables(statistics, *basis.lift(last.w, last.g.mean(axis=0) @ last.a.T)), "raw"
+        )

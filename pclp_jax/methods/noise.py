@@ -39,7 +39,9 @@ def estimate(scores: np.ndarray, candidates: np.ndarray) -> Noise:
         loss += own @ own / (2 * _SPREAD**2) + ((shift - centre) ** 2).sum() / 20 + (slope - 1) ** 2 / 2
         by_rate = error.sum(axis=0) * rate
         gradient = [[(error * true * scores).sum() + slope - 1, by_rate.sum()]]
-        return loss, np.concatenate([*gradient, (error * true).sum(axis=0) + (shift - centre) / 10, by_rate + own / _SPREAD**2])
+        return loss, np.concatenate(
+            [*gradient, (error * true).sum(axis=0) + (shift - centre) / 10, by_rate + own / _SPREAD**2]
+        )
 
     first = np.concatenate([[1.5, logit(calibration.frequency(candidates).min() / 2)], centre - 1, np.zeros(count)])
     bounds = [(0.5, 20), (-12, 2)] + [(None, None)] * (2 * count)

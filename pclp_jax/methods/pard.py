@@ -15,13 +15,16 @@ import numpy as np
 from jax import Array
 from scipy.special import logit
 
-from pclp_jax import axis, losses
+from pclp_jax import axis, calibration, linear, losses
 from pclp_jax.data.batches import Batch
 from pclp_jax.learner import Recipe
 from pclp_jax.methods import noise, start
 from pclp_jax.methods.base import Fit, Method, Metrics, Stage, State, Task
 from pclp_jax.nets.heads import GAIN
 from pclp_jax.nets.network import Network, Variables
+
+_AXES = 256
+_HARDEST = 10.0
 
 
 class Disambiguator(nn.Module):
@@ -61,23 +64,37 @@ class PardStep:
 
     def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         settings, predictor, helper = self.settings, state.learner, state.memory["disambiguator"]
-        module, (dropout_key, draw_key) = Disambiguator(self.network.classes, settings.width), jax.random.split(key)
+        module, (dropout_key, draw_key) = (Disambiguator(self.network.classes, settings.width), jax.random.split(key))
 
         def objective(params: Any, helper_params: Any) -> tuple[Array, Any]:
             run: Any = functools.partial(module.apply, {"params": helper_params})
-            outputs, statistics = self.network.train_pass({**predictor.variables, "params": params}, batch.strong, dropout_key)
+            outputs, statistics = self.network.train_pass(
+                {**predictor.variables, "params": params}, batch.strong, dropout_key
+            )
             fixed = jax.lax.stop_gradient(outputs)
             q = run(fixed["logits"], batch.labels, method="infer")
             labels = (batch.labels == 1) * losses.binary_concrete(draw_key, q, settings.temperature, settings.samples)
             noise_logits = run(fixed["scaled"], labels, method="noise_logits")
             bound = losses.pard_bound(batch.labels, labels, q, outputs["logits"], noise_logits, settings.alpha).mean()
-            penalty = state.memory["penalty"] * jnp.square(GAIN * params["head"]["linear"]["kernel"]).sum() / 2
-            return penalty - bound, ({"loss": -bound}, statistics)
+            kernel = GAIN * params["head"]["linear"]["kernel"]
+            size = jnp.square(kernel).sum() - jnp.square(state.memory["relief"].T @ kernel).sum()
+            return state.memory["penalty"] * size / 2 - bound, ({"loss": -bound}, statistics)
 
         gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
         (own, helpers), (metrics, statistics) = gradient(predictor.variables["params"], helper.variables["params"])
         memory = {**state.memory, "disambiguator": self.helper_recipe.update(helper, helpers)}
         return State(self.recipe.update(predictor, own, statistics), memory), axis.average(metrics)
+
+
+def weight_prior(x: Any) -> tuple[float, np.ndarray]:
+    """(scale, R) for the penalty scale * (|W|² - |R'W|²), which is |W|² (1 + e_k / e) along an axis of energy e.
+
+    Along the weak axes of the data a weight mostly fits false candidates, so it is held harder there.
+    """
+    _, axes, energy = linear.principal_axes(x, linear.column_means(x), _AXES)
+    hardness = 1 + energy[len(energy) // 3] / energy
+    hardness = np.minimum(hardness, _HARDEST)
+    return float(hardness[-1]), axes * np.sqrt(1 - hardness / hardness[-1])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -117,6 +134,13 @@ class Pard(Method):
             head["kernel"] = np.float32(found.slope) * head["kernel"]
             head["bias"] = (found.slope * head["bias"] + found.shift).astype(np.float32)
             rate, precision = found.rate, float(ridge["precision"]) / found.slope**2
+        if task.val and task.config.data.clean_val:
+            # Clean rows show how often each class is true, and the surplus of candidates is the noise.
+            true = calibration.frequency(task.val[1])
+            rate = np.clip((calibration.frequency(task.labels) - true) / (1 - true), 1e-3, 0.95)
+        scale, relief = 1.0, np.zeros((len(head["kernel"]), 1), np.float32)
+        if network.trunk is None:
+            scale, relief = weight_prior(start.scaled(task)[1])
         helper = jax.device_get(_new_helper(module, len(head["kernel"]), task.key(1)))
         helper["params"]["rate"] = logit(rate).astype(np.float32)
 
@@ -125,7 +149,8 @@ class Pard(Method):
         steps = batches.steps(self.epochs)
         memory = {
             "disambiguator": step.helper_recipe.start(helper, steps),
-            "penalty": np.float32(self.penalty * precision / len(task.labeled)),
+            "penalty": np.float32(self.penalty * scale * precision / len(task.labeled)),
+            "relief": relief,
         }
         stage = Stage("pard", network, step, State(step.recipe.start(variables, steps), memory), batches, self.epochs)
         state = jax.device_get(task.runner.run(stage))

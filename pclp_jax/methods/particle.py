@@ -22,7 +22,9 @@ def _rows_sum_to_one(values: np.ndarray) -> np.ndarray:
 
 
 def _rows_span_one(values: np.ndarray) -> np.ndarray:
-    return np.asarray((values - values.min(axis=1, keepdims=True)) / np.maximum(np.ptp(values, axis=1, keepdims=True), 1e-12))
+    return np.asarray(
+        (values - values.min(axis=1, keepdims=True)) / np.maximum(np.ptp(values, axis=1, keepdims=True), 1e-12)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,9 @@ class ParticleVls(Method):
             return scipy.sparse.csr_array((weights.ravel(), near.ravel(), ends), (len(s), len(s)))
 
         local = (dense(x[[row, *others]]) for row, others in enumerate(near))
-        mix = graph(_rows_sum_to_one(np.array([scipy.optimize.nnls(rows[1:].T, rows[0], maxiter=500)[0] for rows in local])))
+        mix = graph(
+            _rows_sum_to_one(np.array([scipy.optimize.nnls(rows[1:].T, rows[0], maxiter=500)[0] for rows in local]))
+        )
         f = s
         for _ in range(1000):
             before, f = f, _rows_sum_to_one(s * (self.propagation * (mix @ f) + (1 - self.propagation) * s))
@@ -85,6 +89,12 @@ class ParticleVls(Method):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", ConvergenceWarning)
                     svm = LinearSVC(C=self.cost, random_state=0).fit(x[rows], first[rows])
-                kernel[:, pair], bias[pair], weights[pair] = svm.coef_[0], svm.intercept_[0], svm.score(x[rows], first[rows])
+                kernel[:, pair], bias[pair], weights[pair] = (
+                    svm.coef_[0],
+                    svm.intercept_[0],
+                    svm.score(x[rows], first[rows]),
+                )
         head = {"pairs": {"kernel": kernel, "bias": bias}, "sides": sides.T, "weights": weights}
-        return Fit(task.network.clone(head="votes", width=count), {"params": {"head": head}, "scaling": statistics}, "raw")
+        return Fit(
+            task.network.clone(head="votes", width=count), {"params": {"head": head}, "scaling": statistics}, "raw"
+        )

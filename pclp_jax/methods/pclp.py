@@ -98,7 +98,11 @@ class Pclp(Method):
             "resolution": (0, *sagan.UP),
             "predictor": ("trunk", "fresh"),
         }
-        found = [f"{name} must be one of {allowed}" for name, allowed in choices.items() if getattr(self, name) not in allowed]
+        found = [
+            f"{name} must be one of {allowed}"
+            for name, allowed in choices.items()
+            if getattr(self, name) not in allowed
+        ]
         sizes = ("labeled_batch", "unlabeled_batch", "latent", "pieces", "head_width", "width")
         return found + [f"{name} must be at least 1" for name in sizes if getattr(self, name) < 1]
 
@@ -116,7 +120,9 @@ class Pclp(Method):
         recipe = task.recipe()
         return AdversarialStep(game, recipe, Recipe(self.rate, accumulate=recipe.accumulate, beta1=0.5))
 
-    def state(self, step: AdversarialStep, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator) -> State:
+    def state(
+        self, step: AdversarialStep, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator
+    ) -> State:
         memory: Memory = {}
         if prior is not None:
             generator, critic = (step.players_recipe.start(each, steps) for each in new_players(step.game, prior, rng))
@@ -132,12 +138,18 @@ class Pclp(Method):
             encoder, details = self._adversarial_stage(task, step, encoder)
         return Fit(task.network, self._predictor_stage(task, step.game, encoder), self.loss, details=details)
 
-    def _adversarial_stage(self, task: Task, step: AdversarialStep, encoder: Variables) -> tuple[Variables, dict[str, np.ndarray]]:
+    def _adversarial_stage(
+        self, task: Task, step: AdversarialStep, encoder: Variables
+    ) -> tuple[Variables, dict[str, np.ndarray]]:
         network, prior = step.game.encoder, None
         if task.config.prior != "none":
             # F starts as a fit to what S now says, so that the adversary's first verdicts are not noise.
-            rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[: 256 if network.trunk else 2048]
-            logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})["logits"]
+            rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[
+                : 256 if network.trunk else 2048
+            ]
+            logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})[
+                "logits"
+            ]
             noisy = logits + np.exp(-1) * np.random.default_rng(0).standard_normal(logits.shape, np.float32)
             prior = _fit_prior(noisy, self.pieces, task.config.prior == "factorized")
         streams = (task.labeled, self.labeled_batch), (task.pool, self.unlabeled_batch)
@@ -146,7 +158,9 @@ class Pclp(Method):
         state = jax.device_get(task.runner.run(Stage("adversarial", network, step, state, batches, self.epochs)))
         if prior is None:
             return state.learner.average, {}
-        return state.learner.average, jax.device_get(_portrait(step.game, state.memory["generator"].variables, task.key(2)))
+        return state.learner.average, jax.device_get(
+            _portrait(step.game, state.memory["generator"].variables, task.key(2))
+        )
 
     def _predictor_stage(self, task: Task, game: Game, encoder: Variables) -> Variables:
         def label() -> dict[str, np.ndarray]:

@@ -26,7 +26,9 @@ def ranking_loss(scores: Array, confidences: Array) -> Array:
     """A hinge on each pair of labels, weighted by how much more confident the first is. NaN is unknown."""
     known, confidences = ~jnp.isnan(confidences), jnp.nan_to_num(confidences)
     # `maximum` has a slope at 0, where `relu` has none and the look-ahead would see nothing.
-    weights = jnp.maximum(confidences[:, :, None] - confidences[:, None, :], 0) * (known[:, :, None] & known[:, None, :])
+    weights = jnp.maximum(confidences[:, :, None] - confidences[:, None, :], 0) * (
+        known[:, :, None] & known[:, None, :]
+    )
     hinges = jax.nn.relu(1 - scores[:, :, None] + scores[:, None, :])
     return (weights * hinges).sum(axis=(1, 2)).mean() / max(scores.shape[1] - 1, 1)
 

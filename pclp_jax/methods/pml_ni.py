@@ -37,7 +37,9 @@ class PmlNi(Method):
         u, v, multiplier, mu = np.zeros_like(moments), np.zeros_like(moments), np.zeros_like(moments), 1.0
         for _ in range(self.iterations):
             right, diagonal = moments + mu * (u + v) + multiplier, self.ridge + mu
-            w = (right - basis.axes @ ((basis.energy / (basis.energy + diagonal))[:, None] * (basis.axes.T @ right))) / diagonal
+            w = (
+                right - basis.axes @ ((basis.energy / (basis.energy + diagonal))[:, None] * (basis.axes.T @ right))
+            ) / diagonal
             before, u = u, shrink_singular_values(w - v - multiplier / mu, self.rank / mu)
             v = shrink(w - u - multiplier / mu, self.sparsity / mu)
             multiplier += mu * (u + v - w)

@@ -29,7 +29,9 @@ class Readout:
 
     def mixed(self, matrices: np.ndarray) -> "Readout":
         """Multiplies each fit's scores by its own (classes, classes) matrix."""
-        return Readout(self.scores @ matrices, {k: v @ matrices[-1] if k in _MIXED else v for k, v in self.params.items()})
+        return Readout(
+            self.scores @ matrices, {k: v @ matrices[-1] if k in _MIXED else v for k, v in self.params.items()}
+        )
 
     def standardized(self) -> "Readout":
         mean = self.scores.mean(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
@@ -68,7 +70,9 @@ class Folds:
     def choose(self, options: dict[Any, Readout]) -> Any:
         """The first option, unless another's held-out AP is higher by more than the standard error over classes."""
         labels = calibration.thinned(self.labels[self.rows])
-        scored = np.array([metrics.average_precision(labels, calibration.thinned(self.held_out(o))) for o in options.values()])
+        scored = np.array(
+            [metrics.average_precision(labels, calibration.thinned(self.held_out(o))) for o in options.values()]
+        )
         gains = (scored - scored[0])[:, (labels == 1).sum(axis=0) >= 2]
         if not gains.size:
             return next(iter(options))
@@ -94,7 +98,9 @@ class Space:
             basis = linear.Basis(mean, axes * np.sqrt(scale), energy * scale)
         return cls(basis, basis.project(x))
 
-    def regress(self, targets: Sequence[np.ndarray], folds: Folds, light: float, penalty: float) -> Iterator[np.ndarray]:
+    def regress(
+        self, targets: Sequence[np.ndarray], folds: Folds, light: float, penalty: float
+    ) -> Iterator[np.ndarray]:
         """Ridge regression to soft labels, for each fit. Its labelled rows weigh 1, and the others `light`."""
         for rows, wanted in zip(folds.seen(), targets, strict=True):
             heavy, centred = self.z[rows], wanted - wanted.mean(axis=0)
@@ -124,10 +130,15 @@ def kernel_readout(x: Any, folds: Folds, sharpness: float, rng: np.random.Genera
     gamma = np.float32(sharpness / (2 * landmarks.var(axis=0).sum() + 1e-12))
     energy, axes = scipy.linalg.eigh(nearness(landmarks.astype(float), landmarks.astype(float), gamma, np))
     whiten = (axes[:, energy > 1e-3] / np.sqrt(energy[energy > 1e-3])).astype(np.float32)
-    features = np.concatenate([nearness(x[block], landmarks, gamma, np) @ whiten for block in stream.blocks(rows, 8192)])
+    features = np.concatenate(
+        [nearness(x[block], landmarks, gamma, np) @ whiten for block in stream.blocks(rows, 8192)]
+    )
     fitted = linear_readout(features, ridges(features, folds))
     params = {"landmarks": landmarks, "gamma": np.asarray(gamma), "landmark_mix": whiten @ fitted.params["linear"]}
-    return Readout(fitted.scores, {**params, "linear": np.zeros((width, fitted.scores.shape[2]), np.float32), "bias": fitted.params["bias"]})
+    return Readout(
+        fitted.scores,
+        {**params, "linear": np.zeros((width, fitted.scores.shape[2]), np.float32), "bias": fitted.params["bias"]},
+    )
 
 
 @dataclasses.dataclass(frozen=True)

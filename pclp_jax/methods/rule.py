@@ -100,7 +100,9 @@ class Rule(Method):
         variables = warm_up(task, self, network)
         if len(task.pool):
             batches = task.joint_batches(network, weak=bool(self.reader))
-            variables = train(task, "train", self, network, self.hand_over(variables), batches, task.config.train.epochs)
+            variables = train(
+                task, "train", self, network, self.hand_over(variables), batches, task.config.train.epochs
+            )
         return Fit(network, variables, self.link)
 
 
@@ -159,7 +161,9 @@ def train(
     learner = recipe.start(variables, batches.steps(epochs))
     state = State(learner, rule.memory(task) if memory is None else memory)
     refreshes = type(rule).refresh is not Rule.refresh
-    stage = Stage(name, network, RuleStep(rule, network, recipe), state, batches, epochs, refresh if refreshes else None)
+    stage = Stage(
+        name, network, RuleStep(rule, network, recipe), state, batches, epochs, refresh if refreshes else None
+    )
     return jax.device_get(task.runner.run(stage).learner.average)
 
 

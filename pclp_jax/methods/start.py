@@ -10,8 +10,7 @@ from pclp_jax import calibration, linear
 from pclp_jax.data.sources import Pixels, Vectors
 from pclp_jax.maps import Maps
 from pclp_jax.methods.base import Task
-from pclp_jax.nets import backbones, heads, scaling
-from pclp_jax.nets import drawn
+from pclp_jax.nets import backbones, drawn, heads, scaling
 from pclp_jax.nets.network import Network, Variables
 
 

@@ -43,7 +43,9 @@ class UpmlHamming(Rule):
     rate: float = 3e-4
 
     def faults(self) -> list[str]:
-        return [f"margin must be one of {', '.join(MARGINS)}"] * (self.margin not in MARGINS) + ["batch must be at least 1"] * (self.batch < 1)
+        return [f"margin must be one of {', '.join(MARGINS)}"] * (self.margin not in MARGINS) + [
+            "batch must be at least 1"
+        ] * (self.batch < 1)
 
     def risk(self, scores: Array, present: Array, absent: Array) -> Array:
         return hamming_risk(scores, present, absent, MARGINS[self.margin])
@@ -58,7 +60,9 @@ class UpmlHamming(Rule):
         ridge = linear.ridge(x[task.labeled], candidates, linear.column_means(x))
         rate = noise.estimate(linear.as_logits(ridge, candidates).held_out, candidates).rate.astype(np.float32)
         # The minimum of the penalised square Hamming risk, which estimates 2u - 1.
-        variables = start.linear_variables(statistics, 2 * ridge.kernel / (1 - rate), 2 * noise.unbiased_labels(ridge.bias, rate) - 1)
+        variables = start.linear_variables(
+            statistics, 2 * ridge.kernel / (1 - rate), 2 * noise.unbiased_labels(ridge.bias, rate) - 1
+        )
         batches, recipe = task.batches(task.network, (task.labeled, self.batch)), task.recipe(rate=self.rate)
         variables = train(task, "train", self, task.network, variables, batches, self.epochs, {"rate": rate}, recipe)
         return Fit(task.network, variables, "raw", targets=noise.unbiased_labels(task.labels, rate))

@@ -38,9 +38,7 @@ _TINY = resnet.Layout((1, 1, 1, 1), (16, 32, 64, 64), (1, 2, 2, 1), stem_size=3,
 
 BACKBONES = {
     "resnet18": Backbone(resnet.Layout((2, 2, 2, 2)), "timm/resnet18.a1_in1k", 512, 512, True),
-    "resnet50": Backbone(
-        resnet.Layout((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k", 2048, 2048, True
-    ),
+    "resnet50": Backbone(resnet.Layout((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k", 2048, 2048, True),
     "dinov2_small": Backbone(vit.Layout(384, depth=12, heads=6), "facebook/dinov2-small", 768, 384, False),
     "tiny": Backbone(_TINY, "", 64, 64, True),
 }

@@ -60,7 +60,9 @@ def fit(kind: str, x: Any) -> Statistics:
 def apply_to_all(kind: str, statistics: Statistics, x: Any) -> Any:
     """`apply` for a whole NumPy or sparse matrix, with no large temporary. Sparse rows stay sparse."""
     if scipy.sparse.issparse(x):
-        x = scipy.sparse.csr_array((np.nan_to_num(x.data) * statistics["scale"][x.indices], x.indices, x.indptr), x.shape)
+        x = scipy.sparse.csr_array(
+            (np.nan_to_num(x.data) * statistics["scale"][x.indices], x.indices, x.indptr), x.shape
+        )
         x.data /= np.repeat(np.sqrt(x.power(2).sum(axis=1) + 1e-12), np.diff(x.indptr))
         return x
     scaled = np.empty(x.shape, np.float32)

@@ -63,11 +63,7 @@ class Embeddings(nn.Module):
         token = self.param("token", small, (width,)) + self.param("token_position", small, (width,))
         positions = self.param("positions", small, (grid, grid, width))
         positions = jnp.einsum(
-            "ri,ijd,cj->rcd",
-            bicubic_matrix(rows, grid),
-            positions,
-            bicubic_matrix(columns, grid),
-            precision="highest",
+            "ri,ijd,cj->rcd", bicubic_matrix(rows, grid), positions, bicubic_matrix(columns, grid), precision="highest"
         )
 
         x = x[:, : rows * patch, : columns * patch].reshape(count, rows, patch, columns, patch * 3)
@@ -141,9 +137,7 @@ class ViT(nn.Module):
         count, height, width, _ = pixels.shape
         patch = self.layout.patch
         if min(height, width) < patch:
-            raise UserError(
-                f"This backbone needs an image size of {patch} or more, not {min(height, width)}."
-            )
+            raise UserError(f"This backbone needs an image size of {patch} or more, not {min(height, width)}.")
         x = Embeddings(self.layout, name="stem")(normalize(pixels, self.mean, self.std, self.dtype))
         for stage in range(STAGES):
             x = Stage(self.layout, self.dtype, self.remat, name=f"stage{stage + 1}")(x)

@@ -117,9 +117,7 @@ def _download(repository: str) -> Path:
 
     try:
         cached = huggingface_hub.try_to_load_from_cache(repository, FILE_NAME)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, FILE_NAME)
-        )
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, FILE_NAME))
     # The hub's client raises its HTTP library's own errors too, and changes that library between releases.
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -143,9 +141,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
         ) from error
     return {
         # A DINOv2 saved with a classifier has this prefix.
-        key.removeprefix("dinov2."): np.frombuffer(view["data"], _DTYPES[view["dtype"]]).reshape(
-            view["shape"]
-        )
+        key.removeprefix("dinov2."): np.frombuffer(view["data"], _DTYPES[view["dtype"]]).reshape(view["shape"])
         for key, view in tensors
         if view["dtype"] in _DTYPES
     }

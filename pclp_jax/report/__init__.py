@@ -36,7 +36,9 @@ def write(folder: Path, findings: Findings) -> None:
         [key, "class", "probability"],
         ([train.names[row], classes[j], p] for row, j, p in wanted),
     )
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("pclp_jax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pclp_jax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     page = templates.get_template("report.html.j2").render(_contents(findings, mistakes, wanted))
     files.write_text(folder / "report.html", page.encode(errors="backslashreplace").decode())
 

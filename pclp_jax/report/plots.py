@@ -13,7 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 BLUE, RED = "#2166ac", "#b2182b"
-_STYLE = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 _CURVES = ("loss", "critic_loss", "adversarial_share", "used", "validation", "test_mAP")
 
 
@@ -32,7 +38,10 @@ def _short(names: Sequence[str]) -> list[str]:
 
 def curves(points: Sequence[Mapping[str, Any]]) -> bytes:
     panels = [(stage, name) for stage in dict.fromkeys(p["stage"] for p in points) for name in _CURVES]
-    lines = {panel: [(p["step"], p[panel[1]]) for p in points if p["stage"] == panel[0] and panel[1] in p] for panel in panels}
+    lines = {
+        panel: [(p["step"], p[panel[1]]) for p in points if p["stage"] == panel[0] and panel[1] in p]
+        for panel in panels
+    }
     lines = {panel: line for panel, line in lines.items() if line}
     columns = min(len(lines), 5)
     rows, svg = -(-len(lines) // columns), io.BytesIO()
@@ -68,11 +77,21 @@ def graph(adjacency: np.ndarray, names: Sequence[str], most: int = 20) -> bytes:
         axes.set_axis_off()
         axes.scatter(*places.T, color="#444444", s=14)
         for (x, y), name in zip(places, _short(names), strict=True):
-            axes.text(1.08 * x, 1.1 * y, name, ha="left" if x > 0.05 else "right" if x < -0.05 else "center", va="center")
+            axes.text(
+                1.08 * x, 1.1 * y, name, ha="left" if x > 0.05 else "right" if x < -0.05 else "center", va="center"
+            )
         for flat in np.argsort(-np.abs(adjacency), axis=None)[:most]:
             i, j = divmod(flat, len(names))
             if (weight := abs(adjacency[i, j]) / (strongest + 1e-12)) > 0.1:
-                style: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 11, "shrinkA": 4, "shrinkB": 4, "alpha": 0.8}
+                style: dict[str, Any] = {
+                    "arrowstyle": "-|>",
+                    "mutation_scale": 11,
+                    "shrinkA": 4,
+                    "shrinkB": 4,
+                    "alpha": 0.8,
+                }
                 colour = BLUE if adjacency[i, j] > 0 else RED
-                axes.add_patch(FancyArrowPatch(tuple(places[i]), tuple(places[j]), color=colour, lw=2.5 * weight, **style))
+                axes.add_patch(
+                    FancyArrowPatch(tuple(places[i]), tuple(places[j]), color=colour, lw=2.5 * weight, **style)
+                )
     return svg.getvalue()

@@ -78,7 +78,9 @@ class Checkpoints:
             self._manager.reload()
             return step, tree
         if steps:
-            raise UserError(f"Every checkpoint in {self._folder} is damaged. Delete that folder to train the stage again.")
+            raise UserError(
+                f"Every checkpoint in {self._folder} is damaged. Delete that folder to train the stage again."
+            )
         return None
 
     def _read(self, step: int, like: Any) -> Any:

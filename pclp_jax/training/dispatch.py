@@ -46,7 +46,7 @@ class Loader:
 
 
 def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, count: Any) -> tuple[State, Metrics]:
-    """The first `count` of the stacked batches, and the sum of their metrics. A key depends on its step number alone."""
+    """The first `count` of the stacked batches, and the sum of their metrics. Keys come from step numbers."""
 
     def one(index: Any, state: State) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), first + index)

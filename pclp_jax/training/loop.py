@@ -90,7 +90,9 @@ class Loop:
         with contextlib.ExitStack() as stack:
             store = None
             if self.folder:
-                store = stack.enter_context(contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh)))
+                store = stack.enter_context(
+                    contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh))
+                )
             state = _Progress(self, stage, store).finish()
         self.trained += time.monotonic() - began
         return state
@@ -137,7 +139,9 @@ class _Progress:
                 self._select()
             for number, steps in enumerate(todo, 1):
                 if stage.refresh and self.step % length == 0:
-                    self.state = self.state._replace(memory=mesh.replicate(stage.refresh(self.state, self.step // length)))
+                    self.state = self.state._replace(
+                        memory=mesh.replicate(stage.refresh(self.state, self.step // length))
+                    )
                 asked = time.monotonic()
                 batch = mesh.divide(next(batches), axis=1)
                 self.loop.waited += time.monotonic() - asked
@@ -171,7 +175,9 @@ class _Progress:
             values |= self._select()
             if watch := self.loop.watch:
                 learner = self.state.learner
-                values["test_mAP"] = max(watch(self.stage.network, each) for each in (learner.variables, learner.average))
+                values["test_mAP"] = max(
+                    watch(self.stage.network, each) for each in (learner.variables, learner.average)
+                )
         self.loop.curves.add(self.stage.name, self.step, values)
         return values["loss"]
 

@@ -122,7 +122,9 @@ def read(path: Path, options: Options) -> Dataset:
         offsets[j] = len(columns)
         columns += [] if j in label_at else attribute.columns
     # A sparse row leaves out each nominal attribute that has its first value.
-    implied = {j: values[0] for j, (_, values) in enumerate(attributes) if values and (len(values) != 2 or j in label_at)}
+    implied = {
+        j: values[0] for j, (_, values) in enumerate(attributes) if values and (len(values) != 2 or j in label_at)
+    }
 
     labels, features = np.zeros((len(body), len(classes)), np.float32), numbers.SparseRows()
     for i, (number, line) in enumerate(body):

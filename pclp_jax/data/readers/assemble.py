@@ -12,9 +12,7 @@ def pictures(folder: Path, names: Sequence[str], labels: np.ndarray) -> Split:
     return Split(list(names), PictureFiles([str(folder / name) for name in names]), labels.astype(np.float32))
 
 
-def by_role(
-    classes: Sequence[str], rows: Split, roles: np.ndarray, columns: tuple[str, ...] | None = None
-) -> Dataset:
+def by_role(classes: Sequence[str], rows: Split, roles: np.ndarray, columns: tuple[str, ...] | None = None) -> Dataset:
     """Divides rows into "train", "val" and "test"."""
     if (roles == "train").all():
         return Dataset(tuple(classes), rows, columns=columns)

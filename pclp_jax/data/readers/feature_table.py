@@ -93,7 +93,9 @@ def read(path: Path, options: Options) -> Dataset:
     label_columns = {j: columns.pop(j) for j in _label_columns(path, dict(columns), sample, options)}
     if options.columns is not None and set(map(fold, options.columns)) <= set(map(fold, columns.values())):
         columns = {j: name for j, name in columns.items() if fold(name) in set(map(fold, options.columns))}
-    elif words := [j for j in columns if 2 * sum(_is_number(r.get(j), decimal) for r in sample[:50]) < len(sample[:50])]:
+    elif words := [
+        j for j in columns if 2 * sum(_is_number(r.get(j), decimal) for r in sample[:50]) < len(sample[:50])
+    ]:
         log.warning("%s: these columns hold text, and are not used: %s.", path, some([columns.pop(j) for j in words]))
 
     # Only these cells are kept as text, so a long table costs little more than its numbers.

@@ -53,9 +53,7 @@ def read(folder: Path, table: Path, options: Options, problems: list[str]) -> Da
     return assemble.by_role(classes, assemble.pictures(folder, found, labels).take(kept), roles[kept])
 
 
-def _layout(
-    table: Path, rows: list[Row], index: names.Index, found: Sequence[str]
-) -> tuple[list[str], list[Row], int]:
+def _layout(table: Path, rows: list[Row], index: names.Index, found: Sequence[str]) -> tuple[list[str], list[Row], int]:
     """The header, the rows below it, and the column that names the pictures."""
     hits = collections.defaultdict(set)
     for row in rows[:500]:

@@ -72,7 +72,9 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
             ids[name] = path and _class_ids(path, len(classes) if classes else limits.CLASSES)
         except UserError as error:
             problems.append(str(error))
-    if orphans := [files[key].name for key in sorted(files.keys() - set(map(_key, found))) if "labels" in files[key].parts]:
+    if orphans := [
+        files[key].name for key in sorted(files.keys() - set(map(_key, found))) if "labels" in files[key].parts
+    ]:
         log.warning("%d label files have no picture, and are passed over: %s.", len(orphans), some(orphans))
 
     classes = classes or arrays.numbered(1 + max((max(row) for row in ids.values() if row), default=-1))
