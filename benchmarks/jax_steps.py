@@ -103,7 +103,8 @@ def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
 
 def gflop(case: Case) -> float:
     """XLA's count for the step as it is written, before the compiler rewrites it."""
-    return float(jax.jit(case.step).lower(case.state, case.batch, jax.random.key(0)).cost_analysis()["flops"] / 1e9)
+    cost: Any = jax.jit(case.step).lower(case.state, case.batch, jax.random.key(0)).cost_analysis()
+    return float(cost["flops"] / 1e9)
 
 
 def features(name: str, paths: Sequence[str]) -> Run:

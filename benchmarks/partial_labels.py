@@ -134,7 +134,7 @@ def main(flags: argparse.Namespace) -> None:
             noisy = {gamma: with_candidates(dataset.train, gamma, base.seed) for gamma in flags.gammas}
             versions = {f"{name} {gamma}%": dataclasses.replace(dataset, train=rows) for gamma, rows in noisy.items()}
         for title, version in versions.items():
-            for k, part in enumerate(folds(version, flags.folds, base.seed)):
+            for k, part in enumerate(folds(version, flags.folds, base.seed)[: flags.first]):
                 for row in dict.fromkeys([*flags.methods, *REFERENCES]):
                     store.get(f"{title} | {row} | {k}", functools.partial(measure, base, row, part))
             print(f"{title} is done.", file=sys.stderr)
@@ -153,6 +153,7 @@ def parser() -> argparse.ArgumentParser:
     )
     flags.add_argument("--gammas", type=common.listed(int), default=[100, 250])
     flags.add_argument("--folds", type=int, default=10)
+    flags.add_argument("--first", type=int, help="run only this many of the folds")
     flags.add_argument("--top", type=int, default=15, help="the labels that a clean table keeps")
     flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
     return flags

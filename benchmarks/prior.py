@@ -84,7 +84,7 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--output", type=Path, required=True, help="a folder")
     flags.add_argument("--methods", type=common.listed(str), default=["pclp", "pclp_direct"])
     flags.add_argument("--correlations", type=common.listed(float), default=[0.0, 0.5, 0.9])
-    flags.add_argument("--evidence", type=common.listed(float), default=[1.0, 2.0])
+    flags.add_argument("--evidence", type=common.listed(float), default=[1.0, 1.5, 2.0])
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
     return flags
 

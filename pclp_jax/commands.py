@@ -112,7 +112,7 @@ def _write_outputs(
     folder: Path, dataset: Dataset, trained: pipeline.Trained, results: dict[str, Any], held_out: np.ndarray | None
 ) -> None:
     rows, fitted = dataset.train, trained.model
-    unlabeled, labeled = np.flatnonzero(~rows.labeled), np.flatnonzero(rows.labeled)
+    unlabeled, labeled = np.flatnonzero(~rows.labeled).tolist(), np.flatnonzero(rows.labeled).tolist()
     pairs = ((rows.names[row], trained.probabilities[row]) for row in unlabeled)
     _write_predictions(folder / "pseudo_labels.csv", fitted, pairs, fitted.thresholds)
     if (cleaned := trained.fit.cleaned) is not None:

@@ -8,6 +8,7 @@ import scipy.linalg
 from pclp_jax import calibration
 
 MOST_AXES = 2048
+_SKETCHED_AXES = 1024
 PENALTIES = 2.0 ** np.arange(-5, 8)
 
 
@@ -56,7 +57,7 @@ def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
         energy, left = scipy.linalg.eigh(gram, driver="evd")
         axes = (x.T @ left - np.outer(mean, left.sum(axis=0))) / np.sqrt(np.maximum(energy, 1e-12))
     else:
-        sketch = np.random.default_rng(0).standard_normal((width, most), np.float32)
+        sketch = np.random.default_rng(0).standard_normal((width, min(most, _SKETCHED_AXES)), np.float32)
         for _ in range(2):
             image = x @ sketch - mean @ sketch
             sketch = scipy.linalg.qr(x.T @ image - np.outer(mean, image.sum(axis=0)), mode="economic")[0]

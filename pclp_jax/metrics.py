@@ -55,7 +55,7 @@ def mean_average_precision(targets: ArrayLike, scores: ArrayLike, classes: Seque
     by_class = average_precision(targets, scores)
     if np.isnan(by_class).all():
         raise ValueError("No class has a positive target, so there is no average precision.")
-    if missing := [str(classes[j] if classes else j) for j in np.flatnonzero(np.isnan(by_class))]:
+    if missing := [str(classes[j] if classes else j) for j in np.flatnonzero(np.isnan(by_class)).tolist()]:
         warnings.warn(f"Classes with no positive are left out of the mAP: {', '.join(missing)}.", stacklevel=2)
     return 100 * float(np.nanmean(by_class))
 

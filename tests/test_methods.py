@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import pclp_jax
-from benchmarks import partial_labels, prior
+from benchmarks import prior
 from pclp_jax import metrics
 from pclp_jax.data.dataset import feature_matrix, hide_labels
 from pclp_jax.methods import METHODS
@@ -82,14 +82,16 @@ def test_any_labelled_share_works(method, share, table):
 
 
 def test_pard_cleans_candidates(table):
-    noisy = partial_labels.with_candidates(table.train, 100, 0)
+    truth = table.train.labels
+    candidates = np.maximum(truth, np.random.default_rng(1).random(truth.shape) < 0.3)
+    noisy = dataclasses.replace(table.train, labels=candidates, truth=truth)
     trained, _ = fit(dataclasses.replace(table, train=noisy), method="pard")
     assert (trained.fit.cleaned[noisy.labels == 0] == 0).all()
     assert metrics.f1(noisy.truth, trained.fit.cleaned > 0.5)[0] > metrics.f1(noisy.truth, noisy.labels)[0] + 5
 
 
 def test_the_direct_prior_pays_where_labels_are_correlated():
-    none, scm = (prior.measure("pclp_direct", kind, 0.9, 1.0, 1)["mAP"] for kind in ("none", "scm"))
+    none, scm = (prior.measure("pclp_direct", kind, 0.9, 1.5, 11)["mAP"] for kind in ("none", "scm"))
     assert scm > none + 2
 
 

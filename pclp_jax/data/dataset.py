@@ -6,7 +6,7 @@ Labels are a float32 matrix of 1, 0 and NaN for unknown. An unlabelled row is al
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +14,7 @@ import scipy.sparse
 from pclp_jax.data import limits
 from pclp_jax.errors import UserError
 
-Matrix = np.ndarray | scipy.sparse.csr_array
+Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
 
 SPARSE_BELOW = 0.2
 

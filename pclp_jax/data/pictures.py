@@ -72,9 +72,9 @@ def read(pictures: Pictures, index: int) -> bytes:
         raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
 
 
-def squash(data: bytes, size: int) -> Image.Image:
+def squash(data: bytes, size: int) -> np.ndarray:
     """The whole picture as a square, with no crop: a label may belong to any corner."""
-    return decode(data, size).resize((size, size), Image.Resampling.BICUBIC)
+    return np.asarray(decode(data, size).resize((size, size), Image.Resampling.BICUBIC))
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -86,7 +86,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32))
+        values: np.ndarray = np.nan_to_num(np.asarray(image, np.float32))
         if image.mode.startswith("I;16") or values.max() > 255:
             values = values / 257
         elif image.mode == "F" and values.max() <= 1:

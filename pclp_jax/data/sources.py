@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pclp_jax.data import augment, pictures
 from pclp_jax.data.cache import Cache
@@ -30,11 +31,14 @@ class Pixels:
         self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]
     ) -> tuple[Any, Any]:
         """The strong view, and the weak one or None. Each row's randomness comes from its own seed."""
-        drawn = [(self._load(row), np.random.default_rng(seed)) for row, seed in zip(rows, seeds, strict=True)]
-        strong = np.stack([augment.strong(image, rng, cutout) for image, rng in drawn])
-        return strong, np.stack([augment.weak(image, rng) for image, rng in drawn]) if weak else None
+        drawn = [
+            (Image.fromarray(self._load(row)), np.random.default_rng(seed))
+            for row, seed in zip(rows, seeds, strict=True)
+        ]
+        strong = np.stack([np.asarray(augment.strong(image, rng, cutout)) for image, rng in drawn])
+        return strong, np.stack([np.asarray(augment.weak(image, rng)) for image, rng in drawn]) if weak else None
 
-    def _load(self, row: int) -> Any:
+    def _load(self, row: int) -> np.ndarray:
         return pictures.squash(pictures.read(self.pictures, row), self.size)
 
 

@@ -1,6 +1,7 @@
 """In the style of fPML (Yu et al., ICDM 2018): candidates and features share one low-rank factor."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
@@ -41,7 +42,7 @@ class Fpml(Method):
 
     def factorize(self, z: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> Iterator[Factors]:
         """Yields the factors after each turn. The columns of `z` are centred and orthogonal."""
-        rank, energy = max(1, round(self.rank_share * s.shape[1])), (z * z).sum(axis=0)[:, None]
+        rank, energy = max(1, math.ceil(self.rank_share * s.shape[1])), (z * z).sum(axis=0)[:, None]
         g, a = (rng.random((count, rank), np.float32) / rank**0.5 for count in s.shape)
         b, predicted = np.zeros((z.shape[1], rank), np.float32), s
         for _ in range(max(self.iterations, 1)):

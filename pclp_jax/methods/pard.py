@@ -118,7 +118,7 @@ class Pard(Method):
     temperature: float = 2 / 3  # Of the binary Concrete samples.
     samples: int = 1  # L.
     width: int = 32  # Of the hidden layers of the inference and the generative model.
-    rate: float = 1e-3  # Their learning rate.
+    rate: float = 1e-4  # Their learning rate. Much higher, and rho grows until it explains the true labels too.
     penalty: float = 1.0  # On the predictor's weights, as a multiple of what leave-one-out chooses from the candidates.
 
     def faults(self) -> list[str]:

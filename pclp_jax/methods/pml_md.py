@@ -61,7 +61,8 @@ class MetaStep:
         def validation_gain(params: Any) -> Array:
             return -ranking_loss(scores(params, Maps(state.memory["vectors"][rows])), state.memory["labels"][rows])
 
-        weights = confidences(*jax.jvp(scores, (params,), (jax.grad(validation_gain)(params),)), batch.labels)
+        now, helpful = jax.jvp(scores, (params,), (jax.grad(validation_gain)(params),))
+        weights = confidences(now, helpful, batch.labels)
         loss, gradients = jax.value_and_grad(lambda params: ranking_loss(scores(params), weights))(params)
         return State(self.recipe.update(learner, gradients), state.memory), {"loss": loss}
 

@@ -69,7 +69,7 @@ class Network(nn.Module):
         )
         head = heads.HEADS[self.head](self.classes, self.width, self.size, name="head")
         outputs = head(Maps(vector, quadrants, maps.patches), train)
-        return {**outputs, "pooled": maps.vector, "scaled": vector}  # type: ignore[dict-item]
+        return {**outputs, "pooled": maps.vector, "scaled": vector}
 
     @nn.nowrap
     def train_pass(self, variables: Variables, inputs: Any, key: jax.Array) -> tuple[heads.Outputs, Variables]:

@@ -40,7 +40,8 @@ def fit(kind: str, x: Any) -> Statistics:
     shift, scale = np.zeros(width), np.ones(width)
 
     def total(term: Any) -> np.ndarray:
-        return sum(np.nansum(term(x[i : i + _BLOCK]), axis=0, dtype=np.float64) for i in range(0, rows, _BLOCK))  # type: ignore[return-value]
+        sums = [np.nansum(term(x[i : i + _BLOCK]), axis=0, dtype=np.float64) for i in range(0, rows, _BLOCK)]
+        return np.sum(sums, axis=0)
 
     if kind in ("root", "unit"):
         shift = total(lambda block: _first(kind, block, np)) / rows

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 BLUE, RED = "#2166ac", "#b2182b"
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9,
@@ -75,7 +75,7 @@ def graph(adjacency: np.ndarray, names: Sequence[str], most: int = 20) -> bytes:
     with _drawing(6, 4.2, svg) as figure:
         axes = figure.add_subplot(xlim=(-1.7, 1.7), ylim=(-1.2, 1.2), aspect="equal")
         axes.set_axis_off()
-        axes.scatter(*places.T, color="#444444", s=14)
+        axes.scatter(places[:, 0], places[:, 1], color="#444444", s=14)
         for (x, y), name in zip(places, _short(names), strict=True):
             axes.text(
                 1.08 * x, 1.1 * y, name, ha="left" if x > 0.05 else "right" if x < -0.05 else "center", va="center"

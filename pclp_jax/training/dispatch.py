@@ -60,7 +60,7 @@ def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, c
         state, metrics = one(index, carried[0])
         return state, jax.tree.map(jnp.add, carried[1], metrics)
 
-    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), one.eval_shape(jnp.int32(0), state)[1])  # type: ignore[attr-defined]
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), one.eval_shape(jnp.int32(0), state)[1])
     return jax.lax.fori_loop(jnp.int32(0), count, body, (state, zeros))
 
 

@@ -91,7 +91,7 @@ def from_columns(
     if (where({"-1"}).any(axis=0) & where({"0"}).any(axis=0)).any():
         raise UserError(f"{path} has both 0 and -1 in a column. Write 0 for absent and ? for unknown.")
 
-    empty = blank.all(axis=1)
+    empty = np.asarray(blank.all(axis=1))
     if options.blank_cells == "auto":
         absent = ~no.any(axis=0) & (where(TICKS).any(axis=0) | (not no.any()))
         if count := (blank & ~absent)[~empty].sum():

@@ -62,7 +62,7 @@ def read(annotations: Path, options: Options, problems: list[str]) -> Dataset:
 def read_for_folder(images: Path, path: Path, options: Options, problems: list[str]) -> Dataset:
     """Pictures that the file does not list are unlabelled."""
     classes, files, given = _parse(path)
-    empty = ~given.any(axis=1)
+    empty = given.sum(axis=1) == 0
     given[empty] = cells.empty_value(path, empty, False, options)
     found = folder.find_pictures(images)
     index = names.Index(found)

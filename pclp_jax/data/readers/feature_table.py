@@ -100,7 +100,8 @@ def read(path: Path, options: Options) -> Dataset:
 
     # Only these cells are kept as text, so a long table costs little more than its numbers.
     kept = [name_column, split_column, *label_columns]
-    slim, values = [], []
+    slim: list[Row] = []
+    values: list[np.ndarray] = []
     for row in itertools.chain(sample, rows):
         if len(row.cells) > len(header):
             raise UserError(f"{path}, line {row.line} has {len(row.cells)} cells, and the header {len(header)}.")

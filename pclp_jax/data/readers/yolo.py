@@ -69,7 +69,7 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     for name in found:
         try:
             path = files.get(_key(name))
-            ids[name] = path and _class_ids(path, len(classes) if classes else limits.CLASSES)
+            ids[name] = _class_ids(path, len(classes) if classes else limits.CLASSES) if path else None
         except UserError as error:
             problems.append(str(error))
     if orphans := [
