@@ -57,6 +57,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
     except OSError as error:
         raise UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.") from error
     if options.needs_labels and not dataset.classes:
+        settle(problems, options.skip_bad)
         raise UserError(f"No class is named in {options.labels or place}.")
     if dataset.has_pictures:
         parts = (part and _readable(part, problems) for part in (dataset.train, dataset.val, dataset.test))

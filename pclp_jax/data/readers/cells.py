@@ -156,6 +156,6 @@ def from_tags(path: Path, tags: Sequence[Sequence[str]], options: Options) -> tu
                 labels[i, labels[i] == 0] = np.nan
             elif (key := fold(tag.removesuffix("?"))) in position:
                 labels[i, position[key]] = np.nan if tag.endswith("?") else 1
-    empty = np.array([not row for row in tags])
+    empty = np.array([not row for row in tags], bool)
     labels[empty] = empty_value(path, empty, bool(names.keys() & NO_TAGS), options)
     return tuple(names[key] for key in keys), labels
