@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pclp_jax import config, config_files, metrics, pipeline, splits
@@ -18,8 +18,10 @@ from pclp_jax.methods import METHODS
 _CHECKS = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
 
 
-class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
+class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
     """Any of the library's methods, on a table of features.
+
+    It is not tagged as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
 
     Args:
       method: a value of the config key `method`.
@@ -90,8 +92,8 @@ class MultiLabelClassifier(MultiOutputMixin, ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
-        tags.target_tags.single_output = tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.required = True
+        tags.target_tags.single_output = False
         return tags
 
 

@@ -10,7 +10,7 @@ from tests import support
 
 # Tests and the programs that they start share compiled steps, and leave the user's cache alone.
 _cache = tempfile.TemporaryDirectory(prefix="pclp-tests-")
-os.environ["PCLP_CACHE"] = os.environ.get("PCLP_TEST_CACHE", _cache.name)
+os.environ["PCLP_CACHE"] = os.environ.setdefault("PCLP_TEST_CACHE", _cache.name)
 # These steps are small and run a few times, so compiling them well would take longer than running them.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 runtime.prepare()

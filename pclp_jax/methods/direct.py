@@ -44,10 +44,11 @@ class _Search:
     settings: "PclpDirect"
     task: Task
     folds: Folds
+    errors: float
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def pick(self, name: str, options: dict[Any, Readout]) -> Readout:
-        self.chosen[name] = self.folds.choose(options)
+        self.chosen[name] = self.folds.choose(options, self.errors)
         return options[self.chosen[name]]
 
     @functools.cached_property
@@ -104,13 +105,10 @@ class _Search:
             targets = self.soft_labels(self.with_prior(f"prior_strength_{turn + 1}", best))
             whole = space.readout(self.regress(space, targets, penalty))
             parts = patches.readout(self.regress(patches.space, targets, penalty))
-            options = {
-                "both": whole.plus(parts, 2),
-                "even": whole.plus(parts),
-                "whole": whole,
-                "first": first,
-                "last": best,
-            }
+            # A ViT's many small patches say more than a ResNet's few large ones.
+            weights = (1, 2) if patches.root else (2, 1)
+            options = {f"patches x{weight}": whole.plus(parts, weight) for weight in weights}
+            options |= {"whole": whole, "first": first, "last": best}
             best = self.pick(f"predictor_{turn + 1}", options)
         return self.with_prior("prior_strength", best)
 
@@ -140,7 +138,9 @@ class PclpDirect(Method):
     def fit(self, task: Task) -> Fit:
         assert isinstance(task.source, Vectors)
         statistics, x = start.scaled(task)
-        search, top = _Search(self, task, Folds(task.labels, self.folds, task.rng(1))), 0
+        # Backbone features are alike enough that their defaults deserve more trust than a table's.
+        errors = 1 if task.source.cache is None else 2.5
+        search, top = _Search(self, task, Folds(task.labels, self.folds, task.rng(1)), errors), 0
         if (cache := task.source.cache) is None:
             best = search.on_table(x)
         else:

@@ -67,8 +67,8 @@ class Folds:
     def held_out(self, readout: Readout) -> np.ndarray:
         return readout.scores[self.fold, self.rows]
 
-    def choose(self, options: dict[Any, Readout]) -> Any:
-        """The first option, unless another's held-out AP is higher by more than the standard error over classes."""
+    def choose(self, options: dict[Any, Readout], errors: float) -> Any:
+        """The first option, unless another's held-out AP is higher by that many standard errors over classes."""
         labels = calibration.thinned(self.labels[self.rows])
         scored = np.array(
             [metrics.average_precision(labels, calibration.thinned(self.held_out(o))) for o in options.values()]
@@ -76,7 +76,7 @@ class Folds:
         gains = (scored - scored[0])[:, (labels == 1).sum(axis=0) >= 2]
         if not gains.size:
             return next(iter(options))
-        return list(options)[np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(gains.shape[1]))]
+        return list(options)[np.argmax(gains.mean(axis=1) - errors * gains.std(axis=1) / np.sqrt(gains.shape[1]))]
 
 
 @dataclasses.dataclass(frozen=True)

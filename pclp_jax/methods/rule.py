@@ -134,7 +134,7 @@ class RuleStep:
             return loss.value, (loss, statistics)
 
         gradients, (loss, statistics) = jax.grad(objective, has_aux=True)(learner.variables["params"])
-        metrics = {"loss": loss.value, "gradient_norm": optax.tree.norm(gradients), **loss.metrics}
+        metrics = {"loss": loss.value, "gradient_norm": optax.tree.norm(axis.average(gradients)), **loss.metrics}
         return State(self.recipe.update(learner, gradients, statistics), loss.memory), axis.average(metrics)
 
 
