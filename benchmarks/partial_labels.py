@@ -49,8 +49,9 @@ def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
     clean = name == "pml_md" or name.endswith("+clean")
     chosen: dict[str, Any] = {"method": name.removesuffix("+clean"), "data.clean_val": clean}
     if name in REFERENCES:
-        # The same network, start and schedule as PARD's predictor.
-        chosen = {"method": "bce", "train.warmup_epochs": base.pard.epochs, "train.warmup_batch": base.pard.batch}
+        # PARD's rates are for a penalised predictor; `bce` would overfit at them, and flatter PARD.
+        usual = config.base().train
+        chosen = {"method": "bce", "train.head_rate": usual.head_rate, "train.dropout": usual.dropout}
     settings = config.updated(base, {**chosen, **common.assignments(changes)})
     config.validate(settings)
     seen = Split(train.names, train.inputs, train.targets if name == "truth" else train.labels)
