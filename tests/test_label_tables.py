@@ -47,6 +47,7 @@ def rows(dataset):
         (CLEAN.replace("a.jpg", "A.JPG").replace("sub/", r"C:\Users\me\photos\sub" + "\\"), "utf-8"),
         (CLEAN.replace(".jpg", "").replace("sub/b.png", "b").replace("007", "7"), "utf-8"),
         (CLEAN + "a.jpg,1,0\n", "utf-8"),
+        (CLEAN.replace(",1", ",1.000E+00").replace(",0", ",０"), "utf-8"),
         (",café,picture,dog,notes\n0,1,a.jpg,0,blurred\n1,0,sub/b.png,1,\n2,1,007.jpg,1,\n", "utf-8"),
         ('file,tags\na.jpg,café\nsub/b.png,dog\n007.jpg,"Dog, café"\n', "utf-8"),
         ("file,tags\na.jpg,café\nsub/b.png,dog\n007.jpg,dog,café\n", "utf-8"),

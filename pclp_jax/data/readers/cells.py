@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -27,8 +28,9 @@ _SEPARATORS = re.compile(r"[,;|\n]")
 
 
 def mark(cell: str) -> str:
-    """A cell in the spelling of `YES`, `NO` and `UNKNOWN`: 1.0 and 1,00 are 1."""
-    return re.sub(r"(?<=\d)[.,]0*$", "", cell.casefold().replace("−", "-").lstrip("'"))
+    """A cell in the spelling of `YES`, `NO` and `UNKNOWN`: 1.0, 1,00 and 1e+00 are 1."""
+    cell = unicodedata.normalize("NFKC", cell).casefold().replace("−", "-").lstrip("'")
+    return re.sub(r"(?<=\d)([.,]0*)?(e[-+]?0+)?$", "", cell)
 
 
 def is_mark(cell: str) -> bool:
