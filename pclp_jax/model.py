@@ -91,10 +91,8 @@ class Model:
     def _stream_pictures(self, source: Pictures) -> Iterator[np.ndarray | str]:
         name, size, batch = self.inputs.backbone, self.inputs.image_size, 2 if conv.on_cpu() else 32
         assert name and size
-        run, variables, trunk = (
-            scoring.compiled(self.network, "logits"),
-            *jax.device_put((self.variables, self.frozen)),
-        )
+        run = scoring.compiled(self.network, "logits")
+        variables, trunk = jax.device_put((self.variables, self.frozen))
 
         def work(block: slice) -> list[np.ndarray | str]:
             inputs: Any = np.zeros((batch, size, size, 3), np.uint8)
