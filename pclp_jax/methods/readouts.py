@@ -18,6 +18,7 @@ from pclp_jax.data.dataset import dense, is_labeled
 from pclp_jax.nets.heads import nearness
 
 _MIXED = ("linear", "bias", "patch_mix", "landmark_mix")  # The parameters whose last axis is the class.
+_CLEAR_GAIN = 0.05  # In mean AP. With few classes the standard error can be so wide that it excuses anything.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Folds:
         return readout.scores[self.fold, self.rows]
 
     def choose(self, options: dict[Any, Readout], errors: float) -> Any:
-        """The first option, unless another's held-out AP is higher by that many standard errors over classes."""
+        """The first option, unless another's held-out AP is higher by that many standard errors, or clearly."""
         labels = calibration.thinned(self.labels[self.rows])
         scored = np.array(
             [metrics.average_precision(labels, calibration.thinned(self.held_out(o))) for o in options.values()]
@@ -76,7 +77,8 @@ class Folds:
         gains = (scored - scored[0])[:, (labels == 1).sum(axis=0) >= 2]
         if not gains.size:
             return next(iter(options))
-        return list(options)[np.argmax(gains.mean(axis=1) - errors * gains.std(axis=1) / np.sqrt(gains.shape[1]))]
+        doubt = np.minimum(errors * gains.std(axis=1) / np.sqrt(gains.shape[1]), _CLEAR_GAIN)
+        return list(options)[np.argmax(gains.mean(axis=1) - doubt)]
 
 
 @dataclasses.dataclass(frozen=True)
