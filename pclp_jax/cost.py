@@ -6,7 +6,7 @@ import time
 import numpy as np
 from ml_collections import ConfigDict
 
-from pclp_jax.nets import conv
+from pclp_jax.nets import conv, sagan
 
 log = logging.getLogger("pclp_jax")
 
@@ -26,7 +26,7 @@ def gflop(config: ConfigDict, labeled: int, unlabeled: int) -> float:
     if config.method not in ("bce", "asl"):
         total += train.epochs * unlabeled * (step * (1 + train.labeled_batch / train.unlabeled_batch) + forward)
     if config.method == "pclp":
-        side = pclp.resolution or max([size for size in _PLAYERS if size <= backbone.image_size], default=32)
+        side = pclp.resolution or sagan.resolution(backbone.image_size)
         players = 3 * _PLAYERS[side] * (pclp.width / 32) ** 2 * (config.prior != "none")
         views = 2 if pclp.consistency else 1
         total += pclp.epochs * unlabeled * (1 + pclp.labeled_batch / pclp.unlabeled_batch) * (views * step + players)

@@ -24,7 +24,7 @@ def compiled(name: str) -> Callable[..., Any]:
 
 
 def extractor(name: str, weights: Weights, size: int) -> Extractor:
-    batch = 2 if conv.on_cpu() else 32  # On a CPU, small batches stay in its caches.
+    batch = 4 if conv.on_cpu() else 32  # On a CPU, small batches stay in its caches.
     run = functools.partial(compiled(name), jax.device_put(weights.variables))
     pixels = np.zeros((batch, size, size, 3), np.uint8)
     maps = jax.eval_shape(lambda v: backbones.trunk(name).apply(v, pixels, False), weights.variables)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pclp_jax.errors import UserError
-from pclp_jax.nets import backbones, cpu_conv, drawn, sagan, spectral, weights
+from pclp_jax.nets import attention, backbones, cpu_conv, drawn, sagan, spectral, weights
 from pclp_jax.nets.pixels import IMAGENET_MEAN, IMAGENET_STD
 from tests.support import assert_trees_close
 
@@ -38,6 +38,7 @@ def assert_same_with_gradients(fast, plain, *inputs):
     ("shape", "size", "stride", "padding"),
     [
         ((2, 7, 7, 32), 1, 2, 0),
+        ((2, 40, 30, 32), 1, 1, 0),
         ((2, 7, 6, 32), 3, 1, 1),
         ((2, 22, 19, 32), 3, 1, 1),
         ((2, 21, 21, 256), 3, 1, 1),
@@ -51,6 +52,11 @@ def assert_same_with_gradients(fast, plain, *inputs):
 def test_every_cpu_form_equals_the_plain_convolution(shape, size, stride, padding):
     forms = (lambda x, k, form=form: form(x, k, stride, padding) for form in (cpu_conv.conv, cpu_conv.plain))
     assert_same_with_gradients(*forms, normal(*shape), normal(size, size, shape[-1], max(shape[-1], 8)))
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 6, 3), (2, 7, 9, 3)])
+def test_the_cpu_max_pool_equals_the_plain_one_even_on_ties(shape):
+    assert_same_with_gradients(cpu_conv.max_pool, cpu_conv.plain_max_pool, normal(*shape).round())
 
 
 def test_folded_resizes_equal_the_plain_ones():
@@ -71,7 +77,11 @@ def test_attention_in_chunks_equals_attention_at_once():
         return jax.nn.softmax(q @ k.swapaxes(1, 2)) @ v
 
     assert_same_with_gradients(
-        lambda *qkv: sagan.attend(*qkv, chunk=4), plain, normal(2, 16, 3), normal(2, 5, 3), normal(2, 5, 6)
+        lambda *qkv: attention.attend_in_chunks(*qkv, chunk=4),
+        plain,
+        normal(2, 16, 3),
+        normal(2, 5, 3),
+        normal(2, 5, 6),
     )
 
 

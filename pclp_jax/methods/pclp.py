@@ -109,7 +109,7 @@ class Pclp(Method):
     def step(self, task: Task) -> AdversarialStep:
         trunk, source = task.network.trunk, task.source
         if isinstance(source, Pixels):
-            side = self.resolution or max([size for size in sagan.UP if size <= source.size], default=32)
+            side = self.resolution or sagan.resolution(source.size)
             shape: tuple[int, ...] = (side, side, 3)
         else:
             shape = (source.matrix.shape[1],)

@@ -25,5 +25,4 @@ def conv(x: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:
 
 def max_pool(x: Array) -> Array:
     """The maximum over 3x3 windows at stride 2, padded by one on every side."""
-    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
-    return jax.lax.reduce_window(x, -float("inf"), jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    return (cpu_conv.max_pool if on_cpu() else cpu_conv.plain_max_pool)(x)

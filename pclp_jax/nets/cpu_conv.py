@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-TILE = 4
-_POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
+from pclp_jax.nets import winograd
 
 
 def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
@@ -22,14 +21,9 @@ def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     if len(kernel) == 1 and padding == 0:
-        return _product(x[:, ::stride, ::stride], kernel)
+        return _conv(x[:, ::stride, ::stride], kernel, 1, 0)
     # With few channels there is too little work to repay the rearranging.
     return (plain if kernel.shape[2] * kernel.shape[3] < 1024 and stride == 1 else _conv)(x, kernel, stride, padding)
-
-
-def _product(columns: Array, kernel: Array) -> Array:
-    flat = columns.reshape(-1, columns.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
-    return flat.reshape(*columns.shape[:-1], -1)
 
 
 def _columns(x: Array, size: int, stride: int, padding: int) -> Array:
@@ -40,74 +34,36 @@ def _columns(x: Array, size: int, stride: int, padding: int) -> Array:
     return jnp.concatenate(shifts, axis=-1)
 
 
-@functools.cache
-def _transforms(size: int) -> tuple[np.ndarray, ...]:
-    """Winograd's matrices for input tiles, kernels and output tiles (Lavin and Gray, 2016).
+def _flat(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
 
-    They evaluate and interpolate polynomials at `_POINTS` and at infinity.
+
+def _over_rows(a: Array, b: Array) -> Array:
+    """`a.T @ b`. The barriers keep XLA from undoing the choice of order.
+
+    Its fastest product cannot read a transposed left side, so a short one is transposed first. For a long one
+    that costs too much, and the other product is best with the narrow side on the left.
     """
-    span = TILE + size - 1
-
-    def evaluate(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS[: span - 1], terms, increasing=True), np.eye(terms)[-1]])
-
-    sides = np.linalg.inv(evaluate(span)).T, evaluate(size), evaluate(TILE).T
-    return tuple(np.kron(side, side).astype(np.float32) for side in sides)
+    if len(a) <= 2048:
+        return jax.lax.optimization_barrier(a.T) @ b
+    return a.T @ b if a.shape[1] <= b.shape[1] else jax.lax.optimization_barrier(b.T @ a).T
 
 
-def _transform(matrix: np.ndarray, stack: Array) -> Array:
-    flat = matrix.astype(stack.dtype) @ stack.reshape(len(stack), -1)
-    return flat.reshape(len(matrix), *stack.shape[1:])
-
-
-def _tiles(x: Array, size: int, padding: int) -> tuple[Array, int, int]:
-    """Overlapping input tiles in Winograd's domain, (span², tiles, channels), and their grid."""
-    count, height, width, channels = x.shape
-    rows, columns = (-(-(side + 2 * padding - size + 1) // TILE) for side in (height, width))
-    below, right = rows * TILE + size - 1 - height - padding, columns * TILE + size - 1 - width - padding
-    x = jnp.pad(x, ((0, 0), (padding, below), (padding, right), (0, 0)))
-    span = TILE + size - 1
-    i, j, picture, row, column = np.ix_(*map(range, (span, span, count, rows, columns)))
-    places = ((picture * x.shape[1] + row * TILE + i) * x.shape[2] + column * TILE + j).reshape(span**2, -1)
-    tiles = x.reshape(-1, channels).at[places].get(mode="promise_in_bounds")
-    return _transform(_transforms(size)[0], tiles), rows, columns
-
-
-def _winograd(x: Array, kernel: Array, padding: int) -> Array:
-    size = len(kernel)
-    _, for_kernel, for_output = _transforms(size)
-    tiles, rows, columns = _tiles(x, size, padding)
-    y = _transform(for_output, tiles @ _transform(for_kernel, kernel.reshape(-1, *kernel.shape[2:])))
-    y = y.reshape(TILE, TILE, len(x), rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
-    y = y.reshape(len(x), rows * TILE, columns * TILE, -1)
-    return y[:, : x.shape[1] + 2 * padding - size + 1, : x.shape[2] + 2 * padding - size + 1]
-
-
-def _winograd_kernel_gradient(x: Array, dy: Array, size: int, padding: int) -> Array:
-    _, for_kernel, for_output = _transforms(size)
-    tiles, rows, columns = _tiles(x, size, padding)
-    dy = jnp.pad(dy, ((0, 0), (0, rows * TILE - dy.shape[1]), (0, columns * TILE - dy.shape[2]), (0, 0)))
-    dy = dy.reshape(len(x), rows, TILE, columns, TILE, -1).transpose(2, 4, 0, 1, 3, 5)
-    dy = _transform(for_output.T, dy.reshape(TILE**2, tiles.shape[1], -1))
-    return _transform(for_kernel.T, jnp.einsum("atc,atk->ack", tiles, dy))
-
-
-def _form(x: Array, kernel: Array, stride: int, narrowest: int) -> str:
-    """Gathered columns pay while they fit the cache; Winograd's form once its transforms are repaid."""
+def _form(x: Array, kernel: Array, stride: int) -> str:
+    """Winograd's form pays once enough positions share its transformed kernel, and columns while they fit the cache."""
     positions = x.shape[0] * x.shape[1] * x.shape[2] // stride**2
-    if positions <= 800:
+    if len(kernel) == 1 or positions <= 500:
         return "columns"
-    if stride == 1 and len(kernel) <= 3 and min(kernel.shape[2:]) >= narrowest:
-        return "winograd"
-    return "plain"
+    return "winograd" if stride == 1 and len(kernel) <= 3 else "plain"
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    form = _form(x, kernel, stride, narrowest=256)
+    form = _form(x, kernel, stride)
     if form == "columns":
-        return _product(_columns(x, len(kernel), stride, padding), kernel)
-    return _winograd(x, kernel, padding) if form == "winograd" else plain(x, kernel, stride, padding)
+        columns = _columns(x, len(kernel), stride, padding)
+        return (_flat(columns) @ _flat(kernel)).reshape(*columns.shape[:-1], -1)
+    return winograd.conv(x, kernel, padding) if form == "winograd" else plain(x, kernel, stride, padding)
 
 
 def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, tuple[Array, Array]]:
@@ -117,17 +73,45 @@ def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array,
 def _backward(stride: int, padding: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
     size = len(kernel)
+    if _form(x, kernel, stride) == "winograd":
+        dx = winograd.conv(dy, kernel, size - 1 - padding, mirrored=True)
+        return dx, winograd.kernel_gradient(x, dy, size, padding).reshape(kernel.shape)
     columns, scatter = jax.vjp(lambda x: _columns(x, size, stride, padding), x)
-    flat = dy.reshape(-1, dy.shape[-1])
-    if stride == 1 and _form(x, kernel, stride, narrowest=0) != "columns":
-        dx = _conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, size - 1 - padding)
-    else:
-        (dx,) = scatter((flat @ kernel.reshape(-1, dy.shape[-1]).T).reshape(columns.shape))
-    if _form(x, kernel, stride, narrowest=0) == "winograd":
-        dkernel = _winograd_kernel_gradient(x, dy, size, padding)
-    else:
-        dkernel = columns.reshape(len(flat), -1).T @ flat
-    return dx, dkernel.reshape(kernel.shape)
+    (dx,) = scatter((_flat(dy) @ _flat(kernel).T).reshape(columns.shape))
+    return dx, _over_rows(_flat(columns), _flat(dy)).reshape(kernel.shape)
 
 
 _conv.defvjp(_forward, _backward)
+
+
+def plain_max_pool(x: Array) -> Array:
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    return jax.lax.reduce_window(x, -float("inf"), jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+
+@jax.custom_vjp
+def max_pool(x: Array) -> Array:
+    """3x3 at stride 2, padded by one."""
+    return functools.reduce(jnp.maximum, _windows(x))
+
+
+def _windows(x: Array) -> list[Array]:
+    height, width = x.shape[1:3]
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    return [x[:, i : i + height : 2, j : j + width : 2] for i, j in np.ndindex(3, 3)]
+
+
+def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    """Notes which of the nine is the first maximum. It alone gets the gradient, as in `reduce_window`."""
+    y, winner = max_pool(x), jnp.int32(0)
+    for place, window in reversed(list(enumerate(_windows(x)))):
+        winner = jnp.where(window == y, place, winner)
+    return y, (x, winner)
+
+
+def _pool_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
+    x, winner = saved
+    return jax.vjp(_windows, x)[1]([jnp.where(winner == place, dy, 0) for place in range(9)])
+
+
+max_pool.defvjp(_pool_forward, _pool_backward)

@@ -7,31 +7,21 @@ import functools
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax import axis
+from pclp_jax.nets.attention import attend_in_chunks
 from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
 
 # Channels of each block as multiples of the width, by picture size.
 UP = {32: (16, 8, 4), 64: (16, 8, 4, 2), 128: (16, 8, 4, 2, 1), 256: (16, 8, 8, 4, 2, 1)}
 DOWN = {32: (2, 4, 8, 16), 64: (2, 4, 8, 16, 16), 128: (2, 4, 8, 8, 16, 16), 256: (2, 4, 8, 8, 16, 16)}
-QUERIES_AT_ONCE = 1024
 
 
-def attend(queries: Array, keys: Array, values: Array, chunk: int = QUERIES_AT_ONCE) -> Array:
-    """Softmax attention over (n, positions, C), holding the weights of only `chunk` queries at a time."""
-
-    def some(queries: Array) -> Array:
-        weights = nn.softmax(jnp.einsum("nqc,nkc->nqk", queries, keys).astype(jnp.float32))
-        return weights.astype(values.dtype) @ values
-
-    count, length, channels = queries.shape
-    if length <= chunk:
-        return some(queries)
-    chunks = queries.reshape(count, -1, chunk, channels).swapaxes(0, 1)
-    return jax.lax.map(jax.checkpoint(some), chunks).swapaxes(0, 1).reshape(count, length, -1)
+def resolution(image_size: int) -> int:
+    """The largest side for G and D that fits in a picture."""
+    return max((side for side in UP if side <= image_size), default=min(UP))
 
 
 class Attention(nn.Module):
@@ -44,7 +34,8 @@ class Attention(nn.Module):
 
         narrow = max(channels // 8, 1)
         queries = Dense(narrow, name="query")(x).reshape(count, -1, narrow)
-        y = attend(queries, pooled(Dense(narrow, name="key")(x)), pooled(Dense(channels // 2, name="value")(x)))
+        keys, values = pooled(Dense(narrow, name="key")(x)), pooled(Dense(channels // 2, name="value")(x))
+        y = attend_in_chunks(queries, keys, values)
         y = Dense(channels, name="output")(y.reshape(count, height, width, -1))
         return x + self.param("gate", nn.initializers.zeros, ()).astype(x.dtype) * y
 

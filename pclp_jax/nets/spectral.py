@@ -10,6 +10,7 @@ from jax import Array
 
 from pclp_jax.nets.conv import conv
 from pclp_jax.nets.scaling import unit
+from pclp_jax.nets.winograd import combine
 
 # How the three taps of a kernel add up to four, once a doubling or a halving is folded into it.
 _FOLD = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1], [0, 0, 1]], np.float32)
@@ -17,7 +18,7 @@ _FOLD = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1], [0, 0, 1]], np.float32)
 
 def _folded(kernel: Array) -> Array:
     """3x3 to 4x4."""
-    return jnp.einsum("ai,bj,ijck->abck", _FOLD, _FOLD, kernel, precision="highest")
+    return combine(_FOLD, jnp.unstack(combine(_FOLD, jnp.unstack(kernel), axis=1)), axis=1)
 
 
 def double(x: Array) -> Array:

@@ -11,6 +11,7 @@ from jax import Array
 
 from pclp_jax.errors import UserError
 from pclp_jax.maps import Maps
+from pclp_jax.nets.attention import attend
 from pclp_jax.nets.pixels import IMAGENET_MEAN, IMAGENET_STD, normalize, pool
 
 EPSILON = 1e-6
@@ -96,9 +97,7 @@ class Block(nn.Module):
         x = tokens.reshape(-1, width)
         y = _norm("norm1")(x)
         query, key, value = (split(dense(name, y)) for name in ("query", "key", "value"))
-        scores = jnp.einsum("nhqd,nhkd->nhqk", query * query.shape[-1] ** -0.5, key)
-        weights = nn.softmax(scores.astype(jnp.float32)).astype(self.dtype)
-        y = jnp.einsum("nhqk,nhkd->nhqd", weights, value).swapaxes(1, 2).reshape(x.shape)
+        y = attend(query * query.shape[-1] ** -0.5, key, value).swapaxes(1, 2).reshape(x.shape)
         x = x + self.param("scale1", nn.initializers.ones, (width,)) * dense("output", y)
 
         y = dense("fc1", _norm("norm2")(x), 4 * width)
