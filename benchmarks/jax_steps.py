@@ -80,7 +80,7 @@ def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
             np.int32(1),
         )
         began = time.perf_counter()
-        program = dispatch.compiled(case.step, devices.everywhere).lower(state, *rest).compile()  # type: ignore[attr-defined]
+        program: Any = dispatch.compiled(case.step, devices.everywhere, state, rest[0])
         memory = program.memory_analysis()
         facts = {
             "compile_seconds": time.perf_counter() - began,

@@ -1,6 +1,7 @@
 """What a method is given, what it may ask of the training loop, and what it hands back."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -11,9 +12,9 @@ from ml_collections import ConfigDict
 
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.data.dataset import is_labeled
-from pclp_jax.data.sources import Source
+from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.learner import Learner, Recipe
-from pclp_jax.nets import backbones
+from pclp_jax.nets import backbones, scaling
 from pclp_jax.nets.network import Network, Variables
 
 Metrics = dict[str, Array]
@@ -91,6 +92,13 @@ class Task:
     def pool(self) -> np.ndarray:
         """The rows that have an unknown entry."""
         return np.flatnonzero(np.isnan(self.labels).any(axis=1))
+
+    @functools.cached_property
+    def scaled(self) -> tuple[scaling.Statistics, Any]:
+        """For vectors: the scaling's statistics, and all training rows scaled by them."""
+        assert isinstance(self.source, Vectors)
+        statistics = scaling.fit(self.network.scaling, self.source.matrix)
+        return statistics, scaling.apply_to_all(self.network.scaling, statistics, self.source.matrix)
 
     def key(self, purpose: int) -> Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), purpose)

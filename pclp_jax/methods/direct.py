@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from pclp_jax import calibration, scm
 from pclp_jax.data.sources import Vectors
-from pclp_jax.methods import readouts, start
+from pclp_jax.methods import readouts
 from pclp_jax.methods.base import Fit, Method, Task
 from pclp_jax.methods.readouts import Folds, Patches, Readout, Space
 
@@ -137,7 +137,7 @@ class PclpDirect(Method):
 
     def fit(self, task: Task) -> Fit:
         assert isinstance(task.source, Vectors)
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         # Backbone features are alike enough that their defaults deserve more trust than a table's.
         errors = 1 if task.source.cache is None else 2.5
         search, top = _Search(self, task, Folds(task.labels, self.folds, task.rng(1)), errors), 0

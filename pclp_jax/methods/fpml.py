@@ -55,7 +55,7 @@ class Fpml(Method):
             yield Factors(g, a, b, w)
 
     def fit(self, task: Task) -> Fit:
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         x = x[task.labeled]
         basis = linear.principal_axes(x, linear.column_means(x))
         *_, last = self.factorize(basis.project(x), start.filled(task.labels[task.labeled]), task.rng(1))

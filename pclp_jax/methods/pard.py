@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array
 from scipy.special import logit
 
-from pclp_jax import axis, calibration, linear, losses
+from pclp_jax import axis, calibration, kernel, linear, losses
 from pclp_jax.data.batches import Batch
+from pclp_jax.data.dataset import dense
 from pclp_jax.learner import Recipe
 from pclp_jax.methods import noise, start
 from pclp_jax.methods.base import Fit, Method, Metrics, Stage, State, Task
@@ -76,8 +77,8 @@ class PardStep:
             labels = (batch.labels == 1) * losses.binary_concrete(draw_key, q, settings.temperature, settings.samples)
             noise_logits = run(fixed["scaled"], labels, method="noise_logits")
             bound = losses.pard_bound(batch.labels, labels, q, outputs["logits"], noise_logits, settings.alpha).mean()
-            kernel = GAIN * params["head"]["linear"]["kernel"]
-            size = jnp.square(kernel).sum() - jnp.square(state.memory["relief"].T @ kernel).sum()
+            weights = GAIN * params["head"]["linear"]["kernel"]
+            size = jnp.square(weights).sum() - jnp.square(state.memory["relief"].T @ weights).sum()
             return state.memory["penalty"] * size / 2 - bound, ({"loss": -bound}, statistics)
 
         gradient = jax.grad(objective, argnums=(0, 1), has_aux=True)
@@ -108,6 +109,23 @@ def _posterior(module: Disambiguator, variables: Variables, p_logits: Array, can
     return jnp.where(jnp.isnan(candidates), nn.sigmoid(p_logits), candidates * nn.sigmoid(q))
 
 
+def _start(task: Task) -> tuple[Variables, np.ndarray, float]:
+    """The predictor's first variables, each class's rho, and the precision of the prior on the weights."""
+    variables = start.initial(task, task.network, "bce")
+    head = variables["params"]["head"]["linear"]
+    rate, precision = np.full(task.network.classes, 0.05), 0.0
+    if (ridge := start.closed_form(task)) is not None:
+        found = noise.estimate(ridge["held_out"], task.labels[task.labeled])
+        head["kernel"] = np.float32(found.slope) * head["kernel"]
+        head["bias"] = (found.slope * head["bias"] + found.shift).astype(np.float32)
+        rate, precision = found.rate, float(ridge["precision"]) / found.slope**2
+    if task.val and task.config.data.clean_val:
+        # Clean rows show how often each class is true, and the surplus of candidates is the noise.
+        true = calibration.frequency(task.val[1])
+        rate = np.clip((calibration.frequency(task.labels) - true) / (1 - true), 1e-3, 0.95)
+    return variables, rate, precision
+
+
 @dataclasses.dataclass(frozen=True)
 class Pard(Method):
     reads_candidates: ClassVar[bool] = True
@@ -120,28 +138,22 @@ class Pard(Method):
     width: int = 32  # Of the hidden layers of the inference and the generative model.
     rate: float = 1e-4  # Their learning rate. Much higher, and rho grows until it explains the true labels too.
     penalty: float = 1.0  # On the predictor's weights, as a multiple of what leave-one-out chooses from the candidates.
+    refit: float = 2 / 3  # The share of the prediction that comes from a kernel regression to the cleaned labels.
+    refit_sharpness: float = 2.5
+    refit_penalty: float = 1.0
 
     def faults(self) -> list[str]:
-        return [f"{name} must be at least 1" for name in ("batch", "samples", "width") if getattr(self, name) < 1]
+        found = [f"{name} must be at least 1" for name in ("batch", "samples", "width") if getattr(self, name) < 1]
+        found += [f"{name} must be above 0" for name in ("refit_sharpness", "refit_penalty") if not getattr(self, name)]
+        return found + ["refit must be at most 1"] * (self.refit > 1)
 
     def fit(self, task: Task) -> Fit:
         network, module = task.network, Disambiguator(task.network.classes, self.width)
-        variables = start.initial(task, network, "bce")
-        head = variables["params"]["head"]["linear"]
-        rate, precision = np.full(network.classes, 0.05), 0.0
-        if (ridge := start.closed_form(task)) is not None:
-            found = noise.estimate(ridge["held_out"], task.labels[task.labeled])
-            head["kernel"] = np.float32(found.slope) * head["kernel"]
-            head["bias"] = (found.slope * head["bias"] + found.shift).astype(np.float32)
-            rate, precision = found.rate, float(ridge["precision"]) / found.slope**2
-        if task.val and task.config.data.clean_val:
-            # Clean rows show how often each class is true, and the surplus of candidates is the noise.
-            true = calibration.frequency(task.val[1])
-            rate = np.clip((calibration.frequency(task.labels) - true) / (1 - true), 1e-3, 0.95)
-        scale, relief = 1.0, np.zeros((len(head["kernel"]), 1), np.float32)
-        if network.trunk is None:
-            scale, relief = weight_prior(start.scaled(task)[1])
-        helper = jax.device_get(_new_helper(module, len(head["kernel"]), task.key(1)))
+        variables, rate, precision = _start(task)
+        width = len(variables["params"]["head"]["linear"]["kernel"])
+        x = None if network.trunk else task.scaled[1]
+        scale, relief = (1.0, np.zeros((width, 1), np.float32)) if x is None else weight_prior(x)
+        helper = jax.device_get(_new_helper(module, width, task.key(1)))
         helper["params"]["rate"] = logit(rate).astype(np.float32)
 
         batches = task.batches(network, (task.labeled, self.batch), cutout=False)
@@ -155,6 +167,23 @@ class Pard(Method):
         stage = Stage("pard", network, step, State(step.recipe.start(variables, steps), memory), batches, self.epochs)
         state = jax.device_get(task.runner.run(stage))
         variables, helper = state.learner.average, state.memory["disambiguator"].variables
-        cleaned = _posterior(module, helper, task.score(network, variables, np.arange(len(task.labels))), task.labels)
+        logits = task.score(network, variables, np.arange(len(task.labels)))
+        cleaned = np.asarray(_posterior(module, helper, logits, task.labels))
+        if x is not None and self.refit:
+            head = self._blend(
+                variables["params"]["head"]["linear"], x[task.labeled], cleaned[task.labeled], task.rng(2)
+            )
+            network, variables = network.clone(head="blend"), {**variables, "params": {"head": head}}
         chosen = {"penalty": self.penalty * precision, "noise_rate": float(rate.mean())}
-        return Fit(network, variables, "bce", cleaned=np.asarray(cleaned), chosen=chosen)
+        return Fit(network, variables, "bce", cleaned=cleaned, chosen=chosen)
+
+    def _blend(self, head: Variables, x: Any, cleaned: np.ndarray, rng: np.random.Generator) -> Variables:
+        """The parameters of `heads.Blend`. The landmarks are bounded in their bytes, and in the work to fit them."""
+        rows, width = x.shape
+        count = max(16, min(6000, 2**25 // width, int((2e11 / rows) ** 0.5)))
+        landmarks, base = dense(x[rng.permutation(rows)[:count]]), cleaned.mean(axis=0)
+        gamma = kernel.gamma_for(landmarks, self.refit_sharpness)
+        mix = kernel.regress(x, cleaned - base, landmarks, gamma, self.refit_penalty)
+        params = {"share": 1 - self.refit, "base": self.refit * base, "landmark_mix": self.refit * mix}
+        params |= {**head, "landmarks": landmarks, "gamma": gamma}
+        return {name: np.asarray(value, np.float32) for name, value in params.items()}

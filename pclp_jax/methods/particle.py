@@ -11,7 +11,6 @@ import scipy.sparse
 
 from pclp_jax.data.dataset import dense
 from pclp_jax.errors import UserError
-from pclp_jax.methods import start
 from pclp_jax.methods.base import Fit, Method, Task
 
 MOST_WEIGHTS = 2 * 10**8
@@ -68,7 +67,7 @@ class ParticleVls(Method):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.svm import LinearSVC
 
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         x, labels = x[task.labeled], task.labels[task.labeled]
         classes = labels.shape[1]
         if (count := classes * (classes + 1) // 2) * x.shape[1] > MOST_WEIGHTS:

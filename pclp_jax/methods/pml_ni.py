@@ -49,7 +49,7 @@ class PmlNi(Method):
         return u, v
 
     def fit(self, task: Task) -> Fit:
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         x, candidates = x[task.labeled], start.filled(task.labels[task.labeled])
         basis, base = linear.principal_axes(x, linear.column_means(x)), candidates.mean(axis=0)
         u, _ = self.split(x, candidates - base, basis)

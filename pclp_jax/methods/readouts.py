@@ -15,7 +15,7 @@ from pclp_jax import calibration, linear, metrics
 from pclp_jax.data import stream
 from pclp_jax.data.cache import Cache
 from pclp_jax.data.dataset import dense, is_labeled
-from pclp_jax.nets.heads import nearness
+from pclp_jax.kernel import gamma_for, nearness
 
 _MIXED = ("linear", "bias", "patch_mix", "landmark_mix")  # The parameters whose last axis is the class.
 _CLEAR_GAIN = 0.05  # In mean AP. With few classes the standard error can be so wide that it excuses anything.
@@ -129,12 +129,10 @@ def kernel_readout(x: Any, folds: Folds, sharpness: float, rng: np.random.Genera
     """Gaussian kernel ridge regression, through a bounded number of labelled rows (Nyström's method)."""
     rows, width = x.shape
     landmarks = dense(x[rng.permutation(folds.rows)[: max(16, min(1024, 2**26 // rows, 2**24 // width))]])
-    gamma = np.float32(sharpness / (2 * landmarks.var(axis=0).sum() + 1e-12))
-    energy, axes = scipy.linalg.eigh(nearness(landmarks.astype(float), landmarks.astype(float), gamma, np))
+    gamma = gamma_for(landmarks, sharpness)
+    energy, axes = scipy.linalg.eigh(nearness(landmarks.astype(float), landmarks.astype(float), gamma))
     whiten = (axes[:, energy > 1e-3] / np.sqrt(energy[energy > 1e-3])).astype(np.float32)
-    features = np.concatenate(
-        [nearness(x[block], landmarks, gamma, np) @ whiten for block in stream.blocks(rows, 8192)]
-    )
+    features = np.concatenate([nearness(x[block], landmarks, gamma) @ whiten for block in stream.blocks(rows, 8192)])
     fitted = linear_readout(features, ridges(features, folds))
     params = {"landmarks": landmarks, "gamma": np.asarray(gamma), "landmark_mix": whiten @ fitted.params["linear"]}
     return Readout(

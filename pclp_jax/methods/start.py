@@ -14,13 +14,6 @@ from pclp_jax.nets import backbones, drawn, heads, scaling
 from pclp_jax.nets.network import Network, Variables
 
 
-def scaled(task: Task) -> tuple[scaling.Statistics, Any]:
-    """The scaling's statistics, and all training rows scaled by them."""
-    assert isinstance(task.source, Vectors)
-    statistics = scaling.fit(task.network.scaling, task.source.matrix)
-    return statistics, scaling.apply_to_all(task.network.scaling, statistics, task.source.matrix)
-
-
 def filled(labels: np.ndarray) -> np.ndarray:
     """Each unknown entry at its class's frequency."""
     return np.where(np.isnan(labels), calibration.frequency(labels), labels).astype(np.float32)
@@ -57,7 +50,7 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
         statistics = scaling.fit(task.network.scaling, pooled)
         x = rows = scaling.apply_to_all(task.network.scaling, statistics, pooled)
     else:
-        statistics, rows = scaled(task)
+        statistics, rows = task.scaled
         x = rows[task.labeled]
     fit = linear.as_logits(linear.ridge(x, labels, linear.column_means(rows)), labels)
     return {**{name: np.asarray(value) for name, value in fit._asdict().items()}, **statistics}

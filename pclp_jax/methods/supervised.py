@@ -27,7 +27,7 @@ class Ridge(Method):
     needs_vectors: ClassVar[bool] = True
 
     def fit(self, task: Task) -> Fit:
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         labels = task.labels[task.labeled]
         fit = linear.as_logits(linear.ridge(x[task.labeled], labels, linear.column_means(x)), labels)
         variables = start.linear_variables(statistics, fit.kernel, fit.bias)

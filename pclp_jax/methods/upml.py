@@ -55,7 +55,7 @@ class UpmlHamming(Rule):
         return Loss(self.risk(seen.logits, jnp.nan_to_num(u), jnp.nan_to_num(1 - u)).mean(), memory, {})
 
     def fit(self, task: Task) -> Fit:
-        statistics, x = start.scaled(task)
+        statistics, x = task.scaled
         candidates = task.labels[task.labeled]
         ridge = linear.ridge(x[task.labeled], candidates, linear.column_means(x))
         rate = noise.estimate(linear.as_logits(ridge, candidates).held_out, candidates).rate.astype(np.float32)

@@ -12,9 +12,13 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def compiler_options() -> dict[str, Any]:
-    """For `jax.jit`. XLA leaves 512-bit vectors unused unless it is asked."""
-    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+def compiler_options(frugal: bool = False) -> dict[str, Any]:
+    """For `jax.jit`. XLA leaves 512-bit vectors unused unless it is asked.
+
+    If `frugal`, it orders the work to need less memory, which takes about a tenth more time.
+    """
+    order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if frugal else {}
+    return {"xla_cpu_prefer_vector_width": 512, **order} if on_cpu() else {}
 
 
 def conv(x: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:

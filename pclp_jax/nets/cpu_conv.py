@@ -12,6 +12,8 @@ from jax import Array
 
 from pclp_jax.nets import winograd
 
+_AT_ONCE = 2**23  # Numbers in a batch's input or output, from which it goes a picture at a time.
+
 
 def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return jax.lax.conv_general_dilated(
@@ -22,8 +24,16 @@ def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     if len(kernel) == 1 and padding == 0:
         return _conv(x[:, ::stride, ::stride], kernel, 1, 0)
-    # With few channels there is too little work to repay the rearranging.
-    return (plain if kernel.shape[2] * kernel.shape[3] < 1024 and stride == 1 else _conv)(x, kernel, stride, padding)
+    if kernel.shape[2] * kernel.shape[3] < 1024 and stride == 1:  # Too little work to repay the rearranging.
+        return plain(x, kernel, stride, padding)
+    if _positions(x, stride) * max(kernel.shape[2:]) >= _AT_ONCE:
+        # Tiles and columns are several times the input. Outside a loop, XLA keeps them all for the backward pass.
+        return jax.lax.map(lambda picture: _conv(picture[None], kernel, stride, padding)[0], x)
+    return _conv(x, kernel, stride, padding)
+
+
+def _positions(x: Array, stride: int) -> int:
+    return x.shape[0] * x.shape[1] * x.shape[2] // stride**2
 
 
 def _columns(x: Array, size: int, stride: int, padding: int) -> Array:
@@ -51,8 +61,7 @@ def _over_rows(a: Array, b: Array) -> Array:
 
 def _form(x: Array, kernel: Array, stride: int) -> str:
     """Winograd's form pays once enough positions share its transformed kernel, and columns while they fit the cache."""
-    positions = x.shape[0] * x.shape[1] * x.shape[2] // stride**2
-    if len(kernel) == 1 or positions <= 500:
+    if len(kernel) == 1 or _positions(x, stride) <= 500:
         return "columns"
     return "winograd" if stride == 1 and len(kernel) <= 3 else "plain"
 

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax import axis
+from pclp_jax.kernel import nearness
 from pclp_jax.maps import Maps
 from pclp_jax.nets.scaling import unit
 
 # Features have length 1. Read at this length, a head wants the same learning rates as any other layer.
 GAIN = 16.0
+_BEND = 0.01
 
 Outputs = dict[str, Array]
 
@@ -138,10 +140,19 @@ class Readouts(Head):
         return {"logits": logits}
 
 
-def nearness(x: Any, landmarks: Any, gamma: Any, xp: Any) -> Any:
-    """The Gaussian kernel between rows, which may be sparse, and landmarks."""
-    distances = (x * x).sum(axis=1)[:, None] + (landmarks * landmarks).sum(axis=1) - 2 * (x @ landmarks.T)
-    return xp.exp(-gamma * distances)
+class Blend(Head):
+    """PARD's after its refit: a share of the linear head's probabilities, plus a kernel regression.
+
+    Its parameters are solved for, so it has no initialiser.
+    """
+
+    def __call__(self, x: Maps, train: bool) -> Outputs:
+        params = self.variables["params"]
+        estimate = params["share"] * nn.sigmoid(GAIN * x.vector @ params["kernel"] + params["bias"]) + params["base"]
+        estimate += nearness(x.vector, params["landmarks"], params["gamma"], jnp) @ params["landmark_mix"]
+        # A regression can leave (0, 1). These bend it back, and keep its order.
+        present, absent = (side + jnp.hypot(side, _BEND) for side in (estimate, 1 - estimate))
+        return {"logits": jnp.log(present + 1e-9) - jnp.log(absent + 1e-9)}
 
 
 HEADS: dict[str, type[Head]] = {
@@ -152,4 +163,5 @@ HEADS: dict[str, type[Head]] = {
     "embeddings": Embeddings,
     "votes": Votes,
     "readouts": Readouts,
+    "blend": Blend,
 }

@@ -4,7 +4,7 @@ The kinds:
   "root": a rectified backbone's vectors. Square root, length 1, centred, length 1 again.
   "unit": another backbone's. The same, without the root.
   "columns": a dense table. Each column standardised, and a missing value at its column's mean.
-  "rows": a sparse table. Each column over its largest value, then length 1. Zeros stay zeros.
+  "rows": a sparse table. Each column over its mean non-zero size, then length 1. Zeros stay zeros.
   "none": a backbone that trains from scratch.
 """
 
@@ -52,9 +52,8 @@ def fit(kind: str, x: Any) -> Statistics:
         varies = spread > 1e-7 * np.abs(shift) + 1e-30
         scale = varies / np.where(varies, spread, 1) / np.sqrt(max(varies.sum(), 1))
     elif kind == "rows":
-        largest = np.zeros(width)
-        np.fmax.at(largest, x.indices, np.abs(x.data))
-        scale = (largest > 0) / np.maximum(largest, 1e-30)
+        sizes = np.abs(np.nan_to_num(x.data))
+        scale = np.bincount(x.indices, sizes > 0, width) / np.maximum(np.bincount(x.indices, sizes, width), 1e-30)
     return {"shift": shift.astype(np.float32), "scale": scale.astype(np.float32)}
 
 

@@ -2,19 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pclp_jax import allocator
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.data.sources import Pixels
 from pclp_jax.methods.base import Metrics, State, Step
 from pclp_jax.nets import conv
 
 _MOST_NUMBERS = 2**21
+_LARGE_BATCH = 3_000_000  # Numbers: two views of eight pictures at 256 px are just above it.
 
 
 def steps_at_once(batches: Batches) -> int:
@@ -65,6 +66,14 @@ def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, c
 
 
 @functools.lru_cache(maxsize=64)
-def compiled(step: Step, sharding: Any) -> Callable[..., tuple[State, Metrics]]:
+def _jitted(step: Step, sharding: Any, frugal: bool) -> Any:
     program = functools.partial(run_steps, step)
-    return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=conv.compiler_options())
+    return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=conv.compiler_options(frugal))
+
+
+def compiled(step: Step, sharding: Any, state: State, batches: Batch) -> jax.stages.Compiled:
+    """`run_steps` for arguments like these. It takes over the memory of the state that it is given."""
+    frugal = sum(part.size for part in jax.tree.leaves(batches)) > _LARGE_BATCH
+    program = _jitted(step, sharding, frugal).lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()
+    allocator.release()  # Compiling a large step leaves gigabytes behind.
+    return program

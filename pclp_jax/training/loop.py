@@ -127,7 +127,7 @@ class _Progress:
     def _train(self, todo: list[range], signals: list[int]) -> None:
         stage, config, mesh = self.stage, self.loop.config, self.mesh
         length, total = stage.batches.steps_per_epoch, todo[-1].stop
-        program = dispatch.compiled(stage.step, mesh.everywhere)
+        program = None
         seed = np.uint32(zlib.crc32(f"{config.seed} {stage.name}".encode()))
         pixels = isinstance(stage.batches.source, Pixels)
         loader = dispatch.Loader(stage.batches, mesh.share(stage.batches.size))
@@ -145,6 +145,7 @@ class _Progress:
                 asked = time.monotonic()
                 batch = mesh.divide(next(batches), axis=1)
                 self.loop.waited += time.monotonic() - asked
+                program = program or dispatch.compiled(stage.step, mesh.everywhere, self.state, batch)
                 self.state, metrics = program(self.state, batch, seed, np.int32(self.step), np.int32(len(steps)))
                 self.step = steps.stop
                 if self.unread:
