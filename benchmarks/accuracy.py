@@ -59,10 +59,9 @@ class Grid:
         )
         result = trained.evaluate(sources.test, dataset.test.targets)
         del result["AP"]
-        points = trained.loop.curves.points
-        if shares := [point["adversarial_share"] for point in points if "adversarial_share" in point]:
+        if shares := trained.loop.curves.values("adversarial_share"):
             result["adversarial_share"] = shares[-1]
-        if watched := [point["test_mAP"] for point in points if "test_mAP" in point]:
+        if watched := trained.loop.curves.values("test_mAP"):
             result["best_on_test"] = max(*watched, result["mAP"])
         shutil.rmtree(folder, ignore_errors=True)
         print(f"{row} at {share:.0%}, seed {seed}: {result['mAP']:.2f}", file=sys.stderr)

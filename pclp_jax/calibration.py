@@ -45,9 +45,8 @@ def fit_curve(
     """
     scores, labels = thinned(scores), thinned(labels)
     known = ~np.isnan(labels) & ~np.isnan(scores)
-    labels, scores = np.where(known, labels, 0), np.where(known, scores, 0).astype(np.float64)
-    spread = scores[known].std() + 1e-6 if known.any() else 1.0
-    scores /= spread
+    spread = scores[known].std(dtype=np.float64) + 1e-6 if known.any() else 1.0
+    labels, scores = (np.where(known, each, 0).astype(np.float32) for each in (labels, scores / spread))
     centre = np.zeros(labels.shape[1]) if expected is None else expected
     # Column 0 is what the classes share. Its weak prior keeps the slope finite on separable labels.
     variances = np.array([[4.0] + [0.04] * len(centre), [25.0] + [1.0] * len(centre)])
@@ -58,11 +57,12 @@ def fit_curve(
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         slope, shift = curve(values)
-        logits = slope * scores + shift
-        error = known * (expit(logits) - labels)
-        by_class = np.array([slope * (error * scores).sum(axis=0), error.sum(axis=0)])
+        logits = slope.astype(np.float32) * scores + shift.astype(np.float32)
+        softplus = np.maximum(logits, 0) + np.log(1 + np.exp(-np.abs(logits)))  # `logaddexp` is far slower.
+        error = known * (np.exp(logits - softplus) - labels)
+        by_class = np.array([slope * (error * scores).sum(axis=0, dtype=float), error.sum(axis=0, dtype=float)])
         pull = values / variances.ravel()
-        loss = (known * (np.logaddexp(0, logits) - labels * logits)).sum() + values @ pull / 2
+        loss = (known * (softplus - labels * logits)).sum(dtype=float) + values @ pull / 2
         return loss, np.column_stack([by_class.sum(axis=1), by_class]).ravel() + pull
 
     bounds, options = [(-20, 20)] * variances.size, {"ftol": 1e-7, "maxiter": 100}

@@ -91,7 +91,7 @@ def _results(
     results = {"format": RESULTS_FORMAT, "method": config.method, "data": dataset.summary(), "test": None}
     if dataset.test and sources.test:
         results["test"] = trained.evaluate(sources.test, dataset.test.targets)
-    if watched := [point["test_mAP"] for point in trained.loop.curves.points if "test_mAP" in point]:
+    if watched := trained.loop.curves.values("test_mAP"):
         results["best_on_test"] = {"mAP": max(*watched, results["test"]["mAP"])}
 
     held_out, labeled = trained.fit.held_out, dataset.train.labeled

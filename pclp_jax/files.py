@@ -31,10 +31,24 @@ def atomic(path: Path) -> Iterator[Path]:
         else:
             scratch.replace(path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch, ignore_errors=True)
+        _remove(scratch)
+
+
+def tidy(path: Path) -> None:
+    """Clears what a killed `atomic(path)` left behind. Nothing else may be writing `path`."""
+    pattern = f".{'?' * 8}.partial.{path.name}"
+    for leftover in [*path.parent.glob(f"{pattern}.old"), *path.parent.glob(pattern)]:
+        if leftover.suffix == ".old" and not path.exists():
+            leftover.rename(path)
         else:
-            scratch.unlink(missing_ok=True)
+            _remove(leftover)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

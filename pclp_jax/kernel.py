@@ -25,14 +25,11 @@ def regress(x: Any, targets: np.ndarray, landmarks: np.ndarray, gamma: float, pe
     among = nearness(landmarks, landmarks, gamma)
     among.flat[:: len(among) + 1] += _JITTER
     root = scipy.linalg.cholesky(among, lower=True, overwrite_a=True)
-    gram, moments = (
-        np.diag(np.full(len(root), penalty, np.float32)),
-        np.zeros((len(root), targets.shape[1]), np.float32),
-    )
+    gram = np.diag(np.full(len(root), penalty, np.float32))
+    moments = np.zeros((len(root), targets.shape[1]), np.float32)
     for start in range(0, len(targets), _BLOCK):
-        features = scipy.linalg.solve_triangular(
-            root, nearness(x[start : start + _BLOCK], landmarks, gamma).T, lower=True
-        )
+        near = nearness(x[start : start + _BLOCK], landmarks, gamma)
+        features = scipy.linalg.solve_triangular(root, near.T, lower=True, overwrite_b=True)
         gram += features @ features.T
         moments += features @ targets[start : start + _BLOCK]
     weights = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram, overwrite_a=True), moments)

@@ -51,6 +51,8 @@ def locked(folder: Path, config: ConfigDict) -> Iterator[None]:
     except filelock.Timeout as error:
         raise UserError(f"Another run is using {folder}. Wait for it, or choose another --workdir.") from error
     with lock:
+        for name in OUTPUTS:
+            files.tidy(folder / name)
         yield
 
 

@@ -25,23 +25,23 @@ def estimate(scores: np.ndarray, candidates: np.ndarray) -> Noise:
     The rate is the floor under which the share of candidates does not fall, however low the score. Each
     class's is drawn towards a common one.
     """
-    scores, candidates = calibration.thinned(scores).astype(np.float64), calibration.thinned(candidates)
-    known, s, count = ~np.isnan(candidates), np.nan_to_num(candidates), candidates.shape[1]
-    centre = scores.mean(axis=0)
-    scores = scores - centre
+    scores, candidates = calibration.thinned(scores), calibration.thinned(candidates)
+    known, given, count = ~np.isnan(candidates), candidates == 1, candidates.shape[1]
+    centre = scores.mean(axis=0, dtype=float)
+    scores = (scores - centre).astype(np.float32)
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         slope, common, shift, own = values[0], values[1], values[2 : 2 + count], values[2 + count :]
-        true, rate = expit(slope * scores + shift), expit(common + own)
-        absent = np.clip((1 - true) * (1 - rate), 1e-12, 1 - 1e-12)
-        loss = -(known * np.log(np.where(s == 1, 1 - absent, absent))).sum()
-        error = known * (1 - s / (1 - absent))
+        odds = np.exp(np.clip(np.float32(slope) * scores + shift.astype(np.float32), -60, 60))
+        rate = expit(common + own).astype(np.float32).clip(1e-12, 1 - 1e-6)
+        true, present = odds / (1 + odds), (odds + rate) / (1 + odds)
+        loss = -(known * np.log(np.where(given, present, (1 - rate) / (1 + odds)))).sum(dtype=float)
         loss += own @ own / (2 * _SPREAD**2) + ((shift - centre) ** 2).sum() / 20 + (slope - 1) ** 2 / 2
-        by_rate = error.sum(axis=0) * rate
-        gradient = [[(error * true * scores).sum() + slope - 1, by_rate.sum()]]
-        return loss, np.concatenate(
-            [*gradient, (error * true).sum(axis=0) + (shift - centre) / 10, by_rate + own / _SPREAD**2]
-        )
+        error = known * (1 - given / present)
+        by_logit, by_rate = error * true, error.sum(axis=0, dtype=float) * rate
+        by_slope = (by_logit * scores).sum(dtype=float) + slope - 1
+        by_shift = by_logit.sum(axis=0, dtype=float) + (shift - centre) / 10
+        return loss, np.concatenate([[by_slope, by_rate.sum()], by_shift, by_rate + own / _SPREAD**2])
 
     first = np.concatenate([[1.5, logit(calibration.frequency(candidates).min() / 2)], centre - 1, np.zeros(count)])
     bounds = [(0.5, 20), (-12, 2)] + [(None, None)] * (2 * count)

@@ -31,6 +31,9 @@ class Curves:
             with (self._folder / "metrics.jsonl").open("a") as stream:
                 stream.write(json.dumps(self.points[-1]) + "\n")
 
+    def values(self, name: str) -> list[float]:
+        return [point[name] for point in self.points if name in point]
+
     def export(self) -> None:
         """Writes the events file anew, so that it never shows steps that a resumed run made again."""
         if not self._folder:
