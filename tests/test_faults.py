@@ -58,6 +58,7 @@ def test_a_run_killed_again_and_again_ends_with_the_weights_of_an_unbroken_one(s
         process.kill()
         finish(process, -signal.SIGKILL)
     pclp(capsys, *command[2:])
+    assert not list(run.glob(".*partial*"))
     pclp(capsys, *command[2:-1], f"--workdir={tmp_path}/unbroken")
     assert_trees_close(weights(run), weights(tmp_path / "unbroken"))
 
@@ -67,9 +68,11 @@ def after_dispatch(monkeypatch, number, action):
     compiled, calls = dispatch.compiled, []
 
     def wrapped(*key):
+        real = compiled(*key)
+
         def program(*inputs):
             calls.append(1)
-            result = compiled(*key)(*inputs)
+            result = real(*inputs)
             return action(result) if len(calls) == number else result
 
         return program
@@ -134,6 +137,18 @@ def test_a_full_disk_loses_nothing(arguments, tmp_path, capsys, monkeypatch):
     assert "No space left" in pclp(capsys, *arguments, status=2)
     assert_trees_close(weights(tmp_path / "run"), before)
     assert not list((tmp_path / "run").glob("*partial*"))
+
+
+def test_a_kill_between_the_renames_of_a_model_folder_loses_nothing(arguments, tmp_path, capsys):
+    run = tmp_path / "run"
+    pclp(capsys, *arguments, f"--workdir={run}")
+    write(run / "model/notes.txt", "mine")
+    (run / "model").rename(run / ".0123abcd.partial.model.old")
+    write(run / ".0123abcd.partial.model/model.json", "{")
+    write(run / ".4567abcd.partial.report.html", "<")
+    pclp(capsys, *arguments, f"--workdir={run}")
+    assert (run / "model/notes.txt").read_text() == "mine"
+    assert not list(run.glob(".*partial*"))
 
 
 def test_a_workdir_in_use_or_with_the_users_files_is_refused(arguments, tmp_path, capsys):

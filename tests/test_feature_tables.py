@@ -159,3 +159,10 @@ def test_any_file_gives_a_data_set_or_a_clear_error(tmp_path, name, edits):
         dataset = read_dataset(tmp_path / name.partition("/")[0], Options(labels=str(path) * name.startswith("photos")))
         assert dataset.train.labels.shape == (len(dataset.train), len(dataset.classes))
         assert np.isin(np.nan_to_num(dataset.train.labels), (0, 1)).all()
+
+
+def test_full_width_numbers_are_read_and_superscripts_are_not_taken_for_digits(tmp_path):
+    text = "a,b,label_x\n{},2,1\n3.5,4,0\n"
+    assert read_dataset(write(tmp_path / "t.csv", text.format("\uff0d\uff11\uff0e\uff15"))).train.inputs[0, 0] == -1.5
+    with pytest.raises(UserError, match="is not a number"):
+        read_dataset(write(tmp_path / "t.csv", text.format("10²")))

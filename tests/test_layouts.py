@@ -94,6 +94,14 @@ def assert_is_the_miniature_coco(dataset):
     assert dataset.train.labels[:, :2].tolist() == dataset.test.labels[:, :2].tolist() == [[1, 0], [0, 1]]
 
 
+def test_a_coco_category_without_a_name_is_refused(tmp_path):
+    write_coco(tmp_path)
+    path = tmp_path / "annotations/instances_train2014.json"
+    path.write_text(path.read_text().replace('"bicycle"', "null"))
+    with pytest.raises(UserError, match="category 2 has no name"):
+        read_dataset(tmp_path)
+
+
 def test_coco(tmp_path):
     write_coco(tmp_path)
     assert_is_the_miniature_coco(read_dataset(tmp_path))

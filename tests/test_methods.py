@@ -5,13 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.kernel_ridge import KernelRidge
 
 import pclp_jax
 from benchmarks import prior
-from pclp_jax import metrics
-from pclp_jax.data.dataset import feature_matrix, hide_labels
+from pclp_jax import kernel, metrics
+from pclp_jax.data.dataset import Dataset, Split, feature_matrix, hide_labels
 from pclp_jax.methods import METHODS
-from pclp_jax.training import loop
+from pclp_jax.training import dispatch, loop
 from tests.support import NAN, assert_trees_close, fit
 
 SHARE = {"data.labeled_fraction": 0.3}
@@ -88,6 +89,29 @@ def test_pard_cleans_candidates(table):
     trained, _ = fit(dataclasses.replace(table, train=noisy), method="pard")
     assert (trained.fit.cleaned[noisy.labels == 0] == 0).all()
     assert metrics.f1(noisy.truth, trained.fit.cleaned > 0.5)[0] > metrics.f1(noisy.truth, noisy.labels)[0] + 5
+
+
+def test_pards_refit_learns_what_a_line_cannot():
+    x = np.random.default_rng(0).standard_normal((600, 3)).astype(np.float32)
+    rows = Split([str(row) for row in range(600)], x, np.float32(x * np.roll(x, 1, axis=1) > 0))
+    dataset = Dataset(tuple("abc"), rows.take(np.arange(400)), test=rows.take(np.arange(400, 600)))
+    assert fit(dataset, method="pard", **{"pard.refit": 0})[1]["mAP"] < 70
+    assert fit(dataset, method="pard")[1]["mAP"] > 90
+
+
+def test_kernel_regression_through_every_row_is_kernel_ridge():
+    rng = np.random.default_rng(0)
+    x, new, targets = (rng.standard_normal(shape, np.float32) for shape in ((80, 9), (20, 9), (80, 2)))
+    expected = KernelRidge(alpha=2, kernel="rbf", gamma=0.2).fit(x, targets).predict(new)
+    for rows in (x, scipy.sparse.csr_array(x)):
+        got = kernel.nearness(new, x, 0.2) @ kernel.regress(rows, targets, x, 0.2, 2)
+        np.testing.assert_allclose(got, expected, atol=0.02 * np.abs(expected).max())  # The jitter is 1%.
+
+
+def test_the_frugal_order_of_work_changes_no_result(table, monkeypatch):
+    usual, _ = fit(table, method="asl", **SHARE)
+    monkeypatch.setattr(dispatch, "_LARGE_BATCH", 0)
+    assert_trees_close(fit(table, method="asl", **SHARE)[0].model.variables, usual.model.variables, atol=1e-6)
 
 
 def test_the_direct_prior_pays_where_labels_are_correlated():

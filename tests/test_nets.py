@@ -54,6 +54,14 @@ def test_every_cpu_form_equals_the_plain_convolution(shape, size, stride, paddin
     assert_same_with_gradients(*forms, normal(*shape), normal(size, size, shape[-1], max(shape[-1], 8)))
 
 
+def test_a_large_batch_a_picture_at_a_time_equals_the_plain_convolution(monkeypatch):
+    monkeypatch.setattr(cpu_conv, "_AT_ONCE", 1)
+    x, kernel = normal(3, 24, 23, 32), normal(3, 3, 32, 32)
+    looped, plain = (lambda x, k, form=form: form(x, k, 1, 1) for form in (cpu_conv.conv, cpu_conv.plain))
+    assert "scan" in str(jax.make_jaxpr(looped)(x, kernel))
+    assert_same_with_gradients(looped, plain, x, kernel)
+
+
 @pytest.mark.parametrize("shape", [(2, 8, 6, 3), (2, 7, 9, 3)])
 def test_the_cpu_max_pool_equals_the_plain_one_even_on_ties(shape):
     assert_same_with_gradients(cpu_conv.max_pool, cpu_conv.plain_max_pool, normal(*shape).round())

@@ -137,6 +137,12 @@ def dense(values: Matrix) -> np.ndarray:
     return values if isinstance(values, np.ndarray) else values.toarray()
 
 
+def at_means(labels: np.ndarray) -> np.ndarray:
+    """Each unknown entry at the mean of its column's known ones."""
+    known = ~np.isnan(labels)
+    return np.where(known, labels, np.nansum(labels, axis=0) / np.maximum(known.sum(axis=0), 1)).astype(np.float32)
+
+
 def is_labeled(labels: np.ndarray) -> np.ndarray:
     """Whether each row has at least one known entry."""
     return ~np.isnan(labels).all(axis=1)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pclp_jax import calibration, scm
+from pclp_jax.data.dataset import at_means
 from pclp_jax.data.sources import Vectors
 from pclp_jax.methods import readouts
 from pclp_jax.methods.base import Fit, Method, Task
@@ -58,7 +59,7 @@ class _Search:
         if self.task.config.prior != "scm" or labels.shape[1] > _MOST_CLASSES:
             return []
         seen = (np.where((folds.fold == fold)[:, None], np.nan, labels) for fold in range(folds.count + 1))
-        return [jax.device_get(_fit_prior(_at_means(each))) for each in seen]
+        return [jax.device_get(_fit_prior(at_means(each))) for each in seen]
 
     def with_prior(self, name: str, readout: Readout) -> Readout:
         if not self.priors:
@@ -111,11 +112,6 @@ class _Search:
             options |= {"whole": whole, "first": first, "last": best}
             best = self.pick(f"predictor_{turn + 1}", options)
         return self.with_prior("prior_strength", best)
-
-
-def _at_means(labels: np.ndarray) -> np.ndarray:
-    known = ~np.isnan(labels)
-    return np.where(known, labels, np.nansum(labels, axis=0) / np.maximum(known.sum(axis=0), 1)).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -138,9 +138,9 @@ class Pard(Method):
     width: int = 32  # Of the hidden layers of the inference and the generative model.
     rate: float = 1e-4  # Their learning rate. Much higher, and rho grows until it explains the true labels too.
     penalty: float = 1.0  # On the predictor's weights, as a multiple of what leave-one-out chooses from the candidates.
-    refit: float = 2 / 3  # The share of the prediction that comes from a kernel regression to the cleaned labels.
-    refit_sharpness: float = 2.5
-    refit_penalty: float = 1.0
+    refit: float = 0.5  # The share of the prediction that comes from a kernel regression to the cleaned labels.
+    refit_sharpness: float = 2.5  # Two typical rows have a nearness of exp(-sharpness).
+    refit_penalty: float = 1.0  # It is divided by the square of the share of the candidates that seem true.
 
     def faults(self) -> list[str]:
         found = [f"{name} must be at least 1" for name in ("batch", "samples", "width") if getattr(self, name) < 1]
@@ -170,20 +170,19 @@ class Pard(Method):
         logits = task.score(network, variables, np.arange(len(task.labels)))
         cleaned = np.asarray(_posterior(module, helper, logits, task.labels))
         if x is not None and self.refit:
-            head = self._blend(
-                variables["params"]["head"]["linear"], x[task.labeled], cleaned[task.labeled], task.rng(2)
-            )
+            head = self._blend(task, variables["params"]["head"]["linear"], cleaned[task.labeled])
             network, variables = network.clone(head="blend"), {**variables, "params": {"head": head}}
         chosen = {"penalty": self.penalty * precision, "noise_rate": float(rate.mean())}
         return Fit(network, variables, "bce", cleaned=cleaned, chosen=chosen)
 
-    def _blend(self, head: Variables, x: Any, cleaned: np.ndarray, rng: np.random.Generator) -> Variables:
+    def _blend(self, task: Task, head: Variables, cleaned: np.ndarray) -> Variables:
         """The parameters of `heads.Blend`. The landmarks are bounded in their bytes, and in the work to fit them."""
-        rows, width = x.shape
+        x, given = task.scaled[1][task.labeled], task.labels[task.labeled] == 1
+        (rows, width), purity = x.shape, float((cleaned[given].sum() + 1) / (given.sum() + 1))
         count = max(16, min(6000, 2**25 // width, int((2e11 / rows) ** 0.5)))
-        landmarks, base = dense(x[rng.permutation(rows)[:count]]), cleaned.mean(axis=0)
+        landmarks, base = dense(x[task.rng(2).permutation(rows)[:count]]), cleaned.mean(axis=0)
         gamma = kernel.gamma_for(landmarks, self.refit_sharpness)
-        mix = kernel.regress(x, cleaned - base, landmarks, gamma, self.refit_penalty)
+        mix = kernel.regress(x, cleaned - base, landmarks, gamma, self.refit_penalty / purity**2)
         params = {"share": 1 - self.refit, "base": self.refit * base, "landmark_mix": self.refit * mix}
         params |= {**head, "landmarks": landmarks, "gamma": gamma}
         return {name: np.asarray(value, np.float32) for name, value in params.items()}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pclp_jax.data.dataset import Split
+from pclp_jax.data.dataset import Split, at_means
 
 FEW_POSITIVES = 10
 
@@ -71,8 +71,8 @@ def surest(findings: Findings, column: int, most: int) -> list[Entry]:
 
 def correlation(flags: np.ndarray) -> np.ndarray:
     """Between columns of 0 and 1; 0 for a constant column. An unknown entry stands at its column's mean."""
-    known = ~np.isnan(flags)
-    centred = np.where(known, flags - np.nansum(flags, axis=0) / np.maximum(known.sum(axis=0), 1), 0)
+    centred = at_means(flags).astype(float)
+    centred -= centred.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=0) + 1e-12
     return np.asarray(centred.T @ centred)
 

@@ -32,7 +32,9 @@ def _parse(path: Path) -> tuple[tuple[str, ...], list[str], np.ndarray]:
             if image not in row or category not in column:
                 raise UserError(f"{path}, annotation {number}: image {image} or category {category} is not listed.")
             labels[row[image], column[category]] = 1
-        classes = tuple(str(category["name"]).strip() for category in categories)
+        classes = tuple("" if each["name"] is None else str(each["name"]).strip() for each in categories)
+        if "" in classes:
+            raise UserError(f"{path}: category {categories[classes.index('')]['id']} has no name.")
         files = [str(image["file_name"]) for image in images]
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from error

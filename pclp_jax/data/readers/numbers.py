@@ -11,6 +11,7 @@ import scipy.sparse
 from pclp_jax.data.dataset import Matrix, feature_matrix
 from pclp_jax.data.readers import cells
 
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # From full-width forms.
 _GROUPED = {",": re.compile(r"[-+]?\d{1,3}(\.\d{3})+(,\d*)?"), ".": re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?")}
 
 
@@ -22,7 +23,7 @@ def decimal_mark(sample: Iterable[str]) -> str:
 
 def parse(cell: str, decimal: str) -> float:
     """A number as spreadsheets write it; NaN for a missing one. Raises ValueError for other text."""
-    mark = re.sub(r"[\s'’]", "", cell.casefold()).replace("−", "-")
+    mark = re.sub(r"[\s'’]", "", cell.translate(_NARROW).casefold())
     if not mark or mark in cells.UNKNOWN:
         return np.nan
     if mark in ("true", "false", "yes", "no"):
