@@ -22,6 +22,7 @@ from benchmarks import common, jax_steps
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")
+_WARM_UP = 3  # Calls. The heap takes that many to reach its size.
 _FORMATS = {"channels first": False, "channels last": True}
 
 Rows = dict[str, dict[str, float]]
@@ -29,16 +30,16 @@ Rows = dict[str, dict[str, float]]
 
 def race(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(repeats + 2):
+    for _ in range(_WARM_UP + repeats):
         for name, run in runs.items():
             began = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - began)
     return {
         name: {
-            "seconds": float(np.median(found[2:])),
-            "lowest": min(found[2:]),
-            "highest": max(found[2:]),
+            "seconds": float(np.median(found[_WARM_UP:])),
+            "lowest": min(found[_WARM_UP:]),
+            "highest": max(found[_WARM_UP:]),
             "first_call_seconds": found[0],
         }
         for name, found in times.items()
@@ -107,7 +108,7 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
                 "ours" + ", remat" * remat: pool.apply(peak_memory, (remat,))
                 for remat in [False, True][: 1 + flags.remat]
             }
-    for part in {"adversarial", "predictor"} & set(flags.parts):
+    for part in (part for part in ("predictor", "adversarial") if part in flags.parts):
         tables[part] = compare_step(part, flags)
         ratios[part] = ratio(tables[part], "PyTorch,")
     if "features" in flags.parts:
@@ -144,7 +145,7 @@ def parser() -> argparse.ArgumentParser:
         "--extras", nargs="+", choices=EXTRAS, default=[], help="torch.compile; our step with jit, pmap and neither"
     )
     flags.add_argument("--remat", action="store_true", help="measure the memory with rematerialisation too")
-    flags.add_argument("--repeats", type=int, default=5)
+    flags.add_argument("--repeats", type=int, default=7)
     flags.add_argument("--pictures", type=int, default=24)
     return flags
 

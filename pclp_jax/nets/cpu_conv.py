@@ -54,7 +54,7 @@ def _over_rows(a: Array, b: Array) -> Array:
     Its fastest product cannot read a transposed left side, so a short one is transposed first. For a long one
     that costs too much, and the other product is best with the narrow side on the left.
     """
-    if len(a) <= 2048:
+    if len(a) <= 512:
         return jax.lax.optimization_barrier(a.T) @ b
     return a.T @ b if a.shape[1] <= b.shape[1] else jax.lax.optimization_barrier(b.T @ a).T
 
