@@ -35,6 +35,7 @@ def race(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
             began = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - began)
+            print(f"{name}: {times[name][-1]:.2f} s", file=sys.stderr)
     return {
         name: {
             "seconds": float(np.median(found[_WARM_UP:])),

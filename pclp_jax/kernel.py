@@ -20,7 +20,9 @@ def gamma_for(landmarks: np.ndarray, sharpness: float) -> np.float32:
     return np.float32(sharpness / (2 * landmarks.var(axis=0).sum() + 1e-12))
 
 
-def regress(x: Any, targets: np.ndarray, landmarks: np.ndarray, gamma: float, penalty: float) -> np.ndarray:
+def regress(
+    x: Any, targets: np.ndarray, landmarks: np.ndarray, gamma: np.float32 | float, penalty: float
+) -> np.ndarray:
     """The weights with which `nearness(x, landmarks, gamma)` estimates the targets, by kernel ridge regression."""
     among = nearness(landmarks, landmarks, gamma)
     among.flat[:: len(among) + 1] += _JITTER
