@@ -15,7 +15,8 @@ from ml_collections import ConfigDict
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, pipeline, splits
+from pclp_jax import config, config_files, files, pipeline
+from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
 
@@ -28,25 +29,39 @@ GRIDS = {
 }
 
 
+def method_and_changes(row: str) -> tuple[str, dict[str, str]]:
+    """From METHOD or METHOD:KEY=VALUE,..., where METHOD may itself be module:Class."""
+    if "=" not in row:
+        return row, {}
+    method = row[: row.rindex(":", 0, row.index("="))]
+    return method, common.assignments(row[len(method) + 1 :])
+
+
 class Grid:
+    """Runs on one data set, which share its features. `base` holds the settings that they have in common."""
+
     def __init__(self, base: ConfigDict, output: Path) -> None:
         self.base, self.output = base, output
         self._sources: dict[str, pipeline.Sources] = {}
 
     @functools.cached_property
     def dataset(self) -> Dataset:
+        """As its files have it."""
         return splits.read(self.base)
 
     def measure(self, row: str, share: float, seed: int) -> dict[str, Any]:
-        method, _, changes = row.partition(":")
-        chosen = {"method": method, "seed": seed, "data.labeled_fraction": share, **common.assignments(changes)}
+        """The test scores and the seconds of one run."""
+        method, changes = method_and_changes(row)
+        chosen = {"method": method, "seed": seed, "data.labeled_fraction": share, **changes}
         settings = config.updated(self.base, chosen)
         config.validate(settings)
         dataset = splits.divide(self.dataset, settings)
         if dataset.test is None:
             raise UserError("The data has no test rows. Add data.test_fraction=0.3 to --set.")
         # Pictures are opened once, unless the seed moves rows between the splits.
-        key = f"{settings.backbone}{pipeline.trains_backbone(settings, dataset)}{hash(tuple(dataset.train.names))}"
+        on_pixels = pipeline.trains_backbone(settings, dataset)
+        reading = settings.backbone.to_dict(), on_pixels, config.method(settings).reads_second
+        key = f"{reading} {hash(tuple(dataset.train.names))}"
         if key not in self._sources:
             self._sources = {key: pipeline.open_sources(settings, dataset)}
         sources = self._sources[key]
@@ -54,9 +69,7 @@ class Grid:
         # A run on pixels takes hours, so it has checkpoints of its own until it is done.
         folder = self.output / "under_way" / f"{row}-{share}-{seed}".replace(":", "-")
         began = time.monotonic()
-        trained = pipeline.train(
-            settings, dataset, sources, folder if pipeline.trains_backbone(settings, dataset) else None
-        )
+        trained = pipeline.train(settings, dataset, sources, folder if on_pixels else None)
         result = trained.evaluate(sources.test, dataset.test.targets)
         del result["AP"]
         if shares := trained.loop.curves.values("adversarial_share"):
@@ -69,6 +82,8 @@ class Grid:
 
 
 def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], metric: str) -> str:
+    """The table of `cells`, which has for each row and share the runs of all seeds."""
+
     def line(row: str) -> list[str]:
         runs = [run for cell in cells[row] for run in cell]
         pull = [run["adversarial_share"] for run in runs if "adversarial_share" in run]
@@ -85,6 +100,7 @@ def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], 
 
 
 def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path: Path) -> None:
+    """Draws the same table."""
     figure = Figure((max(5, 0.6 * len(cells)), 4.5), layout="constrained")
     axes = figure.add_subplot(ylabel="mAP")
     for column, share in enumerate(shares):
@@ -99,37 +115,35 @@ def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path
 
 
 def main(flags: argparse.Namespace) -> None:
+    """Runs what is missing, and writes each table and its plot."""
     base = config.updated(config_files.load(flags.config), {"data.path": flags.data, **flags.set})
     store, grid = common.Store(flags.output, dict(config.flatten(base))), Grid(base, flags.output)
-    for name, rows in (
-        {"methods": flags.methods} if flags.methods else {name: GRIDS[name] for name in flags.grid}
-    ).items():
-        cells = {
-            row: [
-                [
-                    store.get(f"{row} {share} {seed}", functools.partial(grid.measure, row, share, seed))
-                    for seed in flags.seeds
-                ]
-                for share in flags.shares
-            ]
-            for row in rows
-        }
-        text = "\n".join(
-            markdown(cells, flags.shares, metric) for metric in ["mAP"] + ["best_on_test"] * base.train.best_on_test
-        )
+    tables = {"methods": flags.methods} if flags.methods else {name: GRIDS[name] for name in flags.grid}
+    metrics = ["mAP", "best_on_test"] if base.train.best_on_test else ["mAP"]
+
+    def runs(row: str, share: float) -> list[dict[str, Any]]:
+        measure = functools.partial(grid.measure, row, share)
+        return [store.get(f"{row} {share} {seed}", functools.partial(measure, seed)) for seed in flags.seeds]
+
+    for name, rows in tables.items():
+        cells = {row: [runs(row, share) for share in flags.shares] for row in rows}
+        text = "\n".join(markdown(cells, flags.shares, metric) for metric in metrics)
         files.write_text(flags.output / f"{name}.md", text)
         plot(cells, flags.shares, flags.output / f"{name}.png")
         print(text)
 
 
 def parser() -> argparse.ArgumentParser:
+    """The flags."""
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--data", required=True, help="as data.path")
     flags.add_argument("--output", type=Path, required=True, help="a folder")
     flags.add_argument("--config", default="fast")
     flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
     flags.add_argument("--grid", nargs="+", choices=GRIDS, default=["table1"])
-    flags.add_argument("--methods", nargs="+", help="rows instead of a grid, each METHOD or METHOD:KEY=VALUE,...")
+    flags.add_argument(
+        "--methods", nargs="+", help="rows instead of a grid, each METHOD or METHOD:KEY=VALUE,...; also module:Class"
+    )
     flags.add_argument("--shares", type=common.listed(float), default=[0.05, 0.1, 0.15, 0.2])
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
     return flags

@@ -1,12 +1,16 @@
 """PARD and its rivals under k-fold cross-validation, on real candidates or on synthetic ones. It resumes.
 
 A tenth of the rows is set aside first and is never scored. With their true labels, they go to `pml_md`,
-which cannot do without, and to any method that is named with the suffix "+clean".
+which cannot do without, and to any method that is named with a suffix:
+
+  +tuned   the slides' protocol. They choose the epoch, and PARD's settings, and serve for nothing else.
+  +clean   as `data.clean_val`. They set PARD's noise rate, and calibrate the probabilities.
 """
 
 import argparse
 import dataclasses
 import functools
+import re
 import sys
 import time
 from pathlib import Path
@@ -19,11 +23,18 @@ from ml_collections import ConfigDict
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, metrics, pipeline, splits
+from pclp_jax import config, config_files, files, metrics, pipeline
+from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split, hold_out
+from pclp_jax.errors import UserError
 
-METHODS = ["pard", "fpml", "particle_vls", "pml_ni", "pml_md", "upml_hl", "upml_rl"]
+METHODS = ["pard", "fpml", "particle_vls", "pml_ni", "pml_md", "upml_hl", "upml_rl", "pml_gan", "mili_pml"]
 REFERENCES = ["candidates", "truth"]  # `bce` on the candidates taken as true, and on the true labels.
+SUFFIXES: dict[str, dict[str, Any]] = {
+    "": {},
+    "tuned": {"train.select": "average_precision", "pard.tune": "all"},
+    "clean": {"data.clean_val": True},
+}
 METRICS = {"average_precision": 1, "ranking_loss": -1, "hamming_loss": -1, "one_error": -1, "coverage": -1}
 
 
@@ -42,19 +53,29 @@ def commonest(dataset: Dataset, count: int) -> Dataset:
     return Dataset(tuple(dataset.classes[j] for j in kept), rows.take(np.flatnonzero(rows.labels.any(axis=1))))
 
 
-def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
-    train, val, test = dataset.train, dataset.val, dataset.test
-    assert val and test
-    name, _, changes = row.partition(":")
-    clean = name == "pml_md" or name.endswith("+clean")
-    chosen: dict[str, Any] = {"method": name.removesuffix("+clean"), "data.clean_val": clean}
-    if name in REFERENCES:
+def settings_for(base: ConfigDict, row: str) -> ConfigDict:
+    """The config of a table's row, which is METHOD[+SUFFIX][:KEY=VALUE,...]. METHOD may be module:Class."""
+    name, changes = re.split(r":(?=[\w.]+=)", row, maxsplit=1) if "=" in row else (row, "")
+    method, _, suffix = name.partition("+")
+    if suffix not in SUFFIXES:
+        raise UserError(f"{row} has the suffix +{suffix}. Choose +tuned or +clean.")
+    chosen = {"method": method, "data.clean_val": method == "pml_md", **SUFFIXES[suffix]}
+    if method in REFERENCES:
         # PARD's rates are for a penalised predictor; `bce` would overfit at them, and flatter PARD.
         usual = config.base().train
-        chosen = {"method": "bce", "train.head_rate": usual.head_rate, "train.dropout": usual.dropout}
-    settings = config.updated(base, {**chosen, **common.assignments(changes)})
+        chosen |= {"method": "bce", "train.head_rate": usual.head_rate, "train.dropout": usual.dropout}
+    settings = config.updated(config.updated(base, chosen), common.assignments(changes))
     config.validate(settings)
-    seen = Split(train.names, train.inputs, train.targets if name == "truth" else train.labels)
+    return settings
+
+
+def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
+    """Trains one row's method on one fold, and scores it against the fold's true test labels."""
+    train, val, test = dataset.train, dataset.val, dataset.test
+    assert val and test
+    settings = settings_for(base, row)
+    clean = settings.data.clean_val or settings.train.select != "final" or settings.pard.tune != "none"
+    seen = Split(train.names, train.inputs, train.targets if re.match(r"truth($|[+:])", row) else train.labels)
     given = Dataset(dataset.classes, seen, Split(val.names, val.inputs, val.targets) if clean else None, test)
     sources = pipeline.open_sources(settings, given)
     assert sources.test
@@ -66,7 +87,7 @@ def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
     result |= metrics.summary(test.targets, probabilities, trained.model.thresholds, dataset.classes)
     del result["AP"]
     cleaned = seen.labels if trained.fit.cleaned is None else trained.fit.cleaned > 0.5
-    return {**result, "label_f1": metrics.f1(train.targets, cleaned)[0]}
+    return {**result, "label_f1": metrics.f1(train.targets, cleaned)[0], "chosen": dict(trained.fit.chosen)}
 
 
 def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
@@ -82,17 +103,16 @@ def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
 
 
 def wilcoxon(cells: dict[str, dict[str, list[dict[str, Any]]]], rival: str, metric: str) -> str:
-    """PARD against a rival over the data sets that both were run on, at the 0.05 level."""
-    pairs = [
-        [np.mean([run[metric] for run in cell[row]]) for row in ("pard", rival)]
+    """PARD against a rival over the data sets and folds that both were run on, at the 0.05 level."""
+    differences = [
+        np.mean([ours[metric] - theirs[metric] for ours, theirs in zip(cell["pard"], cell[rival], strict=False)])
         for cell in cells.values()
         if rival in cell
     ]
-    gains = METRICS[metric] * np.subtract(*np.transpose(pairs))
+    gains = METRICS[metric] * np.array(differences)
     p = scipy.stats.wilcoxon(gains).pvalue if gains.any() and len(gains) > 1 else 1.0
-    verdict = (
-        "tie" if p >= 0.05 else "win" if (np.sign(gains) * scipy.stats.rankdata(np.abs(gains))).sum() > 0 else "loss"
-    )
+    signed_ranks = np.sign(gains) * scipy.stats.rankdata(np.abs(gains))
+    verdict = "tie" if p >= 0.05 else "win" if signed_ranks.sum() > 0 else "loss"
     return f"{verdict} [{p:.2g}]"
 
 
@@ -125,7 +145,11 @@ def markdown(runs: dict[str, dict[str, Any]]) -> str:
 
 
 def main(flags: argparse.Namespace) -> None:
-    base = config.updated(config_files.load("pard"), flags.set)
+    # The joint label prior changes none of these scores, and takes time to fit.
+    base = config.updated(config_files.load("pard"), {"prior": "none", **flags.set})
+    rows = list(dict.fromkeys([*flags.methods, *flags.references]))
+    for row in rows:
+        settings_for(base, row)  # A mistake shows before the hours of work.
     store = common.Store(flags.output, {**dict(config.flatten(base)), "folds": flags.folds, "top": flags.top})
     for path in flags.data:
         dataset, name = splits.read(config.updated(base, {"data.path": path})), Path(path).stem
@@ -133,10 +157,10 @@ def main(flags: argparse.Namespace) -> None:
         if dataset.train.truth is None:
             dataset = commonest(dataset, flags.top) if dataset.test is None else dataset
             noisy = {gamma: with_candidates(dataset.train, gamma, base.seed) for gamma in flags.gammas}
-            versions = {f"{name} {gamma}%": dataclasses.replace(dataset, train=rows) for gamma, rows in noisy.items()}
+            versions = {f"{name} {gamma}%": dataclasses.replace(dataset, train=each) for gamma, each in noisy.items()}
         for title, version in versions.items():
             for k, part in enumerate(folds(version, flags.folds, base.seed)[: flags.first]):
-                for row in dict.fromkeys([*flags.methods, *REFERENCES]):
+                for row in rows:
                     store.get(f"{title} | {row} | {k}", functools.partial(measure, base, row, part))
             print(f"{title} is done.", file=sys.stderr)
     files.write_text(flags.output / "tables.md", text := markdown(store.runs))
@@ -150,8 +174,9 @@ def parser() -> argparse.ArgumentParser:
     )
     flags.add_argument("--output", type=Path, required=True, help="a folder")
     flags.add_argument(
-        "--methods", nargs="+", default=METHODS, help="each METHOD, METHOD+clean or METHOD:KEY=VALUE,..."
+        "--methods", nargs="+", default=METHODS, help="each NAME or module:Class, then [+tuned|+clean][:KEY=VALUE,...]"
     )
+    flags.add_argument("--references", nargs="*", default=REFERENCES, choices=REFERENCES, help="rows to add, if any")
     flags.add_argument("--gammas", type=common.listed(int), default=[100, 250])
     flags.add_argument("--folds", type=int, default=10)
     flags.add_argument("--first", type=int, help="run only this many of the folds")

@@ -1,4 +1,8 @@
-"""When does the prior pay? Generated tables, in which label correlation and the evidence for a label both vary."""
+"""When does the prior pay?
+
+With --data: what the joint prior gains on real tables and pictures (see joint.py). Without: what the prior does for
+the mAP of PCLP on generated tables, in which label correlation and the evidence for a label both vary.
+"""
 
 import argparse
 import functools
@@ -13,8 +17,9 @@ from scipy.stats import norm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import common
-from pclp_jax import config, files, pipeline, splits
+from benchmarks import common, joint
+from pclp_jax import config, files, pipeline
+from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
 
 CLASSES, GROUPS, FEATURES, FREQUENCY = 16, 4, 128, 0.2
@@ -47,7 +52,7 @@ def measure(method: str, prior: str, correlation: float, evidence: float, seed: 
     return {"mAP": pipeline.train(settings, dataset, sources).evaluate(sources.test, dataset.test.labels)["mAP"]}
 
 
-def main(flags: argparse.Namespace) -> None:
+def on_generated_tables(flags: argparse.Namespace) -> None:
     store = common.Store(flags.output, dict(config.flatten(config.base())))
     figure, lines = Figure((4.2 * len(flags.methods), 3.6), layout="constrained"), []
     panels = figure.subplots(1, len(flags.methods), sharey=True, squeeze=False)[0]
@@ -79,13 +84,29 @@ def main(flags: argparse.Namespace) -> None:
     print(text)
 
 
+def main(flags: argparse.Namespace) -> None:
+    if flags.data:
+        joint.main(flags)
+    else:
+        on_generated_tables(flags)
+
+
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--output", type=Path, required=True, help="a folder")
-    flags.add_argument("--methods", type=common.listed(str), default=["pclp", "pclp_direct"])
-    flags.add_argument("--correlations", type=common.listed(float), default=[0.0, 0.5, 0.9])
-    flags.add_argument("--evidence", type=common.listed(float), default=[1.0, 1.5, 2.0])
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
+    real = flags.add_argument_group("real data")
+    real.add_argument("--data", nargs="+", help="each as data.path")
+    real.add_argument(
+        "--set", type=common.assignments, default={}, help="KEY=VALUE,...; the method is ridge unless set"
+    )
+    real.add_argument("--labeled", type=int, default=200, help="rows that keep their labels")
+    real.add_argument("--classes", type=int, default=20, help="a table keeps this many of its commonest")
+    real.add_argument("--development", action="store_true", help="score training rows, for choosing settings")
+    generated = flags.add_argument_group("generated tables")
+    generated.add_argument("--methods", type=common.listed(str), default=["pclp", "pclp_direct"])
+    generated.add_argument("--correlations", type=common.listed(float), default=[0.0, 0.5, 0.9])
+    generated.add_argument("--evidence", type=common.listed(float), default=[1.0, 1.5, 2.0])
     return flags
 
 

@@ -1,58 +1,55 @@
-"""Time and peak memory of `fast` as a table grows. Each size is a whole run of the command line."""
+"""Time and peak memory as a table grows in rows and classes. Each size is a whole run of the command line."""
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import common
+from benchmarks import common, whole_run
+
+_FREQUENCY = 0.1  # Of each class.
+_EVIDENCE = 2.0  # How far a class moves a row, in deviations of the noise.
 
 
-def write_table(path: Path, rows: int, features: int, classes: int = 20) -> None:
-    """One row in twenty is labelled."""
+def write_table(path: Path, rows: int, features: int, classes: int = 20, share: float = 0.05) -> None:
+    """A table in which `share` of the rows are labelled. Classes beyond the features' count repeat earlier ones."""
     rng = np.random.default_rng(0)
-    labels = (rng.random((rows, classes)) < 0.1).astype(np.float32)
+    causes = rng.random((rows, min(features, classes)), np.float32) < _FREQUENCY
     x = rng.standard_normal((rows, features), np.float32)
-    x[:, :classes] += 2 * labels
-    labels[rows // 20 :] = np.nan
+    x[:, : causes.shape[1]] += np.float32(_EVIDENCE) * causes
+    labels = causes[:, np.arange(classes) % causes.shape[1]].astype(np.float32)
+    labels[int(share * rows) :] = np.nan
     np.savez(path, X=x, Y=labels)
 
 
-def measure(rows: int, features: int) -> list[str]:
+def measure(rows: int, classes: int, flags: argparse.Namespace) -> list[str]:
+    """One line of the table."""
     with tempfile.TemporaryDirectory() as folder:
-        write_table(table := Path(folder, "table.npz"), rows, features)
-        command = [
-            sys.executable,
-            "-m",
-            "pclp_jax.main",
-            "--config=fast",
-            f"--config.data.path={table}",
-            f"--workdir={folder}/run",
-        ]
-        began = time.monotonic()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        raise SystemExit(f"The run on {rows} rows failed.")
-    return [
-        f"{rows:,}",
-        f"{time.monotonic() - began:.0f}",
-        f"{usage.ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.2f}",
-    ]
+        write_table(table := Path(folder, "table.npz"), rows, flags.features, classes, flags.share)
+        cost = whole_run.measure([f"--config={flags.config}", f"--config.data.path={table}"])
+    sizes = [f"{rows:,}", f"{classes:,}"]
+    times = [f"{cost['seconds']:.0f}", f"{cost['cpu_seconds']:.0f}"]
+    line = [*sizes, *times, f"{cost['peak_bytes'] / 1e9:.2f}", f"{cost['peak_bytes'] / (rows * classes):.0f}"]
+    print(*line, file=sys.stderr)
+    return line
 
 
 def main(flags: argparse.Namespace) -> None:
-    print(common.table(["Rows", "Seconds", "Peak GB"], [measure(rows, flags.features) for rows in flags.rows]))
+    """Prints the table."""
+    lines = [measure(rows, classes, flags) for rows in flags.rows for classes in flags.classes]
+    header = ["Rows", "Classes", "Seconds", "CPU seconds", "Peak GB", "Bytes for each row and class"]
+    print(common.table(header, lines))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=common.listed(int), default=[50_000, 500_000])
+    parser.add_argument("--classes", type=common.listed(int), default=[20])
     parser.add_argument("--features", type=int, default=128)
+    parser.add_argument("--share", type=float, default=0.05, help="of the rows that are labelled")
+    parser.add_argument("--config", default="fast")
     common.run(parser, main)

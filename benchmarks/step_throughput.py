@@ -1,12 +1,14 @@
 """Step throughput against PyTorch, on whatever device is present. It needs the `torch` extra and a quiet machine.
 
 The rows of a comparison are warmed up and then timed in turn, so a drifting machine treats them alike.
+A GPU runs the paper's size in mixed precision on both sides, and a CPU a smaller one in float32.
 """
 
 import argparse
 import json
 import multiprocessing
-import resource
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,15 +17,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, jax_steps
+from pclp_jax.cli import trials
+from pclp_jax.nets.ops import conv
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")
 _WARM_UP = 3  # Calls. The heap takes that many to reach its size.
 _FORMATS = {"channels first": False, "channels last": True}
+
+_BACKBONES = ("resnet50", "dinov2_small", "siglip2_base")
+_PAPER_SIZE = 256
+_CPU_SIZES = {"adversarial": 64, "predictor": 224}
+_INPUT_EPOCHS = 8
+# The input of the first release, which has no `trials`. It decodes every picture in every epoch.
+_RELEASE_INPUT = """
+import sys, time, numpy as np
+from pclp_jax.data import batches, dataset, sources
+size, epochs, *paths = sys.argv[1:]
+rows = np.arange(len(paths))
+source = sources.Pixels(dataset.PictureFiles(paths), int(size))
+made = batches.Batches(source, np.zeros((len(rows), 1)), ((rows, 8),), 0, True, 0.5)
+for steps in (range(made.steps(1)), range(made.steps(1), made.steps(1 + int(epochs)))):
+    began = time.perf_counter()
+    count = sum(len(made.at(step).rows) for step in steps)
+print(count / (time.perf_counter() - began))
+"""
 
 Rows = dict[str, dict[str, float]]
 
@@ -55,22 +78,26 @@ def ratio(rows: Rows, baseline: str) -> float:
 def compare_step(part: str, flags: argparse.Namespace) -> Rows:
     from benchmarks import torch_steps
 
+    size = _CPU_SIZES[part] if conv.on_cpu() else _PAPER_SIZE
+    formats = _FORMATS if conv.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
     if part == "adversarial":
-        case = jax_steps.adversarial(jax_steps.voc(64))
-        runs = {f"PyTorch, {name}": torch_steps.adversarial(64, last, "released") for name, last in _FORMATS.items()}
-        runs["PyTorch with our schedule"] = torch_steps.adversarial(64, True, "lean")
+        case = jax_steps.adversarial(jax_steps.voc(size))
+        runs = {f"PyTorch, {name}": torch_steps.adversarial(size, last, "released") for name, last in formats.items()}
+        runs["PyTorch with our schedule"] = torch_steps.adversarial(size, True, "lean")
     else:
-        case = jax_steps.predictor(jax_steps.voc(224))
-        runs = {f"PyTorch, {name}": torch_steps.predictor(224, last) for name, last in _FORMATS.items()}
+        case = jax_steps.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
+        rows = len(case.batch.rows)
+        runs = {f"PyTorch, {name}": torch_steps.predictor(size, last, rows) for name, last in formats.items()}
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
     if "compile" in flags.extras:
         runs["torch.compile"] = (
-            torch_steps.adversarial(64, True, "lean", True)
+            torch_steps.adversarial(size, True, "lean", True)
             if part == "adversarial"
-            else torch_steps.predictor(224, True, True)
+            else torch_steps.predictor(size, True, rows, True)
         )
     runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
-    facts["ours"]["gflop"] = jax_steps.gflop(case)
+    if conv.on_cpu():
+        facts["ours"]["gflop"] = jax_steps.gflop(case)
     if "modes" in flags.extras:
         runs |= {f"ours, {mode}": jax_steps.prepare(case, mode)[0] for mode in ("jit", "pmap", "eager")}
     return {name: row | facts.get(name, {}) for name, row in race(runs, flags.repeats).items()}
@@ -92,50 +119,76 @@ def peak_memory(remat: bool) -> dict[str, float]:
     run, facts = jax_steps.prepare(jax_steps.adversarial(jax_steps.voc(256, remat)), "sharded")
     began = time.perf_counter()
     run()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    if (status := Path("/proc/self/status")).exists():  # There `ru_maxrss` starts at the parent's.
-        peak = int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e6
-    return {"seconds": time.perf_counter() - began, "peak_gb": peak, **facts}
+    return {"seconds": time.perf_counter() - began, "peak_gb": _peak_bytes() / 1e9, **facts}
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":  # There `ru_maxrss` starts at the parent's.
+        return 1000 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def compare_input(paths: list[str], release: str | None) -> Rows:
+    """Pictures a second on one core, from 640 x 480 JPEG files to both views."""
+    first, later = trials.input_rate(paths, _PAPER_SIZE, _INPUT_EPOCHS, threads=0)
+    rows = {"ours": {"later_epochs": later, "first_epoch": first}}
+    if release:
+        command = [sys.executable, "-c", _RELEASE_INPUT, str(_PAPER_SIZE), str(_INPUT_EPOCHS), *paths]
+        output = subprocess.check_output(command, cwd=release, env={**os.environ, "PYTHONPATH": ""})
+        rows["the first release"] = {"later_epochs": float(output)}
+    return rows
+
+
+def show(title: str, rows: Rows, stream: Any) -> None:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = ([name, *(f"{row[c]:.3g}" if c in row else "" for c in columns)] for name, row in rows.items())
+    print(common.table([title, *columns], lines), file=stream, flush=True)
 
 
 def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
+    """The quickest parts come first, and each table is shown as soon as it is measured."""
     import jax
 
     tables: dict[str, Rows] = {}
     ratios = {}
-    if "memory" in flags.parts:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            tables["memory"] = {
-                "ours" + ", remat" * remat: pool.apply(peak_memory, (remat,))
-                for remat in [False, True][: 1 + flags.remat]
-            }
-    for part in (part for part in ("predictor", "adversarial") if part in flags.parts):
-        tables[part] = compare_step(part, flags)
-        ratios[part] = ratio(tables[part], "PyTorch,")
-    if "features" in flags.parts:
-        found = {name: compare_features(name, paths, flags.repeats) for name in ("resnet50", "dinov2_small")}
-        tables |= {f"{name}, {len(paths)} pictures": rows for name, rows in found.items()}
-        ratios["features"] = min(ratio(rows, "PyTorch,") for rows in found.values())
+
+    def record(title: str, rows: Rows) -> Rows:
+        show(title, rows, sys.stderr if flags.json else sys.stdout)
+        return tables.setdefault(title, rows)
+
     if "input" in flags.parts:
-        tables[f"input, {len(paths)} pictures"] = race({"one core": jax_steps.input_pipeline(paths)}, flags.repeats)
+        rows = record("input", compare_input(paths, flags.release))
+        if flags.release:
+            ratios["input"] = rows["ours"]["later_epochs"] / rows["the first release"]["later_epochs"]
+    if "features" in flags.parts:
+        found = [
+            record(f"{name}, {len(paths)} pictures", compare_features(name, paths, flags.repeats))
+            for name in flags.backbones
+        ]
+        ratios["features"] = min(ratio(rows, "PyTorch,") for rows in found)
+    for part in (part for part in ("predictor", "adversarial") if part in flags.parts):
+        ratios[part] = ratio(record(part, compare_step(part, flags)), "PyTorch,")
+    if "adversarial" in flags.parts:
+        ratios["same_schedule"] = ratio(tables["adversarial"], "PyTorch with our schedule")
+    if "memory" in flags.parts and conv.on_cpu():  # On a GPU, the tables above have it as planned_gb.
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            kinds = [False, True] if flags.remat else [False]
+            record("memory", {"ours" + ", remat" * remat: pool.apply(peak_memory, (remat,)) for remat in kinds})
     return {"ratios": ratios, "device": jax.devices()[0].device_kind, "devices": jax.device_count(), "tables": tables}
 
 
 def main(flags: argparse.Namespace) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs its share of a GPU.
     with tempfile.TemporaryDirectory() as folder:
         results = measure(flags, jax_steps.photographs(Path(folder), flags.pictures))
     if flags.json:
         print(json.dumps(results, indent=2))
-        return
-    for title, rows in results["tables"].items():
-        columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-        print(
-            common.table(
-                [title, *columns],
-                ([name, *(f"{row[c]:.3g}" if c in row else "" for c in columns)] for name, row in rows.items()),
-            )
-        )
-    print(", ".join(f"{name}: {value:.2f}x" for name, value in results["ratios"].items()))
+    else:
+        print(", ".join(f"{name}: {value:.2f}x" for name, value in results["ratios"].items()))
 
 
 def parser() -> argparse.ArgumentParser:
@@ -146,6 +199,8 @@ def parser() -> argparse.ArgumentParser:
         "--extras", nargs="+", choices=EXTRAS, default=[], help="torch.compile; our step with jit, pmap and neither"
     )
     flags.add_argument("--remat", action="store_true", help="measure the memory with rematerialisation too")
+    flags.add_argument("--backbones", nargs="+", choices=_BACKBONES, default=_BACKBONES)
+    flags.add_argument("--release", help="a checkout of the first release, to measure its input beside ours")
     flags.add_argument("--repeats", type=int, default=7)
     flags.add_argument("--pictures", type=int, default=24)
     return flags

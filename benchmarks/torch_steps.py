@@ -11,12 +11,13 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import torch_nets
+from pclp_jax.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD
 from pclp_jax.data import pictures, stream
 from pclp_jax.data.dataset import PictureFiles
-from pclp_jax.nets.pixels import IMAGENET_MEAN, IMAGENET_STD
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CLASSES, CODES = 20, 32
+torch.backends.cudnn.benchmark = True  # XLA tunes its convolutions too.
 
 Run = Callable[[], Any]
 
@@ -29,6 +30,16 @@ def gflop(run: Run) -> float:
 
 def _placed(thing: Any, last: bool) -> Any:
     return thing.to(DEVICE, memory_format=torch.channels_last if last else torch.contiguous_format)
+
+
+def _mixed(module: Any) -> Callable[..., Tensor]:
+    """On a GPU the networks run in bfloat16 and the losses in float32, as ours do."""
+
+    def call(*inputs: Tensor) -> Tensor:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+            return module(*inputs).float()
+
+    return call
 
 
 def _asymmetric(logits: Tensor, targets: Tensor) -> Tensor:
@@ -62,11 +73,12 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         torch_nets.generator(size, CODES, 32),
         torch_nets.Discriminator(size, CODES, 32),
     )
+    parts[0][0].eval()  # As in `voc`, the trunk's batch norm keeps its pretrained statistics.
     encoder, generator, critic = (
-        torch.compile(_placed(part, last)) if compiled else _placed(part, last) for part in parts
+        _mixed(torch.compile(_placed(part, last)) if compiled else _placed(part, last)) for part in parts
     )
     prior, average = torch_nets.Prior(CLASSES).to(DEVICE), _averager(parts[0])
-    optimizers = _optimizer(encoder), _optimizer(generator, prior), _optimizer(critic)
+    optimizers = _optimizer(parts[0]), _optimizer(parts[1], prior), _optimizer(parts[2])
     weak, strong = (_placed(torch.randn(8, 3, size, size), last) for _ in range(2))
     labels = torch.ones(2, CLASSES, device=DEVICE)
 
@@ -120,13 +132,20 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
     return released if schedule == "released" else lean
 
 
-def predictor(size: int, last: bool, compiled: bool = False) -> Run:
-    module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), last)
-    network, optimizer, average = (torch.compile(module) if compiled else module, _optimizer(module), _averager(module))
-    x, labels = _placed(torch.randn(8, 3, size, size), last), torch.ones(8, CLASSES, device=DEVICE)
+def predictor(size: int, last: bool, rows: int, compiled: bool = False) -> Run:
+    """As in `voc`: pretrained batch statistics, and a pass over the weak view without gradients."""
+    module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), last).eval()
+    network = _mixed(torch.compile(module) if compiled else module)
+    optimizer, average = _optimizer(module), _averager(module)
+    weak, strong = (_placed(torch.randn(rows, 3, size, size), last) for _ in range(2))
+    labels = torch.ones(rows, CLASSES, device=DEVICE)
 
     def step() -> float:
-        _descend(loss := _asymmetric(network(x), labels), optimizer)
+        with torch.no_grad():
+            targets = network(weak).sigmoid()
+        logits = network(strong)
+        loss = _asymmetric(logits, labels) + 0.1 * functional.binary_cross_entropy_with_logits(logits, targets)
+        _descend(loss, optimizer)
         average()
         return float(loss.detach())
 
@@ -140,7 +159,11 @@ def features(name: str, paths: Sequence[str], last: bool, batch: int) -> Run:
     else:
         import transformers
 
-        network = transformers.AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE).eval()
+        kind, hub = {
+            "dinov2_small": (transformers.AutoModel, "facebook/dinov2-small"),
+            "siglip2_base": (transformers.SiglipVisionModel, "google/siglip2-base-patch16-224"),
+        }[name]
+        network = kind.from_pretrained(hub).to(DEVICE).eval()
     source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=DEVICE)
 
     def read(block: slice) -> np.ndarray:

@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
             "epochs": 3,
             "labeled_batch": 8,
             "unlabeled_batch": 24,
+            "quick_compile": 300,  # Every stage: optimising would take longer than it saves.
         },
         "pclp": {
             "epochs": 1.5,

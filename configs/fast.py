@@ -1,4 +1,4 @@
-"""The best measured method on a frozen backbone: any pictures, any table."""
+"""Learns from a few labels in seconds, with no gradient step: any pictures, any table."""
 
 from ml_collections import ConfigDict
 
@@ -6,4 +6,5 @@ from pclp_jax import config
 
 
 def get_config() -> ConfigDict:
+    """`pclp_direct` on the default backbone, DINOv2-small."""
     return config.updated(config.base(), {"method": "pclp_direct"})

@@ -3,20 +3,37 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pclp_jax import renamed
+
 if TYPE_CHECKING:
-    from pclp_jax.estimator import MultiLabelClassifier
+    from pclp_jax.backbones.embedding import embed
+    from pclp_jax.estimator import LabeledKFold, MultiLabelClassifier
     from pclp_jax.model import load
+    from pclp_jax.numerics.coverage import suggest
 
 __version__ = "0.1.0"
-__all__ = ["MultiLabelClassifier", "load"]
+__all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
 
 # Imported on first use, so that `pclp_jax.losses` and `pclp_jax.scm` load nothing heavier than JAX.
-_HOMES = {"MultiLabelClassifier": "pclp_jax.estimator", "load": "pclp_jax.model"}
+_HOMES = {
+    "LabeledKFold": "estimator",
+    "MultiLabelClassifier": "estimator",
+    "embed": "backbones.embedding",
+    "load": "model",
+    "suggest": "numerics.coverage",
+}
+_MODULES = ("axis", "config", "errors", "losses", "metrics", "pard", "pclp", "runtime", "scm")
+
+renamed.install()
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
-    if name in ("losses", "metrics", "scm"):
+        return getattr(importlib.import_module(f"pclp_jax.{_HOMES[name]}"), name)
+    if name in _MODULES:
         return importlib.import_module(f"pclp_jax.{name}")
     raise AttributeError(f"module 'pclp_jax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_MODULES})

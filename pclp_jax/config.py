@@ -1,97 +1,105 @@
-"""The base config, each field explained, and its validation. Configs in `configs/` start from `base()`."""
+"""The base config, changes to it, and its validation. Configs in `configs/` start from `base()`.
 
+Each section is the fields of one dataclass, which declares their defaults, meanings and constraints.
+"""
+
+import ast
 import dataclasses
 import difflib
-import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeFloat
 
+from pclp_jax import methods, outside, schema
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.data.settings import DataSettings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.base import Method
-from pclp_jax.nets.backbones import BACKBONES, STAGES
+from pclp_jax.training.settings import TrainSettings
+
+CUSTOM = "custom"  # The section of a method that is not in `METHODS`.
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    """The keys outside any section."""
+
+    seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 1
+    """Of the split and all other randomness."""
+    method: str = "pclp"
+    """One of the library's methods, or package.module:Class for your own, whose settings are then `custom.*`."""
+    prior: Literal["scm", "factorized", "none"] = "scm"
+    """The prior over labels: the causal model, independent labels, or no generative term. Only with scm
+    does a model learn how its labels go together."""
+    alpha: NonNegativeFloat = 1.0
+    """The weight of pseudo-labels in the predictor's loss, Eq. 1."""
+    rules: str = ""
+    """Rules that hold in every output, such as "ship implies water; day excludes night", or a file of them."""
+
+    def faults(self) -> list[str]:
+        if self.method in METHODS or outside.is_name(self.method):
+            return []
+        return [f"method={self.method} is not one of {', '.join(METHODS)}, nor of the form package.module:Class"]
+
+
+class Key(NamedTuple):
+    """A config key: its dotted name, its default, what it does, and in words the values that it may take."""
+
+    name: str
+    default: Any
+    meaning: str
+    allowed: str
+
+
+class _Given(str):
+    """The name of a method that was given as an object. It carries the object, whose class may not be importable."""
+
+    instance: Method
+
+    @classmethod
+    def of(cls, instance: Method) -> "_Given":
+        name = cls(methods.name_of(instance))
+        name.instance = instance
+        return name
+
+
+def _sections(config: ConfigDict | None = None) -> dict[str, Any]:
+    """The default settings of each section. That of the keys outside any section is named ""."""
+    found = {"": RunSettings(), "data": DataSettings(), "backbone": BackboneSettings(), "train": TrainSettings()}
+    found |= {name: kind() for name, kind in METHODS.items()}
+    if config is not None and outside.is_name(config.method):
+        found[CUSTOM] = _prototype(config)
+    return found
+
+
+def _dotted(section: str, name: str) -> str:
+    return f"{section}.{name}" if section else name
 
 
 def base() -> ConfigDict:
-    """The defaults suit a table or a frozen backbone. A method with settings has a section of its name."""
-    sections = {name: dataclasses.asdict(method()) for name, method in METHODS.items()}
-    settings = {
-        "seed": 1,  # The split and all other randomness.
-        "method": "pclp",
-        "prior": "scm",  # Of `pclp` and `pclp_direct`: scm, factorized, or none for no generative term.
-        "alpha": 1.0,  # The weight of pseudo-labels in the predictor's loss, Eq. 1.
-        "data": {
-            "path": "",  # A folder or a file; or tfds:voc/2012; or generated:scenes.
-            "labels": "",  # For a folder of pictures: a table, a COCO JSON file or a folder of YOLO files.
-            "label_columns": "",  # A table's labels: names, patterns, or a count from the start (6) or the end (-6).
-            "empty_rows": "auto",  # A row with no tag at all: negative, unlabeled, or auto.
-            "blank_cells": "auto",  # A blank cell in a row that has others filled: negative, unknown, or auto.
-            "difficult": "absent",  # A VOC class with only difficult objects: absent, unknown or present.
-            "skip_bad": False,  # Leave out missing or broken pictures and contradictory rows, with a count.
-            "labeled_fraction": 1.0,  # For benchmarks: hide the other training labels.
-            "test_fraction": 0.0,  # Where the data has no test rows: set this share of the labelled ones aside.
-            "val_fraction": 0.0,  # The same for validation rows, which serve selection and calibration.
-            "clean_val": False,  # Where a file has candidates and truth: validation rows get their true labels.
-            "workers": 0,  # Processes that decode and augment pictures. 0 uses threads.
-        },
-        "backbone": {
-            "name": "dinov2_small",  # resnet50, resnet18, dinov2_small, or tiny (no pretrained weights).
-            "frozen": True,  # Compute features once and cache them, instead of training the backbone.
-            "weights": "",  # A hub name or a local path. Empty is the default; "random" is none.
-            "image_size": 224,  # Pictures are squashed to this side.
-            "frozen_stages": 0,  # In a backbone that trains: of its four stages, the first ones that do not.
-            "train_norm": True,  # Whether batch norm uses the batch's statistics in training.
-            "remat": False,  # Recompute activations in the backward pass: less memory, more time.
-        },
-        "train": {
-            "warmup_epochs": 5,  # Passes over the labelled rows, before any unlabelled row is used.
-            "warmup_batch": 32,
-            "epochs": 6,  # Passes over the unlabelled rows.
-            "labeled_batch": 16,  # Batches are for one update, over all devices.
-            "unlabeled_batch": 48,
-            "accumulate": 1,  # Divide each batch into this many steps, to save memory.
-            "rate": 1e-4,  # The peak learning rate of the backbone.
-            "head_rate": 5e-4,  # Of the layers above it.
-            "weight_decay": 1e-4,
-            "ema": 0.9997,  # The teacher's largest decay. It is lower early on, so short runs work too.
-            "dropout": 0.5,  # Of fixed features, in the strong view.
-            "cutout": 0.5,  # The side of the strong view's cutout, as a share of the picture's.
-            "precision": "auto",  # Of a backbone that trains, G and D: float32, bfloat16, or auto (by device).
-            "select": "final",  # Keep each stage's final weights; or its best epoch's, on val by this metric.
-            "best_on_test": False,  # Also report the papers' figure: the best epoch on the test set.
-            "folds": 3,  # With no test set: refits for a cross-validated estimate, where they are cheap.
-            "checkpoint_seconds": 300.0,
-        },
-        **{name: section for name, section in sections.items() if section},
-    }
-    return ConfigDict(settings).lock()
+    """The defaults, which suit a table or a frozen backbone. A method with settings has a section of its name."""
+    sections = {name: schema.values(settings) for name, settings in _sections().items()}
+    return ConfigDict(sections.pop("") | {name: values for name, values in sections.items() if values}).lock()
 
 
-_CHOICES = {
-    "method": tuple(METHODS),
-    "prior": ("scm", "factorized", "none"),
-    "data.empty_rows": ("auto", "negative", "unlabeled"),
-    "data.blank_cells": ("auto", "negative", "unknown"),
-    "data.difficult": ("absent", "unknown", "present"),
-    "backbone.name": tuple(BACKBONES),
-    "backbone.frozen_stages": tuple(range(STAGES + 1)),
-    "train.precision": ("auto", "float32", "bfloat16"),
-    "train.select": ("final", "mAP", "average_precision"),
-}
-_RANGES = {
-    "seed": (0, 2**31 - 1),
-    "data.labeled_fraction": (1e-9, 1),
-    "backbone.image_size": (16, 2048),
-    "train.ema": (1e-9, 1),
-    "train.cutout": (0, 1),
-    **dict.fromkeys(("data.test_fraction", "data.val_fraction", "train.dropout"), (0, 0.95)),
-    **{f"train.{name}": (1, 10**6) for name in ("warmup_batch", "labeled_batch", "unlabeled_batch", "accumulate")},
-}
+def documented(config: ConfigDict | None = None) -> list[Key]:
+    """Every key of the base config; with a `config` that names a method of the user's, that method's too."""
+    keys = []
+    for section, settings in _sections(config).items():
+        kind, meanings = type(settings), schema.meanings(type(settings))
+        keys += [
+            Key(_dotted(section, name), default, meanings.get(name, ""), schema.allowed(kind, name))
+            for name, default in schema.values(settings).items()
+        ]
+    return keys
 
 
 def flatten(settings: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key, with its value."""
     for key, value in settings.items():
         if isinstance(value, Mapping | ConfigDict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -99,45 +107,98 @@ def flatten(settings: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Itera
             yield prefix + key, value
 
 
+def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+    """A copy of `config` with `changes`, which may be nested or have dotted keys.
+
+    Text is read as the key's type. "method" may also be a `Method`, whose fields then become its section.
+    """
+    config, flat = ConfigDict(config.to_dict()).lock(), dict(flatten(changes))
+    if "method" in flat:
+        _choose_method(config, flat.pop("method"))  # First, since it decides which keys there are.
+    for key, value in flat.items():
+        assign(config, key, value)
+    return config
+
+
 def assign(config: ConfigDict, key: str, value: Any) -> None:
-    """Sets a dotted key. Text is read as the field's type."""
+    """Sets a dotted key in place. Text is read as the key's type."""
     known = dict(flatten(config))
     if key not in known:
-        close = difflib.get_close_matches(key, known, 1) + [name for name in known if name.endswith(f".{key}")]
+        same_field = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
+        custom = [name for name in same_field if name.startswith(f"{CUSTOM}.")]
+        close = custom + difflib.get_close_matches(key, known, 1) + same_field
         raise UserError(f"There is no setting {key}." + (f" Did you mean {close[0]}?" if close else ""))
     kind = type(known[key])
     try:
-        if kind is bool:
-            value = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[str(value).lower()]
-        value = kind(str(value)) if kind is int else kind(value)
-    except (KeyError, ValueError, TypeError) as error:
-        wanted = {bool: "True or False", int: "a whole number"}.get(kind, "a number")
+        value = _converted(value, kind)
+    except (KeyError, ValueError, TypeError, SyntaxError) as error:
+        wanted = {bool: "True or False", int: "a whole number", float: "a number"}.get(kind, "a Python literal")
         raise UserError(f"{key} must be {wanted}, not {value!r}.") from error
     section, _, name = key.rpartition(".")
     (config[section] if section else config)[name] = value
 
 
-def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
-    """A copy with these changes, which may be nested or have dotted keys."""
-    config = ConfigDict(config.to_dict()).lock()
-    for key, value in flatten(changes):
-        assign(config, key, value)
-    return config
+def _converted(value: Any, kind: type) -> Any:
+    if kind is bool:
+        return _BOOLEANS[str(value).lower()]
+    if kind is int:
+        return int(str(value))  # Through text, so that 2.5 is refused instead of cut to 2.
+    if kind in (float, str):
+        return kind(value)
+    # A user's method may have a tuple or None for a default.
+    value = ast.literal_eval(value) if isinstance(value, str) else value
+    return tuple(value) if kind is tuple or isinstance(value, list) else value
+
+
+def _choose_method(config: ConfigDict, choice: Any) -> None:
+    """Sets `method` in place, and gives it its section. `choice` is a name, a `Method`, or a class of them."""
+    if isinstance(choice, str) and choice == config.method and CUSTOM in config:
+        return
+    name = choice if isinstance(choice, str) else _Given.of(methods.instantiate(choice))
+    with config.unlocked():
+        del config["method"]
+        config.method = str(name) if name in METHODS else name
+        if CUSTOM in config:
+            del config[CUSTOM]
+        if outside.is_name(name):
+            config[CUSTOM] = schema.values(_prototype(config))
+        elif isinstance(name, _Given) and name in config:
+            config[name].update(schema.values(name.instance))
+    config.lock()
+
+
+def _prototype(config: ConfigDict) -> Method:
+    """The config's method, before its section is applied."""
+    name = config.method
+    if name in METHODS:
+        return METHODS[name]()
+    if isinstance(name, _Given):
+        return name.instance
+    if not outside.is_name(name):
+        raise UserError(RunSettings(method=name).faults()[0] + ".")
+    return methods.instantiate(outside.resolve(name, "method"))
 
 
 def method(config: ConfigDict) -> Method:
-    return METHODS[config.method](**config.get(config.method, {}))
+    """The method that `config` names, with its settings."""
+    prototype = _prototype(config)
+    section = dict(config.get(config.method if config.method in METHODS else CUSTOM, {}))
+    return (
+        prototype if section.items() <= schema.values(prototype).items() else dataclasses.replace(prototype, **section)
+    )
 
 
 def validate(config: ConfigDict) -> None:
+    """Raises a `UserError` that names every value which its section does not allow."""
     faults = []
-    for key, value in flatten(config):
-        low, high = _RANGES.get(key, (0, math.inf))
-        if key in _CHOICES and value not in _CHOICES[key]:
-            faults.append(f"{key}={value} is not one of {', '.join(map(str, _CHOICES[key]))}")
-        elif isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
-            faults.append(f"{key}={value} must be " + (f"from {low:g} to {high:g}" if key in _RANGES else "0 or more"))
-    if config.method in METHODS:
-        faults += [f"{config.method}.{fault}" for fault in method(config).faults()]
+    for section, defaults in _sections(config).items():
+        given = config.get(section, {}) if section else config
+        values = {name: given[name] for name in schema.values(defaults) if name in given}
+        found = list(schema.faults(type(defaults), values))
+        in_use = section not in METHODS or section == config.method
+        if not found and in_use and hasattr(defaults, "faults"):
+            settings = method(config) if isinstance(defaults, Method) else dataclasses.replace(defaults, **values)
+            found = settings.faults()
+        faults += [_dotted(section, fault) for fault in found]
     if faults:
         raise UserError("; ".join(faults) + ".")

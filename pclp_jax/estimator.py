@@ -1,109 +1,232 @@
 """The scikit-learn face."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pclp_jax import config, config_files, metrics, pipeline, splits
-from pclp_jax.data.dataset import Dataset, Split, feature_matrix
-from pclp_jax.data.readers import arrays
+from pclp_jax import config, config_files, metrics, pipeline
+from pclp_jax.data import given, splits
+from pclp_jax.data.dataset import Dataset, Matrix, Pictures, Split, feature_matrix, is_labeled
+from pclp_jax.data.pictures import BrokenPicture
+from pclp_jax.data.readers import classes as class_lists
 from pclp_jax.errors import UserError
-from pclp_jax.methods import METHODS
+from pclp_jax.methods.base import Method
+from pclp_jax.model import Model
 
 _CHECKS = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
+_SPREAD_THE_LABELS = "In cross-validation, cv=pclp_jax.LabeledKFold() gives each fold its share of the labelled rows."
 
 
 class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
-    """Any of the library's methods, on a table of features.
+    """Any method, on a table of features or on pictures.
 
-    It is not tagged as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
+    `X` is an array, a sparse matrix or a data frame; or pictures, as paths, bytes, PIL pictures or arrays of pixels.
+    It is not typed as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
 
     Args:
-      method: a value of the config key `method`.
+      method: a value of the config key `method`, or a `Method` of your own.
       seed: all randomness.
-      prior: "scm", "factorized" or "none", for the PCLP methods.
-      alpha: the weight of their pseudo-labels.
+      prior: "scm", "factorized" or "none".
+      alpha: the weight of pseudo-labels, for the PCLP methods.
       settings: other config keys, such as {"train.epochs": 10}.
+      classes: their names; or a dict from each name to a description. With them, "tagger" needs no labels.
 
     Attributes:
-      classes_: the columns of a data frame of labels, or their numbers.
+      classes_: `classes`; or the columns of a data frame of labels, the sorted tags, or the columns' numbers.
       thresholds_: a class is predicted where its probability is above its threshold.
-      transduction_: the probability of each training label. Methods for candidates give the cleaned labels.
+      transduction_: the probabilities for each row of `X`. Methods for candidates give the cleaned labels.
       model_: the fitted `Model`.
     """
 
     def __init__(
         self,
-        method: str = "pclp_direct",
+        method: str | Method = "pclp_direct",
         seed: int = 1,
         prior: str = "scm",
         alpha: float = 1.0,
         settings: Mapping[str, Any] | None = None,
+        classes: Sequence[str] | Mapping[str, str] | str | None = None,
     ) -> None:
         self.method = method
         self.seed = seed
         self.prior = prior
         self.alpha = alpha
         self.settings = settings
+        self.classes = classes
 
-    def fit(self, X: Any, Y: Any) -> "MultiLabelClassifier":
-        """`Y` is (rows, classes) of 1, 0 and NaN for unknown. An unlabelled row is all NaN."""
-        candidates = self.method in METHODS and METHODS[self.method].reads_candidates
-        chosen = {"method": self.method, "seed": self.seed, "prior": self.prior, "alpha": self.alpha}
-        settings = config.updated(
-            config_files.load("pard" if candidates else "fast"), {**chosen, **(self.settings or {})}
-        )
-        config.validate(settings)
-        features, labels = feature_matrix(validate_data(self, X, **_CHECKS), "X"), _labels(Y)
-        if len(labels) != features.shape[0]:
-            raise UserError(f"X has {features.shape[0]} rows, and Y has {len(labels)}.")
-        self.classes_ = np.asarray(Y.columns) if hasattr(Y, "columns") else np.arange(labels.shape[1])
-        columns = tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        rows = Split(arrays.row_numbers(len(labels)), features, labels)
-        dataset = splits.divide(Dataset(tuple(map(str, self.classes_)), rows, columns=columns), settings)
-        splits.check_trainable(dataset)
+    def fit(self, X: Any, Y: Any = None, y: Any = None) -> "MultiLabelClassifier":
+        """Learns from the labelled and the unlabelled rows.
 
-        trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset))
-        self.model_, self.thresholds_ = trained.model, trained.model.thresholds
-        self.transduction_ = trained.probabilities if trained.fit.cleaned is None else trained.fit.cleaned
+        Args:
+          X: n rows, or n pictures.
+          Y: (n, c) of 1, 0 and NaN for unknown, in which an unlabelled row is all NaN. Or for each row a list of
+            its tags, a dict from some tags to True or False, or None if it is unlabelled.
+          y: another name for `Y`.
+        """
+        if Y is not None and y is not None:
+            raise UserError("Y and y are two names for the labels. Give one.")
+        settings = self._config()
+        classes, everything = self._dataset(settings, self._inputs(X), y if Y is None else Y)
+        dataset = splits.divide(everything, settings)
+        needs_labels = config.method(settings).needs_labels
+        if needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
+            raise UserError(f"Training needs at least two labelled rows, and has {labeled}. {_SPREAD_THE_LABELS}")
+        splits.check_trainable(dataset, needs_labels)
+        try:
+            trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset))
+        except BrokenPicture:
+            given.check(everything.train.inputs)  # Finds out which.
+            raise
+
+        self.classes_, self.model_, self.thresholds_ = classes, trained.model, trained.model.thresholds
+        self.transduction_ = _transduction(trained, dataset.train, everything.train)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes)."""
-        check_is_fitted(self, "model_")
-        return self.model_.predict_proba(validate_data(self, X, reset=False, **_CHECKS))
+    def _config(self) -> ConfigDict:
+        changes = {"method": self.method, "seed": self.seed, "prior": self.prior, "alpha": self.alpha}
+        changes |= self.settings or {}
+        method = config.method(config.updated(config.base(), {"method": changes["method"]}))
+        shipped = "pard" if method.reads_candidates else "fast" if method.needs_labels else "tagger"
+        settings = config.updated(config_files.load(shipped), changes)
+        config.validate(settings)
+        return settings
 
-    def predict(self, X: Any) -> np.ndarray:
-        return (self.predict_proba(X) > self.thresholds_).astype(int)
+    def _inputs(self, X: Any) -> Pictures | Matrix:
+        if not given.are_pictures(X):
+            return feature_matrix(validate_data(self, X, ensure_min_samples=2, **_CHECKS), "X")
+        for of_a_table in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(of_a_table, None)
+        return given.pictures(X)
+
+    def _dataset(self, settings: ConfigDict, inputs: Pictures | Matrix, y: Any) -> tuple[np.ndarray, Dataset]:
+        """`classes_`, and all the rows, named by their indices."""
+        count = len(inputs) if isinstance(inputs, Pictures) else inputs.shape[0]
+        named: Any = settings.data.classes if self.classes is None else self.classes
+        if isinstance(named, str):
+            named = class_lists.read(named) if named else {}
+        described = dict(named) if isinstance(named, Mapping) else dict.fromkeys(np.asarray(named).tolist(), "")
+        if y is None and not described:
+            raise UserError(
+                "The estimator requires y to be passed, but the target y is None. "
+                'For pictures with no labels, give method="tagger" and classes.'
+            )
+        classes, labels = given.labels([None] * count if y is None else _decoded(y), list(described) or None)
+        if len(labels) != count:
+            raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
+        dataset = Dataset(
+            tuple(map(str, classes)),
+            Split(list(map(str, range(count))), inputs, labels),
+            columns=tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None,
+            descriptions=tuple(text or "" for text in described.values()),
+        )
+        return np.array(classes, object if isinstance(next(iter(classes), 0), str) else None), dataset
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self, "model_")
+        if self.model_.inputs.backbone or given.are_pictures(X):
+            return X
+        return validate_data(self, X, reset=False, **_CHECKS)
+
+    def predict_proba(self, X: Any, known: Any = None) -> np.ndarray:
+        """(n, c), the probability of each class, given the entries of `known` that are not NaN."""
+        x = self._checked(X)
+        return self.model_.predict_proba(x, known)
+
+    def predict(self, X: Any, known: Any = None, joint: bool = False) -> np.ndarray:
+        """(n, c) of 1 and 0: each class by `thresholds_`, or with `joint` each row's likeliest whole set of tags."""
+        x = self._checked(X)
+        return self._model_with_thresholds().predict(x, known, joint)
+
+    def _model_with_thresholds(self) -> Model:
+        """`thresholds_` may have been set since the fit."""
+        thresholds = np.broadcast_to(np.asarray(self.thresholds_, float), self.classes_.shape)
+        return dataclasses.replace(self.model_, calibration=self.model_.calibration._replace(thresholds=thresholds))
 
     def score(self, X: Any, y: Any) -> float:
-        """The mAP as a fraction of 1, over the known entries."""
-        return metrics.mean_average_precision(_labels(y), self.predict_proba(X), self.model_.classes) / 100
+        """The mAP as a fraction of 1, over the known entries. Named columns and tags are matched by name."""
+        x = self._checked(X)
+        targets = given.labels(y, self.model_.classes)[1]
+        if not (targets == 1).any():
+            raise UserError(f"These rows have no positive label, so they have no score. {_SPREAD_THE_LABELS}")
+        # Probabilities far out all round to 1, so the scores are ranked, unless rules may have changed their order.
+        ranked = self.model_.predict_proba(x) if self.model_.prior.rules else self.model_.scores(x)
+        return metrics.mean_average_precision(targets, ranked, self.model_.classes) / 100
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder that `pclp_jax.load` and `pclp predict` read."""
         check_is_fitted(self, "model_")
-        self.model_.save(path)
+        self._model_with_thresholds().save(path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"classes": None, **state})  # A pickle of the first release lacks it.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.required = True
         tags.target_tags.single_output = False
+        tags.classifier_tags = ClassifierTags(multi_class=False, multi_label=True)
         return tags
 
 
-def _labels(y: Any) -> np.ndarray:
-    if hasattr(y, "isna"):  # A data frame's nullable columns do not convert directly.
-        y = y.astype("float32")
-    labels = np.array(y.toarray() if scipy.sparse.issparse(y) else y, np.float32)
-    if labels.ndim != 2 or not np.isin(labels[~np.isnan(labels)], (0, 1)).all():
+def _transduction(trained: pipeline.Trained, seen: Split, everything: Split) -> np.ndarray:
+    """Rows that were set aside for validation or testing are predicted."""
+    found = trained.probabilities if trained.fit.cleaned is None else trained.fit.cleaned
+    if len(seen) == len(everything):
+        return found
+    rows = np.array(seen.names, int)
+    aside = np.setdiff1d(np.arange(len(everything)), rows)
+    whole = np.empty(everything.labels.shape, found.dtype)
+    whole[rows], whole[aside] = found, trained.model.predict_proba(everything.take(aside).inputs)
+    return whole
+
+
+def _decoded(y: Any) -> Any:
+    """Undoes `cross_val_predict(method="predict_proba")`, which numbers the values of each column from 0.
+
+    NaN then becomes 2, but only in a column that has both 0 and 1. Whole rows of 2 show that every column had.
+    """
+    if not (isinstance(y, np.ndarray) and y.dtype.kind == "i" and y.ndim == 2 and y.shape[1] > 1 and y.max() == 2):
+        return y
+    unlabeled = (y == 2).all(axis=1)
+    if (y[~unlabeled] == 2).any():
         raise UserError(
-            f"Y must be (rows, classes) of 1, 0 and NaN for unknown. "
-            f"It has the shape {labels.shape} and the values {np.unique(labels)[:6]}."
+            "Y must be 1, 0 or NaN for unknown, and it holds 2. If it comes from cross_val_predict, which renumbers "
+            'the labels for method="predict_proba", pass them there as params={"Y": Y} instead of y.'
         )
-    return labels
+    return np.where(unlabeled[:, None], np.nan, y)
+
+
+class LabeledKFold(BaseCrossValidator):
+    """K folds that share out the labelled rows evenly, and the unlabelled ones too, however they are ordered.
+
+    Args:
+      n_splits: the number of folds.
+      seed: of the shuffle.
+    """
+
+    def __init__(self, n_splits: int = 5, seed: int = 0) -> None:
+        self.n_splits = n_splits
+        self.seed = seed
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds."""
+        return self.n_splits
+
+    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
+        if y is None:
+            raise UserError("LabeledKFold needs the labels. Pass y, or use cv=list(LabeledKFold().split(X, Y)).")
+        labeled = is_labeled(given.labels(y)[1])
+        if not 2 <= self.n_splits <= labeled.sum():
+            raise UserError(f"n_splits must be from 2 to the {labeled.sum()} labelled rows, not {self.n_splits}.")
+        shuffled = np.random.default_rng(self.seed).permutation(len(labeled))
+        labeled_first = shuffled[np.argsort(~labeled[shuffled], kind="stable")]
+        for fold in range(self.n_splits):
+            yield labeled_first[fold :: self.n_splits]

@@ -2,17 +2,31 @@
 
 import contextlib
 import csv
+import errno
 import json
+import logging
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import filelock
+import numpy as np
+
 from pclp_jax.errors import UserError
 
+NUMBER_FORMAT = "%.6g"
+"""Six digits are about what a float32 holds."""
+
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # As Lustre, NFS and SMB say it.
+
+log = logging.getLogger("pclp_jax")
 
 
 @contextlib.contextmanager
@@ -34,6 +48,30 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(scratch)
 
 
+@contextlib.contextmanager
+def exclusive(folder: Path, wait: bool) -> Iterator[None]:
+    """Holds the folder's lock. Where the file system has no locks, it warns and goes on without one.
+
+    Raises:
+      filelock.Timeout: another process holds the lock, and `wait` is false.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        try:
+            # A soft lock is a file that outlives a killed process, and would keep its run from resuming.
+            lock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+            held.enter_context(lock.acquire(timeout=-1 if wait else 0))
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            log.warning(
+                "The file system of %s has no locks, so nothing keeps a second run out of it. Run one at a time, "
+                "or choose a folder on a local disk.",
+                folder,
+            )
+        yield
+
+
 def tidy(path: Path) -> None:
     """Clears what a killed `atomic(path)` left behind. Nothing else may be writing `path`."""
     pattern = f".{'?' * 8}.partial.{path.name}"
@@ -52,11 +90,13 @@ def _remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes UTF-8, whole or not at all."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes strict, indented JSON, whole or not at all."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
@@ -70,18 +110,46 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Streams rows to a CSV file. Strings stay text in a spreadsheet; None is an empty cell."""
+def xml_text(text: str) -> str:
+    """The text with U+FFFD for each character that XML cannot hold, such as a control character."""
+    return _NOT_XML.sub("\ufffd", text)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str = ",") -> None:
+    """Streams rows to a UTF-8 CSV file. Strings stay text in a spreadsheet; None is an empty cell; an array is
+    a cell for each of its numbers.
+
+    A file that is not plain ASCII starts with a byte-order mark, without which Excel garbles accents. An ASCII file
+    has none, since other programs take the mark for part of the first column's name.
+    """
+    is_ascii = True
 
     def cell(value: Any) -> Any:
+        nonlocal is_ascii
         if isinstance(value, str):
+            is_ascii = is_ascii and value.isascii()
             return as_text(value)
-        return f"{value:.6g}" if isinstance(value, float) else value
+        return NUMBER_FORMAT % value if isinstance(value, float) else value
 
-    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(map(cell, header))
-        writer.writerows(map(cell, row) for row in rows)
+    def cells(row: Sequence[Any]) -> list[Any]:
+        line: list[Any] = []
+        for value in row:
+            if isinstance(value, np.ndarray):  # One formatting for all, which is quicker.
+                line += (f"{NUMBER_FORMAT} " * len(value) % tuple(value.tolist())).split()
+            else:
+                line.append(cell(value))
+        return line
+
+    with (
+        atomic(path) as scratch,
+        tempfile.TemporaryFile("w+", newline="", encoding="utf-8", errors="backslashreplace", dir=path.parent) as body,
+    ):
+        writer = csv.writer(body, delimiter=delimiter)
+        writer.writerow(cells(header))
+        writer.writerows(map(cells, rows))
+        body.seek(0)
+        with scratch.open("w", newline="", encoding="utf-8" if is_ascii else "utf-8-sig") as stream:
+            shutil.copyfileobj(body, stream)
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -107,4 +175,5 @@ def cache_root() -> Path:
 
 
 def copy(source: Path, target: Path) -> None:
+    """Copies a file or a whole folder."""
     (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)

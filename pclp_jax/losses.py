@@ -10,6 +10,9 @@ from jax import Array
 from jax.nn import log_sigmoid, sigmoid, softplus
 from jax.typing import ArrayLike
 
+RATIO_BOUNDS = (0.5, 2.0)  # Of s = exp D in Eq. 14 and 15, as in the authors' code.
+_SURE = 1e4  # A logit that stands in for an infinite one: its sigmoid is exactly 1, and products with it stay finite.
+
 
 def _wide(x: ArrayLike) -> Array:
     x = jnp.asarray(x)
@@ -26,7 +29,12 @@ def _mixture(targets: ArrayLike, if_present: Array, if_absent: Array) -> Array:
 
 
 def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
-    """Unreduced. Targets may be soft."""
+    """The binary cross-entropy of each entry: L_sup of Eq. 6, with the minus that it lacks there.
+
+    Args:
+      logits: any shape, which is also the result's.
+      targets: the same shape, from 0 to 1, or NaN.
+    """
     logits = _wide(logits)
     return _mixture(targets, softplus(-logits), softplus(logits))
 
@@ -34,10 +42,16 @@ def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
 def asymmetric(
     logits: ArrayLike, targets: ArrayLike, gamma_pos: float = 0, gamma_neg: float = 4, margin: float = 0.05
 ) -> Array:
-    """The asymmetric loss (Ridnik et al., 2021), unreduced. Its focusing factors get no gradient.
+    """The asymmetric loss (Ridnik et al., 2021) of each entry. Its focusing factors get no gradient.
 
-    A soft target mixes the two hard losses. Scores trained with it are not probabilities: see
-    `asymmetric_probability`.
+    Scores trained with it are not probabilities: see `asymmetric_probability`.
+
+    Args:
+      logits: any shape, which is also the result's.
+      targets: the same shape, from 0 to 1, or NaN. A soft target mixes the two hard losses.
+      gamma_pos: the focusing exponent of positives.
+      gamma_neg: that of negatives.
+      margin: negatives with a probability below it have no loss.
     """
     logits = _wide(logits)
     shifted = jnp.maximum(sigmoid(logits) - margin, 0)
@@ -48,7 +62,10 @@ def asymmetric(
 
 
 def asymmetric_probability(logits: ArrayLike, gamma_neg: float = 4, margin: float = 0.05) -> Array:
-    """The probability for which these logits are the optimum of `asymmetric`. Logit 0 means 4%."""
+    """For each entry, the probability for which its logit is the optimum of `asymmetric` with these settings.
+
+    With the defaults, a logit of 0 means 4%.
+    """
     score = sigmoid(_wide(logits))
     shifted = jnp.maximum(score - margin, 0)
     odds = score * shifted**gamma_neg
@@ -56,30 +73,48 @@ def asymmetric_probability(logits: ArrayLike, gamma_neg: float = 4, margin: floa
 
 
 def bernoulli_kl(q_logits: ArrayLike, p_logits: ArrayLike) -> Array:
-    """KL(q || p) for each entry. A q of exactly 0 or 1, as an infinite logit, is allowed."""
-    q, p = jnp.clip(_wide(q_logits), -1e4, 1e4), _wide(p_logits)
+    """KL(q || p) between Bernoulli distributions, for each entry of two arrays of logits that broadcast.
+
+    A q of exactly 0 or 1, as an infinite logit, is allowed.
+    """
+    q, p = jnp.clip(_wide(q_logits), -_SURE, _SURE), _wide(p_logits)
     return sigmoid(q) * (log_sigmoid(q) - log_sigmoid(p)) + sigmoid(-q) * (log_sigmoid(-q) - log_sigmoid(-p))
 
 
 def discriminator_loss(real_scores: ArrayLike, fake_scores: ArrayLike) -> Array:
-    """Eq. 16. At its minimum, D is log p_SE / p_GF."""
+    """Eq. 16, a scalar. At its minimum, D is log p_SE / p_GF.
+
+    Args:
+      real_scores: (n,), D on draws (x, S(x), E(x)).
+      fake_scores: (m,), D on draws (G(d, z), d, z).
+    """
     return softplus(-_wide(real_scores)).mean() + softplus(_wide(fake_scores)).mean()
 
 
 def encoder_loss(real_scores: ArrayLike) -> Array:
-    """Its gradient, with D held fixed, is Eq. 12 for S and Eq. 13 for E."""
+    """The mean of D's scores (n,) on real draws. Its gradient, with D held fixed, is Eq. 12 for S and Eq. 13 for E."""
     return _wide(real_scores).mean()
 
 
-def generator_loss(fake_scores: ArrayLike, clip: tuple[float, float] | None = (0.5, 2.0)) -> Array:
-    """Its gradient, with D held fixed, is Eq. 14 for G and Eq. 15 for F. `clip` bounds s = exp D."""
+def generator_loss(fake_scores: ArrayLike, clip: tuple[float, float] | None = RATIO_BOUNDS) -> Array:
+    """A scalar whose gradient, with D held fixed, is Eq. 14 for G and Eq. 15 for F.
+
+    Args:
+      fake_scores: (n,), D on generated draws.
+      clip: the bounds of the factor s = exp D, or None for the paper's unbounded one.
+    """
     scores = _wide(fake_scores)
     log_ratio = scores if clip is None else jnp.clip(scores, jnp.log(clip[0]), jnp.log(clip[1]))
     return -(jax.lax.stop_gradient(jnp.exp(log_ratio)) * scores).mean()
 
 
 def binary_concrete(key: Array, logits: ArrayLike, temperature: float = 2 / 3, samples: int = 1) -> Array:
-    """Relaxed Bernoulli draws, stacked on a new first axis. At temperature 0 they are exact."""
+    """Relaxed Bernoulli draws (Maddison et al., 2017), of the shape (samples, *logits.shape).
+
+    Args:
+      logits: of the Bernoulli distributions.
+      temperature: at 0 the draws are exact, and have no gradient.
+    """
     logits = _wide(logits)
     noisy = logits + jax.random.logistic(key, (samples, *logits.shape), logits.dtype)
     return (noisy > 0).astype(logits.dtype) if temperature == 0 else sigmoid(noisy / temperature)

@@ -1,112 +1,126 @@
 """The command line. JSON goes to standard output; progress and warnings go to standard error."""
 
 import argparse
+import errno
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pclp_jax
+from pclp_jax.cli import flags as command_line
 from pclp_jax.errors import UserError
 
-_USAGE = """
-  pclp --config=NAME [--workdir=DIR] [--config.KEY=VALUE ...]    train; the same command again resumes
-  pclp check --config=NAME [--config.KEY=VALUE ...]              read the data, and train nothing
-  pclp predict --model=DIR --input=PATH --output=FILE.csv
-  pclp evaluate --model=DIR --input=PATH [--labels=FILE] [--config.data.KEY=VALUE ...]"""
-_NEEDS = {
-    "train": ["config"],
-    "check": ["config"],
-    "predict": ["model", "input", "output"],
-    "evaluate": ["model", "input"],
-}
-_MAY = {"train": ["workdir", "coordinator", "processes", "rank"], "check": ["workdir"], "evaluate": ["labels"]}
+_parser = command_line.build_parser  # Through which the released flags are pinned.
+
+# The remedies for a job that is too large, by where memory ran out.
+_HOST_MEMORY = (
+    "Close other programs, or make the job smaller: fewer rows or classes, or a lower backbone.image_size, "
+    "train.unlabeled_batch or data.workers."
+)
+_DEVICE_MEMORY = (
+    "Set --config.backbone.remat=True, which gives the same result. Or divide each batch with "
+    "--config.train.accumulate=2, or lower backbone.image_size, in a new workdir if this one has checkpoints. "
+    "See also whether another program is using the device."
+)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("pclp", _USAGE, pclp_jax.__doc__, allow_abbrev=False)
-    parser.add_argument("command", nargs="?", default="train", choices=list(_NEEDS), help=argparse.SUPPRESS)
-    parser.add_argument("--version", action="version", version=pclp_jax.__version__)
-    parser.add_argument("--config", help="demo, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json")
-    parser.add_argument("--workdir", help="where the run is written; by default under runs/")
-    parser.add_argument("--model", help="a run's model folder")
-    parser.add_argument("--input", help="a picture, a folder or a table")
-    parser.add_argument("--output", help="the CSV file to write")
-    parser.add_argument("--labels", help="the label table of a folder of pictures")
-    parser.add_argument("--coordinator", help="for several machines: HOST:PORT of the first, or 'slurm'")
-    parser.add_argument("--processes", type=int, help="how many processes there are in all")
-    parser.add_argument("--rank", type=int, help="this process's number, from 0")
-    return parser
+def _print(result: dict[str, Any] | str) -> None:
+    try:
+        print(result if isinstance(result, str) else json.dumps(result, indent=2), flush=True)
+    except BrokenPipeError:  # As in `pclp keys | head`. What is still buffered must not be flushed at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Takes out --config.KEY=VALUE, --config.KEY VALUE, --config.FLAG and --noconfig.FLAG."""
-    rest, overrides, left = [], {}, list(arguments)
-    while left:
-        argument = left.pop(0)
-        name, equals, value = argument.partition("=")
-        if name.startswith("--noconfig."):
-            overrides[name.removeprefix("--noconfig.")] = "False"
-        elif name.startswith("--config."):
-            if not equals:
-                value = left.pop(0) if left and not left[0].startswith("--") else "True"
-            overrides[name.removeprefix("--config.")] = value
-        else:
-            rest.append(argument)
-    return rest, overrides
-
-
-def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
-    from pclp_jax import runtime  # After the flags are read, so that --help is quick.
+def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
+    """Runs a command, and gives its exit status. Each command imports only what it needs."""
+    from pclp_jax import runtime
 
     runtime.prepare()
     if flags.coordinator:
         runtime.join(flags.coordinator, flags.processes, flags.rank)
+    if flags.command == "doctor":
+        from pclp_jax.cli import doctor
 
-    from pclp_jax import commands, config, config_files, splits, workdir
+        _print(verdict := doctor.run())
+        return 0 if verdict["ok"] else 1
+    if flags.command == "keys":
+        from pclp_jax.cli import keys
 
-    settings = config.updated(config_files.load(flags.config) if flags.config else config.base(), overrides)
-    if flags.command == "check":
-        return commands.check(settings)
-    if flags.command == "train":
-        folder = Path(flags.workdir).expanduser() if flags.workdir else workdir.default(flags.config, settings)
-        return commands.train(settings, folder)
-    if unused := overrides.keys() - {f"data.{name}" for name in splits.READING}:
-        raise UserError(f"{flags.command} takes its settings from the model, so {min(unused)} cannot be changed.")
-    config.validate(settings)
-    reading = {name: settings.data[name] for name in splits.READING} | (
-        {"labels": flags.labels} if flags.labels else {}
-    )
-    if flags.command == "predict":
-        return commands.predict(flags.model, flags.input, Path(flags.output).expanduser(), **reading)
-    return commands.evaluate(flags.model, flags.input, **reading)
+        _print(keys.listing(flags.config, overrides, flags.prefix))
+    elif flags.command in ("predict", "evaluate"):
+        _print(_use_model(flags, overrides))
+    else:
+        _use_config(flags, overrides)
+    return 0
+
+
+def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from pclp_jax.cli import answers, identity, train
+
+    command = identity.Command.parse(flags.config, overrides)
+    folder = Path(flags.workdir).expanduser() if flags.workdir else None
+    if flags.command == "label":
+        from pclp_jax.cli import label
+
+        _print(label.serve(command.config, folder, flags.port, not flags.no_browser))
+    elif flags.command == "check":
+        _print(train.check(command.config, folder))
+    else:
+        if folder is None:
+            folder = command.default_workdir()
+            answers.point_out_others(folder, command.config)
+        _print(results := train.train(command.config, folder, command))
+        train.conclude(results, folder)
+
+
+def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
+    from pclp_jax.cli import predict
+
+    reading = predict.reading_settings(overrides) | ({"labels": flags.labels} if flags.labels else {})
+    if flags.command == "evaluate":
+        return predict.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
+    output = Path(flags.output).expanduser() if flags.output else None
+    choices = {"joint": flags.joint, "sidecars": flags.xmp, "allow": flags.allow}
+    return predict.predict(flags.model, flags.input, output, **choices, **reading)
+
+
+def _explain(error: Exception) -> str | None:
+    """The message for a fault that the user can mend, or None for one of ours, which deserves its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return f"This machine ran out of memory ({error!r}). What was saved is intact. {_HOST_MEMORY}"
+    if isinstance(error, OSError):
+        return f"{error}. What was saved before is intact; mend this and run the command again."
+    # XLA has one exception for all its faults, which JAX sometimes turns into a ValueError.
+    if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
+        cause = str(error).strip().splitlines()[0]
+        return f"The device ran out of memory ({cause}). What was saved is intact. {_DEVICE_MEMORY}"
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for a user's mistake or a full disk, and 128 plus the number of a signal."""
-    rest, overrides = _split_overrides(sys.argv[1:] if arguments is None else arguments)
-    parser = _parser()
-    flags = parser.parse_args(rest)
-    given = {name for name, value in vars(flags).items() if value is not None} - {"command"}
-    if missing := [name for name in _NEEDS[flags.command] if name not in given]:
-        parser.error(f"{flags.command} needs --{missing[0]}")
-    if extra := given - {*_NEEDS[flags.command], *_MAY.get(flags.command, ())}:
-        parser.error(f"{flags.command} does not take --{min(extra)}")
+    """Runs one command, by default that of `sys.argv`.
+
+    Returns:
+      The exit status: 1 if `doctor` finds a fault, 2 for a user's mistake or a lack of disk or memory, and 128 plus
+      the number of a signal.
+    """
+    flags, overrides = command_line.parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        print(json.dumps(_dispatch(flags, overrides), indent=2))
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except OSError as error:
-        print(f"error: {error}. What was saved before is intact; mend this and run the command again.", file=sys.stderr)
-        return 2
+        return _dispatch(flags, overrides)
     except KeyboardInterrupt as stop:
         print("\nStopped. The same command goes on from what was saved.", file=sys.stderr)
         return 128 + (stop.args[0] if stop.args else signal.SIGINT)
-    return 0
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr)
+        return 2
 
 
 def _stop(number: int, _: Any) -> None:
@@ -114,6 +128,7 @@ def _stop(number: int, _: Any) -> None:
 
 
 def run() -> None:
+    """The `pclp` program: `main`, with logging to standard error and SIGTERM treated as Ctrl-C."""
     log = logging.getLogger("pclp_jax")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

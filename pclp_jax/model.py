@@ -1,50 +1,51 @@
-"""A trained model: saving it, loading it, and predicting with it.
-
-Its folder holds model.json and weights.safetensors, the backbone's weights included. No pickle is used.
-"""
+"""A trained model: predicting with it, saving it and loading it. `model_files` has the format."""
 
 import dataclasses
-import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
+import flax.errors
 import jax
 import numpy as np
-import safetensors.numpy
 import scipy.sparse
-from flax import traverse_util
 
-from pclp_jax import files, frozen
-from pclp_jax.calibration import Calibration
-from pclp_jax.data import cache, pictures, stream
-from pclp_jax.data.dataset import Matrix, PictureFiles, Pictures, feature_matrix
+from pclp_jax import model_files, outside
+from pclp_jax.backbones.encoder import Encoder
+from pclp_jax.backbones.features import Features
+from pclp_jax.data import given, stream
+from pclp_jax.data.dataset import Matrix, Pictures, feature_matrix
 from pclp_jax.data.sources import Vectors
 from pclp_jax.errors import UserError
-from pclp_jax.maps import Maps
-from pclp_jax.nets import conv
-from pclp_jax.nets.network import Network, Trunk, Variables
+from pclp_jax.joint import LabelPrior
+from pclp_jax.model_files import Inputs, Record
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.training import scoring
 from pclp_jax.training.devices import Devices
 
-FORMAT = 1
-_NETWORK_FIELDS = ("scaling", "head", "width", "size")
+__all__ = ["Inputs", "Model", "load"]
 
-
-@dataclasses.dataclass(frozen=True)
-class Inputs:
-    """What a model takes: pictures for `backbone`, squashed to `image_size`; or `width` features."""
-
-    backbone: str | None = None
-    image_size: int | None = None
-    width: int | None = None
-    columns: tuple[str, ...] | None = None
+_BLOCK = 2**14  # The rows of a table that are scored at a time.
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """`frozen` holds the variables of a frozen backbone. One that was trained is part of the network."""
+    """All that is needed to predict.
+
+    Wherever a method takes `x`, a model of pictures takes one picture or many: paths, the bytes of files, PIL
+    pictures or arrays of pixels. A model of a table takes an array, a sparse matrix or a data frame.
+
+    Attributes:
+      method: the one that trained it.
+      classes: the names of the columns that it predicts.
+      inputs: what it takes.
+      network: from pixels or features to scores.
+      variables: the network's.
+      calibration: from scores to probabilities, and the thresholds.
+      encoder: for pictures, the backbone. The variables of one that was trained are the network's.
+      prior: how the labels go together, and the user's rules.
+    """
 
     method: str
     classes: tuple[str, ...]
@@ -52,132 +53,151 @@ class Model:
     network: Network = dataclasses.field(repr=False)
     variables: Variables = dataclasses.field(repr=False)
     calibration: Calibration = dataclasses.field(repr=False)
-    frozen: Variables | None = dataclasses.field(default=None, repr=False)
+    encoder: Encoder | None = dataclasses.field(default=None, repr=False)
+    prior: LabelPrior = dataclasses.field(default_factory=LabelPrior, repr=False)
 
     @property
     def thresholds(self) -> np.ndarray:
+        """(c,). A class is predicted where its probability is above its threshold."""
         return self.calibration.thresholds
 
-    def predict_proba(self, x: Any) -> np.ndarray:
-        """(n, classes). `x` is picture paths; or for a model of a table, an array, sparse matrix or data frame."""
-        if self.inputs.backbone:
-            paths = [x] if isinstance(x, str | os.PathLike) else list(x)
-            if not all(isinstance(path, str | os.PathLike) for path in paths):
-                raise UserError("This model takes the paths of pictures.")
-            x = PictureFiles([os.fspath(path) for path in paths])
-        else:
-            x = self._table(x)
-        rows = list(self.stream(x))
-        for index, row in enumerate(rows):
+    def scores(self, x: Any) -> np.ndarray:
+        """(n, c), the network's own. They rank a class's rows even where its probabilities all round to 0 or 1."""
+        if self.encoder is None:
+            return self._table_scores(self._table(x))
+        source, rows = given.pictures(x), []
+        for index, row in enumerate(self.encoder.stream(self.network, self.variables, source)):
             if isinstance(row, str):
-                raise pictures.BrokenPicture(f"{x.paths[index]}: {row}.")
+                raise given.unreadable(source, index, row)
+            rows.append(row)
         return np.array(rows).reshape(len(rows), len(self.classes))
 
-    def predict(self, x: Any) -> np.ndarray:
-        return (self.predict_proba(x) > self.thresholds).astype(int)
+    def predict_proba(self, x: Any, known: Any = None) -> np.ndarray:
+        """(n, c), the probability of each class.
 
-    def stream(self, source: Pictures | Matrix) -> Iterator[np.ndarray | str]:
-        """For each row in turn its probabilities, or why its picture cannot be read."""
+        Args:
+          x: n rows or pictures.
+          known: what is known of their labels, on which the others are then conditioned. It is (n, c) of 1, 0 and
+            NaN for unknown, a data frame of some classes, or for each row a list of tags that it has, or a dict from
+            tags to True or False.
+        """
+        return self.prior.condition(self.calibration.probabilities(self.scores(x)), self._known(known))
+
+    def predict(self, x: Any, known: Any = None, joint: bool = False) -> np.ndarray:
+        """(n, c) of 1 and 0: each class by its threshold, or with `joint` each row's likeliest whole set of tags.
+
+        `x` and `known` are as for `predict_proba`.
+        """
+        probabilities, known = self.calibration.probabilities(self.scores(x)), self._known(known)
+        if joint:
+            return self.prior.likeliest(probabilities, known).astype(int)
+        return self.prior.tags(self.prior.condition(probabilities, known), self.thresholds, known).astype(int)
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """From (n, c) `scores` to probabilities, in which the rules hold."""
+        return self.prior.condition(self.calibration.probabilities(scores))
+
+    def stream(self, source: Pictures | Matrix, divided: bool = False) -> Iterator[np.ndarray | str]:
+        """For each row in turn its (c,) probabilities, or why its picture cannot be read.
+
+        If `divided`, the processes of a `jax.distributed` job, which must all make this call, share the pictures.
+        """
         if isinstance(source, Pictures):
-            yield from self._stream_pictures(source)
-            return
+            assert self.encoder is not None
+            for row in self.encoder.stream(self.network, self.variables, source, divided):
+                yield row if isinstance(row, str) else self.probabilities(row[None])[0]
+        else:
+            for block in stream.blocks(source.shape[0], _BLOCK):
+                yield from self.probabilities(self._table_scores(source[block]))
+
+    def _known(self, known: Any) -> np.ndarray | None:
+        if known is None:
+            return None
+        matrix = given.labels(known, self.classes, partial=True)[1]
+        self.prior.rules.warn_of_breaches(matrix, self.classes)
+        return matrix
+
+    def _table_scores(self, matrix: Matrix) -> np.ndarray:
         device = Devices(tuple(jax.local_devices()[:1]))
-        for block in stream.blocks(source.shape[0], 2**14):
-            rows = np.arange(block.start, block.stop)
-            yield from self.calibration.probabilities(
-                scoring.score(self.network, self.variables, Vectors(source), rows, device)
-            )
-
-    def _stream_pictures(self, source: Pictures) -> Iterator[np.ndarray | str]:
-        name, size, batch = self.inputs.backbone, self.inputs.image_size, 2 if conv.on_cpu() else 32
-        assert name and size
-        run = scoring.compiled(self.network, "logits")
-        variables, trunk = jax.device_put((self.variables, self.frozen))
-
-        def work(block: slice) -> list[np.ndarray | str]:
-            inputs: Any = np.zeros((batch, size, size, 3), np.uint8)
-            faults = {}
-            for place, row in enumerate(range(block.start, block.stop)):
-                try:
-                    inputs[place] = pictures.squash(pictures.read(source, row), size)
-                except pictures.BrokenPicture as error:
-                    faults[place] = str(error)
-            if trunk is not None:
-                inputs = Maps(
-                    *(part.astype(np.float32) for part in cache.rounded(frozen.compiled(name)(trunk, inputs)))
-                )
-            probabilities = self.calibration.probabilities(run(variables, inputs))
-            return [faults.get(place, probabilities[place]) for place in range(block.stop - block.start)]
-
-        for rows in stream.ahead(work, stream.blocks(len(source), batch)):
-            yield from rows
+        return scoring.score(self.network, self.variables, Vectors(matrix), np.arange(matrix.shape[0]), device)
 
     def _table(self, x: Any) -> Matrix:
+        if given.are_pictures(x):
+            raise UserError(f"The model takes rows of {self.inputs.width} features, not pictures.")
         if self.inputs.columns and hasattr(x, "columns"):
-            position = {str(name): j for j, name in enumerate(x.columns)}
-            if missing := [name for name in self.inputs.columns if name not in position]:
+            by_name = {str(name): name for name in x.columns}
+            if missing := [name for name in self.inputs.columns if name not in by_name]:
                 raise UserError(f"The data frame lacks columns that the model was trained on: {missing[:8]}.")
-            x = np.asarray(x)[:, [position[name] for name in self.inputs.columns]]
-        x = x if scipy.sparse.issparse(x) else np.asarray(x, np.float32)
+            x = x[[by_name[name] for name in self.inputs.columns]]
+        x = x if scipy.sparse.issparse(x) else given.numbers(x, "The features must be numbers")
         if x.ndim != 2 or x.shape[1] != self.inputs.width:
             raise UserError(f"The model takes rows of {self.inputs.width} features, and got the shape {x.shape}.")
         return feature_matrix(x, "The input")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        path = Path(path)
-        if path.exists() and not (path / "model.json").exists() and (path.is_file() or any(path.iterdir())):
-            raise UserError(f"{path} exists and is not a model, so it is not replaced.")
-        tree = {"network": self.variables, "frozen": self.frozen or {}, "calibration": self.calibration._asdict()}
-        flat = traverse_util.flatten_dict(tree, sep="/")
-        weights = safetensors.numpy.save({name: np.array(value, order="C") for name, value in flat.items()})
-        about = {
-            "format": FORMAT,
-            "method": self.method,
-            "classes": self.classes,
-            "inputs": dataclasses.asdict(self.inputs),
-            "network": {name: getattr(self.network, name) for name in _NETWORK_FIELDS},
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
-        }
-        with files.atomic(path) as scratch:
-            scratch.mkdir()
-            (scratch / "weights.safetensors").write_bytes(weights)
-            files.write_json(scratch / "model.json", about)
-            # Whatever else the user keeps in the folder stays.
-            for other in path.glob("*"):
-                if not (scratch / other.name).exists():
-                    files.copy(other, scratch / other.name)
+        """Writes a folder that `load` and `pclp predict` read. It holds the backbone's weights too."""
+        network = model_files.describe_head(self.network.head, self.network.scaling)
+        record = Record(method=self.method, classes=self.classes, inputs=self.inputs, network=network)
+        arrays = {"network": self.variables, "calibration": self.calibration._asdict(), "prior": self.prior.arrays()}
+        if self.encoder:
+            record.encoder, arrays["frozen"] = self.encoder.record(), self.encoder.frozen_variables or {}
+        model_files.write(path, record, arrays)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of the first release has a network as format 1 describes it."""
+        if isinstance((old := vars(state["network"]))["head"], str):
+            head = model_files.rebuild_head(model_files.network_of_format_1(old), len(state["classes"]))
+            record, frozen = model_files.encoder_of_format_1(state["inputs"]), state.pop("frozen")
+            encoder = Encoder.restore(record, frozen) if record else None
+            network = Network(head, old["scaling"], encoder.trunk() if encoder else None)
+            state |= {"network": network, "encoder": encoder, "prior": LabelPrior()}
+        vars(self).update(state)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Opens a model folder, or the workdir that holds one."""
-    folder = Path(path).expanduser()
-    folder = folder / "model" if (folder / "model" / "model.json").exists() else folder
-    for name in ("model.json", "weights.safetensors"):
-        if not (folder / name).is_file():
-            raise UserError(f"{folder} is not a model: it has no {name}. A finished run leaves one in WORKDIR/model.")
-    about, weights = (
-        files.read_versioned(folder / "model.json", FORMAT),
-        (folder / "weights.safetensors").read_bytes(),
-    )
-    if hashlib.sha256(weights).hexdigest() != about.get("weights_sha256"):
-        raise UserError(f"{folder / 'weights.safetensors'} is damaged or belongs to another model. Copy it again.")
-    tree = traverse_util.unflatten_dict(safetensors.numpy.load(weights), sep="/")
+def load(path: str | os.PathLike[str], allow: outside.Allowed = ()) -> Model:
+    """Opens a model folder, or the workdir that holds one.
+
+    Args:
+      path: the folder.
+      allow: for a model with a head or a backbone of your own: that class or function, or its name as
+        "package.module:name". No other code that the model's files name is ever imported or run.
+    """
+    folder = model_files.find(path)
     try:
-        columns: Sequence[str] | None = about["inputs"]["columns"]
-        inputs, classes = (
-            Inputs(**{**about["inputs"], "columns": columns and tuple(columns)}),
-            tuple(about["classes"]),
-        )
-        trunk = Trunk(inputs.backbone) if inputs.backbone and "frozen" not in tree else None
-        network = Network(len(classes), trunk=trunk, **about["network"])
-        return Model(
-            about["method"],
-            classes,
-            inputs,
-            network,
-            tree["network"],
-            Calibration(**tree["calibration"]),
-            tree.get("frozen"),
-        )
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{folder / 'model.json'} is damaged ({error!r}).") from error
+        model = _assemble(*model_files.read(folder), allow)
+        _check_shapes(model)
+    except UserError:
+        raise
+    except (KeyError, TypeError, ValueError, flax.errors.FlaxError) as error:
+        raise UserError(f"{folder / model_files.RECORD} is damaged: {model_files.reason(error)}.") from error
+    return model
+
+
+def _assemble(record: Record, arrays: dict[str, Any], allow: outside.Allowed) -> Model:
+    head = model_files.rebuild_head(record.network, len(record.classes), allow)
+    encoder = Encoder.restore(record.encoder, arrays.get("frozen"), allow) if record.encoder else None
+    return Model(
+        method=record.method,
+        classes=record.classes,
+        inputs=record.inputs,
+        network=Network(head, record.network.scaling, encoder.trunk() if encoder else None),
+        variables=arrays["network"],
+        calibration=Calibration(**arrays["calibration"]),
+        encoder=encoder,
+        prior=LabelPrior.from_arrays(arrays["prior"]) if "prior" in arrays else LabelPrior(),
+    )
+
+
+def _check_shapes(model: Model) -> None:
+    """The weights have a checksum, but model.json may have been edited. Renaming a class there is fine."""
+    classes, width = len(model.thresholds), len(model.variables["scaling"]["shift"])
+    if len(model.classes) != classes or len(set(model.classes)) != classes:
+        raise ValueError(f"it must name {classes} different classes, as the weights have")
+    inputs, encoder = model.inputs, model.encoder
+    if (inputs.backbone, inputs.image_size) != ((encoder.backbone.name, encoder.size) if encoder else (None, None)):
+        raise ValueError("its inputs and its encoder name different backbones or sizes")
+    features = encoder.backbone.shapes(encoder.size).vector[0] if encoder else inputs.width
+    if features != width:
+        raise ValueError(f"it gives {features} features, and the weights have {width}")
+    if encoder is None:  # Tracing finds a head that does not fit its variables.
+        jax.eval_shape(model.network.evaluate, model.variables, Features(np.zeros((1, width), np.float32)))

@@ -1,14 +1,25 @@
 """Settings of the whole process. Only programs make them; importing the library changes nothing."""
 
+import gc
+import ipaddress
+import os
+import socket
+from collections.abc import Mapping
+
 import jax
 
-from pclp_jax import allocator, files
+from pclp_jax import files
 from pclp_jax.errors import UserError
+from pclp_jax.training import allocator
+
+# Python looks for cycles after every 700 new objects. Importing and tracing make millions, and few are garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def prepare() -> None:
     """Keeps freed memory for reuse, and compiled programs on disk, so that a second start is quick."""
     allocator.keep_freed_blocks()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_root() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -19,11 +30,50 @@ def join(coordinator: str, processes: int | None, rank: int | None) -> None:
     # A program records the stack that compiled it, which differs where only the first process shows a progress bar.
     # In JAX 0.12, processes whose programs differ even in that wait for each other for ever.
     jax.config.update("jax_traceback_in_locations_limit", 0)
+    # Only the first process writes the compilation cache. Where each host has its own, that one can skip compiling
+    # while the others wait for its share of the tuning. So each tunes for itself.
+    if "xla_gpu_shard_autotuning" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false"
     if coordinator == "slurm":
-        jax.distributed.initialize(cluster_detection_method="slurm")
+        jax.distributed.initialize(cluster_detection_method="slurm", local_device_ids=slurm_devices(os.environ))
         return
     if processes is None or rank is None or not 0 <= rank < processes or ":" not in coordinator:
         raise UserError("--coordinator=HOST:PORT needs --processes=N, and --rank from 0 to N - 1.")
     jax.distributed.initialize(
-        coordinator, processes, rank, coordinator_bind_address=coordinator, cluster_detection_method="deactivate"
+        coordinator,
+        processes,
+        rank,
+        coordinator_bind_address=bind_address(coordinator) if rank == 0 else None,
+        cluster_detection_method="deactivate",
     )
+
+
+def slurm_devices(environment: Mapping[str, str]) -> list[int] | None:
+    """This task's share of its node's GPUs; None if it sees none. JAX by itself gives each task just one."""
+    visible = len([name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name])
+    if not visible or not {"SLURM_NTASKS", "SLURM_STEP_NUM_NODES", "SLURM_LOCALID"} <= environment.keys():
+        return None
+    tasks = -(-int(environment["SLURM_NTASKS"]) // int(environment["SLURM_STEP_NUM_NODES"]))
+    bound = "SLURM_GPUS_PER_TASK" in environment or visible < tasks  # Slurm has already dealt them out.
+    if bound:
+        return list(range(visible))
+    if visible % tasks:
+        raise UserError(f"A node's {visible} GPUs cannot be shared by its {tasks} tasks. Set --ntasks-per-node=1.")
+    each, place = visible // tasks, int(environment["SLURM_LOCALID"])
+    return list(range(place * each, (place + 1) * each))
+
+
+def bind_address(coordinator: str) -> str:
+    """Where the first process listens: the address that the user named, as the other hosts understand it.
+
+    Debian gives a host's own name the address 127.0.1.1, which no other host can reach. A name like that stands
+    for all of the host's interfaces. Naming the loopback itself keeps the run to this machine.
+    """
+    host, _, port = coordinator.rpartition(":")
+    if host == "localhost" or host.startswith("["):
+        return coordinator
+    try:
+        address = socket.gethostbyname(host)
+    except OSError as error:
+        raise UserError(f"--coordinator={coordinator}: the host {host} is not known ({error}).") from error
+    return f"[::]:{port}" if address != host and ipaddress.ip_address(address).is_loopback else coordinator

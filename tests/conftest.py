@@ -2,6 +2,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 
 from pclp_jax import runtime
@@ -11,9 +12,15 @@ from tests import support
 # Tests and the programs that they start share compiled steps, and leave the user's cache alone.
 _cache = tempfile.TemporaryDirectory(prefix="pclp-tests-")
 os.environ["PCLP_CACHE"] = os.environ.setdefault("PCLP_TEST_CACHE", _cache.name)
+# Nothing listens on the discard port, so no test can fetch a data set from its real host.
+os.environ["PCLP_DATA_MIRROR"] = "http://127.0.0.1:9"
 # These steps are small and run a few times, so compiling them well would take longer than running them.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # As in `conv.compiler_options`.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 runtime.prepare()
+if jax.default_backend() != "cpu":  # Tolerances are float32's, and by default a GPU multiplies with 10 bits.
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session")

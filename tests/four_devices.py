@@ -6,14 +6,14 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from benchmarks import jax_steps
 from pclp_jax import axis, config, config_files
+from pclp_jax.cli import trials
 from pclp_jax.training.devices import Devices
 from tests.support import assert_trees_close
-from tests.test_adversarial import Descent, small_game
+from tests.test_pclp import Descent, small_game
 
 
-def compare(step, state, batch):
+def compare(step, state, batch, name):
     key, devices = jax.random.key(1), Devices()
     one = jax.jit(step)(state, batch, key)
     divided = devices.divide(batch)
@@ -21,17 +21,17 @@ def compare(step, state, batch):
     assert divided.rows.sharding.spec == PartitionSpec("data")
     assert_trees_close(jax.jit(step)(devices.replicate(state), divided, key), one, atol=1e-4, rtol=1e-3)
     stacked = jax.tree.map(lambda part: part.reshape(4, -1, *part.shape[1:]), batch)
-    mapped = jax.pmap(step, axis.NAME, in_axes=(None, 0, None))(state, stacked, key)
+    mapped = jax.pmap(step, name, in_axes=(None, 0, None))(state, stacked, key)
     assert_trees_close(jax.tree.map(lambda leaf: np.asarray(leaf)[3], mapped), one, atol=1e-4, rtol=1e-3)
 
 
 if __name__ == "__main__":
-    compare(*small_game(bound=0.1))
+    compare(*small_game(bound=0.1), axis.NAME)
     # The convolutional trunk, whose batch norm must pool its statistics over the devices.
-    step, state, batch = jax_steps.predictor(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
-    step = dataclasses.replace(step, recipe=Descent(0.1))
+    step, state, batch = trials.predictor(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
+    step = dataclasses.replace(step, optimizer=Descent(0.1))
     variables = jax.tree.map(
         lambda leaf: leaf + np.random.default_rng(0).normal(0, 0.02, leaf.shape).astype("f"), state.learner.variables
     )
-    compare(step, state._replace(learner=step.recipe.start(variables, 10)), batch)
+    compare(step, state._replace(learner=step.optimizer.start(variables, 10)), batch, "batch")
     print("same")

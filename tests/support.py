@@ -13,9 +13,11 @@ import safetensors.numpy
 from flax import traverse_util
 from PIL import Image
 
-from pclp_jax import config, main, pipeline, splits
+from pclp_jax import config, main, pipeline
+from pclp_jax.backbones import catalog, tensor_names
+from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.nets import backbones, drawn, weights
+from pclp_jax.nets import drawn
 
 ROOT = Path(__file__).parents[1]
 NAN = np.nan
@@ -99,9 +101,11 @@ def write(path, text, encoding="utf-8"):
 
 
 def write_tiny_weights(path):
-    variables = drawn.variables(backbones.trunk("tiny"), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False)
+    variables = drawn.variables(catalog.trunk("tiny"), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False)
     tensors = {
-        weights._resnet_origin(place[1:])[0]: np.ascontiguousarray(2 * x.transpose(3, 2, 0, 1) if x.ndim == 4 else x)
+        tensor_names.origin(place[1:], catalog.BACKBONES["tiny"].layout, ()).name: np.ascontiguousarray(
+            2 * x.transpose(3, 2, 0, 1) if x.ndim == 4 else x
+        )
         for place, x in traverse_util.flatten_dict(variables).items()
     }
     safetensors.numpy.save_file(tensors, path)

@@ -1,131 +1,185 @@
-"""PCLP's step against the equations written out plainly, and the same update however it is divided."""
+"""`pclp.build` against Algorithm 1, written out here for networks so small that each is one line."""
 
-import dataclasses
+import functools
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.nn import sigmoid, softplus
 
-from benchmarks import jax_steps
-from pclp_jax import config_files, losses, pipeline, scm
-from pclp_jax.data.dataset import hide_labels
-from pclp_jax.learner import Learner, Recipe
-from pclp_jax.methods import adversarial, start
-from pclp_jax.methods.pclp import Pclp
-from pclp_jax.nets import conv
-from pclp_jax.training.loop import Loop
-from tests.support import assert_trees_close, finish, fit, settings, spawn, table
+from pclp_jax import pclp
+from tests.support import NAN, assert_trees_close, finish, spawn
+
+C, K, D, N = 3, 2, 4, 4  # Classes, latent numbers, features and rows.
+RATE = 0.5
+KEY = jax.random.key(1)
 
 
-@dataclasses.dataclass(frozen=True)
-class Descent(Recipe):
-    """Plain gradient descent, so that an update shows the gradient."""
-
-    def _optimizer(self):
-        return optax.sgd(25 * self.rate)  # The schedule starts at 1/25.
-
-
-def small_game(**changes):
-    chosen, dataset = settings(), table()
-    dataset = dataclasses.replace(dataset, train=hide_labels(dataset.train, 0.3, 0))
-    task = pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen))
-    method = Pclp(width=4, head_width=8, **{"hold": 0, "bound": 0, "weight": 0.5, **changes})
-    step = dataclasses.replace(method.step(task), recipe=Descent(1.0), players_recipe=Descent(1.0))
-    state = method.state(step, start.initial(task, step.game.encoder, "bce"), scm.init(task.key(0), 4), 10, task.rng(0))
-    return step, state, task.joint_batches(step.game.encoder, weak=True).at(0)
+class Encoder(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        hidden = x @ self.param("w", nn.initializers.normal(1), (D, 2 * (C + K)))
+        return {"mean": hidden[:, : C + K], "log_variance": 0.3 * hidden[:, C + K :]}
 
 
-@pytest.mark.parametrize(("order", "codes"), [("simultaneous", "logits"), ("alternating", "probabilities")])
-def test_the_step_follows_the_gradients_of_equations_12_to_16(order, codes):
-    step, state, batch = small_game(order=order, codes=codes)
-    game, key = step.game, jax.random.key(1)
-    new, _ = jax.jit(step)(state, batch, key)
-    before, after = (
-        [s.learner.variables, s.memory["generator"].variables, s.memory["critic"].variables] for s in (state, new)
-    )
-    keys = jax.random.split(key, 3)
-
-    def scores(encoder, generator, critic):
-        encoded, (x, _) = game.encode(encoder, before[0], batch, keys[0])
-        fake, _ = game.generate(generator, before[1], len(x), keys[2])
-        return (game.critic.apply(critic, x, game.draw(encoded, keys[1])), game.critic.apply(critic, *fake), encoded)
-
-    @jax.jit
-    def gradients(encoder, generator, critic):
-        faced = after[2] if order == "alternating" else before[2]
-
-        def for_encoder(params):
-            real, _, encoded = scores(params, generator, faced)
-            return game.supervised(encoded, batch.labels) + 0.5 * losses.encoder_loss(real)
-
-        return [
-            jax.grad(for_encoder)(encoder),
-            jax.grad(lambda params: losses.generator_loss(scores(encoder, params, faced)[1]))(generator),
-            jax.grad(
-                lambda params: losses.discriminator_loss(
-                    *scores(encoder, generator, {**before[2], "params": params})[:2]
-                )
-            )(critic),
-        ]
-
-    expected = gradients(*(each["params"] for each in before))
-    assert all(optax.tree.norm(each) > 1e-3 for each in expected)
-    moved = [optax.tree.sub(old["params"], young["params"]) for old, young in zip(before, after, strict=True)]
-    assert_trees_close(moved, expected, atol=2e-5, rtol=1e-3)
+class Generator(nn.Module):
+    @nn.compact
+    def __call__(self, codes, train):
+        return codes @ self.param("w", nn.initializers.normal(1), (C + K, D))
 
 
-def test_the_adversarial_gradient_is_held_then_ramped_and_bounded():
-    assert [float(adversarial.ramp(p, 0.2)) for p in (0.1, 0.3, 0.9)] == pytest.approx([0, 0.5, 1])
-    total, metrics = adversarial.blend(np.array([3.0, 0]), np.array([0, 100.0]), 1.0, 0.5)
-    assert total.tolist() == pytest.approx([3, 1.5])
-    assert metrics["adversarial_share"] == pytest.approx(1 / 3)
+class Discriminator(nn.Module):
+    @nn.compact
+    def __call__(self, x, codes):
+        return jnp.tanh(jnp.hstack([x, codes]) @ self.param("w", nn.initializers.normal(0.5), (D + C + K, 5))).sum(1)
 
 
-@pytest.mark.parametrize("prior", ["scm", "factorized", "none"])
-def test_each_prior(prior):
-    trained, scores = fit(table(), prior=prior, **{"data.labeled_fraction": 0.3})
-    assert scores["mAP"] > 90
-    assert any(point.get("adversarial_share", 0) > 0.05 for point in trained.loop.curves.points) == (prior != "none")
-    assert np.any(trained.fit.details.get("adjacency", 0)) == (prior == "scm")
+def batch():
+    x, weak = np.random.default_rng(0).normal(size=(2, N, D)).astype(np.float32)
+    return pclp.Batch(x, np.array([[1, 0, 1], [0, 0, 1], [NAN] * 3, [NAN] * 3], np.float32), weak)
 
 
-def test_accumulated_steps_equal_one_large_one():
-    variables, gradients = {"params": {"w": np.ones(2, np.float32)}}, np.array([[1, -2], [3, 1]], np.float32)
-    whole, parts = Recipe(1.0), Recipe(1.0, accumulate=2)
-    learner: Learner = parts.start(variables, 10**9)
-    for gradient in gradients:
-        learner = parts.update(learner, {"w": gradient})
-    assert_trees_close(
-        learner.variables,
-        whole.update(whole.start(variables, 10**9), {"w": gradients.mean(axis=0)}).variables,
-        atol=1e-6,
-    )
+def prior():
+    rng = np.random.default_rng(1)
+    affine = {name: {"shift": rng.normal(size=C), "log_slopes": rng.normal(0, 0.3, (C, 1))} for name in "gh"}
+    return jax.tree.map(np.float32, {**affine, "adjacency": rng.normal(size=(C, C))})
 
 
-def test_a_short_run_has_a_teacher_close_to_its_student():
-    recipe = Recipe(0.1, ema=0.9997)
-    learner = recipe.start({"params": {"w": np.zeros(1, np.float32)}}, 100)
-    update = jax.jit(lambda learner: recipe.update(learner, {"w": learner.variables["params"]["w"] - 1}))
-    for _ in range(100):
-        learner = update(learner)
-    assert learner.average["params"]["w"] == pytest.approx(1, abs=0.03)
+def build(**settings):
+    return pclp.build(Encoder(), Generator(), Discriminator(), optax.sgd(RATE), latent=K, **settings)
+
+
+@functools.cache
+def started():
+    return jax.jit(lambda: build().init(jax.random.key(0), batch(), steps=10, prior=prior()))()
+
+
+def parameters(state):
+    players = state.generator.variables["params"]
+    return {
+        "SE": state.encoder.variables["params"]["w"],
+        "G": players["generator"]["w"],
+        "F": players["prior"],
+        "D": state.discriminator.variables["params"]["w"],
+    }
+
+
+def by_the_paper(p, settings, progress):
+    """One step of gradient descent. It shares with the library only how the key is split."""
+    x, labels, weak = batch()
+    _, real_key, fake_key = jax.random.split(KEY, 3)
+    noise, draws = (jax.random.normal(key, (N, C + K)) for key in (real_key, jax.random.split(fake_key)[0]))
+
+    def seen(codes):
+        return jnp.hstack([sigmoid(codes[:, :C]), codes[:, C:]]) if settings.get("codes") else codes
+
+    def score(w, x, codes):
+        return jnp.tanh(jnp.hstack([x, codes]) @ w).sum(1)
+
+    def real(outputs):
+        return weak, seen(outputs[:, : C + K] + jnp.exp(0.15 * outputs[:, C + K :]) * noise)
+
+    def fake(g, f):
+        eps = f["h"]["shift"] + jnp.exp(f["h"]["log_slopes"][:, 0]) * draws[:, :C]
+        mixed = eps @ jnp.linalg.inv(jnp.eye(C) - jnp.triu(f["adjacency"], 1))  # Eq. 7, for rows.
+        codes = seen(jnp.hstack([f["g"]["shift"] + jnp.exp(f["g"]["log_slopes"][:, 0]) * mixed, draws[:, C:]]))
+        return codes @ g, codes
+
+    def equation_16(w):
+        return softplus(-score(w, *real(weak @ p["SE"]))).mean() + softplus(score(w, *fake(p["G"], p["F"]))).mean()
+
+    new_d = p["D"] - RATE * jax.grad(equation_16)(p["D"])
+    faced = new_d if settings.get("order") else p["D"]
+
+    s = jnp.exp(score(faced, *fake(p["G"], p["F"])))
+    s = s if "clip" in settings else jnp.clip(s, 0.5, 2)
+    at_g, at_f = jax.grad(lambda g, f: -(s * score(faced, *fake(g, f))).mean(), (0, 1))(p["G"], p["F"])
+    if "learn_h" in settings:
+        at_f["h"] = jax.tree.map(jnp.zeros_like, at_f["h"])
+
+    # The cross-entropy's gradient at a logit is its sigmoid less the target. Each half has 2 C entries.
+    supervised_x = np.vstack([weak[:2], x[2:]]) if settings.get("labeled_first") else x
+    targets = jnp.vstack([labels[:2], sigmoid(weak[2:] @ p["SE"][:, :C])])
+    at_logits = (sigmoid(supervised_x @ p["SE"][:, :C]) - targets) * np.array([1, 1, 0.1, 0.1])[:, None] / (2 * C)
+    at_logits *= 1 if settings.get("reduction") else C
+
+    rows = slice(2 if settings.get("rows") else 0, N)
+    at_outputs = jax.grad(lambda outputs: score(faced, *real(outputs))[rows].mean())(weak @ p["SE"])
+    weight = settings["weight"] * progress
+    if settings["bound"]:
+        length = jnp.linalg.norm(jnp.hstack([at_outputs[:, : C + K], at_outputs[:, C + K :] / 0.3]))
+        weight = jnp.minimum(weight, settings["bound"] * jnp.linalg.norm(at_logits) / length)
+    at_se = (weight * weak.T @ at_outputs).at[:, :C].add(supervised_x.T @ at_logits)
+    moved = jax.tree.map(lambda old, slope: old - RATE * slope, [p["SE"], p["G"], p["F"]], [at_se, at_g, at_f])
+    return dict(zip(("SE", "G", "F", "D"), [*moved, new_d], strict=True))
+
+
+PRINTED = {"order": "alternating", "codes": "probabilities", "rows": "unlabeled", "clip": None}
+RELEASED = {"order": "alternating", "reduction": "mean", "learn_h": False, "labeled_first": 2}
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "share"),
+    [
+        ({}, 0, 1),
+        ({"fused": False}, 0, 1),
+        ({"rows": "unlabeled", "bound": 0.05}, 0, 1),
+        (PRINTED, 0, 1),
+        ({**PRINTED, "fused": False}, 0, 1),
+        (RELEASED, 0, 1),
+        ({"hold": 0.2}, 1, 0),
+        ({"hold": 0.2}, 3, 0.5),
+    ],
+)
+def test_a_step_is_algorithm_1(settings, count, share):
+    settings = {"weight": 0.7, "bound": 0, **settings}
+    algorithm = build(**settings)
+    state = started()._replace(encoder=started().encoder._replace(count=np.int32(count)))
+    before, after = parameters(state), parameters(jax.jit(algorithm.step)(state, batch(), KEY)[0])
+    expected = jax.jit(lambda p: by_the_paper(p, settings, share))(before)
+    assert all(optax.tree.norm(optax.tree.sub(expected[name], before[name])) > 0.05 for name in before)
+    assert_trees_close(after, expected, atol=2e-5, rtol=1e-3)
+
+
+def test_seeds_under_vmap_are_the_runs_that_they_are_alone():
+    algorithm, keys = build(ema=0.9), jax.random.split(KEY, 2)
+
+    def run(key):
+        return algorithm.step(algorithm.init(key, batch(), prior=prior()), batch(), key)
+
+    together = jax.jit(jax.vmap(run))(keys)
+    assert_trees_close(jax.tree.map(lambda leaf: leaf[1], together), jax.jit(run)(keys[1]), atol=1e-5)
+    assert together[1].loss[0] != together[1].loss[1]
+
+
+def test_a_named_axis_divides_the_batch_and_changes_nothing():
+    state = started()
+    halves = jax.tree.map(lambda part: part.reshape(2, N // 2, -1), batch())
+    divided = jax.jit(jax.vmap(build(axis_name="rows").step, (None, 0, None), axis_name="rows"))(state, halves, KEY)
+    assert_trees_close(jax.tree.map(lambda leaf: leaf[0], divided), jax.jit(build().step)(state, batch(), KEY), 1e-5)
 
 
 def test_one_device_four_devices_and_pmap_give_the_same_update():
     assert finish(spawn("-m", "tests.four_devices", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")).strip() == "same"
 
 
-@pytest.mark.parametrize(("name", "classes"), [("voc", 20), ("coco", 80), ("nus", 81)])
-def test_the_paper_size_steps_lower_for_cuda(name, classes, monkeypatch):
-    monkeypatch.setattr(conv, "on_cpu", lambda: False)
-    chosen = config_files.load(name)
-    for case in (jax_steps.adversarial(chosen, classes), jax_steps.predictor(chosen, classes, (16, 48))):
-        text = (
-            jax.jit(case.step)
-            .trace(case.state, case.batch, jax.random.key(0))
-            .lower(lowering_platforms=("cuda",))
-            .as_text()
-        )
-        assert "stablehlo.convolution" in text
-        assert "x256x256x3xbf16" in text
+def test_mistakes_in_building_are_named():
+    class Mixing(nn.Module):
+        @nn.compact
+        def __call__(self, x, codes):
+            return nn.Dense(1)(nn.BatchNorm(False)(x))
+
+    def trace(algorithm):
+        jax.eval_shape(lambda: algorithm.step(algorithm.init(KEY, batch()), batch(), KEY))
+
+    with pytest.raises(ValueError, match="order must be one of"):
+        build(order="random")
+    with pytest.raises(ValueError, match="needs steps="):
+        trace(build(hold=0.3))
+    with pytest.raises(ValueError, match="3 label logits and 1 latent"):
+        trace(pclp.build(Encoder(), Mixing(), Discriminator(), optax.sgd(1), latent=1)._replace(init=build().init))
+    with pytest.raises(ValueError, match="fused=False"):
+        trace(pclp.build(Encoder(), Generator(), Mixing(), optax.sgd(1), latent=K))

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import time
@@ -15,7 +16,7 @@ import pytest
 import pclp_jax
 from pclp_jax import files
 from pclp_jax.training import checkpoints, dispatch
-from tests.support import QUICK, assert_trees_close, finish, flags, pclp, spawn, write, write_table
+from tests.support import QUICK, ROOT, assert_trees_close, finish, flags, pclp, read_csv, spawn, write, write_table
 
 
 @pytest.fixture
@@ -99,10 +100,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(
 
 
 def damage(folder):
-    largest = max(
-        (path for path in (folder / "state").rglob("d/*") if path.is_file()), key=lambda path: path.stat().st_size
-    )
-    largest.write_bytes(bytes(largest.stat().st_size))
+    """Zeroes every data file, since orbax leaves some that it has superseded and never reads."""
+    for path in (folder / "state").rglob("d/*"):
+        path.write_bytes(bytes(path.stat().st_size))
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(arguments, tmp_path, capsys, caplog):
@@ -159,14 +159,29 @@ def test_a_workdir_in_use_or_with_the_users_files_is_refused(arguments, tmp_path
     assert mine.read_text() == "mine"
 
 
-def test_two_processes_match_one_and_their_checkpoint_resumes_on_one_device(arguments, tmp_path, capsys):
+def in_two_processes(*arguments, **environment):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
-    two, one = tmp_path / "two", tmp_path / "one"
-    command = ["-m", "pclp_jax.main", *arguments, f"--workdir={two}", *cluster]
-    for process in [spawn(*command, f"--rank={rank}", JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu") for rank in (0, 1)]:
+    command = ["-m", "pclp_jax.main", *arguments, *cluster]
+    environment |= {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    for process in [spawn(*command, f"--rank={rank}", **environment) for rank in (0, 1)]:
         finish(process)
+
+
+def test_two_processes_predict_what_one_does(scenes, tmp_path, capsys):
+    shutil.unpack_archive(ROOT / "tests/released/format1/picture_model.zip", tmp_path / "model")
+    predict = ["predict", f"--model={tmp_path}/model", f"--input={scenes}"]
+    in_two_processes(*predict, f"--output={tmp_path}/two.csv", PCLP_CACHE=str(tmp_path / "cache"))
+    pclp(capsys, *predict, f"--output={tmp_path}/one.csv")
+    one, two = ([list(row.values()) for row in read_csv(tmp_path / name)] for name in ("one.csv", "two.csv"))
+    assert [row[0] for row in two] == sorted(path.name for path in scenes.glob("*.png"))
+    np.testing.assert_allclose(*(np.array([row[1:-1] for row in rows], float) for rows in (one, two)), atol=5e-3)
+
+
+def test_two_processes_match_one_and_their_checkpoint_resumes_on_one_device(arguments, tmp_path, capsys):
+    two, one = tmp_path / "two", tmp_path / "one"
+    in_two_processes(*arguments, f"--workdir={two}")
     alone = pclp(capsys, *arguments, f"--workdir={one}")
     assert json.loads((two / "results.json").read_text())["test"]["mAP"] == pytest.approx(
         alone["test"]["mAP"], abs=0.01

@@ -91,7 +91,7 @@ def test_libsvm_lines_up_with_a_models_features(tmp_path):
     assert dense(read_dataset(path).train.inputs).tolist() == [[1, 0, 2], [0, 5, 0]]
     assert read_dataset(path).train.labels.tolist() == [[1, 1], [0, 0]]
     assert dense(read_dataset(path, Options(width=4)).train.inputs).tolist() == [[1, 0, 2, 0], [0, 5, 0, 0]]
-    assert dense(read_dataset(write(path, "0 0:7 1:1\n")).train.inputs).tolist() == [[1, 7]]
+    assert dense(read_dataset(write(path, "0 0:7 1:1\n")).train.inputs).tolist() == [[7, 1]]
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,11 @@ def test_a_coco_category_without_a_name_is_refused(tmp_path):
         read_dataset(tmp_path)
 
 
-def test_coco(tmp_path):
+def test_coco(tmp_path, caplog):
     write_coco(tmp_path)
     assert_is_the_miniature_coco(read_dataset(tmp_path))
+    assert "1 of 3 pictures have no positive label" in caplog.text
+    assert len(read_dataset(tmp_path, Options(empty_rows="negative")).train) == 3
     picture(tmp_path / "train2014" / "new.jpg")
     own = read_dataset(tmp_path / "train2014", Options(labels=str(tmp_path / "annotations/instances_train2014.json")))
     assert (own.summary()["labeled"], own.summary()["unlabeled"]) == (3, 1)
@@ -140,15 +142,18 @@ def test_tfds_coco(tmp_path, monkeypatch):
     assert_is_the_miniature_coco(read_dataset("tfds:coco/2014"))
 
 
-def test_nus_wide(tmp_path):
+@pytest.mark.parametrize("stored", ["Flickr/{}/{}.jpg", "images/{1}.jpg"])
+def test_nus_wide(tmp_path, stored):
     write(tmp_path / "ConceptsList/Concepts81.txt", "lake\r\nsky\r\n")
     for role in ("Train", "Test"):
         write(tmp_path / f"ImageList/{role}Imagelist.txt", "actor\\1.jpg\r\nactor\\gone.jpg\r\nsea\\2.jpg\r\n")
         write(tmp_path / f"Groundtruth/TrainTestLabels/Labels_lake_{role}.txt", "1\n1\n0\n")
         sky = write(tmp_path / f"Groundtruth/TrainTestLabels/Labels_sky_{role}.txt", "0\n1\n0\n")
-    picture(tmp_path / "Flickr/actor/1.jpg")
-    picture(tmp_path / "Flickr/sea/2.jpg")
+    picture(tmp_path / stored.format("actor", 1))
+    picture(tmp_path / stored.format("sea", 2))
     assert read_dataset(tmp_path).train.labels.tolist() == [[1, 0], [0, 0]]
+    write(sky, "-1130179\n0\n1\n")
+    np.testing.assert_array_equal(read_dataset(tmp_path).test.labels, [[1, NAN], [0, 1]])
     write(sky, "0\n0 0\n0\n")
     with pytest.raises(UserError, match=r"Labels_sky_Test\.txt, line 2"):
         read_dataset(tmp_path)

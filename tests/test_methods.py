@@ -5,25 +5,26 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.sparse
-from sklearn.kernel_ridge import KernelRidge
 
 import pclp_jax
 from benchmarks import prior
-from pclp_jax import kernel, metrics
+from pclp_jax import metrics
 from pclp_jax.data.dataset import Dataset, Split, feature_matrix, hide_labels
 from pclp_jax.methods import METHODS
 from pclp_jax.training import dispatch, loop
 from tests.support import NAN, assert_trees_close, fit
 
 SHARE = {"data.labeled_fraction": 0.3}
-GRADIENT_METHODS = [name for name in METHODS if name not in ("pclp_direct", "ridge", "fpml", "particle_vls", "pml_ni")]
+TABLE_METHODS = [name for name in METHODS if name != "tagger"]  # It takes only pictures; see test_tagger.py.
+CLOSED_FORMS = ("pclp_direct", "ridge", "fpml", "particle_vls", "pml_ni", "mili_pml")
+GRADIENT_METHODS = [name for name in TABLE_METHODS if name not in CLOSED_FORMS]
 
 
 def relabeled(dataset, labels, split="train"):
     return dataclasses.replace(dataset, **{split: dataclasses.replace(getattr(dataset, split), labels=labels)})
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TABLE_METHODS)
 def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp_path):
     trained, scores = fit(table, method=method, **SHARE)
     assert scores["mAP"] > (75 if method == "particle_vls" else 90)  # Chance is 30; its votes are coarse.
@@ -41,7 +42,7 @@ def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TABLE_METHODS)
 def test_classes_without_positives_or_negatives_and_unknown_entries(method, table):
     labels = hide_labels(table.train, 0.3, 1).labels
     labels[:, 2], labels[:, 3] = 0 * labels[:, 2], 0 * labels[:, 3] + 1
@@ -97,15 +98,6 @@ def test_pards_refit_learns_what_a_line_cannot():
     dataset = Dataset(tuple("abc"), rows.take(np.arange(400)), test=rows.take(np.arange(400, 600)))
     assert fit(dataset, method="pard", **{"pard.refit": 0})[1]["mAP"] < 70
     assert fit(dataset, method="pard")[1]["mAP"] > 90
-
-
-def test_kernel_regression_through_every_row_is_kernel_ridge():
-    rng = np.random.default_rng(0)
-    x, new, targets = (rng.standard_normal(shape, np.float32) for shape in ((80, 9), (20, 9), (80, 2)))
-    expected = KernelRidge(alpha=2, kernel="rbf", gamma=0.2).fit(x, targets).predict(new)
-    for rows in (x, scipy.sparse.csr_array(x)):
-        got = kernel.nearness(new, x, 0.2) @ kernel.regress(rows, targets, x, 0.2, 2)
-        np.testing.assert_allclose(got, expected, atol=0.02 * np.abs(expected).max())  # The jitter is 1%.
 
 
 def test_the_frugal_order_of_work_changes_no_result(table, monkeypatch):

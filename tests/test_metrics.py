@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from scipy.special import expit
 from sklearn import metrics as reference
 
-from pclp_jax import calibration, linear, metrics
+from pclp_jax import metrics
+from pclp_jax.numerics import calibration, linear
 from tests.support import NAN
 
 RNG = np.random.default_rng(0)
@@ -35,6 +37,27 @@ def test_example_based_metrics_match_scikit_learn_on_rows_with_a_label():
 def test_a_class_with_no_positive_is_left_out_and_named():
     with pytest.warns(UserWarning, match="dog"):
         assert metrics.mean_average_precision([[1, 0], [0, 0]], [[0.9, 0.2], [0.1, 0.3]], ["cat", "dog"]) == 100
+
+
+def test_targets_may_be_sparse_or_nullable_and_classes_an_array():
+    pd = pytest.importorskip("pandas")
+    scores = [[0.9, 0.2], [0.95, 0.3], [0.1, 0.4]]
+    with pytest.warns(UserWarning, match="dog"):
+        sparse = scipy.sparse.csr_array([[1, 0], [0, 0], [0, 0]])
+        assert metrics.mean_average_precision(sparse, scores, np.array(["cat", "dog"])) == 50
+    frame = pd.DataFrame({"cat": [1, pd.NA, 0], "dog": [0, 0, pd.NA]})
+    for targets in (frame, frame.astype("Int64"), frame.astype("boolean")):
+        with pytest.warns(UserWarning, match="dog"):
+            assert metrics.mean_average_precision(targets, scores) == 100
+
+
+def test_whole_sets_are_scored_on_rows_with_no_unknown_entry():
+    targets, p = np.array([[1, 0], [1, 1], [NAN, 0]]), np.array([[0.8, 0.4], [0.5, 0.25], [0.1, 0.9]])
+    found = metrics.summary(targets, p, np.array([0.2, 0.2]), "ab", likeliest=targets)
+    assert (found["exact_set_accuracy"], found["joint_exact_set_accuracy"]) == (50, 100)
+    assert found["joint_log_loss"] == pytest.approx(-np.log(0.48 * 0.125) / 2)
+    assert metrics.joint_log_loss(targets, p, log_prob=[-1, -2, -9]) == 1.5
+    assert metrics.exact_set_accuracy(targets[2:], [[0, 0]]) is None
 
 
 def test_scores_only_rank_and_unknown_entries_are_ignored():

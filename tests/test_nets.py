@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from pclp_jax.errors import UserError
-from pclp_jax.nets import attention, backbones, cpu_conv, drawn, sagan, spectral, weights
-from pclp_jax.nets.pixels import IMAGENET_MEAN, IMAGENET_STD
-from tests.support import assert_trees_close
+from pclp_jax.backbones import catalog
+from pclp_jax.nets import drawn, heads, network, sagan, spectral
+from pclp_jax.nets.ops import attention, cpu_conv, resizing
 
 RNG = np.random.default_rng(0)
 needs_torch = pytest.mark.skipif(
@@ -67,17 +66,39 @@ def test_the_cpu_max_pool_equals_the_plain_one_even_on_ties(shape):
     assert_same_with_gradients(cpu_conv.max_pool, cpu_conv.plain_max_pool, normal(*shape).round())
 
 
-def test_folded_resizes_equal_the_plain_ones():
+@pytest.mark.parametrize("at_once", [1, 2**23])
+def test_folded_resizes_equal_the_plain_ones(monkeypatch, at_once):
+    monkeypatch.setattr(cpu_conv, "_AT_ONCE", at_once)
     x, kernel = normal(2, 6, 4, 5), normal(3, 3, 5, 7)
     assert_same_with_gradients(
-        spectral.double_then_conv, lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1), x, kernel
+        resizing.double_then_conv, lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1), x, kernel
     )
     assert_same_with_gradients(
-        spectral.conv_then_halve,
+        resizing.conv_then_halve,
         lambda x, k: cpu_conv.plain(x, k, 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)),
         x,
         kernel,
     )
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU takes a batch in parts")
+@pytest.mark.parametrize("batch_statistics", [False, True])
+def test_a_large_batch_through_the_trunk_in_parts_equals_the_whole(monkeypatch, batch_statistics):
+    trunk = network.Trunk(catalog.describe("tiny", "random"), train_norm=batch_statistics)
+    net, pixels = network.Network(heads.Linear(3), "none", trunk), 128 + 40 * normal(4, 16, 16, 3)
+    variables = jax.jit(net.init)(jax.random.key(0), pixels)
+    variables = jax.tree.map(lambda leaf: leaf + 0.1 * np.abs(normal(*leaf.shape)), variables)
+
+    def pooled(large_batch):
+        def run(pixels):
+            monkeypatch.setattr(network, "_LARGE_BATCH", large_batch)
+            return net.train_pass(variables, pixels, jax.random.key(0))[0]["pooled"]
+
+        return run
+
+    monkeypatch.setattr(network, "_PART", 2 * 16 * 16)
+    assert ("scan" in str(jax.make_jaxpr(pooled(0))(pixels))) != batch_statistics
+    assert_same_with_gradients(pooled(0), pooled(10**6), pixels)
 
 
 def test_attention_in_chunks_equals_attention_at_once():
@@ -113,48 +134,6 @@ def test_the_players_fit_together_at_every_size(size):
     assert [part.shape for part in jax.eval_shape(play, jax.random.key(0))] == [(2, size, size, 3), (2,)]
 
 
-def test_frozen_stages_get_no_gradient_and_remat_changes_none():
-    pixels = RNG.integers(256, size=(2, 16, 16, 3))
-    variables = drawn.variables(backbones.trunk("tiny"), RNG, pixels, False)
-
-    def gradient(**options):
-        trunk = backbones.trunk("tiny", frozen_stages=3, **options)
-
-        def loss(params):
-            return trunk.apply({**variables, "params": params}, pixels, True, mutable=["batch_stats"])[0].vector.sum()
-
-        return jax.jit(jax.grad(loss))(variables["params"])
-
-    plain = gradient()
-    moving = {name for name, part in plain.items() if any(leaf.any() for leaf in jax.tree.leaves(part))}
-    assert moving == plain.keys() - set(backbones.frozen_modules("tiny", 3)) == {"stage4"}
-    assert_trees_close(gradient(remat=True), plain, atol=1e-5)
-
-
-@needs_torch
-@pytest.mark.parametrize(
-    ("name", "size"), [("resnet18", 96), ("resnet50", 128), ("dinov2_small", 224), ("dinov2_small", 98)]
-)
-def test_pretrained_features_match_pytorch(name, size):
-    import torch
-
-    from benchmarks.torch_nets import timm_model
-
-    pixels = RNG.integers(256, size=(1, size // 2, size // 2, 3), dtype=np.uint8).repeat(2, 1).repeat(2, 2)
-    x = torch.tensor((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD).float().permute(0, 3, 1, 2)
-    with torch.no_grad():
-        if name == "dinov2_small":
-            import transformers
-
-            tokens = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()(x).last_hidden_state
-            expected = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
-        else:
-            expected = timm_model(f"{name}.a1_in1k", pretrained=True).eval()(x)
-    with jax.default_matmul_precision("highest"):
-        ours = jax.jit(lambda v: backbones.trunk(name).apply(v, pixels, False).vector)(weights.load(name).variables)
-    np.testing.assert_allclose(ours, expected, atol=1e-3)
-
-
 @needs_torch
 def test_the_baseline_has_our_generator_and_discriminator():
     from benchmarks import torch_nets
@@ -166,18 +145,3 @@ def test_the_baseline_has_our_generator_and_discriminator():
     )
     for mine, theirs in zip(ours, (torch_nets.generator(64, 32, 8), torch_nets.Discriminator(64, 32, 8)), strict=True):
         assert sum(leaf.size for leaf in jax.tree.leaves(mine["params"])) == sum(p.numel() for p in theirs.parameters())
-
-
-def test_wrong_damaged_and_unreachable_weights_are_named(tiny_weights, tmp_path, monkeypatch):
-    with pytest.raises(UserError, match="does not hold resnet18"):
-        weights.load("resnet18", str(tiny_weights))
-    (tmp_path / "cut.safetensors").write_bytes(tiny_weights.read_bytes()[:5000])
-    with pytest.raises(UserError, match="damaged"):
-        weights.load("tiny", str(tmp_path / "cut.safetensors"))
-
-    def unreachable(*_):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
-    with pytest.raises(UserError, match=r"no route.*backbone\.weights"):
-        weights.load("tiny", "nobody/nothing")

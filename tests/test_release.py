@@ -1,20 +1,23 @@
 """What a release promised: its names, and the files that it wrote."""
 
+import dataclasses
 import importlib
 import inspect
 import json
+import operator
 import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config, config_files, main
+from pclp_jax import config, config_files, main, renamed
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
-from tests.support import ROOT, assert_trees_close, pclp, picture, write_table
+from tests.support import ROOT, assert_trees_close, fit, pclp, picture, write_table
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
@@ -30,6 +33,44 @@ def test_functions_keep_their_arguments(name):
     released, now = INTERFACE["arguments"][name], inspect.signature(thing).parameters
     assert list(now)[: len(released)] == released
     assert all(now[new].default is not inspect.Parameter.empty for new in list(now)[len(released) :])
+
+
+@pytest.mark.parametrize("old", renamed.MODULES)
+def test_an_old_path_leads_to_the_module_itself(old):
+    assert not (ROOT / "pclp_jax" / old.replace(".", "/")).with_suffix(".py").exists()
+    assert importlib.import_module(f"pclp_jax.{old}") is importlib.import_module(f"pclp_jax.{renamed.MODULES[old]}")
+
+
+def test_the_first_releases_modules_import_and_every_old_name_is_found():
+    """The single readers were never named in its manual, and are left out."""
+    for name in INTERFACE["modules"]:
+        importlib.import_module(name)
+    for module, names in renamed.NAMES.items():
+        for name in names:
+            operator.attrgetter(name)(importlib.import_module(f"pclp_jax.{module}"))
+    assert not hasattr(importlib.import_module("pclp_jax.methods.rule"), "Unseen")
+
+
+def test_a_method_written_for_the_first_release_trains(table, monkeypatch):
+    from pclp_jax.methods.base import Fit
+    from pclp_jax.methods.rule import Rule, Seen
+
+    @dataclasses.dataclass(frozen=True)
+    class Confident(Rule):
+        reader = "teacher"
+        threshold: float = 0.9
+
+        def loss(self, seen, memory):
+            assert isinstance(seen, Seen)
+            return self.pseudo_labeled(seen, memory, jax.nn.sigmoid(seen.weak["logits"]) > self.threshold)
+
+        def fit(self, task):
+            assert (len(task.pool), task.recipe(rate=0.5).rate, self.threshold) == (280, 0.5, 0.8)
+            result = super().fit(task)
+            return Fit(result.network, result.variables, result.link)
+
+    monkeypatch.setitem(METHODS, "confident", Confident)
+    assert fit(table, method="confident", **{"confident.threshold": 0.8, "data.labeled_fraction": 0.3})[1]["mAP"] > 90
 
 
 def test_flags_keys_configs_and_methods_remain():
@@ -80,9 +121,9 @@ def test_the_manual_runs_and_names_real_keys_and_files(page, tmp_path, monkeypat
     text = page.read_text()
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(snippet, {"__name__": __name__})
-    keys = set(re.findall(r"(?:`|--config\.)((?:data|train|backbone|pclp|pard)\.[a-z_]+)[`=]", text)) - {
-        "data.yaml",
-        "pard.py",
-    }
-    assert keys <= dict(config.flatten(config.base())).keys()
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+    named = re.findall(r"(?:`|--config\.)(data|train|backbone|pclp|pard)\.(?!py\b|yaml\b|csv\b)([a-z_]+)[`=]", text)
+    keys = dict(config.flatten(config.base()))
+    functions = {"pclp": dir(pclp_jax.pclp), "pard": dir(pclp_jax.pard)}
+    assert [name for name in named if ".".join(name) not in keys and name[1] not in functions.get(name[0], ())] == []
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -10,9 +10,13 @@ import pytest
 from scipy.special import expit, logit
 
 from pclp_jax import losses
-from pclp_jax.linear import principal_axes
-from pclp_jax.methods import METHODS, d2l, dicap, direct, drml, fpml, freematch, noise, pclp, pml_md, pml_ni, upml
-from pclp_jax.methods.rule import Seen
+from pclp_jax.methods import METHODS
+from pclp_jax.methods.partial import fpml, noise, pml_md, pml_ni, upml
+from pclp_jax.methods.pclp import direct
+from pclp_jax.methods.pclp import method as pclp_method
+from pclp_jax.methods.rule import BatchOutputs
+from pclp_jax.methods.semi import d2l, dicap, drml, freematch
+from pclp_jax.numerics.linear import principal_axes
 from tests.support import NAN
 
 SCORES = np.array([[3.0, 3.0, -1.0], [-2.0, 0.0, 1.5]])
@@ -21,7 +25,7 @@ LABELS = np.array([[1, 1, 0], [1, 0, 0], [NAN] * 3])
 
 def seen(strong, labels, weak=None, **outputs):
     strong = jnp.array(strong, float)
-    return Seen(
+    return BatchOutputs(
         jnp.arange(len(strong)),
         jnp.array(labels, float),
         {"logits": strong, **outputs},
@@ -146,9 +150,13 @@ def test_dicap_weights_thresholds_and_contrast():
 
 def test_the_predictor_weighs_soft_labels_by_alpha_and_they_keep_the_frequency():
     batch, memory = (seen([[0.0], [2.0], [2.0]], [[1], [NAN], [NAN]]), {"alpha": 0.1, "targets": jnp.full((3, 1), 0.5)})
-    assert pclp.Predictor("bce", 0).loss(batch, memory).value == pytest.approx(softplus(0) + 0.1 * (softplus(2) - 1))
+    assert pclp_method.Predictor("bce", 0).loss(batch, memory).value == pytest.approx(
+        softplus(0) + 0.1 * (softplus(2) - 1)
+    )
     labels = (np.arange(400) < 100)[:, None] * 1.0
-    assert pclp.soft_labels(np.linspace(-3, 9, 50)[:, None], labels, "asl", 2).mean() == pytest.approx(0.25, abs=1e-3)
+    assert pclp_method.soft_labels(np.linspace(-3, 9, 50)[:, None], labels, "asl", 2).mean() == pytest.approx(
+        0.25, abs=1e-3
+    )
 
 
 def test_the_posterior_mode_borrows_from_a_correlated_label():

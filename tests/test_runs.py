@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config, config_files, cost, frozen
+from pclp_jax import config, config_files
+from pclp_jax.backbones import catalog, frozen
+from pclp_jax.cli import cost
 from pclp_jax.data import stream
 from pclp_jax.data.batches import Batches
 from pclp_jax.data.dataset import PictureFiles
@@ -75,7 +77,7 @@ def test_other_methods_train_a_backbone(method, scenes, tiny_weights, tmp_path, 
     }
     pclp(capsys, "--config=demo", *flags(changes), f"--workdir={tmp_path}")
     trunk = pclp_jax.load(tmp_path).variables["params"]["trunk"]
-    before = pclp_jax.nets.weights.load("tiny", str(tiny_weights)).variables["params"]
+    before = catalog.describe("tiny", str(tiny_weights)).pretrained_variables()["params"]
     assert_trees_close(trunk["stage3"], before["stage3"])
     assert (trunk["stage4"]["block0"]["conv2"]["kernel"] != before["stage4"]["block0"]["conv2"]["kernel"]).any()
 
@@ -149,10 +151,10 @@ def test_selection_uses_validation_rows_and_best_on_test_changes_nothing(tmp_pat
     watched = pclp(capsys, *arguments, "--config.train.best_on_test", f"--workdir={tmp_path}/b")
     assert watched["test"] == final["test"]
     assert watched["best_on_test"]["mAP"] >= final["test"]["mAP"]
-    assert (
-        pclp(capsys, *arguments, "--config.train.select=mAP", f"--workdir={tmp_path}/c")["test"]["mAP"]
-        > final["test"]["mAP"] + 1
-    )
+    selected = pclp(capsys, *arguments, "--config.train.select=mAP", f"--workdir={tmp_path}/c")
+    assert selected["test"]["mAP"] > final["test"]["mAP"] + 1
+    assert ("kept" in final, selected["kept"]["warmup"]["step"]) == (False, 0)
+    assert "the weights that it started with" in (tmp_path / "c/report.html").read_text()
 
 
 def test_a_table_model_matches_columns_by_name(table, tmp_path, capsys):

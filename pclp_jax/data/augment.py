@@ -6,6 +6,13 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 GREY = (128, 128, 128)
+# RandAugment's largest magnitudes (Cubuk et al., 2020), as CAP's code has them.
+_SHEAR = 0.3
+_SHIFT = 150 / 331  # Of the picture's side.
+_DEGREES = 30
+_ENHANCEMENT = 0.9
+_SMALL_CUTOUT = 20  # Pixels, at an image size of 224.
+_LEVELS = 9
 
 # (picture, strength in (0, 1], a random sign, the generator)
 Operation = Callable[[Image.Image, float, int, np.random.Generator], Image.Image]
@@ -16,7 +23,7 @@ def _affine(image: Image.Image, *matrix: float) -> Image.Image:
 
 
 def _enhance(kind: type) -> Operation:
-    return lambda image, strength, sign, _: kind(image).enhance(1 + 0.9 * strength * sign)
+    return lambda image, strength, sign, _: kind(image).enhance(1 + _ENHANCEMENT * strength * sign)
 
 
 def cutout(image: Image.Image, side: int, rng: np.random.Generator) -> Image.Image:
@@ -28,11 +35,11 @@ def cutout(image: Image.Image, side: int, rng: np.random.Generator) -> Image.Ima
 
 
 OPERATIONS: dict[str, Operation] = {
-    "shear_x": lambda image, f, sign, _: _affine(image, 1, 0.3 * f * sign, 0, 0, 1, 0),
-    "shear_y": lambda image, f, sign, _: _affine(image, 1, 0, 0, 0.3 * f * sign, 1, 0),
-    "translate_x": lambda image, f, sign, _: _affine(image, 1, 0, 150 / 331 * f * sign * image.width, 0, 1, 0),
-    "translate_y": lambda image, f, sign, _: _affine(image, 1, 0, 0, 0, 1, 150 / 331 * f * sign * image.height),
-    "rotate": lambda image, f, sign, _: image.rotate(30 * f, fillcolor=GREY),
+    "shear_x": lambda image, f, sign, _: _affine(image, 1, _SHEAR * f * sign, 0, 0, 1, 0),
+    "shear_y": lambda image, f, sign, _: _affine(image, 1, 0, 0, _SHEAR * f * sign, 1, 0),
+    "translate_x": lambda image, f, sign, _: _affine(image, 1, 0, _SHIFT * f * sign * image.width, 0, 1, 0),
+    "translate_y": lambda image, f, sign, _: _affine(image, 1, 0, 0, 0, 1, _SHIFT * f * sign * image.height),
+    "rotate": lambda image, f, sign, _: image.rotate(_DEGREES * f, fillcolor=GREY),
     "colour": _enhance(ImageEnhance.Color),
     "contrast": _enhance(ImageEnhance.Contrast),
     "sharpness": _enhance(ImageEnhance.Sharpness),
@@ -42,7 +49,7 @@ OPERATIONS: dict[str, Operation] = {
     "autocontrast": lambda image, *_: ImageOps.autocontrast(image),
     "equalize": lambda image, *_: ImageOps.equalize(image),
     "invert": lambda image, *_: ImageOps.invert(image),
-    "small_cutout": lambda image, f, sign, rng: cutout(image, round(20 * f * image.width / 224), rng),
+    "small_cutout": lambda image, f, sign, rng: cutout(image, round(_SMALL_CUTOUT * f * image.width / 224), rng),
 }
 
 
@@ -50,15 +57,17 @@ def rand_augment(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Two operations, each at a level from 1 to 9, each applied half of the time."""
     for name in rng.choice(list(OPERATIONS), 2):
         if rng.random() < 0.5:
-            image = OPERATIONS[name](image, int(rng.integers(1, 10)) / 9, int(rng.choice((-1, 1))), rng)
+            image = OPERATIONS[name](image, int(rng.integers(1, _LEVELS + 1)) / _LEVELS, int(rng.choice((-1, 1))), rng)
     return image
 
 
 def weak(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """A mirror image, half of the time."""
     return ImageOps.mirror(image) if rng.random() < 0.5 else image
 
 
 def strong(image: Image.Image, rng: np.random.Generator, cutout_share: float) -> Image.Image:
+    """`weak`, a cutout whose side is `cutout_share` of the picture's, and `rand_augment`."""
     image = weak(image, rng)
     if cutout_share:
         image = cutout(image, round(cutout_share * image.width), rng)

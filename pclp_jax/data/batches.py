@@ -5,8 +5,10 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.sources import Source
 
 
@@ -16,7 +18,7 @@ class Batch(NamedTuple):
     Attributes:
       rows: (n,), each row's number in the training set.
       labels: (n, c).
-      strong: pixels or `Maps`.
+      strong: pixels or `Features`.
       weak: the same, or None if the step does not need it.
     """
 
@@ -38,7 +40,9 @@ class Batches:
       batch is ever short. An epoch is one pass over the last.
     weak: whether to make the weak view.
     cutout: the side of the strong view's cutout, as a share of the picture's.
-    parts: the fields of `Maps` that the network reads besides the vector.
+    parts: the fields of `Features` that the network reads besides the vector.
+    weak_labeled: whether labelled rows have the weak view in place of the strong one.
+    added: the rows by which the last stream grew, so that the devices can share a batch.
     """
 
     source: Source
@@ -48,9 +52,12 @@ class Batches:
     weak: bool = False
     cutout: float = 0.0
     parts: tuple[str, ...] = ()
+    weak_labeled: bool = False
+    added: int = 0
 
     @property
     def size(self) -> int:
+        """The rows of a batch, over all processes."""
         return sum(count for _, count in self.streams)
 
     @property
@@ -59,6 +66,7 @@ class Batches:
         return -(-len(rows) // count)
 
     def steps(self, epochs: float) -> int:
+        """How many make that many epochs."""
         return math.ceil(epochs * self.steps_per_epoch)
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
@@ -70,4 +78,10 @@ class Batches:
                 chosen.append(rows[_order(self.seed, stream, epoch, len(rows))[places[epochs == epoch]]])
         rows = np.concatenate(chosen).astype(np.int32)[share]
         seeds = np.random.SeedSequence([self.seed, step]).generate_state(self.size, np.uint64)[share]
-        return Batch(rows, self.labels[rows], *self.source.views(rows, seeds, self.cutout, self.weak, self.parts))
+        labels = self.labels[rows]
+        strong, weak = self.source.views(rows, seeds, self.cutout, self.weak or self.weak_labeled, self.parts)
+        if self.weak_labeled:
+            labeled = is_labeled(labels)
+            for into, source in zip(jax.tree.leaves(strong), jax.tree.leaves(weak), strict=True):
+                into[labeled] = source[labeled]
+        return Batch(rows, labels, strong, weak if self.weak else None)

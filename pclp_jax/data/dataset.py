@@ -4,19 +4,20 @@ Labels are a float32 matrix of 1, 0 and NaN for unknown. An unlabelled row is al
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import scipy.sparse
 
-from pclp_jax.data import limits
+from pclp_jax.data import limits, tags
+from pclp_jax.data.layout import Layout
 from pclp_jax.errors import UserError
 
 Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
 
-SPARSE_BELOW = 0.2
+SPARSE_BELOW = 0.2  # The share of non-zero features below which a table is kept sparse.
 
 
 @runtime_checkable
@@ -32,6 +33,8 @@ class Pictures(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class PictureFiles:
+    """`Pictures` that are files."""
+
     paths: Sequence[str]
 
     def __len__(self) -> int:
@@ -65,6 +68,7 @@ class Split:
 
     @property
     def labeled(self) -> np.ndarray:
+        """Whether each row has at least one known entry."""
         return is_labeled(self.labels)
 
     @property
@@ -73,6 +77,7 @@ class Split:
         return self.labels if self.truth is None else self.truth
 
     def take(self, rows: np.ndarray) -> "Split":
+        """The rows with these indices, in this order."""
         return Split(
             names=[self.names[row] for row in rows],
             inputs=self.inputs.take(rows) if isinstance(self.inputs, Pictures) else self.inputs[rows],
@@ -83,12 +88,17 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Attributes:
-    classes: the names of the label columns.
-    train: labelled and unlabelled rows together.
-    val: labelled rows for selection and thresholds.
-    test: rows that are only scored.
-    columns: the names of a table's features, where its file gives them.
+    """Examples and their labels, as any reader gives them.
+
+    Attributes:
+      classes: the names of the label columns.
+      train: labelled and unlabelled rows together.
+      val: labelled rows for selection and thresholds.
+      test: rows that are only scored.
+      columns: the names of a table's features, where its file gives them.
+      descriptions: with `data.classes`, one for each class. It may be empty; semicolons part its synonyms.
+      layouts: how each file was understood.
+      index_base: of a libsvm file, the index of its first feature.
     """
 
     classes: tuple[str, ...]
@@ -96,10 +106,31 @@ class Dataset:
     val: Split | None = None
     test: Split | None = None
     columns: tuple[str, ...] | None = None
+    descriptions: tuple[str, ...] = ()
+    layouts: tuple[Layout, ...] = ()
+    index_base: str = "auto"
 
     @property
     def has_pictures(self) -> bool:
+        """False for a table of features."""
         return isinstance(self.train.inputs, Pictures)
+
+    def map(self, change: Callable[[Split], Split]) -> "Dataset":
+        """With `change` applied to each split. A `val` or `test` that it empties becomes None."""
+        train = change(self.train)
+        val, test = (None if split is None else change(split) for split in (self.val, self.test))
+        return dataclasses.replace(self, train=train, val=val or None, test=test or None)
+
+    def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
+        """With these label columns, matched by name. One that is new is unknown in every row."""
+
+        def arranged(split: Split) -> Split:
+            truth = None if split.truth is None else tags.in_order(split.truth, self.classes, classes)
+            return dataclasses.replace(split, labels=tags.in_order(split.labels, self.classes, classes), truth=truth)
+
+        described = dict(zip(map(tags.fold, self.classes), self.descriptions, strict=False))
+        descriptions = tuple(described.get(tags.fold(name), "") for name in classes) if described else ()
+        return dataclasses.replace(self.map(arranged), classes=classes, descriptions=descriptions)
 
     def summary(self) -> dict[str, Any]:
         """The `data` object of `check` and of results.json."""
@@ -119,8 +150,7 @@ def feature_matrix(values: Any, source: str) -> Matrix:
     rows, width = values.shape
     if rows == 0 or width == 0:
         raise UserError(f"{source} has {rows} rows of {width} features, so there is nothing to read.")
-    limits.check(source, "rows", rows, limits.ROWS)
-    limits.check(source, "features", width, limits.FEATURES)
+    limits.check_features(source, rows, width, dense=False)
     sparse = scipy.sparse.issparse(values)
     with np.errstate(over="ignore"):
         values = scipy.sparse.csr_array(values, dtype=np.float32) if sparse else np.asarray(values, np.float32)
@@ -129,11 +159,15 @@ def feature_matrix(values: Any, source: str) -> Matrix:
         raise UserError(f"{source}: feature {column[0] + 1} of row {row[0] + 1} is infinite or too large.")
     if (values.count_nonzero() if sparse else np.count_nonzero(values)) < SPARSE_BELOW * rows * width:
         return scipy.sparse.csr_array(values)
+    if sparse:
+        limits.check_features(source, rows, width, dense=True)
+        return values.toarray()
     limits.check(source, "numbers", rows * width, limits.CELLS)
-    return values.toarray() if sparse else np.ascontiguousarray(values)
+    return np.ascontiguousarray(values)
 
 
 def dense(values: Matrix) -> np.ndarray:
+    """The matrix as a NumPy array."""
     return values if isinstance(values, np.ndarray) else values.toarray()
 
 
@@ -156,7 +190,7 @@ def hide_labels(split: Split, fraction: float, seed: int) -> Split:
     """
     rows = np.flatnonzero(split.labeled)
     count = int(fraction * len(rows) + 1e-9)  # 0.29 * 100 is 28.999... in floating point.
-    if count == 0:
+    if count == 0 and fraction > 0:
         raise UserError(f"data.labeled_fraction={fraction} leaves none of the {len(rows)} labelled rows. Raise it.")
     labels = split.labels.copy()
     labels[rows[np.random.RandomState(seed).permutation(len(rows))[count:]]] = np.nan

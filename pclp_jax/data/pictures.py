@@ -1,28 +1,29 @@
 """Finding picture files, and decoding them to what a viewer shows: upright 8-bit RGB."""
 
+import functools
 import io
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from pclp_jax.data import limits
-from pclp_jax.data.dataset import Pictures
+from pclp_jax.data.dataset import PictureFiles, Pictures
 from pclp_jax.errors import UserError
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-# HEIC is listed so that such files are named as unreadable, instead of being passed over.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
 ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".hif"),
 )
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
-# Pillow's own limit is below what today's phones shoot. Ours is checked before any pixel is decoded.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
+log = logging.getLogger("pclp_jax")
 
 
 class BrokenPicture(UserError):
@@ -43,38 +44,99 @@ def walk(folder: Path) -> Iterator[Path]:
 
 def find(folder: Path) -> list[str]:
     """The pictures below `folder`, as sorted relative names."""
-    found = (path for path in walk(folder) if path.suffix.lower() in ENDINGS)
-    return sorted(path.relative_to(folder).as_posix() for path in found)
+    depth = len(folder.parts)
+    return sorted("/".join(path.parts[depth:]) for path in walk(folder) if path.name.lower().endswith(ENDINGS))
+
+
+def read(pictures: Pictures, index: int) -> bytes:
+    """The bytes of one picture. A JPEG file that is cut short is named in a warning, once."""
+    try:
+        data = pictures.read(index)
+    except OSError as error:
+        raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
+    if isinstance(pictures, PictureFiles) and _lacks_jpeg_end(data):
+        _warn_if_cut_short(pictures.paths[index])
+    return data
 
 
 def decode(data: bytes, min_side: int | None = None) -> Image.Image:
-    """With `min_side`, a large JPEG is decoded at a smaller scale whose sides still reach it."""
+    """The picture as a viewer shows it. Of a JPEG that is cut short, the missing part is grey.
+
+    Args:
+      data: a file in one of `FORMATS`.
+      min_side: a large JPEG is decoded at a smaller scale whose sides still reach this.
+    """
     try:
-        Image.init()
-        image: Image.Image = Image.open(io.BytesIO(data), formats=[f for f in FORMATS if f in Image.OPEN])
+        image = open_header(data + _JPEG_END if _lacks_jpeg_end(data) else data)
         limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
         if min_side:
             image.draft(None, (min_side, min_side))
         image.load()
-        return _rgb(_upright(image))
-    except Image.UnidentifiedImageError as error:
-        kinds = ", ".join(FORMATS)
-        raise BrokenPicture(f"it is not a picture in one of {kinds}" if data else "it is empty") from error
+        return as_shown(image)
     # Pillow's decoders raise nearly every built-in kind of error on damaged data.
     except Exception as error:
         raise BrokenPicture(str(error) or type(error).__name__) from error
 
 
-def read(pictures: Pictures, index: int) -> bytes:
+def squash(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
+    """The whole picture as (size, size, 3) uint8, with no crop: a label may belong to any corner."""
+    return np.asarray(decode(data, size).resize((size, size), Image.Resampling[resample.upper()]))
+
+
+def open_header(data: bytes) -> ImageFile.ImageFile:
+    """A picture's size and metadata, with no pixel decoded yet.
+
+    `Image.open` would apply Pillow's limit on pixels, which is below what phones shoot and is shared with
+    the rest of the program. So each format's own opener is called, and `decode` applies our limit.
+    """
+    Image.init()
+    for name in FORMATS:
+        opener, accepts = Image.OPEN.get(name, (None, None))
+        if opener and accepts and accepts(data[:16]) is True:
+            try:
+                return opener(io.BytesIO(data), "")
+            except SyntaxError:
+                if name != "AVIF":  # AVIF and HEIC share some brands.
+                    raise
+    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+        import pillow_heif
+
+        return pillow_heif.HeifImageFile(io.BytesIO(data))
+    raise BrokenPicture(f"it is not a picture in one of {', '.join(FORMATS)}" if data else "it is empty")
+
+
+def embedded_xmp(data: bytes) -> bytes:
+    """The XMP packet in a picture, which is empty if there is none."""
+    image = open_header(data)
+    if image.format == "PNG" and "xmp" not in image.info and b"XML:com.adobe.xmp" in data:
+        limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
+        image.load()  # The packet follows the pixels.
+    packet = image.info.get("xmp") or b""
+    return packet.encode() if isinstance(packet, str) else bytes(packet)
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Upright 8-bit RGB, with transparency laid on white."""
+    return _rgb(_upright(image))
+
+
+def _lacks_jpeg_end(data: bytes) -> bool:
+    if not data.startswith(_JPEG_START) or data.endswith(_JPEG_END):
+        return False
+    return data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+
+
+@functools.cache
+def _warn_if_cut_short(path: str) -> None:
+    # A phone may append a video, whose bytes can look like a scan with no end. Only decoding tells.
     try:
-        return pictures.read(index)
-    except OSError as error:
-        raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
-
-
-def squash(data: bytes, size: int) -> np.ndarray:
-    """The whole picture as a square, with no crop: a label may belong to any corner."""
-    return np.asarray(decode(data, size).resize((size, size), Image.Resampling.BICUBIC))
+        image = open_header(Path(path).read_bytes())
+        if image.width * image.height <= limits.PIXELS:
+            image.draft(None, (1, 1))
+            image.load()
+    except Exception as error:
+        if "truncated" in str(error):
+            log.warning("%s is cut short. What is there of it is read.", path)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -88,7 +150,7 @@ def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         values: np.ndarray = np.nan_to_num(np.asarray(image, np.float32))
         if image.mode.startswith("I;16") or values.max() > 255:
-            values = values / 257
+            values = values / 257  # 65,535 becomes 255.
         elif image.mode == "F" and values.max() <= 1:
             values = values * 255
         image = Image.fromarray(values.round().clip(0, 255).astype(np.uint8))

@@ -8,38 +8,50 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pclp_jax.backbones.cache import Cache
+from pclp_jax.backbones.features import Features
 from pclp_jax.data import augment, pictures
-from pclp_jax.data.cache import Cache
 from pclp_jax.data.dataset import Matrix, Pictures, dense
-from pclp_jax.maps import Maps
+from pclp_jax.data.store import Store
 
 _QUADRANT_BYTES = 2**29  # Up to here they are kept in memory; beyond, read for each batch.
 
 
 @dataclasses.dataclass(frozen=True)
 class Pixels:
+    """Pictures, squashed to a square of `size` by the filter `resample`. Each is decoded once."""
+
     pictures: Pictures
     size: int
+    resample: str = "bicubic"
+    _store: Store = dataclasses.field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_store", Store((self.size, self.size, 3)))
 
     def __len__(self) -> int:
         return len(self.pictures)
 
     def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> np.ndarray:
+        """(len(rows), size, size, 3) bytes."""
         return np.stack([self._load(row) for row in rows])
 
     def views(
         self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]
     ) -> tuple[Any, Any]:
         """The strong view, and the weak one or None. Each row's randomness comes from its own seed."""
-        drawn = [
-            (Image.fromarray(self._load(row)), np.random.default_rng(seed))
-            for row, seed in zip(rows, seeds, strict=True)
-        ]
-        strong = np.stack([np.asarray(augment.strong(image, rng, cutout)) for image, rng in drawn])
-        return strong, np.stack([np.asarray(augment.weak(image, rng)) for image, rng in drawn]) if weak else None
+        views = np.empty((1 + weak, len(rows), self.size, self.size, 3), np.uint8)
+        for place, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
+            image, rng = Image.fromarray(self._load(row)), np.random.default_rng(seed)
+            views[0, place] = np.asarray(augment.strong(image, rng, cutout))
+            if weak:
+                views[1, place] = np.asarray(augment.weak(image, rng))
+        return views[0], views[1] if weak else None
 
     def _load(self, row: int) -> np.ndarray:
-        return pictures.squash(pictures.read(self.pictures, row), self.size)
+        return self._store.get(
+            row, lambda: pictures.squash(pictures.read(self.pictures, row), self.size, self.resample)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +68,9 @@ class Vectors:
     def __len__(self) -> int:
         return int(self.matrix.shape[0])
 
-    def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> Maps:
-        """`parts` names the fields of `Maps` that are wanted besides the vector."""
-        return Maps(dense(self.matrix[rows]), **{part: self._read(rows, part) for part in parts if self.cache})
+    def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> Features:
+        """`parts` names the fields of `Features` that are wanted besides the vector."""
+        return Features(dense(self.matrix[rows]), **{part: self._read(rows, part) for part in parts if self.cache})
 
     def views(
         self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]

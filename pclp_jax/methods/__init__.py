@@ -1,30 +1,25 @@
-"""The table of methods. A new one is a file in this folder and a line here."""
+"""The library's own methods and heads. A new one is a file under this folder and a line here.
 
-from pclp_jax.methods import (
-    adsh,
-    cap,
-    d2l,
-    dicap,
-    direct,
-    drml,
-    fpml,
-    freematch,
-    instance,
-    large_loss,
-    pard,
-    particle,
-    pclp,
-    plc,
-    pml_md,
-    pml_ni,
-    supervised,
-    upml,
-)
+A user's needs no line: `method=package.module:Class` names it.
+"""
+
+from typing import Any
+
+from pclp_jax import outside
+from pclp_jax.errors import UserError
+from pclp_jax.methods import supervised
 from pclp_jax.methods.base import Method
+from pclp_jax.methods.partial import fpml, mili_pml, pard, particle, pml_gan, pml_md, pml_ni, upml
+from pclp_jax.methods.pclp import direct, heads, method
+from pclp_jax.methods.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
+from pclp_jax.methods.tagger.head import Tags
+from pclp_jax.methods.tagger.method import Tagger
+from pclp_jax.nets.heads import Head, Linear
 
 METHODS: dict[str, type[Method]] = {
-    "pclp": pclp.Pclp,
+    "pclp": method.Pclp,
     "pclp_direct": direct.PclpDirect,
+    "tagger": Tagger,
     "ridge": supervised.Ridge,
     "bce": supervised.Bce,
     "asl": supervised.Asl,
@@ -48,4 +43,37 @@ METHODS: dict[str, type[Method]] = {
     "pml_md": pml_md.PmlMd,
     "upml_hl": upml.UpmlHamming,
     "upml_rl": upml.UpmlRanking,
+    "pml_gan": pml_gan.PmlGan,
+    "mili_pml": mili_pml.MiliPml,
 }
+
+_HEADS: tuple[type[Head], ...] = (
+    Linear,
+    *heads.HEADS,
+    direct.Readouts,
+    Tags,
+    drml.Relation,
+    d2l.Regions,
+    dicap.Embeddings,
+    particle.Votes,
+    pard.Blend,
+)
+# The heads that a saved model may name.
+HEADS = {head.stored_as: head for head in _HEADS}
+
+
+def name_of(method: Method) -> str:
+    """The value of the config key `method` that stands for this one."""
+    return next((name for name, kind in METHODS.items() if type(method) is kind), outside.name_of(type(method)))
+
+
+def instantiate(given: Any) -> Method:
+    """`given` if it is a method; or, if it is a class of them, one with the default settings."""
+    if isinstance(given, Method):
+        return given
+    if not (isinstance(given, type) and issubclass(given, Method)):
+        raise UserError(f"method must be a name, or a subclass of pclp_jax.methods.base.Method. It is {given!r}.")
+    try:
+        return given()
+    except TypeError as error:
+        raise UserError(f"Each setting of the method {given.__name__} needs a default ({error}).") from error

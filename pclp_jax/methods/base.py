@@ -1,7 +1,11 @@
-"""What a method is given, what it may ask of the training loop, and what it hands back."""
+"""What a method is given (`Task`), what it may ask of the training loop (`Runner`), and what it hands back.
+
+Throughout, n is the number of training rows and c the number of classes. Labels are 1, 0, or NaN for unknown.
+"""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -10,35 +14,48 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
+from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.sources import Source, Vectors
-from pclp_jax.learner import Learner, Recipe
-from pclp_jax.nets import backbones, scaling
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics import scaling, shares
+from pclp_jax.numerics.calibration import Calibration
+from pclp_jax.training.optimizer import Optimizer
+from pclp_jax.training.state import TrainState
 
 Metrics = dict[str, Array]
 
 
 class State(NamedTuple):
-    """Attributes:
-    learner: the network that predicts.
-    memory: whatever else the method carries from step to step: thresholds, tables, other networks.
+    """All that a stage carries from step to step. Checkpoints name its arrays by these fields.
+
+    Attributes:
+      learner: the network that predicts.
+      memory: a pytree of whatever else the method keeps: thresholds, tables, other networks.
     """
 
-    learner: Learner
-    memory: dict[str, Any]
+    learner: TrainState
+    memory: Any
 
 
+# From (state, batch, key) to the next state and scalars to log, of which one is "loss".
 # A step must be hashable, and hold no arrays: equal steps then share their compiled program.
 Step = Callable[[State, Batch, Array], tuple[State, Metrics]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """Attributes:
-    name: unique in a run; its checkpoints and curves are filed under it.
-    refresh: runs on the host before each epoch, and gives the new memory.
+    """A stretch of training with one step and one optimiser.
+
+    Attributes:
+      name: unique in a run; its checkpoints and curves are filed under it.
+      network: what `state.learner` holds the variables of.
+      step: one update.
+      state: before the first step.
+      batches: the batch of each step.
+      epochs: how many; the last may be a part of one.
+      refresh: runs on the host before each epoch, with the epoch's number, and gives the new memory.
     """
 
     name: str
@@ -47,12 +64,15 @@ class Stage:
     state: State
     batches: Batches
     epochs: float
-    refresh: Callable[[State, int], dict[str, Any]] | None = None
+    refresh: Callable[[State, int], Any] | None = None
 
 
 class Runner(Protocol):
+    """The training loop, as a method sees it."""
+
     @property
-    def devices(self) -> int: ...
+    def devices(self) -> int:
+        """How many devices share each batch."""
 
     def run(self, stage: Stage) -> State:
         """Trains, or resumes, or returns the state that the stage once ended with."""
@@ -66,14 +86,27 @@ class Runner(Protocol):
         """One of the network's outputs on the plain view of these rows."""
 
 
+def _no_guide(name: str) -> np.ndarray:
+    raise ValueError(f"This task was made without a way to reach the guide {name}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
     """The training rows. Neither hidden labels nor test labels can be reached from here.
 
     Attributes:
+      config: the run's.
+      source: the inputs of the training rows.
+      labels: (n, c).
       network: with a linear head. Methods clone it to change the head.
+      runner: runs stages, and scores rows.
       pretrained: the trunk's variables, if it trains and has pretrained weights.
       val: inputs and labels of the validation rows.
+      classes: the names of the label columns.
+      descriptions: the user's words for each class, "" where there are none; or empty if no class has any.
+      encoder: for pictures, the backbone.
+      guide: from a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
+      label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
     """
 
     config: ConfigDict
@@ -83,64 +116,119 @@ class Task:
     runner: Runner
     pretrained: Variables | None = None
     val: tuple[Source, np.ndarray] | None = None
-
-    @property
-    def labeled(self) -> np.ndarray:
-        return np.flatnonzero(is_labeled(self.labels))
-
-    @property
-    def pool(self) -> np.ndarray:
-        """The rows that have an unknown entry."""
-        return np.flatnonzero(np.isnan(self.labels).any(axis=1))
+    classes: tuple[str, ...] = ()
+    descriptions: tuple[str, ...] = ()
+    encoder: Encoder | None = None
+    guide: Callable[[str], np.ndarray] = _no_guide
+    label_free: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @functools.cached_property
+    def labeled(self) -> np.ndarray:
+        """The indices of the rows that have a known entry."""
+        return np.flatnonzero(is_labeled(self.labels))
+
+    @functools.cached_property
+    def unlabeled_rows(self) -> np.ndarray:
+        """The indices of the rows that have an unknown entry. A partly labelled row is in `labeled` too."""
+        return np.flatnonzero(np.isnan(self.labels).any(axis=1))
+
+    @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:
-        """For vectors: the scaling's statistics, and all training rows scaled by them."""
+        """For vectors: the scaling's statistics, and the (n, d) training rows scaled by them."""
         assert isinstance(self.source, Vectors)
-        statistics = scaling.fit(self.network.scaling, self.source.matrix)
-        return statistics, scaling.apply_to_all(self.network.scaling, statistics, self.source.matrix)
+        kind, matrix = self.network.scaling, self.source.matrix
+
+        def compute() -> tuple[scaling.Statistics, Any]:
+            statistics = scaling.fit(kind, matrix)
+            return statistics, scaling.apply_to_all(kind, statistics, matrix)
+
+        return self.once(f"scaled by {kind}", compute)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray:
+        """(n, c), how much of the pool each known entry stands for: 1 unless the labelled rows look chosen."""
+        if isinstance(self.source, Vectors):
+            return shares.entry_weights(self.source.matrix, self.labels)
+        return np.broadcast_to(np.float32(1), self.labels.shape)
+
+    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """`compute()`, kept under `name` for later fits to these inputs. It must read no label and no class."""
+        if name not in self.label_free:
+            self.label_free[name] = compute()
+        return self.label_free[name]
 
     def key(self, purpose: int) -> Array:
+        """A JAX key from the run's seed. Each `purpose` gives a stream of its own."""
         return jax.random.fold_in(jax.random.key(self.config.seed), purpose)
 
     def rng(self, purpose: int) -> np.random.Generator:
+        """The same for NumPy."""
         return np.random.default_rng([self.config.seed, purpose])
 
     def score(self, network: Network, variables: Variables, rows: np.ndarray, output: str = "logits") -> np.ndarray:
+        """One of the network's outputs for these training rows: (len(rows), c) for the logits."""
         return self.runner.score(network, variables, self.source, rows, output)
 
-    def recipe(self, **changes: Any) -> Recipe:
+    def optimizer(self, **changes: Any) -> Optimizer:
+        """The optimiser that `config.train` describes, with `changes` to its fields."""
         train, trunk = self.config.train, self.network.trunk
-        frozen = backbones.frozen_modules(trunk.name, trunk.frozen_stages) if trunk else ()
-        recipe = Recipe(train.head_rate, train.rate, train.weight_decay, train.ema, train.accumulate, frozen)
-        return dataclasses.replace(recipe, **changes)
+        frozen = trunk.frozen_modules if trunk else ()
+        optimizer = Optimizer(train.head_rate, train.rate, train.weight_decay, train.ema, train.accumulate, frozen)
+        schedule = {"ema_ramp": train.ema_ramp, "cycle_beta1": train.cycle_beta1}
+        return dataclasses.replace(optimizer, **(schedule | changes))
 
     def batches(
         self, network: Network, *streams: tuple[np.ndarray, int], weak: bool = False, cutout: bool = True
     ) -> Batches:
-        """Each stream is rows and their number in one update. Empty streams are left out."""
+        """Batches that draw on each stream.
+
+        Args:
+          network: decides which kinds of feature a batch holds.
+          streams: each is row indices, and how many of them go into one update. Empty ones are left out.
+          weak: whether to add the weak view to the strong one.
+          cutout: whether the strong view has a cutout.
+        """
         train = self.config.train
-        sized = [(rows, -(-count // train.accumulate)) for rows, count in streams if len(rows)]
+        sized = [(rows, math.ceil(count / train.accumulate)) for rows, count in streams if len(rows)]
+        # The last stream grows until the devices can share a batch evenly.
         spare = -sum(count for _, count in sized) % self.runner.devices
-        sized[-1] = sized[-1][0], sized[-1][1] + spare
-        share = train.cutout if cutout else 0.0
-        return Batches(self.source, self.labels, tuple(sized), self.config.seed, weak, share, network.parts)
+        rows, count = sized[-1]
+        sized[-1] = rows, count + spare
+        return Batches(
+            source=self.source,
+            labels=self.labels,
+            streams=tuple(sized),
+            seed=self.config.seed,
+            weak=weak,
+            cutout=train.cutout if cutout else 0.0,
+            parts=network.parts,
+            weak_labeled=train.labeled_view == "weak",
+            added=spare,
+        )
 
     def joint_batches(self, network: Network, weak: bool = False) -> Batches:
+        """`batches` of labelled and unlabelled rows together, in the numbers that `config.train` gives."""
         train = self.config.train
-        streams = (self.labeled, train.labeled_batch), (self.pool, train.unlabeled_batch)
+        streams = (self.labeled, train.labeled_batch), (self.unlabeled_rows, train.unlabeled_batch)
         return self.batches(network, *streams, weak=weak)
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit:
-    """Attributes:
-    link: what the scores mean; a key of `calibration.LINKS`.
-    held_out: for each labelled row, the scores of a fit that did not see its labels.
-    cleaned: (n, c), the probability that each training label is true, for methods that doubt them.
-    targets: (n, c), what calibration should take for the labels, if it is neither they nor `cleaned`.
-    details: for the report: "adjacency", "prior_samples" (logits) and "samples" (pictures).
-    chosen: settings that the method chose for itself, for results.json.
+class FitResult:
+    """A fitted network, and what else the method knows that calibration and the report can use.
+
+    Attributes:
+      network: the predictor.
+      variables: its variables.
+      link: what its scores mean: a key of `calibration.LINKS`, or "raw" for scores that only rank.
+      held_out: for each labelled row, the scores of a fit that did not see its labels.
+      cleaned: (n, c), the probability that each training label is true, for methods that doubt them.
+      targets: (n, c), what calibration should take for the labels, if it is neither they nor `cleaned`.
+      details: for the report: "adjacency", "prior_samples" (logits) and "samples" (pictures).
+      chosen: settings that the method chose for itself, for results.json.
+      scores: (n, c), the network's on the training rows, if they are at hand. That saves a pass over the rows.
+      calibration: the method's own, which is then used as it is.
+      baseline: a fit to the labelled rows alone, for the report to compare with.
     """
 
     network: Network
@@ -151,18 +239,34 @@ class Fit:
     targets: np.ndarray | None = None
     details: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     chosen: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    scores: np.ndarray | None = None
+    calibration: Calibration | None = None
+    baseline: "FitResult | None" = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A method is a frozen dataclass. Its fields become the config section of its name."""
+    """A method is a frozen dataclass with a `fit`. Its fields, which all need defaults, are its config section.
+
+    Their types may carry pydantic's constraints, and a docstring below each gives its meaning.
+    """
 
     needs_vectors: ClassVar[bool] = False  # It cannot train a backbone.
+    needs_labels: ClassVar[bool] = True  # It cannot start from the class names alone.
     reads_candidates: ClassVar[bool] = False  # It takes positive labels as candidates.
+    reads_second: ClassVar[bool] = False  # It uses `backbone.second`, if that is set.
 
-    def fit(self, task: Task) -> Fit:
+    def fit(self, task: Task) -> FitResult:
+        """Learns from the task's rows."""
         raise NotImplementedError
 
+    def check_backbone(self, encoder: Encoder) -> None:
+        """Raises a `UserError` if it cannot work with this backbone. It is asked before any feature is computed."""
+
+    def quick(self) -> "Method":
+        """The settings to use while a person waits for the result."""
+        return self
+
     def faults(self) -> list[str]:
-        """What is wrong with the settings, beyond being negative."""
+        """What is wrong with the settings that their types cannot say. Each sentence starts with a field's name."""
         return []

@@ -16,20 +16,23 @@ from jax import Array
 
 from pclp_jax import axis, losses
 from pclp_jax.data.batches import Batch, Batches
-from pclp_jax.learner import Recipe
 from pclp_jax.methods import start
-from pclp_jax.methods.base import Fit, Method, Metrics, Stage, State, Task
+from pclp_jax.methods.base import FitResult, Method, Metrics, Stage, State, Task
 from pclp_jax.nets.heads import Outputs
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.training.optimizer import Optimizer
+from pclp_jax.training.state import TrainState
 
 Memory = dict[str, Any]
 # Scores rows of the training set with the teacher.
 Teacher = Callable[[np.ndarray], np.ndarray]
 
+masked_mean = axis.masked_mean
+
 LOSSES = {"bce": losses.binary_cross_entropy, "asl": losses.asymmetric}
 
 
-class Seen(NamedTuple):
+class BatchOutputs(NamedTuple):
     """A batch, as the networks saw it.
 
     Attributes:
@@ -52,39 +55,41 @@ class Seen(NamedTuple):
 
 
 class Loss(NamedTuple):
+    """The scalar to minimise, the memory for the next step, and scalars to log."""
+
     value: Array
     memory: Memory
     metrics: Metrics
 
 
-def masked_mean(values: Array, mask: Array, over: int | None = None) -> Array:
-    """0, with a finite gradient, if the mask is empty."""
-    return jnp.where(mask, values, 0).sum(over) / jnp.maximum(axis.average(mask.sum(over) * 1.0), 1 / axis.size())
-
-
 @dataclasses.dataclass(frozen=True)
 class Rule(Method):
+    """A method given by its `loss`. Its fields are its settings."""
+
     link: ClassVar[str] = "asl"  # A key of `LOSSES`.
     reader: ClassVar[str] = ""  # Who sees the weak view: "student", "teacher" or nobody.
 
     def network(self, task: Task) -> Network:
+        """The network to train. Clone `task.network` to give it another head."""
         return task.network
 
     def memory(self, task: Task) -> Memory:
+        """Arrays that the loss carries from step to step, as they start."""
         return {}
 
     def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
         """Runs on the host before each epoch."""
         return memory
 
-    def loss(self, seen: Seen, memory: Memory) -> Loss:
+    def loss(self, seen: BatchOutputs, memory: Memory) -> Loss:
+        """The loss of a batch of labelled and unlabelled rows. It is traced, so it must be pure."""
         raise NotImplementedError
 
-    def supervised(self, seen: Seen) -> Array:
+    def supervised(self, seen: BatchOutputs) -> Array:
         """The warm-up's loss."""
         return LOSSES[self.link](seen.logits, seen.labels).sum(axis=1).mean()
 
-    def pseudo_labeled(self, seen: Seen, memory: Memory, targets: Array, weights: Any = 1.0) -> Loss:
+    def pseudo_labeled(self, seen: BatchOutputs, memory: Memory, targets: Array, weights: Any = 1.0) -> Loss:
         """The loss of CAP's protocol: known entries and weighted pseudo-labels, summed alike."""
         weights = jnp.where(seen.unknown, weights, 0)
         pseudo = weights * LOSSES[self.link](seen.logits, jnp.where(weights > 0, targets, 0))
@@ -95,15 +100,15 @@ class Rule(Method):
         """From the warm-up's teacher to the student of the next stage."""
         return variables
 
-    def fit(self, task: Task) -> Fit:
+    def fit(self, task: Task) -> FitResult:
         network = self.network(task)
         variables = warm_up(task, self, network)
-        if len(task.pool):
+        if len(task.unlabeled_rows):
             batches = task.joint_batches(network, weak=bool(self.reader))
             variables = train(
                 task, "train", self, network, self.hand_over(variables), batches, task.config.train.epochs
             )
-        return Fit(network, variables, self.link)
+        return FitResult(network, variables, self.link)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,30 +117,38 @@ class LabeledOnly(Rule):
 
     rule: Rule
 
-    def loss(self, seen: Seen, memory: Memory) -> Loss:
+    def loss(self, seen: BatchOutputs, memory: Memory) -> Loss:
         return Loss(self.rule.supervised(seen), memory, {})
 
 
 @dataclasses.dataclass(frozen=True)
 class RuleStep:
+    """One update of `network` by the gradient of the rule's loss."""
+
     rule: Rule
     network: Network
-    recipe: Recipe
+    optimizer: Optimizer
 
-    def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        learner, weak = state.learner, {}
+    def outputs(self, learner: TrainState, params: Any, batch: Batch, key: Array) -> tuple[BatchOutputs, Variables]:
+        """The batch as the student with these `params` and the rule's reader see it, and the running statistics."""
+        weak = {}
         if self.rule.reader:
             reader = learner.average if self.rule.reader == "teacher" else learner.variables
             weak = self.network.evaluate(reader, batch.weak)
+        strong, statistics = self.network.train_pass({**learner.variables, "params": params}, batch.strong, key)
+        return BatchOutputs(batch.rows, batch.labels, strong, weak), statistics
+
+    def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        learner = state.learner
 
         def objective(params: Any) -> tuple[Array, tuple[Loss, Variables]]:
-            strong, statistics = self.network.train_pass({**learner.variables, "params": params}, batch.strong, key)
-            loss = self.rule.loss(Seen(batch.rows, batch.labels, strong, weak), state.memory)
+            outputs, statistics = self.outputs(learner, params, batch, key)
+            loss = self.rule.loss(outputs, state.memory)
             return loss.value, (loss, statistics)
 
         gradients, (loss, statistics) = jax.grad(objective, has_aux=True)(learner.variables["params"])
         metrics = {"loss": loss.value, "gradient_norm": optax.tree.norm(axis.average(gradients)), **loss.metrics}
-        return State(self.recipe.update(learner, gradients, statistics), loss.memory), axis.average(metrics)
+        return State(self.optimizer.update(learner, gradients, statistics), loss.memory), axis.average(metrics)
 
 
 def train(
@@ -147,28 +160,31 @@ def train(
     batches: Batches,
     epochs: int,
     memory: Memory | None = None,
-    recipe: Recipe | None = None,
+    optimizer: Optimizer | None = None,
 ) -> Variables:
     """Runs one stage from `variables`, with a new optimiser and teacher, and returns the teacher."""
     if epochs == 0:
         return variables
-    recipe = recipe or task.recipe()
+    optimizer = optimizer or task.optimizer()
 
     def refresh(state: State, epoch: int) -> Memory:
         teacher = functools.partial(task.score, network, state.learner.average)
         return rule.refresh(task, teacher, jax.device_get(state.memory), epoch)
 
-    learner = recipe.start(variables, batches.steps(epochs))
+    learner = optimizer.start(variables, batches.steps(epochs))
     state = State(learner, rule.memory(task) if memory is None else memory)
     refreshes = type(rule).refresh is not Rule.refresh
     stage = Stage(
-        name, network, RuleStep(rule, network, recipe), state, batches, epochs, refresh if refreshes else None
+        name, network, RuleStep(rule, network, optimizer), state, batches, epochs, refresh if refreshes else None
     )
     return jax.device_get(task.runner.run(stage).learner.average)
 
 
-def warm_up(task: Task, rule: Rule, network: Network) -> Variables:
+def warm_up(task: Task, rule: Rule, network: Network, variables: Variables | None = None) -> Variables:
+    """The teacher after `train.warmup_epochs` on the labelled rows, from `variables` or from `start.initial`."""
     settings = task.config.train
+    variables = variables or start.initial(task, network, rule.link)
+    if not len(task.labeled):
+        return variables
     batches = task.batches(network, (task.labeled, settings.warmup_batch), cutout=False)
-    variables = start.initial(task, network, rule.link)
     return train(task, "warmup", LabeledOnly(rule), network, variables, batches, settings.warmup_epochs)

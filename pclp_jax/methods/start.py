@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from pclp_jax import calibration, linear
+from pclp_jax.backbones.features import Features
 from pclp_jax.data.sources import Pixels, Vectors
-from pclp_jax.maps import Maps
 from pclp_jax.methods.base import Task
-from pclp_jax.nets import backbones, drawn, heads, scaling
+from pclp_jax.nets import heads
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics import calibration, linear, scaling
 
 
 def filled(labels: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def linear_variables(statistics: scaling.Statistics, kernel: np.ndarray, bias: n
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _new_head(network: Network, width: int, key: jax.Array) -> Any:
-    return network.init(key, Maps(np.zeros((1, width), np.float32)))
+    return network.init(key, Features(np.zeros((1, width), np.float32)))
 
 
 def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
@@ -35,12 +35,18 @@ def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
     if isinstance(task.source, Vectors):
         return jax.device_get(_new_head(network, task.source.matrix.shape[1], task.key(purpose)))
     assert network.trunk is not None
-    variables = _new_head(network, backbones.describe(network.trunk.name).vector_size, task.key(purpose))
-    pixels = np.zeros((1, task.source.size, task.source.size, 3), np.uint8)
-    trunk = task.pretrained or drawn.variables(network.trunk.module(), task.rng(purpose), pixels, False)
+    backbone, size = network.trunk.backbone, task.source.size
+    variables = _new_head(network, backbone.shapes(size).vector[0], task.key(purpose))
+    trunk = task.pretrained or backbone.random_variables(task.rng(purpose), size)
     for collection, values in trunk.items():
         variables.setdefault(collection, {})["trunk"] = values
     return jax.device_get(variables)
+
+
+def unfitted(task: Task, network: Network, purpose: int = 0) -> Variables:
+    """`blank`, for a head that starts at random. Vectors still get their scaling's statistics."""
+    variables = blank(task, network, purpose)
+    return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
 
 
 def _closed_form(task: Task) -> dict[str, np.ndarray]:
@@ -56,28 +62,31 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
     return {**{name: np.asarray(value) for name, value in fit._asdict().items()}, **statistics}
 
 
-def closed_form(task: Task) -> dict[str, np.ndarray] | None:
-    """The fields of `linear.Ridge` and the scaling's statistics. A trunk with random weights has nothing to fit."""
+def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None:
+    """The fields of `linear.Ridge` and the scaling's statistics. A trunk with random weights has nothing to fit.
+
+    The run keeps the result as `name`, so a fit to other labels needs another.
+    """
     if task.network.trunk is not None and task.pretrained is None:
         return None
-    return task.runner.remember("start", lambda: _closed_form(task))
+    return task.runner.remember(name, lambda: _closed_form(task))
 
 
-def initial(task: Task, network: Network, link: str, purpose: int = 0) -> Variables:
+def initial(task: Task, network: Network, link: str, purpose: int = 0, name: str = "start") -> Variables:
     """Variables that predict what ridge regression on the labelled rows does, in the scale of `link`.
 
-    A trunk without pretrained weights starts at the class frequencies.
+    A trunk without pretrained weights starts at the class frequencies. `name` is `closed_form`'s.
     """
     variables = blank(task, network, purpose)
-    if (fit := closed_form(task)) is None:
+    if (fit := closed_form(task, name)) is None:
         frequency = calibration.frequency(task.labels)
         kernel, bias = np.zeros(1), np.log(frequency / (1 - frequency))
     else:
         variables["scaling"] = {"shift": fit["shift"], "scale": fit["scale"]}
         kernel, bias = fit["kernel"], fit["bias"]
     slope, shift = calibration.LINKS[link]
-    for name, layer in variables["params"]["head"].items():
-        if name.startswith("linear") and isinstance(layer, dict):
+    for module, layer in variables["params"]["head"].items():
+        if module.startswith("linear") and isinstance(layer, dict):
             layer["kernel"] = (np.zeros_like(layer["kernel"]) + kernel / slope / heads.GAIN).astype(np.float32)
             layer["bias"] = ((bias - shift) / slope).astype(np.float32)
     return variables

@@ -3,20 +3,25 @@
 import dataclasses
 from typing import ClassVar
 
-from pclp_jax import linear
 from pclp_jax.methods import start
-from pclp_jax.methods.base import Fit, Method, Task
+from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.methods.rule import Rule, warm_up
+from pclp_jax.numerics import linear
 
 
 @dataclasses.dataclass(frozen=True)
 class Asl(Rule):
-    def fit(self, task: Task) -> Fit:
-        return Fit(task.network, warm_up(task, self, task.network), self.link)
+    """Gradient steps on the labelled rows, with the asymmetric loss (Ridnik et al., 2021)."""
+
+    def fit(self, task: Task) -> FitResult:
+        """The warm-up that the semi-supervised methods share, and nothing after it."""
+        return FitResult(task.network, warm_up(task, self, task.network), self.link)
 
 
 @dataclasses.dataclass(frozen=True)
 class Bce(Asl):
+    """The same with binary cross-entropy."""
+
     link: ClassVar[str] = "bce"
 
 
@@ -26,9 +31,16 @@ class Ridge(Method):
 
     needs_vectors: ClassVar[bool] = True
 
-    def fit(self, task: Task) -> Fit:
-        statistics, x = task.scaled
-        labels = task.labels[task.labeled]
-        fit = linear.as_logits(linear.ridge(x[task.labeled], labels, linear.column_means(x)), labels)
-        variables = start.linear_variables(statistics, fit.kernel, fit.bias)
-        return Fit(task.network, variables, "bce", held_out=fit.held_out, chosen={"penalty": fit.penalty})
+    def fit(self, task: Task) -> FitResult:
+        """Learns from the labelled rows. The others only give the mean."""
+        x = task.scaled[1]
+        return ridge_result(
+            task, linear.ridge_on_known(x[task.labeled], task.labels[task.labeled], linear.column_means(x))
+        )
+
+
+def ridge_result(task: Task, fit: linear.Ridge) -> FitResult:
+    """`fit`, a regression on the task's scaled and labelled rows, as a network that gives logits."""
+    fit = linear.as_logits(fit, task.labels[task.labeled])
+    variables = start.linear_variables(task.scaled[0], fit.kernel, fit.bias)
+    return FitResult(task.network, variables, "bce", held_out=fit.held_out, chosen={"penalty": fit.penalty})

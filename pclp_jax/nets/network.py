@@ -7,69 +7,116 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from pclp_jax.maps import Maps
-from pclp_jax.nets import backbones, heads, scaling
+from pclp_jax.backbones import own, resnet
+from pclp_jax.backbones.architecture import Training
+from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.features import Features
+from pclp_jax.nets import heads
+from pclp_jax.nets.ops import conv
+from pclp_jax.numerics import scaling
 
 Variables = dict[str, Any]
+
+# Both in pixels. Above the first, ResNet-50's step needs more than the 2 GB that `training.allocator` keeps.
+_LARGE_BATCH, _PART = 800_000, 2**18
 
 
 @dataclasses.dataclass(frozen=True)
 class Trunk:
-    """A backbone that trains. `backbones.trunk` explains the fields."""
+    """A backbone that trains. `architecture.Training` explains the other fields."""
 
-    name: str
+    backbone: Backbone
     dtype: str = "float32"
     frozen_stages: int = 0
     train_norm: bool = True
     remat: bool = False
 
+    @property
+    def frozen_modules(self) -> tuple[str, ...]:
+        """The top-level keys of its `params` that get no gradient. Keep weight decay off them too."""
+        return self.backbone.layout.frozen_modules(self.frozen_stages)
+
+    def exact(self) -> "Trunk":
+        """The same backbone in float32, for scoring."""
+        return Trunk(self.backbone)
+
     def module(self) -> nn.Module:
-        return backbones.trunk(**dataclasses.asdict(self))
+        """From (pixels, train) to `Features`."""
+        return self.backbone.module(Training(self.dtype, self.frozen_stages, self.train_norm, self.remat))
+
+    def rows_at_once(self, shape: tuple[int, ...], train: bool) -> int:
+        """How many of a batch (n, H, W, 3) go through together. The features are the same for any number.
+
+        On a CPU a large batch goes in parts, which the backward pass computes again. That is quicker than
+        having the system hand over gigabytes of fresh memory at every step.
+        """
+        count, area, layout = shape[0], shape[1] * shape[2], self.backbone.layout
+        may_mix_rows = isinstance(layout, own.Layout) or (isinstance(layout, resnet.Layout) and self.train_norm)
+        # Frozen stages keep nothing for the backward pass, so they would be computed again for no gain.
+        if not conv.on_cpu() or count * area <= _LARGE_BATCH or (train and (may_mix_rows or self.frozen_stages)):
+            return count
+        return max(rows for rows in range(1, max(1, _PART // area) + 1) if count % rows == 0)
 
 
 class Network(nn.Module):
-    """Pixels, or `Maps` that are already computed, to the head's outputs.
+    """Pixels, or `Features` that are already computed, to the head's outputs.
 
     Attributes:
-      scaling: a kind from `nets.scaling`. Its statistics are the collection "scaling".
-      head: a key of `HEADS`, which says what `width` and `size` mean.
+      head: a `heads.Head`.
+      scaling: a kind from `numerics.scaling`. Its statistics are the collection "scaling".
+      trunk: the backbone, if it trains.
       dropout: of the scaled features in training, with one mask for the whole batch.
     """
 
-    classes: int
+    head: Any
     scaling: str
     trunk: Trunk | None = None
-    head: str = "linear"
-    width: int = 0
-    size: int = 0
     dropout: float = 0.0
 
     @property
+    def classes(self) -> int:
+        """The number of logits."""
+        return self.head.classes
+
+    @property
     def parts(self) -> tuple[str, ...]:
-        """The fields of `Maps` that the head reads besides the vector."""
-        if self.head == "readouts" and self.size:
-            return ("patches",)
-        return ("quadrants",) if self.head == "regions" else ()
+        """The fields of `Features` that the head reads besides the vector."""
+        return self.head.parts
 
     @nn.compact
     def __call__(self, inputs: Any, train: bool = False) -> heads.Outputs:
-        maps = inputs
-        if self.trunk is not None and not isinstance(inputs, Maps):
-            maps = self.trunk.module().clone(parent=self, name="trunk")(inputs, train)
-        width = maps.vector.shape[-1]
+        """From pixels (n, H, W, 3) in 0..255, or `Features`, to the head's outputs.
+
+        Beside them are "pooled", the vector (n, D) before the scaling, and "scaled", as the head read it.
+        """
+        features = inputs
+        if self.trunk is not None and not isinstance(inputs, Features):
+            features = self._through_trunk(self.trunk, inputs, train)
+        width = features.vector.shape[-1]
         statistics = {
             "shift": self.variable("scaling", "shift", jnp.zeros, width).value,
             "scale": self.variable("scaling", "scale", jnp.ones, width).value,
         }
         mask: Any = 1.0
         if train and self.dropout:
-            mask = jax.random.bernoulli(self.make_rng("dropout"), 1 - self.dropout, (width,)) / (1 - self.dropout)
-        vector, quadrants = (
-            None if part is None else mask * scaling.apply(self.scaling, statistics, part, jnp) for part in maps[:2]
-        )
-        head = heads.HEADS[self.head](self.classes, self.width, self.size, name="head")
-        outputs = head(Maps(vector, quadrants, maps.patches), train)
-        return {**outputs, "pooled": maps.vector, "scaled": vector}
+            keep = 1 - self.dropout
+            mask = jax.random.bernoulli(self.make_rng("dropout"), keep, (width,)) / keep
+
+        def scaled(part: Any) -> Any:
+            return None if part is None else mask * scaling.apply(self.scaling, statistics, part, jnp)
+
+        read = features._replace(vector=scaled(features.vector), quadrants=scaled(features.quadrants))
+        return {**self.head(read, train), "pooled": features.vector, "scaled": read.vector}
+
+    @nn.nowrap
+    def _through_trunk(self, trunk: Trunk, pixels: Any, train: bool) -> Features:
+        module, rows = trunk.module(), trunk.rows_at_once(pixels.shape, train)
+        if rows == len(pixels) or self.is_initializing():
+            return module.clone(parent=self, name="trunk")(pixels, train)
+        variables = {name: each["trunk"] for name, each in self.variables.items() if "trunk" in each}
+        some = jax.checkpoint(lambda pixels: module.apply(variables, pixels, train))
+        parts = jax.lax.map(some, pixels.reshape(-1, rows, *pixels.shape[1:]))
+        return jax.tree.map(lambda part: part.reshape(len(pixels), *part.shape[2:]), parts)
 
     @nn.nowrap
     def train_pass(self, variables: Variables, inputs: Any, key: jax.Array) -> tuple[heads.Outputs, Variables]:
@@ -79,4 +126,5 @@ class Network(nn.Module):
 
     @nn.nowrap
     def evaluate(self, variables: Variables, inputs: Any) -> heads.Outputs:
+        """The outputs with running statistics and no dropout."""
         return self.apply(variables, inputs)  # type: ignore[return-value]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax import axis
-from pclp_jax.nets.attention import attend_in_chunks
+from pclp_jax.nets.ops.attention import attend_over_map
 from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
 
 # Channels of each block as multiples of the width, by picture size.
@@ -25,19 +25,21 @@ def resolution(image_size: int) -> int:
 
 
 class Attention(nn.Module):
+    """SAGAN's (Zhang et al., 2019), with keys and values max-pooled by two and a gate that starts at 0."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         count, height, width, channels = x.shape
 
         def pooled(y: Array) -> Array:
-            return cells(y).max(axis=(2, 4)).reshape(count, -1, y.shape[-1])
+            return cells(y.astype(jnp.float32)).max(axis=(2, 4)).reshape(count, -1, y.shape[-1]).astype(y.dtype)
 
         narrow = max(channels // 8, 1)
         queries = Dense(narrow, name="query")(x).reshape(count, -1, narrow)
         keys, values = pooled(Dense(narrow, name="key")(x)), pooled(Dense(channels // 2, name="value")(x))
-        y = attend_in_chunks(queries, keys, values)
+        y = attend_over_map(queries, keys, values)
         y = Dense(channels, name="output")(y.reshape(count, height, width, -1))
-        return x + self.param("gate", nn.initializers.zeros, ()).astype(x.dtype) * y
+        return x + (self.param("gate", nn.initializers.zeros, ()) * y).astype(x.dtype)
 
 
 def _norm_relu(x: Array, train: bool, name: str) -> Array:
@@ -51,10 +53,12 @@ class Noise(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         noise = axis.normal(self.make_rng("noise"), (*x.shape[:3], 1) if x.ndim == 4 else x.shape)
-        return x + (self.param("weight", nn.initializers.zeros, ()) * noise).astype(x.dtype)
+        return (x + self.param("weight", nn.initializers.zeros, ()) * noise).astype(x.dtype)
 
 
 class UpBlock(nn.Module):
+    """A residual block of G, which doubles the side."""
+
     features: int
     train: bool
 
@@ -66,6 +70,8 @@ class UpBlock(nn.Module):
 
 
 class DownBlock(nn.Module):
+    """A residual block of D, which halves the side if it is to `shrink`."""
+
     features: int
     shrink: bool
 

@@ -5,26 +5,23 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from pclp_jax.nets.conv import conv
-from pclp_jax.nets.scaling import unit
-from pclp_jax.nets.winograd import combine
-
-# How the three taps of a kernel add up to four, once a doubling or a halving is folded into it.
-_FOLD = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 1], [0, 0, 1]], np.float32)
+from pclp_jax.nets.ops.conv import conv, product
+from pclp_jax.nets.ops.resizing import conv_then_halve, double_then_conv
+from pclp_jax.numerics.scaling import unit
 
 
-def _folded(kernel: Array) -> Array:
-    """3x3 to 4x4."""
-    return combine(_FOLD, jnp.unstack(combine(_FOLD, jnp.unstack(kernel), axis=1)), axis=1)
+def _plus_bias(x: Array, bias: Array) -> Array:
+    """In float32: the bias's gradient is a sum over all positions, which bfloat16 would round away."""
+    return (x + bias).astype(x.dtype)
 
 
 def double(x: Array) -> Array:
+    """Nearest-neighbour upsampling of (n, H, W, C) by two."""
     count, height, width, channels = x.shape
-    spread = jnp.broadcast_to(x[:, :, None, :, None], (count, height, 2, width, 2, channels))
-    return spread.reshape(count, 2 * height, 2 * width, channels)
+    spread = jnp.broadcast_to(x.astype(jnp.float32)[:, :, None, :, None], (count, height, 2, width, 2, channels))
+    return spread.reshape(count, 2 * height, 2 * width, channels).astype(x.dtype)
 
 
 def cells(x: Array) -> Array:
@@ -33,27 +30,14 @@ def cells(x: Array) -> Array:
 
 
 def halve(x: Array) -> Array:
+    """The mean of each 2x2 cell."""
     x = cells(x)
     return (x[:, :, 0, :, 0] + x[:, :, 0, :, 1] + x[:, :, 1, :, 0] + x[:, :, 1, :, 1]) / 4
 
 
-def double_then_conv(x: Array, kernel: Array) -> Array:
-    """`conv(double(x), kernel, padding=1)` at 4/9 of the work: a 2x2 kernel for each of four phases."""
-    count, height, width, channels = x.shape
-    phases = _folded(kernel).reshape(2, 2, 2, 2, channels, -1)[:, ::-1, :, ::-1]
-    y = conv(x, phases.transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, channels, -1), padding=1)
-    y = y.reshape(count, height + 1, width + 1, 2, 2, -1).swapaxes(2, 3)
-    return y.reshape(count, 2 * height + 2, 2 * width + 2, -1)[:, 1:-1, 1:-1]
-
-
-def conv_then_halve(x: Array, kernel: Array) -> Array:
-    """`halve(conv(x, kernel, padding=1))` at 4/9 of the work: a 2x2 kernel over 2x2 cells."""
-    x = cells(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))).swapaxes(2, 3)
-    folded = _folded(kernel / 4).reshape(2, 2, 2, 2, *kernel.shape[2:]).swapaxes(1, 2)
-    return conv(x.reshape(*x.shape[:3], -1), folded.reshape(2, 2, -1, kernel.shape[-1]))
-
-
 class Layer(nn.Module):
+    """One step of power iteration at each call (Miyato et al., 2018)."""
+
     features: int
 
     def weights(self, *fan_in: int) -> tuple[Array, Array]:
@@ -77,8 +61,7 @@ class Dense(Layer):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel, bias = self.weights(x.shape[-1])
-        y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype) + bias.astype(x.dtype)
-        return y.reshape(*x.shape[:-1], self.features)
+        return _plus_bias(product(x, kernel), bias)
 
 
 class Conv(Layer):
@@ -93,4 +76,4 @@ class Conv(Layer):
             y = (double_then_conv if self.resize == "double" else conv_then_halve)(x, kernel)
         else:
             y = conv(x, kernel, padding=1)
-        return y + bias.astype(x.dtype)
+        return _plus_bias(y, bias)

@@ -1,22 +1,49 @@
-"""What a finished run has to show, and the rows that deserve a person's look."""
+"""What a finished run has to show."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pclp_jax.advice import Entry
 from pclp_jax.data.dataset import Split, at_means
+from pclp_jax.joint import Rules
 
 FEW_POSITIVES = 10
+"""A class with fewer labelled positives is marked as unsure."""
+
+_FEW_ROWS = 20  # With no more unlabelled rows than this, correlations are taken over all the rows.
+_SAMPLED_ROWS = 20_000  # Enough for a correlation to 0.01.
+
+
+class Breach(NamedTuple):
+    """An example's name, and in words a rule that its given labels break."""
+
+    name: str
+    rule: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    """Attributes:
-    probabilities: the model's, for every training row.
-    held_out: for the labelled rows, the probabilities of fits that did not see them.
-    cleaned, details: as in `Fit`.
+    """All that the report and the run's tables are made from.
+
+    Attributes:
+      classes: the names of the c classes.
+      train: the n training rows.
+      probabilities: (n, c), the model's.
+      thresholds: (c,).
+      held_out: (labelled rows, c), the probabilities of fits that did not see the row's labels.
+      cleaned: as in `FitResult`.
+      details: as in `FitResult`.
+      curves: the points of the training curves.
+      results: the contents of results.json.
+      label_next: the unlabelled rows that are most worth labelling, best first.
+      mistakes: the given labels that deserve a second look, likeliest first.
+      breaches: where the given labels of any split break one of the user's rules.
+      takes_answers: whether the same command would learn from answers typed into the run's lists.
+      rules: the user's.
     """
 
     classes: Sequence[str]
@@ -28,45 +55,25 @@ class Findings:
     details: Mapping[str, np.ndarray]
     curves: Sequence[Mapping[str, Any]]
     results: Mapping[str, Any]
+    label_next: Sequence[Entry] = ()
+    mistakes: Sequence[Entry] = ()
+    breaches: Sequence[Breach] = ()
+    takes_answers: bool = True
+    rules: Rules = dataclasses.field(default_factory=Rules)
+
+    @functools.cached_property
+    def tags(self) -> np.ndarray:
+        """(n, c) of True and False: the model's tags, in which the rules hold as they do in the run's tables."""
+        above = self.probabilities > self.thresholds
+        return self.rules.hold_tags(above, self.probabilities).astype(bool) if self.rules else above
 
 
-class Entry(NamedTuple):
-    row: int
-    column: int
-    probability: float
-
-
-def likely_mistakes(findings: Findings, most: int = 1000) -> list[Entry]:
-    """Given labels that are more likely wrong than right, the likeliest first."""
-    rows = np.flatnonzero(findings.train.labeled)
-    if findings.cleaned is not None:
-        probabilities = findings.cleaned[rows]
-    else:
-        probabilities = findings.probabilities[rows] if findings.held_out is None else findings.held_out
-    doubt = np.nan_to_num(np.abs(findings.train.labels[rows] - probabilities))
-    places = np.argwhere(doubt > 0.5)
-    places = places[np.argsort(-doubt[tuple(places.T)], kind="stable")[:most]]
-    return [Entry(int(rows[i]), int(j), float(probabilities[i, j])) for i, j in places]
-
-
-def label_next(findings: Findings, most: int = 200) -> list[Entry]:
-    """Unlabelled rows that the model is least sure of. Classes take turns, those with the fewest labels first."""
-    rows = np.flatnonzero(~findings.train.labeled)
-    positives = (findings.train.labels == 1).sum(axis=0)
-    nearest = np.argsort(np.abs(findings.probabilities[rows] - 0.5), axis=0, kind="stable")[:most]
-    chosen: dict[int, Entry] = {}
-    for turn in nearest:
-        for j in np.argsort(positives, kind="stable"):
-            if positives[j] and len(chosen) < most:
-                row = int(rows[turn[j]])
-                chosen.setdefault(row, Entry(row, int(j), float(findings.probabilities[row, j])))
-    return list(chosen.values())
-
-
-def surest(findings: Findings, column: int, most: int) -> list[Entry]:
-    rows = np.flatnonzero(~findings.train.labeled & (findings.probabilities[:, column] > findings.thresholds[column]))
-    rows = rows[np.argsort(-findings.probabilities[rows, column], kind="stable")[:most]]
-    return [Entry(int(row), column, float(findings.probabilities[row, column])) for row in rows]
+def surest(findings: Findings, unlabeled: np.ndarray, column: int, most: int) -> list[Entry]:
+    """Of the `unlabeled` row numbers, the `most` that are likeliest to have a class and are tagged with it."""
+    probabilities = findings.probabilities[unlabeled, column]
+    tagged = np.flatnonzero(findings.tags[unlabeled, column])
+    best = tagged[np.argsort(-probabilities[tagged], kind="stable")[:most]]
+    return [Entry(int(unlabeled[place]), column, float(probabilities[place])) for place in best]
 
 
 def correlation(flags: np.ndarray) -> np.ndarray:
@@ -78,12 +85,20 @@ def correlation(flags: np.ndarray) -> np.ndarray:
 
 
 def co_occurrence(findings: Findings, columns: np.ndarray) -> dict[str, np.ndarray]:
-    """Figure 2 of the PCLP paper. The prior's samples are cut so that each class keeps its labelled frequency."""
+    """Figure 2 of the PCLP paper: correlations between `columns` in the labels, the predictions and the prior."""
+
+    def sample(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(wanted)
+        return matrix[np.ix_(rows[:: 1 + len(rows) // _SAMPLED_ROWS], columns)]
+
     labeled = findings.train.labeled
-    given = findings.train.labels[labeled][:, columns]
-    predicted = findings.probabilities[:, columns] > findings.thresholds[columns]
-    flags = {"Labelled": given, "Predicted": predicted[~labeled] if (~labeled).sum() > 20 else predicted}
-    if "prior_samples" in findings.details:
+    given = sample(findings.train.labels, labeled)
+    shown = ~labeled if (~labeled).sum() > _FEW_ROWS else np.ones_like(labeled)
+    flags = {"Labelled": given} if len(given) > 1 else {}
+    flags["Predicted"] = sample(findings.tags, shown)
+    if "prior_samples" in findings.details and len(given):
+        # The prior's samples are cut so that each class keeps its labelled frequency.
         samples = findings.details["prior_samples"][:, columns]
-        flags["Prior"] = np.argsort(np.argsort(-samples, axis=0), axis=0) < (given == 1).mean(axis=0) * len(samples)
+        ranks = np.argsort(np.argsort(-samples, axis=0), axis=0)
+        flags["Prior"] = ranks < (given == 1).mean(axis=0) * len(samples)
     return {title: correlation(values.astype(float)) for title, values in flags.items()}

@@ -32,6 +32,8 @@ def _checksum(flat: dict[str, Any]) -> int:
 
 
 class Checkpoints:
+    """The newest two of one stage, in `folder`."""
+
     def __init__(self, folder: Path, devices: Devices) -> None:
         import orbax.checkpoint as ocp
 
@@ -41,8 +43,9 @@ class Checkpoints:
             cleanup_tmp_directories=True,
             enable_async_checkpointing=False,
         )
+        handlers = {"state": ocp.StandardCheckpointHandler(), "about": ocp.JsonCheckpointHandler()}
         try:
-            self._manager = ocp.CheckpointManager(self._folder, options=options)
+            self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{folder} is damaged ({error}). Delete it to train that stage again.") from error
 
@@ -91,8 +94,19 @@ class Checkpoints:
                 f"{self._folder} has format {about['format']}, and this version of pclp-jax reads up to {FORMAT}. "
                 "Upgrade pclp-jax to open it."
             )
-        shapes = {name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for name, x in _flat(like).items()}
+        stored = self._manager.item_metadata(step).state.tree
+        shapes = {name: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for name, x in stored.items()}
         flat = self._manager.restore(step, args=args.Composite(state=args.StandardRestore(shapes))).state
         if _checksum(flat) != about["checksum"]:
             raise ValueError("its checksum does not match")
-        return jax.tree.unflatten(jax.tree.structure(like), [flat[name] for name in shapes])
+        # Arrays that the state does not ask for are left: the first release kept some settings there.
+        wanted = _flat(like)
+        for name, leaf in wanted.items():
+            if name not in flat or flat[name].shape != leaf.shape:
+                found = f"has the shape {flat[name].shape} and not {leaf.shape}" if name in flat else "is missing"
+                raise UserError(
+                    f"The checkpoint {self._folder / str(step)} is whole, but holds another kind of state than this "
+                    f"run's: {name} {found}. Resume it with the method and the version that wrote it, or choose "
+                    "another --workdir."
+                )
+        return jax.tree.unflatten(jax.tree.structure(like), [flat[name] for name in wanted])

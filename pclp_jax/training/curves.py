@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import time
 from pathlib import Path
 from typing import Any
 
 from pclp_jax import files
+
+_EVENTS = "events.out.tfevents.{}.pclp"
 
 
 class Curves:
@@ -13,6 +16,7 @@ class Curves:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
+        self._exported = 0
         self.points: list[dict[str, Any]] = []
         if folder and (folder / "metrics.jsonl").exists():
             for line in (folder / "metrics.jsonl").read_text(errors="replace").splitlines():
@@ -22,8 +26,10 @@ class Curves:
 
     def rewind(self, stage: str, step: int) -> None:
         """Forgets what a stage logged after the step from which it resumes."""
-        self.points = [point for point in self.points if point["stage"] != stage or point["step"] <= step]
-        self._rewrite()
+        kept = [point for point in self.points if point["stage"] != stage or point["step"] <= step]
+        if len(kept) < len(self.points):
+            self.points, self._exported = kept, 0
+            self._rewrite()
 
     def add(self, stage: str, step: int, values: dict[str, float]) -> None:
         self.points.append({"stage": stage, "step": step, **values})
@@ -32,23 +38,34 @@ class Curves:
                 stream.write(json.dumps(self.points[-1]) + "\n")
 
     def values(self, name: str) -> list[float]:
+        """Of one curve, through all stages."""
         return [point[name] for point in self.points if name in point]
 
     def export(self) -> None:
-        """Writes the events file anew, so that it never shows steps that a resumed run made again."""
-        if not self._folder:
+        """Writes the points that TensorBoard does not have yet, as one more events file.
+
+        A running TensorBoard follows new files in the order of their names, and never rereads one that was
+        replaced. A resumed run starts the series of files anew, so no step that was made again shows twice.
+        """
+        if not self._folder or self._exported == len(self.points):
             return
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.record_writer import RecordWriter
         from tensorboardX.summary import scalar
 
-        with files.atomic(self._folder / "events.out.tfevents.0.pclp") as scratch:
-            writer = RecordWriter(str(scratch))
-            for point in self.points:
-                for name in point.keys() - {"stage", "step"}:
-                    summary = scalar(f"{point['stage']}/{name}", point[name])
-                    writer.write(Event(step=point["step"], summary=summary).SerializeToString())
-            writer.close()
+        outdated = [] if self._exported else list(self._folder.glob(_EVENTS.format("*")))
+        # TensorBoard would read a scratch file too, if its name held "tfevents".
+        scratch = self._folder / ".events.partial"
+        writer = RecordWriter(str(scratch))
+        for point in self.points[self._exported :]:
+            for name in point.keys() - {"stage", "step"}:
+                summary = scalar(f"{point['stage']}/{name}", point[name])
+                writer.write(Event(wall_time=time.time(), step=point["step"], summary=summary).SerializeToString())
+        writer.close()
+        scratch.replace(self._folder / _EVENTS.format(time.time_ns()))
+        self._exported = len(self.points)
+        for path in outdated:
+            path.unlink()
 
     def _rewrite(self) -> None:
         if self._folder:

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pclp_jax import allocator
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.data.sources import Pixels
 from pclp_jax.methods.base import Metrics, State, Step
-from pclp_jax.nets import conv
+from pclp_jax.nets.ops import conv
+from pclp_jax.training import allocator
 
-_MOST_NUMBERS = 2**21
+_MOST_STEPS = 16  # In one dispatch. More gain nothing, and answer a signal later.
+_MOST_NUMBERS = 2**21  # Of one view in one dispatch: 8 MB.
 _LARGE_BATCH = 3_000_000  # Numbers: two views of eight pictures at 256 px are just above it.
 
 
@@ -22,7 +23,7 @@ def steps_at_once(batches: Batches) -> int:
     """A step on vectors takes less time than sending it does."""
     if isinstance(batches.source, Pixels):
         return 1
-    return max(1, min(16, _MOST_NUMBERS // (batches.size * batches.source.matrix.shape[1])))
+    return max(1, min(_MOST_STEPS, _MOST_NUMBERS // (batches.size * batches.source.matrix.shape[1])))
 
 
 def plan(batches: Batches, epochs: float) -> list[range]:
@@ -42,6 +43,8 @@ class Loader:
 
     def __call__(self, steps: range) -> Batch:
         made = [self.batches.at(step, self.share) for step in steps]
+        if steps_at_once(self.batches) == 1:
+            return jax.tree.map(lambda part: part[None], made[0])
         made += made[:1] * (steps_at_once(self.batches) - len(made))
         return jax.tree.map(lambda *parts: np.stack(parts), *made)
 
@@ -66,14 +69,18 @@ def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, c
 
 
 @functools.lru_cache(maxsize=64)
-def _jitted(step: Step, sharding: Any, frugal: bool) -> Any:
+def _jitted(step: Step, sharding: Any, frugal: bool, deterministic: bool, quick: bool) -> Any:
     program = functools.partial(run_steps, step)
-    return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=conv.compiler_options(frugal))
+    options = conv.compiler_options(frugal, deterministic, quick)
+    return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=options)
 
 
-def compiled(step: Step, sharding: Any, state: State, batches: Batch) -> jax.stages.Compiled:
+def compiled(
+    step: Step, sharding: Any, state: State, batches: Batch, deterministic: bool = False, quick: bool = False
+) -> jax.stages.Compiled:
     """`run_steps` for arguments like these. It takes over the memory of the state that it is given."""
     frugal = sum(part.size for part in jax.tree.leaves(batches)) > _LARGE_BATCH
-    program = _jitted(step, sharding, frugal).lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()
+    jitted = _jitted(step, sharding, frugal, deterministic, quick)
+    program = jitted.lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()
     allocator.release()  # Compiling a large step leaves gigabytes behind.
     return program

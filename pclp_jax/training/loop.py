@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
 from pclp_jax import files
 from pclp_jax.data import stream
@@ -23,12 +22,12 @@ from pclp_jax.data.sources import Pixels, Source
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import Stage, State
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.training import dispatch, scoring
+from pclp_jax.training import allocator, announce, dispatch, scoring
 from pclp_jax.training.checkpoints import Checkpoints
 from pclp_jax.training.curves import Curves
 from pclp_jax.training.devices import Devices, leads
 
-LOG_EVERY = 10  # Dispatches.
+LOG_EVERY = 10  # Dispatches. Reading the metrics makes the host wait for the device.
 
 # Scores a network's variables on rows that the method does not train on.
 Judge = Callable[[Network, Variables], float]
@@ -46,6 +45,7 @@ class Loop:
     Attributes:
       judge: if set, each stage ends with the teacher of the epoch that it scores highest.
       watch: if set, its score of the student and the teacher is logged after each epoch, and changes nothing.
+      kept: with a judge, for each stage the "step" whose weights were kept, and their "score".
       waited: the seconds spent waiting for batches.
       trained: the seconds spent in stages.
     """
@@ -56,6 +56,7 @@ class Loop:
         self.curves = Curves(folder if leads() else None)
         self.judge: Judge | None = None
         self.watch: Judge | None = None
+        self.kept: dict[str, dict[str, Any]] = {}
         self.waited = self.trained = 0.0
         self._remembered: dict[str, dict[str, np.ndarray]] = {}
 
@@ -117,12 +118,22 @@ class _Progress:
         if todo:
             if self.step:
                 log.info("Resuming %s at step %d.", self.stage.name, self.step)
+            if self.store and leads():
+                announce.stage(self.stage, self.mesh)
             todo[0] = range(self.step, todo[0].stop)
             with _deferred_signals(self.store is not None) as signals:
                 self._train(todo, signals)
         if self.judge:
+            self.loop.kept[self.stage.name] = self._kept()
             return self.state._replace(learner=self.state.learner._replace(average=self.best["average"]))
         return self.state
+
+    def _kept(self) -> dict[str, Any]:
+        """Step 0, the starting weights, has no point on the curves."""
+        score = np.asarray(self.best["score"])
+        points = [point for point in self.loop.curves.points if point["stage"] == self.stage.name]
+        steps = [point["step"] for point in points if np.float32(point.get("validation", np.nan)) == score]
+        return {"step": max(steps, default=0), "score": float(score) if np.isfinite(score) else None}
 
     def _train(self, todo: list[range], signals: list[int]) -> None:
         stage, config, mesh = self.stage, self.loop.config, self.mesh
@@ -133,8 +144,8 @@ class _Progress:
         loader = dispatch.Loader(stage.batches, mesh.share(stage.batches.size))
         # Vectors need no thread: their next batch is made while the device works on this one.
         batches = stream.ahead(loader, todo, threads=stream.THREADS * pixels, processes=config.data.workers * pixels)
-        bar = tqdm(desc=stage.name, total=total, initial=self.step, delay=2, mininterval=1, disable=not leads())
-        with bar, contextlib.closing(batches):  # type: ignore[type-var]
+        bar = announce.Bar(stage.name, self.step, total, shown=leads(), at_once=pixels)
+        with bar, contextlib.closing(batches):
             if self.step == 0:
                 self._select()
             for number, steps in enumerate(todo, 1):
@@ -145,7 +156,10 @@ class _Progress:
                 asked = time.monotonic()
                 batch = mesh.divide(next(batches), axis=1)
                 self.loop.waited += time.monotonic() - asked
-                program = program or dispatch.compiled(stage.step, mesh.everywhere, self.state, batch)
+                if program is None:
+                    options = config.train.deterministic, total <= config.train.quick_compile
+                    program = dispatch.compiled(stage.step, mesh.everywhere, self.state, batch, *options)
+                    bar.compiled()
                 self.state, metrics = program(self.state, batch, seed, np.int32(self.step), np.int32(len(steps)))
                 self.step = steps.stop
                 if self.unread:
@@ -196,6 +210,7 @@ class _Progress:
             raise self._diverged()
         self.store.save(self.step, {"state": self.state, "best": self.best})
         self.loop.curves.export()
+        allocator.release()  # Saving leaves gaps in the heap that are too small for a step's scratch space.
         self.saved_step, self.saved_at = self.step, time.monotonic()
 
     def _diverged(self) -> Diverged:

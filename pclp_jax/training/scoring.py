@@ -1,7 +1,7 @@
 """Running a network over many rows, in batches of one size so that nothing is compiled twice."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,15 +10,20 @@ from tqdm import tqdm
 
 from pclp_jax.data import stream
 from pclp_jax.data.sources import Pixels, Source
-from pclp_jax.nets import conv
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.nets.ops import conv
 from pclp_jax.training.devices import Devices, leads
+
+_PICTURES = 64
+_CPU_PIXELS = 2**17  # A batch of no more stays in a CPU's caches.
+_MAPS = 32  # Rows whose patches are read too.
+_VECTORS, _NUMBERS = 512, 2**23  # The most rows, and the most numbers in the widest layer of a batch: 32 MB.
 
 
 @functools.cache
 def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[Variables, Any], Any]:
     """Scores are always computed in float32, so a saved model gives the same ones anywhere."""
-    exact = network.clone(trunk=network.trunk and type(network.trunk)(network.trunk.name))
+    exact = network.clone(trunk=network.trunk and network.trunk.exact())
 
     def run(variables: Variables, inputs: Any) -> jax.Array:
         with jax.default_matmul_precision("highest"):
@@ -28,14 +33,19 @@ def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[V
 
 
 def _batch_size(network: Network, source: Source) -> int:
+    """For one device."""
     if isinstance(source, Pixels):
-        return max(2, min(64, 2**17 // source.size**2)) if conv.on_cpu() else 64
-    return 32 if "patches" in network.parts else max(1, min(512, 2**23 // max(source.matrix.shape[1], network.width)))
+        return max(2, min(_PICTURES, _CPU_PIXELS // source.size**2)) if conv.on_cpu() else _PICTURES
+    if "patches" in network.parts:
+        return _MAPS
+    widest = max(source.matrix.shape[1], getattr(network.head, "width", 0))
+    return max(1, min(_VECTORS, _NUMBERS // widest))
 
 
 def score(
     network: Network, variables: Variables, source: Source, rows: np.ndarray, devices: Devices, output: str = "logits"
 ) -> np.ndarray:
+    """The network's `output` on the plain view of `rows`, in their order."""
     size = _batch_size(network, source) * devices.count
     run, variables = compiled(network, output, devices.everywhere), devices.replicate(variables)
 
@@ -48,6 +58,7 @@ def score(
     blocks = stream.blocks(len(rows), size)
     threads = stream.THREADS if isinstance(source, Pixels) or network.parts else 0
     # Several devices must all see the batches in one order. One device gains from taking several at once.
+    results: Iterator[np.ndarray]
     if devices.count == 1:
         results = stream.ahead(lambda block: work(read(block)), blocks, threads=threads)
     else:

@@ -1,37 +1,51 @@
-"""One reader a format. `read_dataset` recognises which is needed."""
+"""One reader a format. `read_dataset` recognises which is needed.
+
+Where a new reader goes:
+
+- A tool's export of labels for a folder of pictures: a module in `exports/` with `recognizes` and a `read` that gives
+  `Annotations`, and a line in `label_sources.read`. Matching names, joining files and reporting are done for it.
+- A data set with a layout of its own: a module here with `locate` and `read`, added to `_LAYOUTS` below.
+- A file of features: a module here with `read`, and its ending in `_read_file`.
+- Another habit in tables: a part of `Layout` with a key in `ReadingSettings`, worked out in `tables/`.
+
+Then add a writer to tests/label_writers.py, so that the round-trip test covers it.
+"""
 
 import dataclasses
 from pathlib import Path
 
-import numpy as np
-from tqdm import tqdm
-
-from pclp_jax.data import pictures, stream
-from pclp_jax.data.dataset import Dataset, PictureFiles, Split
+from pclp_jax.data import pictures
+from pclp_jax.data.dataset import Dataset, PictureFiles
+from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import (
+    answers,
     arff,
     arrays,
+    broken,
+    classes,
     coco,
-    feature_table,
-    folder,
     formatted,
     libsvm,
     nus,
+    own_pictures,
     text,
     tfds,
     voc,
     yolo,
 )
-from pclp_jax.data.readers.options import Options, log, settle, some
+from pclp_jax.data.readers.annotations import Annotations
+from pclp_jax.data.readers.label_sources import label_files
+from pclp_jax.data.readers.options import Options, settle
+from pclp_jax.data.readers.tables import features, rows
 from pclp_jax.errors import UserError
 
-__all__ = ["Options", "read_dataset"]
+__all__ = ["Options", "label_files", "read_dataset"]
 
-_OUR_TABLES = ("pseudo_labels.csv", "cleaned_labels.csv", "likely_mistakes.csv", "label_next.csv")
-_LAYOUTS = """data.path takes one of these:
-  your pictures  a folder, with data.labels set to a CSV, TSV, xlsx or COCO JSON file
+_LAYOUTS = {"CAP's lists": formatted, "PASCAL VOC": voc, "COCO": coco, "NUS-WIDE": nus, "YOLO": yolo}
+_CHOICES = """data.path takes one of these:
+  your pictures  a folder, with data.labels set to a table or a labelling tool's export
   a table        a .csv, .tsv, .xlsx, .npz, .mat, .arff or .svm file of features and labels
-  YOLO           images/ and labels/
+  YOLO           data.yaml, or images/ and labels/
   PASCAL VOC     VOCdevkit/VOC2012/{JPEGImages,ImageSets/Main}, from host.robots.ox.ac.uk/pascal/VOC
   COCO           annotations/instances_{train,val}2014.json, train2014/ and val2014/, from cocodataset.org
   NUS-WIDE       ImageList/, Groundtruth/, ConceptsList/ and Flickr/, from the National University of Singapore
@@ -40,85 +54,73 @@ _LAYOUTS = """data.path takes one of these:
 
 
 def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
-    """Reads any supported format, and checks every picture, so that no fault waits for training."""
+    """Reads any supported format, and checks every picture, so that no fault waits for training.
+
+    Args:
+      path: a value of `data.path`.
+      options: the other keys that bear on reading.
+
+    Raises:
+      UserError: it names every faulty row and picture at once, or the key that settles an ambiguous file.
+    """
     options = options or Options()
-    if str(path).startswith(tfds.PREFIX):
-        return tfds.read(str(path), options)
-    place = Path(path).expanduser()
-    if not str(path) or not place.exists():
-        raise UserError(f"{f'{place} does not exist' if str(path) else 'data.path is not set'}. {_LAYOUTS}")
-    if options.labels:
-        options = dataclasses.replace(options, labels=str(Path(options.labels).expanduser()))
-        if not Path(options.labels).exists():
-            raise UserError(f"The labels {options.labels} do not exist.")
+    if missing := [file for file in label_files(options.labels) if not file.exists()]:
+        raise UserError(f"The labels {missing[0]} do not exist.")
     problems: list[str] = []
     try:
-        dataset = _read_folder(place, options, problems) if place.is_dir() else _read_file(place, options)
+        dataset, later = _read(path, options, problems)
+        if options.named:
+            dataset = classes.apply(dataset, dict(options.named))
+        dataset = answers.apply(dataset, later, Path(path).expanduser(), options, problems)
     except OSError as error:
-        raise UserError(f"{error.filename or place} cannot be read: {error.strerror or error}.") from error
+        raise UserError(f"{error.filename or path} cannot be read: {error.strerror or error}.") from error
     if options.needs_labels and not dataset.classes:
         settle(problems, options.skip_bad)
-        raise UserError(f"No class is named in {options.labels or place}.")
-    if dataset.has_pictures:
-        parts = (part and _readable(part, problems) for part in (dataset.train, dataset.val, dataset.test))
-        train, val, test = parts
-        dataset = Dataset(dataset.classes, train or dataset.train.take(np.arange(0)), val or None, test or None)
+        advice = " Only its column `answer` is read, and that is empty." if later else ""
+        raise UserError(f"No class is named in {options.labels or path}.{advice} Add labels, or set data.classes.")
+    if isinstance(dataset.train.inputs, PictureFiles) and options.check_pictures:
+        dataset = dataset.map(lambda split: broken.without(split, problems))
     settle(problems, options.skip_bad)
     return dataset
 
 
+def _read(path: str | Path, options: Options, problems: list[str]) -> tuple[Dataset, list[Annotations]]:
+    """The data set, and the answers in `data.labels` that are still to be laid over it."""
+    if str(path).startswith(tfds.PREFIX):
+        return _shown(tfds.read(str(path), options), path, "TensorFlow Datasets"), []
+    place = Path(path).expanduser()
+    if not str(path) or not place.exists():
+        raise UserError(f"{f'{place} does not exist' if str(path) else 'data.path is not set'}. {_CHOICES}")
+    if place.suffix.lower() in yolo.YAML_ENDINGS and place.is_file():
+        return _shown(yolo.read(place.parent, options, problems, place), place, "YOLO"), []
+    if not place.is_dir():
+        return answers.beside_table(_read_file(place, options), place, options, problems)
+    for name, layout in () if options.labels else _LAYOUTS.items():
+        if root := layout.locate(place):
+            return _shown(layout.read(root, options, problems), root, name), []
+    if not options.labels and not any(file.suffix.lower() in pictures.ENDINGS for file in pictures.walk(place)):
+        raise UserError(f"{place} holds no labels and no pictures. {_CHOICES}")
+    dataset, later = own_pictures.read(place, options, problems)
+    return _shown(dataset, options.labels or place, "YOLO") if dataset.classes else dataset, later
+
+
 def _read_file(path: Path, options: Options) -> Dataset:
-    ending = path.suffix.lower()
+    ending = text.ending(path)
     if ending == ".arff":
-        return arff.read(path, options)
-    if options.labels:
-        raise UserError(f"Labels come apart only for a folder of pictures, and {path} is a file. {_LAYOUTS}")
+        return _shown(arff.read(path, options), path, "ARFF")
     if ending in (".npz", ".npy", ".mat"):
-        return arrays.read(path, options)
-    if ending in (".svm", ".libsvm", ".svmlight") or (ending in (".txt", "") and libsvm.recognizes(path)):
-        return libsvm.read(path, options)
-    if ending in text.TABLE_ENDINGS:
-        return feature_table.read(path, options)
-    raise UserError(f"The format of {path} is not known. {_LAYOUTS}")
+        return _shown(arrays.read(path, options), path, "named arrays")
+    if ending in libsvm.ENDINGS or (ending in (".txt", ".t", "") and libsvm.recognizes(path)):
+        return _shown(libsvm.read(path, options), path, "libsvm")
+    if ending in rows.ENDINGS:
+        return features.read(path, options)
+    raise UserError(f"The format of {path} is not known. {_CHOICES}")
 
 
-def _read_folder(path: Path, options: Options, problems: list[str]) -> Dataset:
-    if options.labels:
-        labels = Path(options.labels)
-        if labels.is_dir():
-            return yolo.read(path, options, problems)
-        read = coco.read_for_folder if labels.suffix.lower() == ".json" else folder.read
-        return read(path, labels, options, problems)
-    for layout in (formatted, voc, coco, nus, yolo):
-        if root := layout.locate(path):
-            return layout.read(root, options, problems)
-    tables = [
-        file
-        for file in sorted(path.glob("[!.~]*"))
-        if file.suffix.lower() in (".csv", ".tsv", ".xlsx") and file.name not in _OUR_TABLES
-    ]
-    if len(tables) == 1:
-        log.info("Labels are read from %s.", tables[0])
-        return folder.read(path, tables[0], options, problems)
-    found = f"several tables: {some([table.name for table in tables])}" if tables else "no labels"
-    raise UserError(f"{path} holds {found}. {_LAYOUTS}")
-
-
-def _readable(split: Split, problems: list[str]) -> Split:
-    source = split.inputs
-    assert isinstance(source, PictureFiles)
-
-    def faults(block: slice) -> dict[int, str]:
-        found = {}
-        for row in range(block.start, block.stop):
-            try:
-                pictures.decode(pictures.read(source, row), min_side=1)
-            except pictures.BrokenPicture as error:
-                found[row] = f"{source.paths[row]}: {error}"
-        return found
-
-    blocks = stream.blocks(len(split), 256)
-    checked = tqdm(stream.ahead(faults, blocks), "checking pictures", len(blocks), leave=False, delay=5)
-    broken = {row: fault for found in checked for row, fault in found.items()}
-    problems.extend(broken.values())
-    return split.take(np.setdiff1d(np.arange(len(split)), list(broken))) if broken else split
+def _shown(dataset: Dataset, source: object, format_name: str) -> Dataset:
+    """With a layout, for a format that leaves so little open that its reader made none."""
+    if dataset.layouts:
+        return dataset
+    layout = Layout(str(source), format_name, index_base=dataset.index_base * (format_name == "libsvm"))
+    shown = layout.showing(dataset.train.names, dataset.classes, dataset.train.labels)
+    return dataclasses.replace(dataset, layouts=(shown,))

@@ -5,20 +5,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from defusedxml import ElementTree
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import arrays, cells, numbers, text
-from pclp_jax.data.readers.options import Options, some
+from pclp_jax.data.layout import VALUES
+from pclp_jax.data.readers import assemble, numbers, text
+from pclp_jax.data.readers.options import Options, log, some
+from pclp_jax.data.readers.tables import marks
+from pclp_jax.data.readers.tables.columns import choose
 from pclp_jax.errors import UserError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"(?:{_QUOTED}|[^,])+")
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_WEIGHT = re.compile(r"(?:,|(?<=\}))\s*\{\s*[-+.\deE]+\s*\}$")  # Of an instance, after its values.
 
 
 class Attribute(NamedTuple):
+    """A column as the file declares it."""
+
     name: str
     values: tuple[str, ...] | None  # None for a number; empty for free text, which is not read.
 
@@ -28,6 +34,14 @@ class Attribute(NamedTuple):
         if self.values is None or len(self.values) == 2:
             return [self.name]
         return [f"{self.name}={value}" for value in self.values]
+
+
+def _uncommented(line: str) -> str:
+    """A comment runs from a % outside quotation marks to the end of the line. In `5%`, the sign is part of a word."""
+    before = _BEFORE_COMMENT.match(line)[0] if "%" in line else line  # type: ignore[index]
+    if before[-1:].isalnum() and line.lower().startswith("@"):
+        return line
+    return before.strip()
 
 
 def _unquote(token: str) -> str:
@@ -47,27 +61,25 @@ def _attribute(path: Path, number: int, line: str) -> Attribute:
 
 def _label_positions(path: Path, relation: str, attributes: list[Attribute], options: Options) -> list[int]:
     names = {j: attribute.name for j, attribute in enumerate(attributes)}
-    stem = re.sub(r"[-_](train|test)$", "", path.stem)
-    xml = Path(options.labels) if options.labels else path.with_name(f"{stem}.xml")
+    stem = re.sub(r"(?i)([-_](train|test))?\.arff(\.\w+)?$", "", path.name)
+    named_xml = options.labels.lower().endswith(".xml")
+    xml = Path(options.labels).expanduser() if named_xml else path.with_name(f"{stem}.xml")
     if options.label_columns:
-        return cells.choose(path, names, options.label_columns)
+        return choose(path, "label_columns", names, options.label_columns)
     if options.classes and set(options.classes) <= set(names.values()):
         return [j for j, name in names.items() if name in options.classes]
-    if options.labels or xml.exists():
-        try:
-            listed = {node.get("name") for node in ElementTree.fromstring(text.read(xml).lstrip()).iter()} - {None}
-        except (ElementTree.ParseError, ValueError) as error:
-            raise UserError(f"{xml} is not valid XML: {error}.") from error
+    if xml.exists():
+        listed = {name for node in text.read_xml(xml).iter() if (name := node.get("name"))}
         if missing := sorted(listed - set(names.values())):
             raise UserError(f"{xml} names labels that {path} lacks: {some(missing)}.")
         return [j for j, name in names.items() if name in listed]
     if count := re.search(r"-C\s+(-?[1-9]\d{0,8})", relation, re.IGNORECASE):
-        chosen = cells.choose(path, names, count[1])
+        chosen = choose(path, "label_columns", names, count[1])
         # A file converted from MEKA's order to Mulan's can keep a count that no longer holds.
         named = [j for j, name in names.items() if name.lower().startswith(("class", "label"))]
         if not (len(set(named) - set(chosen)) >= len(chosen) > 1):
             return chosen
-    if not options.needs_labels:
+    if not options.needs_labels or options.labels:
         return []
     raise UserError(f"{path}: which attributes are labels? Put {xml.name} beside it, or set data.label_columns.")
 
@@ -98,13 +110,15 @@ def _features(attribute: Attribute, token: str) -> list[tuple[int, float]]:
 
 
 def _label(name: str, token: str) -> float:
-    if not cells.is_mark(token):
+    meaning = marks.USUAL.meaning(token)
+    if meaning is None:
         raise ValueError(f"the label {name} is {token!r}, not 0, 1 or ?")
-    return 1 if cells.mark(token) in cells.YES else 0 if cells.mark(token) in cells.NO else np.nan
+    return VALUES[meaning]
 
 
 def read(path: Path, options: Options) -> Dataset:
-    lines = [(number, line) for number, line in text.lines(path) if not line.startswith("%")]
+    """A nominal attribute with more than two values gets a column for each. Instance weights are not used."""
+    lines = [(number, kept) for number, line in text.lines(path, options.encoding) if (kept := _uncommented(line))]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower().startswith("@data")), None)
     if start is None:
         raise UserError(f"{path} has no @data line, so it is not an ARFF file.")
@@ -112,8 +126,10 @@ def read(path: Path, options: Options) -> Dataset:
     attributes = [_attribute(path, *line) for line in lines[:start] if not line[1].lower().startswith("@relation")]
     label_at = {j: k for k, j in enumerate(_label_positions(path, relation, attributes, options))}
     classes = tuple(attributes[j].name for j in label_at)
-    cells.check_names(path, classes)
-    body = lines[start + 1 :]
+    assemble.check_names(path, classes)
+    body = [(number, _WEIGHT.sub("", line) if line[-1] == "}" else line) for number, line in lines[start + 1 :]]
+    if body != lines[start + 1 :]:
+        log.warning("%s gives weights to its rows. They are not used: every row counts the same.", path)
     limits.check_labels(path, len(body), len(classes))
 
     columns: list[str] = []
@@ -138,5 +154,5 @@ def read(path: Path, options: Options) -> Dataset:
             features.add(row)
         except ValueError as error:
             raise UserError(f"{path}, line {number}: {error}.") from error
-    rows = Split(arrays.row_numbers(len(body)), features.matrix(path, len(columns)), labels)
+    rows = Split(assemble.row_numbers(len(body)), features.matrix(path, len(columns)), labels)
     return Dataset(classes, rows, columns=tuple(columns))

@@ -1,16 +1,19 @@
 """Named arrays: NumPy's .npz and .npy, and MATLAB's .mat (v5 and v7.3)."""
 
+import math
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse
+from numpy.lib import format as npy
 
-from pclp_jax.data import limits
+from pclp_jax.data import limits, memory
 from pclp_jax.data.dataset import Dataset, Matrix, Split, feature_matrix
-from pclp_jax.data.readers import cells
+from pclp_jax.data.readers import assemble
 from pclp_jax.data.readers.options import Options, some
 from pclp_jax.errors import UserError
 
@@ -20,19 +23,40 @@ CANDIDATES = ("partial_labels", "candidate_labels", "candidates")
 CLASSES = ("classes", "class_names", "label_names")
 
 
-def numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def row_numbers(count: int, start: int = 0) -> list[str]:
-    return list(map(str, range(start, start + count)))
-
-
 def load_npy(path: Path) -> np.ndarray:
+    """One array, with no pickle."""
     try:
-        return np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        _check_size(path, "its array", mapped.shape, mapped.itemsize)
+        return np.array(mapped)
+    except UserError:
+        raise
     except (ValueError, EOFError, SyntaxError) as error:
         raise UserError(f"{path} is damaged, or holds a pickle, which is never loaded ({error}).") from error
+
+
+def _check_size(path: Path, name: str, shape: Sequence[int], item_bytes: int) -> None:
+    """Refuses an array by its declared shape, before it is read. It may be stored either way round."""
+    limits.check(path, f"rows or columns in {name}", max(shape, default=0), limits.ROWS)
+    if item_bytes:
+        entries = math.prod(map(int, shape))
+        limits.check(path, f"entries in {name}", entries, limits.CELLS)
+        memory.require(entries * item_bytes, f"Reading {name} of {path}", "Use fewer rows, or a sparse matrix.")
+
+
+def _check_npz(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        sparse = "indptr.npy" in archive.namelist()
+        for entry in archive.infolist():
+            with archive.open(entry) as stream:
+                read_header = (
+                    npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+                )
+                shape, _, dtype = read_header(stream)
+            # A sparse matrix's entries may be far more than its rows.
+            _check_size(path, entry.filename, () if sparse else shape, dtype.itemsize)
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+    memory.require(unpacked, f"Reading {path}", "Use fewer rows, or a sparse matrix.")
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -42,15 +66,14 @@ def _load(path: Path) -> dict[str, Any]:
         if path.suffix.lower() == ".npy":
             return {"x": load_npy(path)}
         if path.suffix.lower() == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                limits.check(path, "bytes", sum(entry.file_size for entry in archive.infolist()), 8 * limits.CELLS)
+            _check_npz(path)
             with np.load(path, allow_pickle=False) as arrays:
                 return {"x": scipy.sparse.load_npz(path)} if "indptr" in arrays else dict(arrays)
         if h5py.is_hdf5(path):
             with h5py.File(path) as file:
                 return {key: _from_hdf5(path, file[key]) for key in file if not key.startswith("#")}
         for name, shape, kind in scipy.io.whosmat(path):
-            limits.check(path, f"entries in {name}", 0 if kind == "sparse" else int(np.prod(shape)), limits.CELLS)
+            _check_size(path, name, shape, 0 if kind == "sparse" else 1)
         return {key: value for key, value in scipy.io.loadmat(path).items() if not key.startswith("__")}
     except UserError:
         raise
@@ -63,10 +86,13 @@ def _from_hdf5(path: Path, node: Any) -> Any:
     """MATLAB writes arrays transposed, cells as references, and text as 16-bit numbers."""
     if "MATLAB_sparse" in node.attrs:
         shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
+        _check_size(path, node.name, shape, 0)
+        limits.check(path, f"entries in {node.name}", node["data"].size, limits.CELLS)
+        memory.require(node["data"].nbytes + node["ir"].nbytes, f"Reading {path}", "Use fewer rows.")
         return scipy.sparse.csc_array((node["data"][()], node["ir"][()], node["jc"][()]), shape)
     if not hasattr(node, "shape"):
         return None
-    limits.check(path, f"entries in {node.name}", node.size, limits.CELLS)
+    _check_size(path, node.name, node.shape, node.dtype.itemsize)
     value = node[()].T
     if value.dtype == object:
         for place in np.ndindex(value.shape):
@@ -98,7 +124,9 @@ def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
         raise UserError(f"{path}: {name} has the shape {value.shape}, and there are {rows} rows.")
     value = value if value.shape[0] == rows else value.T
     limits.check_labels(path, *value.shape)
-    labels = np.array(value.toarray() if scipy.sparse.issparse(value) else value, np.float32, order="C")
+    labels = np.array(
+        value.astype(np.float32).toarray() if scipy.sparse.issparse(value) else value, np.float32, order="C"
+    )
     found = set(np.unique(labels[~np.isnan(labels)]).tolist())
     if not (found <= {0, 1} or found <= {-1, 1}):
         raise UserError(f"{path}: {name} must be 0/1 or -1/+1, with NaN for unknown. It has {some(sorted(found))}.")
@@ -106,6 +134,7 @@ def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
 
 
 def read(path: Path, options: Options) -> Dataset:
+    """Arrays are known by their names, such as X, Y and X_test, in any letter case."""
     arrays = {key.lower(): value for key, value in _load(path).items()}
 
     def find(names: tuple[str, ...], role: str) -> str | None:
@@ -118,25 +147,25 @@ def read(path: Path, options: Options) -> Dataset:
             return None
         features = _features(path, x, arrays[x])
         count = features.shape[0]
-        if not options.needs_labels:
-            return Split(row_numbers(count), features, np.zeros((count, 0), np.float32))
+        if not options.needs_labels or (options.labels and not (s or y)):
+            return Split(assemble.row_numbers(count), features, np.zeros((count, 0), np.float32))
         given = [label_matrix(path, key, arrays[key], count) for key in (s, y) if key]
         if not given:
             raise UserError(f"{path} has no labels for {x}: no array {some(LABELS)} among {some(list(arrays))}.")
         if given[0].shape != given[-1].shape:
             raise UserError(f"{path}: {s} and {y} differ in their number of classes.")
-        return Split(row_numbers(count), features, given[0], given[1] if len(given) == 2 else None)
+        return Split(assemble.row_numbers(count), features, given[0], given[1] if len(given) == 2 else None)
 
     train, val, test = split("train"), split("val"), split("test")
     if train is None:
         raise UserError(f"{path} has no features: no array {some(FEATURES)} among {some(list(arrays))}.")
     if len({(np.shape(part.inputs)[1], part.labels.shape[1]) for part in (train, val, test) if part}) > 1:  # type: ignore[arg-type]
         raise UserError(f"{path}: its splits differ in their number of features or classes.")
-    classes = numbered(train.labels.shape[1])
+    classes = assemble.numbered(train.labels.shape[1])
     if options.needs_labels and (key := find(CLASSES, "train")):
         names = tuple("".join(np.asarray(name).astype(str).ravel()).strip() for name in np.ravel(arrays[key]))
         if len(names) != len(classes):
             raise UserError(f"{path}: {key} has {len(names)} names, and there are {len(classes)} classes.")
-        cells.check_names(path, names)
+        assemble.check_names(path, names)
         classes = names
     return Dataset(classes, train, val, test)

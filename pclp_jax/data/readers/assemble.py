@@ -1,29 +1,115 @@
 """The last steps that the readers share."""
 
+import collections
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data.dataset import Dataset, PictureFiles, Split
+from pclp_jax.data.readers.options import Options, log, some, two_readings
+from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_LEFT_OFF = 5  # This many rows with no tag, all at the end, look like work that is not finished.
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Names for classes that have none."""
+    return tuple(map(str, range(count)))
+
+
+def row_numbers(count: int) -> list[str]:
+    """Names for rows that have none."""
+    return list(numbered(count))
+
+
+def check_names(source: object, classes: Sequence[str]) -> None:
+    """Refuses class names that differ only in case or spacing."""
+    counts = collections.Counter(map(fold, classes))
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise UserError(f"{source} names a class more than once: {some(twice)}. Rename or merge them.")
 
 
 def pictures(folder: Path, names: Sequence[str], labels: np.ndarray) -> Split:
-    return Split(list(names), PictureFiles([str(folder / name) for name in names]), labels.astype(np.float32))
+    """The rows for pictures that have these names below `folder`."""
+    paths = [os.path.join(folder, name) for name in names]  # noqa: PTH118, which is far quicker.
+    return Split(list(names), PictureFiles(paths), np.asarray(labels, np.float32))
 
 
-def by_role(classes: Sequence[str], rows: Split, roles: np.ndarray, columns: tuple[str, ...] | None = None) -> Dataset:
+def by_role(classes: Sequence[str], rows: Split, roles: np.ndarray) -> Dataset:
     """Divides rows into "train", "val" and "test"."""
     if (roles == "train").all():
-        return Dataset(tuple(classes), rows, columns=columns)
+        return Dataset(tuple(classes), rows)
     train, val, test = (rows.take(np.flatnonzero(roles == role)) for role in ("train", "val", "test"))
-    return Dataset(tuple(classes), train, val or None, test or None, columns)
+    return Dataset(tuple(classes), train, val or None, test or None)
 
 
-def with_positives(rows: Split) -> Split:
-    """The papers' protocol leaves out labelled pictures with no positive label."""
-    return rows.take(np.flatnonzero((rows.labels == 1).any(axis=1) | ~rows.labeled))
+def role_in(name: str) -> str | None:
+    """The split that a file or folder is named for, as train2017 and val_list.txt are."""
+    roles = {SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS}
+    return roles.pop() if len(roles) == 1 else None
+
+
+def val_as_test(rows: Split, roles: np.ndarray) -> np.ndarray:
+    """The roles of an export's rows. With no labelled test rows its `val` is scored, as on VOC and COCO."""
+    if ((roles == "test") & rows.labeled).any():
+        return roles
+    return np.where(roles == "val", "test", "train")
+
+
+def with_positives(rows: Split, source: object, options: Options) -> Split:
+    """The papers' protocol leaves out labelled pictures with no positive label. `data.empty_rows` keeps them."""
+    empty = rows.labeled & ~(rows.labels == 1).any(axis=1)
+    if options.empty_rows == "unlabeled":
+        rows.labels[empty] = np.nan
+    if options.empty_rows != "auto" or not empty.any():
+        return rows
+    log.warning(
+        "%s: %d of %d pictures have no positive label, and are left out as in the papers. "
+        "data.empty_rows=negative keeps them.",
+        *(source, empty.sum(), len(rows)),
+    )
+    return rows.take(np.flatnonzero(~empty))
+
+
+def empty_rows(source: object, empty: np.ndarray, explicit: bool, options: Options) -> str:
+    """What rows with nothing in them mean: "negative", "unlabeled", or "" if there are none.
+
+    Args:
+      source: the file, for messages.
+      empty: whether each of its rows is such a one.
+      explicit: the file has another way to say "no tags".
+      options: `empty_rows` settles it.
+    """
+    if not empty.any():
+        return ""
+    if options.empty_rows != "auto":
+        return options.empty_rows
+    if explicit:
+        return "unlabeled"
+    count, unlabeled = int(empty.sum()), empty.mean() > 0.5
+    if not unlabeled and count >= _LEFT_OFF and empty[-count:].all():
+        readings = {
+            "empty_rows=unlabeled": "they are not labelled yet",
+            "empty_rows=negative": "they have none of the classes",
+        }
+        raise two_readings(source, f"its last {count} rows have no tag, and all the others have one", readings)
+    log.warning(
+        "%s: %d of %d rows have no tag, and are read as %s. If that is wrong, set data.empty_rows=%s.",
+        *(source, count, len(empty)),
+        *(("not yet labelled", "negative") if unlabeled else ("having none of the classes", "unlabeled")),
+    )
+    return "unlabeled" if unlabeled else "negative"
 
 
 def first_folder(root: Path, *names: str) -> Path | None:
+    """The first of these that is a folder below `root`."""
     return next((root / name for name in names if (root / name).is_dir()), None)

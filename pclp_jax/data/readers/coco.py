@@ -1,12 +1,16 @@
 """COCO's JSON: the official layout, or one file for a folder of pictures."""
 
+import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import assemble, cells, folder, names, text
+from pclp_jax.data.layout import Layout
+from pclp_jax.data.readers import annotations, assemble, text
+from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options
 from pclp_jax.errors import UserError
 
@@ -16,11 +20,43 @@ def locate(path: Path) -> Path | None:
     return min((path / "annotations").glob("instances_train*.json"), default=None)
 
 
-def _parse(path: Path) -> tuple[tuple[str, ...], list[str], np.ndarray]:
+def recognizes(document: Any) -> bool:
+    """Whether parsed JSON is meant as COCO's."""
+    return isinstance(document, dict) and "images" in document and bool({"annotations", "categories"} & {*document})
+
+
+def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
+    """The official layout, whose `val` is the test set."""
+    root = train_file.parents[1]
+
+    def split(path: Path) -> tuple[tuple[str, ...], Split]:
+        classes, files, labels = _parse(path, text.read_json(path))
+        part = path.stem.removeprefix("instances_")
+        images = assemble.first_folder(root, part, f"images/{part}")
+        if images is None:
+            raise UserError(f"{root / part} is missing. Unpack {part}.zip from cocodataset.org there.")
+        return classes, assemble.with_positives(assemble.pictures(images, files, labels), path, options)
+
+    classes, train = split(train_file)
+    val_file = train_file.with_name(train_file.name.replace("train", "val"))
+    test_classes, test = split(val_file) if val_file.exists() else (classes, None)
+    if test_classes != classes:
+        raise UserError(f"{train_file} and {val_file} list different categories.")
+    return Dataset(classes, train, test=test)
+
+
+def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:
+    """One file, as the labels of a folder."""
+    classes, files, labels = _parse(path, document)
+    examples = [[classes[j] for j in np.flatnonzero(row)] for row in labels]
+    found = annotations.from_tags(Layout(str(path), "COCO"), files, examples, options, classes)
+    return dataclasses.replace(found, sets_order=True)
+
+
+def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], np.ndarray]:
     """Classes, file names and labels. Rows are in the order of their ids as text, like the papers'."""
-    document = text.read_json(path)
     try:
-        categories, images = document["categories"], sorted(document["images"], key=lambda x: str(x["id"]))
+        categories, images = _categories(document), sorted(document["images"], key=lambda image: str(image["id"]))
         limits.check_labels(path, len(images), len(categories))
         column = {str(category["id"]): j for j, category in enumerate(categories)}
         row = {str(image["id"]): i for i, image in enumerate(images)}
@@ -36,43 +72,18 @@ def _parse(path: Path) -> tuple[tuple[str, ...], list[str], np.ndarray]:
         if "" in classes:
             raise UserError(f"{path}: category {categories[classes.index('')]['id']} has no name.")
         files = [str(image["file_name"]) for image in images]
-    except (KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from error
-    cells.check_names(path, classes)
+    assemble.check_names(path, classes)
     return classes, files, labels
 
 
-def read(annotations: Path, options: Options, problems: list[str]) -> Dataset:
-    root = annotations.parents[1]
-
-    def split(path: Path) -> tuple[tuple[str, ...], Split]:
-        classes, files, labels = _parse(path)
-        part = path.stem.removeprefix("instances_")
-        images = assemble.first_folder(root, part, f"images/{part}")
-        if images is None:
-            raise UserError(f"{root / part} is missing. Unpack {part}.zip from cocodataset.org there.")
-        return classes, assemble.with_positives(assemble.pictures(images, files, labels))
-
-    classes, train = split(annotations)
-    val = annotations.with_name(annotations.name.replace("train", "val"))
-    test_classes, test = split(val) if val.exists() else (classes, None)
-    if test_classes != classes:
-        raise UserError(f"{annotations} and {val} list different categories.")
-    return Dataset(classes, train, test=test)
-
-
-def read_for_folder(images: Path, path: Path, options: Options, problems: list[str]) -> Dataset:
-    """Pictures that the file does not list are unlabelled."""
-    classes, files, given = _parse(path)
-    empty = given.sum(axis=1) == 0
-    given[empty] = cells.empty_value(path, empty, False, options)
-    found = folder.find_pictures(images)
-    index = names.Index(found)
-    order: dict[int, np.ndarray] = {}
-    for file, values in zip(files, given, strict=True):
-        if len(matches := index.find(file)) == 1:
-            order[matches[0]] = np.fmax(order.get(matches[0], values), values)
-        else:
-            problems.append(f"{path}: {index.fault(file, matches)}")
-    order |= {row: np.full(len(classes), np.nan) for row in range(len(found)) if row not in order}
-    return Dataset(classes, assemble.pictures(images, [found[row] for row in order], np.array([*order.values()])))
+def _categories(document: Any) -> list[dict[str, Any]]:
+    """Without the parent that Roboflow adds above all the others, which may share a class's name."""
+    categories = list(document["categories"])
+    if len(categories) < 2 or categories[0].get("supercategory") != "none":
+        return categories
+    parent, *others = categories
+    is_above = all(each.get("supercategory") == parent["name"] for each in others)
+    is_used = any(item["category_id"] == parent["id"] for item in document["annotations"])
+    return others if is_above and not is_used else categories

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, PictureFiles, Split
-from pclp_jax.data.readers import arrays, assemble, folder, names, read_dataset, tfds
+from pclp_jax.data.readers import annotations, assemble, label_sources, names, read_dataset, text, tfds
+from pclp_jax.data.readers.exports import keywords
 from pclp_jax.data.readers.options import Options, log, some
-from pclp_jax.data.readers.text import fold
+from pclp_jax.data.readers.tables import rows as tables
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 
@@ -20,7 +23,7 @@ def inputs(path: str, options: Options) -> Split:
     place = Path(path).expanduser()
     if options.width is None and not path.startswith(tfds.PREFIX):
         if place.is_dir():
-            found = folder.find_pictures(place)
+            found = names.find_pictures(place)
             return assemble.pictures(place, found, np.zeros((len(found), 0)))
         if not place.exists():
             raise UserError(f"{place} does not exist. Check --input.")
@@ -28,8 +31,42 @@ def inputs(path: str, options: Options) -> Split:
             raise UserError(f"The model takes pictures, and {place} is not a picture or a folder.")
         return Split([place.name], PictureFiles([str(place)]), np.zeros((1, 0)))
     _check_kind(path, options)
-    dataset = read_dataset(path, dataclasses.replace(options, needs_labels=False))
-    return _in_order(path, dataset, dataset.test or dataset.train, options)
+    dataset = read_dataset(path, dataclasses.replace(options, needs_labels=False, labels=""))
+    return _features_in_order(path, dataset, dataset.test or dataset.train, options)
+
+
+def with_known(path: str, options: Options) -> Split:
+    """The rows of `inputs`, with what `options.labels` knows of them as (rows, the model's classes) labels."""
+    rows, place = inputs(path, options), Path(path).expanduser()
+    unknown = np.full((len(rows), len(options.classes)), np.nan, np.float32)
+    dataset = Dataset(options.classes, dataclasses.replace(rows, labels=unknown, truth=None))
+    folder = None if options.width is not None else place if place.is_dir() else place.parent
+    index, unused = names.Index(rows.names, folder, options.name_suffix), list[str]()
+    files = []
+    if folder and "xmp" in map(str.strip, options.labels.split(",")):
+        files.append(keywords.read(folder, rows.names, options, unused, asked=False))
+    for known in label_sources.label_files(options.labels):
+        if not known.is_file():
+            raise UserError(f"The labels {known} do not exist.")
+        is_table = text.ending(known) in (*tables.ENDINGS, ".json", ".jsonl")
+        if folder is None and (known.samefile(place) or not is_table):
+            return dataclasses.replace(dataset.train, labels=_own_labels(known, len(rows), options))
+        files += label_sources.read(known, index, options)
+    for file in files:
+        dataset = annotations.lay_over(dataset, index, dataclasses.replace(file, roles=()), unused)
+    if unused:
+        log.warning("%d rows of the known labels are not used: %s.", len(unused), some(unused, 3))
+    labels = _classes_in_order(options.labels, dataset.train.labels, dataset.classes, options.classes)
+    return dataclasses.replace(dataset.train, labels=labels)
+
+
+def _own_labels(path: Path, count: int, options: Options) -> np.ndarray:
+    """Of a file that holds features too, row for row as `inputs` gives them."""
+    dataset = read_dataset(path, dataclasses.replace(options, labels="", table_shape="wide", keeps_order=True))
+    rows = dataset.test or dataset.train
+    if len(rows) != count:
+        raise UserError(f"{path} has labels for {len(rows)} rows, and the input has {count}.")
+    return _classes_in_order(str(path), rows.labels, dataset.classes, options.classes)
 
 
 def labeled(path: str, options: Options) -> Split:
@@ -41,9 +78,8 @@ def labeled(path: str, options: Options) -> Split:
     rows = dataset.test or dataset.train or dataset.val
     if rows is None or not rows.labeled.any():
         raise UserError(f"{options.labels or path} has no labelled rows to score.")
-    rows = _in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
-    labels = _classes_in_order(path, rows.targets, dataset.classes, options.classes)
-    return Split(rows.names, rows.inputs, labels)
+    rows = _features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
+    return Split(rows.names, rows.inputs, _classes_in_order(path, rows.targets, dataset.classes, options.classes))
 
 
 def _check_kind(path: str, options: Options) -> None:
@@ -51,7 +87,7 @@ def _check_kind(path: str, options: Options) -> None:
         raise UserError(f"The model takes a table of {options.width} features, and {path} is not one.")
 
 
-def _in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:
+def _features_in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:
     if options.width is None:
         return rows
     features: Any = rows.inputs
@@ -66,13 +102,12 @@ def _in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Spl
 
 
 def _classes_in_order(path: str, labels: np.ndarray, given: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    position = {fold(name): j for j, name in enumerate(given)}
-    if not position.keys() & set(map(fold, wanted)):
-        if len(given) == len(wanted) and arrays.numbered(len(given)) in (tuple(given), tuple(wanted)):
+    known = set(map(fold, wanted))
+    if known.isdisjoint(map(fold, given)):
+        if len(given) == len(wanted) and assemble.numbered(len(given)) in (tuple(given), tuple(wanted)):
             log.warning("The classes of %s are matched to the model's by position.", path)
             return labels
         raise UserError(f"{path} has the classes {some(given)}, and the model {some(wanted)}.")
-    if extra := [name for name in given if fold(name) not in set(map(fold, wanted))]:
-        log.warning("The model does not know these classes, so they are not scored: %s.", some(extra))
-    padded = np.column_stack([labels, np.full(len(labels), np.nan, np.float32)])
-    return padded[:, [position.get(fold(name), -1) for name in wanted]]
+    if extra := [name for name in given if fold(name) not in known]:
+        log.warning("The model does not know these classes, so they are not used: %s.", some(extra))
+    return tags.in_order(labels, given, wanted)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from pclp_jax.data.dataset import Matrix, feature_matrix
-from pclp_jax.data.readers import cells
+from pclp_jax.data.readers.tables import marks
 
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # From full-width forms.
 _GROUPED = {",": re.compile(r"[-+]?\d{1,3}(\.\d{3})+(,\d*)?"), ".": re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?")}
@@ -24,10 +24,10 @@ def decimal_mark(sample: Iterable[str]) -> str:
 def parse(cell: str, decimal: str) -> float:
     """A number as spreadsheets write it; NaN for a missing one. Raises ValueError for other text."""
     mark = re.sub(r"[\s'’]", "", cell.translate(_NARROW).casefold())
-    if not mark or mark in cells.UNKNOWN:
+    if not mark or mark in marks.UNKNOWN:
         return np.nan
     if mark in ("true", "false", "yes", "no"):
-        return float(mark in cells.YES)
+        return float(mark in marks.YES)
     if mark.endswith("%") and len(mark) > 1:
         return parse(mark.rstrip("%"), decimal) / 100
     if _GROUPED[decimal].fullmatch(mark):
@@ -35,11 +35,23 @@ def parse(cell: str, decimal: str) -> float:
     return float(mark.replace(decimal, "."))
 
 
+def is_number(cell: str, decimal: str) -> bool:
+    """Whether `parse` reads the cell."""
+    try:
+        parse(cell, decimal)
+    except ValueError:
+        return False
+    return True
+
+
 class SparseRows:
+    """A sparse matrix that grows by a row at a time."""
+
     def __init__(self) -> None:
         self._values, self._columns, self._ends = array.array("d"), array.array("q"), array.array("q", [0])
 
     def add(self, entries: Iterable[tuple[int, float]]) -> None:
+        """Appends a row, given as (column, value) pairs."""
         for column, value in entries:
             if value != 0:
                 self._columns.append(column)
@@ -47,5 +59,6 @@ class SparseRows:
         self._ends.append(len(self._values))
 
     def matrix(self, path: Path, width: int) -> Matrix:
+        """The rows so far, checked as the features of `path`."""
         parts = np.asarray(self._values), np.asarray(self._columns), np.asarray(self._ends)
         return feature_matrix(scipy.sparse.csr_array(parts, (len(self._ends) - 1, width)), str(path))

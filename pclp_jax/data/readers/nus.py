@@ -1,37 +1,37 @@
-"""NUS-WIDE in its own layout."""
+"""NUS-WIDE in its own layout, with its pictures in a folder for each query or all in one."""
 
+import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.readers import assemble, text
-from pclp_jax.data.readers.options import Options, log
+from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.errors import UserError
+
+_FLAGS = {"0": 0.0, "1": 1.0}
 
 
 def locate(path: Path) -> Path | None:
+    """The folder that holds the lists."""
     return path if (path / "ImageList" / "TrainImagelist.txt").exists() else None
 
 
-def images(root: Path) -> Path:
-    found = assemble.first_folder(root, "Flickr", "images", "Images")
-    if found is None:
-        raise UserError(f"{root / 'Flickr'} is missing. NUS-WIDE's pictures come apart from its lists.")
-    return found
-
-
 def read(root: Path, options: Options, problems: list[str]) -> Dataset:
+    """The official split. Every copy lacks the pictures that have left Flickr, so those are no fault of the user's."""
     concepts = (assemble.first_folder(root, "ConceptsList") or root) / "Concepts81.txt"
     classes = tuple(line for _, line in text.lines(concepts))
     truth = assemble.first_folder(root, "TrainTestLabels") or root / "Groundtruth" / "TrainTestLabels"
-    folder = images(root)
+    folder = assemble.first_folder(root, "Flickr", "images", "Images")
+    if folder is None:
+        raise UserError(f"{root / 'Flickr'} is missing. NUS-WIDE's pictures come apart from its lists.")
 
     def split(role: str) -> Split:
-        listed = text.lines(root / "ImageList" / f"{role}Imagelist.txt")
-        names = [line.replace("\\", "/") for _, line in listed]
+        listed = [line.replace("\\", "/") for _, line in text.lines(root / "ImageList" / f"{role}Imagelist.txt")]
+        names = as_stored(folder, ["/".join(name.split("/")[-2:]) for name in listed])
         columns = [_column(truth / f"Labels_{name}_{role}.txt", len(names)) for name in classes]
-        # Every copy lacks the pictures that have left Flickr, so that is no fault of the user's.
         present = np.flatnonzero([(folder / name).exists() for name in names])
         if lost := len(names) - len(present):
             log.warning("%d of the %d %s pictures are not in %s, and are left out.", lost, len(names), role, folder)
@@ -40,11 +40,22 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     return Dataset(classes, split("Train"), test=split("Test"))
 
 
-def _column(path: Path, count: int) -> list[bool]:
+def as_stored(folder: Path, names: Sequence[str]) -> list[str]:
+    """The listed names, such as actor/1.jpg, without their folders if the copy in `folder` is flat."""
+    flat = list(map(posixpath.basename, names))
+    step = 1 + len(names) // 100
+    nested_count, flat_count = (sum((folder / name).exists() for name in each[::step]) for each in (names, flat))
+    return flat if flat_count > nested_count else list(names)
+
+
+def _column(path: Path, count: int) -> np.ndarray:
     lines = text.lines(path)
-    for number, line in lines:
-        if line not in ("0", "1"):
+    odd = [(number, line) for number, line in lines if line not in _FLAGS]
+    for number, line in odd:
+        if not line.removeprefix("-").isdecimal():
             raise UserError(f"{path}, line {number}: expected 0 or 1, not {line[:60]!r}.")
+    if odd:  # The official Labels_lake_Train.txt has -1130179 on one line.
+        log.warning("%s: line %s is neither 0 nor 1, and is read as unknown.", path, some([line for line, _ in odd]))
     if len(lines) != count:
         raise UserError(f"{path} has {len(lines)} lines, and its list of pictures has {count}.")
-    return [line == "1" for _, line in lines]
+    return np.array([_FLAGS.get(line, np.nan) for _, line in lines], np.float32)

@@ -2,37 +2,67 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from pclp_jax.data.layout import some
+from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
+
+__all__ = ["NothingToRead", "Options", "log", "settle", "some", "two_readings"]
 
 log = logging.getLogger("pclp_jax")
 
 SHOWN = 200
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The keys of `config.data` that bear on reading; `config.py` explains them.
+class NothingToRead(UserError):
+    """A label file that is empty, names none of the examples, or holds only a model's guesses."""
 
-    `classes`, `columns` and `width` come from a saved model, whose input this is to be.
+
+@dataclasses.dataclass(frozen=True)
+class Options(ReadingSettings):
+    """The keys of `config.data` that bear on reading, and what the caller knows besides.
+
+    Attributes:
+      named: the classes of `data.classes`, each with its description.
+      classes_file: where those came from, so that it is not taken for a label file.
+      answers: a run's own lists, oldest first, whose answers are laid over the training rows.
+      classes, columns, width: those of a saved model, whose input this is to be.
+      needs_labels: False to read examples that may have no labels and no classes.
+      keeps_order: True to leave the rows of a table of features together, whatever its split column says.
+      check_pictures: False to leave broken pictures to be found when they are used.
     """
 
-    labels: str = ""
-    skip_bad: bool = False
-    empty_rows: str = "auto"
-    blank_cells: str = "auto"
-    label_columns: str = ""
-    difficult: str = "absent"
+    named: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    classes_file: str = ""
+    answers: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     width: int | None = None
     needs_labels: bool = True
+    keeps_order: bool = False
+    check_pictures: bool = True
+
+    @classmethod
+    def from_settings(cls, data: Mapping[str, Any], **others: Any) -> "Options":
+        """From the config section `data`, or any part of it. `others` are further fields."""
+        from pclp_jax.data.readers import classes
+
+        keys = {field.name: data[field.name] for field in dataclasses.fields(ReadingSettings) if field.name in data}
+        setting = data.get("classes", "")
+        return cls(**{**keys, "named": classes.read(setting), "classes_file": setting, **others})
+
+    @property
+    def expected_classes(self) -> tuple[str, ...]:
+        """The class names that are known before any label is read."""
+        return self.classes or tuple(self.named)
 
 
-def some(names: Sequence[object], count: int = 8) -> str:
-    more = f" and {len(names) - count} more" if len(names) > count else ""
-    return ", ".join(map(str, names[:count])) + more
+def two_readings(source: object, cause: str, readings: Mapping[str, str]) -> UserError:
+    """The refusal of an ambiguous file. `readings` maps the setting that selects each to what it would give."""
+    choices = "".join(f"\n  --config.data.{setting}\n      {result}" for setting, result in readings.items())
+    return UserError(f"{source} can be read in more than one way: {cause}. Choose with one of these:{choices}")
 
 
 def settle(problems: Sequence[str], skip: bool) -> None:

@@ -1,150 +1,140 @@
-"""Text files and spreadsheets, however they were saved, as lines or as rows of cells."""
+"""Text files, however they were saved: as a string, as lines, or as a JSON, YAML or XML document."""
 
-import codecs
-import collections
-import csv
-import io
-import itertools
+import bz2
+import functools
+import gzip
 import json
-import re
-import unicodedata
-import warnings
-import zipfile
-from collections.abc import Iterator
+import lzma
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
 
-from pclp_jax import files
-from pclp_jax.data import limits
+import charset_normalizer
+import yaml
+from defusedxml import ElementTree
+
+from pclp_jax.data import limits, memory
 from pclp_jax.data.readers.options import log
 from pclp_jax.errors import UserError
 
-TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
-
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def get(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+_UNPACKERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_32"]  # Bytes are hardly ever valid in one of these by chance.
+# In order of preference, for a tie. With Shift-JIS or Big5 among them, the library takes short Western files for those.
+_ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "cp1253", "gb2312", "euc_kr", "utf_16_le", "utf_16_be"]
+_MOST_CHAOS = 0.7  # The library's default suits prose. A table of marks and symbols looks far messier to it.
+_BLOCK = 2**24
+_MOST_LINES = limits.ROWS + 1000  # Titles and headers are no rows.
 
 
-def fold(name: str) -> str:
-    """The form in which names are compared: letter case, spacing and Unicode form do not count."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+class Text(NamedTuple):
+    """A file's characters, with "\\n" ending each line, and the encoding that it was read in."""
+
+    content: str
+    encoding: str
+
+
+def ending(path: Path) -> str:
+    """The ending that names a file's format, in lower case: ".svm" for yeast.svm.bz2."""
+    return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+
+
+def start_of(path: Path, count: int) -> bytes:
+    """The first `count` bytes, unpacked."""
+    try:
+        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            return stream.read(count)
+    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}.") from error
+
+
+def _checked_size(path: Path, rows_are_lines: bool) -> int:
+    """The bytes in a file once it is unpacked. The limits are applied without holding it in memory."""
+    size = path.stat().st_size
+    limits.check(path, "bytes", size, limits.TEXT_BYTES)
+    packed = path.suffix.lower() in _UNPACKERS
+    if not packed and not (rows_are_lines and size > limits.ROWS):
+        return size
+    size = lines = 0
+    try:
+        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            for block in iter(functools.partial(stream.read, _BLOCK), b""):
+                size, lines = size + len(block), lines + block.count(b"\n")
+                if packed:
+                    limits.check(path, "or more bytes when unpacked", size, limits.UNPACKED_BYTES)
+                if rows_are_lines and lines > _MOST_LINES:
+                    limits.check(path, "or more lines", lines, limits.ROWS)
+    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}.") from error
+    return size
+
+
+def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> Text:
+    """Reads a text file, which may be compressed. An encoding that was detected and is not UTF-8 is announced."""
+    size = _checked_size(path, rows_are_lines)
+    memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
+    data = start_of(path, size)
+    if encoding == "auto":
+        matches = charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, threshold=_MOST_CHAOS, preemptive_behaviour=False
+        )
+        chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
+        possible = (name for name in _ENCODINGS if name in chaos)
+        encoding = min(possible, key=lambda name: -1 if name in _UNICODE else chaos[name], default="utf_8")
+        if encoding not in ("ascii", "utf_8"):
+            log.warning("%s is not UTF-8, and is read as %s. If names look wrong, set data.encoding.", path, encoding)
+    try:
+        content = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+    except LookupError as error:
+        raise UserError(f"data.encoding={encoding} is not the name of an encoding, as cp932 is.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not text in {encoding}. Save it as UTF-8, or set data.encoding.") from error
+    if "\0" in content:
+        raise UserError(f"{path} is not a text file. Is its ending right?")
+    return Text(content.replace("\r\n", "\n").replace("\r", "\n"), encoding)
 
 
 def read(path: Path) -> str:
-    limits.check(path, "bytes", path.stat().st_size, limits.TEXT_BYTES)
-    data = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:1000].count(0) > len(data[:1000]) / 4:
-        encoding = "utf-16-le" if data[1:1000:2].count(0) > data[:1000:2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = _legacy(path, data)
-    text = text.replace("\ufeff", "").rstrip("\x1a\0")
-    if "\0" in text:
-        raise UserError(f"{path} is not a text file. Is its ending right?")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """The characters of a text file."""
+    return decode(path).content
 
 
-def _legacy(path: Path, data: bytes) -> str:
-    import charset_normalizer
-
-    # Western text has lone accented letters, which are too few for a detector to go on.
-    runs = re.findall(rb"[\x80-\xff]+", data[:1_000_000])
-    guess = charset_normalizer.from_bytes(data).best() if any(len(run) > 3 for run in runs) else None
-    encoding = guess.encoding if guess else "cp1252"
-    log.warning("%s is not UTF-8, and is read as %s. If names look wrong, save it as UTF-8.", path, encoding)
-    return data.decode(encoding, errors="replace")
-
-
-def lines(path: Path) -> list[tuple[int, str]]:
+def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
-    return [(number, line.strip()) for number, line in enumerate(read(path).split("\n"), 1) if line.strip()]
+    numbered = enumerate(decode(path, encoding).content.split("\n"), 1)
+    return [(number, line.strip()) for number, line in numbered if line.strip()]
 
 
 def read_json(path: Path) -> Any:
+    """A JSON document; or of JSON Lines, the list of its records."""
+    content = decode(path, rows_are_lines=False).content
     try:
-        return json.loads(read(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from error
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        if "Extra data" not in str(error):  # Which is what JSON Lines give, under either ending.
+            raise UserError(f"{path} is not valid JSON: {error}.") from error
+    records = []
+    for number, line in enumerate(content.split("\n"), 1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}, line {number} is not valid JSON: {error}.") from error
+    return records
 
 
-def rows(path: Path) -> Iterator[Row]:
-    """The rows of a CSV, TSV or xlsx file that are not empty, their cells stripped."""
-    with path.open("rb") as stream:
-        start = stream.read(4)
-    if start == b"\xd0\xcf\x11\xe0" or path.suffix.lower() == ".ods":
-        raise UserError(f"{path} is an old, encrypted or OpenDocument workbook. Save it as .xlsx or CSV.")
-    for line, cells in _sheet(path) if start == b"PK\x03\x04" else _delimited(path):
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(line, cells)
-
-
-def _reader(text: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-
-
-def _delimiter(text: str) -> str:
-    def fit(delimiter: str) -> tuple[int, int]:
-        widths = [len(cells) for cells in itertools.islice(_reader(text[:130_000], delimiter), 200)]
-        counts = collections.Counter(width for width in widths if width > 1)
-        return counts.total(), max(counts.values(), default=0)
-
-    return max("\t;,|", key=fit)
-
-
-def _delimited(path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = re.sub(r'\A"?sep=."?\n', "\n", read(path))
-    reader = _reader(text, _delimiter(text))
+def read_yaml(path: Path) -> Any:
+    """A YAML document in which every value is a string, so that a class named "no" stays one."""
     try:
-        for cells in reader:
-            yield reader.line_num, [files.from_text(cell) if "'" in cell else cell for cell in cells]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}. Is a quotation mark left open?") from error
+        return yaml.load(decode(path).content, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}.") from error
 
 
-def _sheet(path: Path) -> Iterator[tuple[int, list[str]]]:
-    import openpyxl
-
-    def text(value: Any) -> str:
-        whole = isinstance(value, float) and value.is_integer()
-        return "" if value is None else str(int(value) if whole else value)
-
+def read_xml(path: Path) -> Element:
+    """The root of an XML document. Entities are refused."""
+    content = decode(path, rows_are_lines=False).content
     try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(entry.file_size for entry in archive.infolist())
-        limits.check(path, "bytes when unpacked", unpacked, limits.TEXT_BYTES)
-        with path.open("rb") as stream, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About styles, which we do not read.
-            book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            sheets = {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
-                numbered = enumerate(sheet.iter_rows(values_only=True), 1)
-                found = [(n, list(map(text, row))) for n, row in numbered if any(map(text, row))]
-                if found and sheet.sheet_state == "visible":
-                    sheets[sheet.title] = found
-    except UserError:
-        raise
-    # openpyxl passes on whatever its zip and XML readers raise.
-    except Exception as error:
-        raise UserError(f"{path} is not a readable .xlsx workbook ({error}). Save it again.") from error
-    title = max(sheets, key=lambda title: len(sheets[title]), default="")
-    if len(sheets) > 1:
-        log.warning("%s has %d sheets. Only the longest, %r, is read.", path, len(sheets), title)
-    yield from sheets.get(title, [])
+        return ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise UserError(f"{path} is not valid XML: {error}.") from error

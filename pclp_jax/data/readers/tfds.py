@@ -22,6 +22,8 @@ _lock = threading.Lock()  # A record reader has one position in its file.
 
 @dataclasses.dataclass(frozen=True)
 class Records:
+    """`Pictures` that are the `rows` of a TFDS data source."""
+
     source: Any
     rows: np.ndarray
 
@@ -79,10 +81,10 @@ def read(path: str, options: Options) -> Dataset:
         # Records come in a hash order; the published splits depend on the order of the names.
         return Split(names, Records(source, np.arange(len(source))), labels).take(np.argsort(keys))
 
-    train = assemble.with_positives(split("train"))
+    train = assemble.with_positives(split("train"), name, options)
     if extra:
         known = dict(zip(train.names, train.labels, strict=True))
         train = split("train+test")
         unknown = np.full(len(classes), np.nan, np.float32)
         train = dataclasses.replace(train, labels=np.array([known.get(name, unknown) for name in train.names]))
-    return Dataset(classes, train, test=assemble.with_positives(split("validation")))
+    return Dataset(classes, train, test=assemble.with_positives(split("validation"), name, options))

@@ -1,13 +1,13 @@
-"""PASCAL VOC: its class lists, or its XML files alone."""
+"""PASCAL VOC: its class lists, or its XML files alone. CVAT's export in this format is read too."""
 
 from pathlib import Path
 
 import numpy as np
-from defusedxml import ElementTree
 
+from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import assemble, cells, folder, text
-from pclp_jax.data.readers.options import Options
+from pclp_jax.data.readers import assemble, names, text
+from pclp_jax.data.readers.options import Options, log
 from pclp_jax.errors import UserError
 
 CLASSES = (
@@ -16,6 +16,8 @@ CLASSES = (
 )
 # The label of a class that a picture has only as "difficult" objects.
 DIFFICULT = {"absent": 0.0, "unknown": np.nan, "present": 1.0}
+
+_Rows = dict[str, np.ndarray]  # From a picture's name, without its ending, to its labels.
 
 
 def locate(path: Path) -> Path | None:
@@ -27,37 +29,60 @@ def locate(path: Path) -> Path | None:
 
 
 def read(root: Path, options: Options, problems: list[str]) -> Dataset:
+    """The official `val` is the test set, as in the papers."""
     lists, images = root / "ImageSets" / "Main", root / "JPEGImages"
     difficult = DIFFICULT[options.difficult]
-    files = {name.rpartition(".")[0]: name for name in folder.find_pictures(images)}
-    classes = tuple(sorted(path.name.removesuffix("_train.txt") for path in lists.glob("[!.]*_train.txt")))
-    listed = {role: _ids(lists / f"{role}.txt") for role in ("train", "val") if (lists / f"{role}.txt").exists()}
+    files = {name.rpartition(".")[0]: name for name in names.find_pictures(images)}
+    training, scored = _subsets(lists)
+    classes = tuple(sorted(path.stem.removesuffix(f"_{training}") for path in lists.glob(f"[!.]*_{training}.txt")))
     if classes:
-        roles = ["train", "val"] if (lists / f"{classes[0]}_val.txt").exists() else ["train"]
-        parts = {role: _from_lists(lists, classes, role, difficult) for role in roles}
+        has_scored = (lists / f"{classes[0]}_{scored}.txt").exists()
+        parts = [_from_lists(lists, classes, subset, difficult) for subset in (training, scored)[: 1 + has_scored]]
     else:
-        listed.setdefault("train", sorted(files.keys() - set(listed.get("val", ()))))
-        classes, labels = _from_xml(root, [key for keys in listed.values() for key in keys], difficult, problems)
-        parts = {role: {key: labels[key] for key in keys if key in labels} for role, keys in listed.items()}
+        held_out = _ids(lists / f"{scored}.txt")
+        listed = [_ids(lists / f"{training}.txt") or sorted(files.keys() - set(held_out)), held_out]
+        classes, labels = _from_xml(root, [key for keys in listed for key in keys], difficult, problems)
+        parts = [{key: labels[key] for key in keys if key in labels} for keys in listed]
 
-    def split(rows: dict[str, np.ndarray]) -> Split:
+    def split(rows: _Rows) -> Split:
         keys = sorted(rows)
         labels = np.array([rows[key] for key in keys]).reshape(len(keys), len(classes))
         found = assemble.pictures(images, [files.get(key, f"{key}.jpg") for key in keys], labels)
-        return assemble.with_positives(found) if classes == CLASSES else found
+        return assemble.with_positives(found, root, options) if classes == CLASSES else found
 
-    return Dataset(classes, split(parts["train"]), test=split(parts["val"]) if "val" in parts else None)
+    dataset = Dataset(classes, split(parts[0]), test=split(parts[1]) if parts[1:] and parts[1] else None)
+    if "background" in classes and not (dataset.train.labels[:, classes.index("background")] == 1).any():
+        log.info("The class `background`, which CVAT adds and no picture has, is left out.")
+        dataset = dataset.with_classes(tuple(name for name in classes if name != "background"))
+    return dataset
+
+
+def _subsets(lists: Path) -> tuple[str, str]:
+    """The names of the lists to train on and to score. CVAT writes the user's own, or `default`."""
+    stems = sorted(path.stem for path in lists.glob("[!.]*.txt"))
+    subsets = {stem.rpartition("_")[2] for stem in stems}
+
+    def first(*wanted: str) -> str:
+        return next(
+            (each for name in wanted for each in sorted(subsets, reverse=True) if each.lower() == name), wanted[0]
+        )
+
+    training = first("train", "training", "default", "trainval")
+    if training == "trainval":
+        return training, "test"
+    is_cvat = (lists.parents[1] / "labelmap.txt").exists()
+    return training, first("val", "valid", "validation", *["test"] * is_cvat)
 
 
 def _ids(path: Path) -> list[str]:
-    return [line for _, line in text.lines(path)]
+    return [line for _, line in text.lines(path)] if path.exists() else []
 
 
-def _from_lists(lists: Path, classes: tuple[str, ...], role: str, difficult: float) -> dict[str, np.ndarray]:
+def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, difficult: float) -> _Rows:
     values = {"1": 1.0, "-1": 0.0, "0": difficult}
-    rows: dict[str, np.ndarray] = {}
+    rows: _Rows = {}
     for j, name in enumerate(classes):
-        path = lists / f"{name}_{role}.txt"
+        path = lists / f"{name}_{subset}.txt"
         for number, line in text.lines(path):
             *key, flag = line.rsplit(maxsplit=1)
             if not key or flag not in values:
@@ -68,26 +93,22 @@ def _from_lists(lists: Path, classes: tuple[str, ...], role: str, difficult: flo
     return rows
 
 
-def _from_xml(
-    root: Path, keys: list[str], difficult: float, problems: list[str]
-) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
-    tags = {}
+def _from_xml(root: Path, keys: list[str], difficult: float, problems: list[str]) -> tuple[tuple[str, ...], _Rows]:
+    examples: dict[str, tags.Tags] = {}
     for key in keys:
         path = root / "Annotations" / f"{key}.xml"
-        if not path.exists():
-            tags[key] = ["?"]
-            continue
         try:
-            # Only top-level objects: a person's head and hands are <part>s.
-            objects = ElementTree.fromstring(text.read(path).lstrip()).findall("object")
-        except (ElementTree.ParseError, ValueError) as error:
-            problems.append(f"{path} is not valid XML: {error}")
-            continue
-        found = [(item.findtext("name", "").strip(), item.findtext("difficult", "").strip()) for item in objects]
-        # "name?" first, so that a plain object of the same class overrides it.
-        tags[key] = [f"{name}?" for name, flag in found if name and flag == "1"]
-        tags[key] += [name for name, flag in found if name and flag != "1"]
-    classes, labels = cells.from_tags(root, list(tags.values()), Options(empty_rows="negative"))
-    annotated = np.array([row != ["?"] for row in tags.values()], bool)
-    labels[np.isnan(labels) & annotated[:, None]] = difficult
-    return classes, dict(zip(tags, labels, strict=True))
+            examples[key] = objects(path, difficult) if path.exists() else None
+        except UserError as error:
+            problems.append(str(error))
+    classes, labels = tags.to_matrix(list(examples.values()), source=root)
+    return classes, dict(zip(examples, labels, strict=True))
+
+
+def objects(path: Path, difficult: float) -> dict[str, float]:
+    """The classes in one XML file: 1, or `difficult` for one that has only difficult objects."""
+    # Only top-level objects: a person's head and hands are <part>s.
+    items = text.read_xml(path).findall("object")
+    found = [(item.findtext("name", "").strip(), item.findtext("difficult", "").strip() == "1") for item in items]
+    hard = {name: difficult for name, is_hard in found if name and is_hard}
+    return hard | {name: 1.0 for name, is_hard in found if name and not is_hard}

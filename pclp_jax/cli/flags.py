@@ -1,0 +1,136 @@
+"""The commands and their flags. Nothing heavy is imported here, so that --help is quick."""
+
+import argparse
+from collections.abc import Sequence
+
+import pclp_jax
+
+COMMANDS = {
+    "train": "train a model; the same command again resumes. This is the default",
+    "check": "read the data, say how it was understood, and train nothing",
+    "label": "label pictures in the browser, while a model learns from the answers",
+    "predict": "tag new pictures or rows with a saved model",
+    "evaluate": "score a saved model against labels",
+    "keys": "list every config key with its meaning and default",
+    "doctor": "check this machine's devices; needs no data and no network",
+}
+_SWITCHES = ("--xmp", "--joint", "--no-browser", "--help", "--version")  # Every other flag is followed by a value.
+_ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
+_DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
+_EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of everything but --config.KEY=VALUE. A flag that a command lacks is None in its result."""
+    parser = argparse.ArgumentParser(
+        "pclp",
+        description=pclp_jax.__doc__,
+        epilog="Try `pclp --config=demo`. `pclp COMMAND --help` gives a command's flags.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=pclp_jax.__version__)
+    parser.set_defaults(**dict.fromkeys(("config", "workdir", "model", "input", "output", "labels")))
+    parser.set_defaults(coordinator=None, processes=None, rank=None)
+    subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    commands = {
+        name: subparsers.add_parser(
+            name, help=text, description=f"{text[0].upper()}{text[1:]}.", epilog=_EPILOGS.get(name), allow_abbrev=False
+        )
+        for name, text in COMMANDS.items()
+    }
+    for name in ("train", "check", "label"):
+        _add_run_flags(commands[name])
+    for name in ("predict", "evaluate"):
+        _add_model_flags(commands[name])
+    for name in ("train", "predict", "evaluate"):
+        _add_cluster_flags(commands[name])
+
+    label = commands["label"]
+    label.add_argument("--port", type=int, default=0, metavar="N", help="on this machine; by default any free one")
+    label.add_argument("--no-browser", action="store_true", help="print the address without opening it")
+
+    predict = commands["predict"]
+    predict.add_argument("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
+    predict.add_argument("--labels", metavar="KNOWN", help="labels known already: kept, and used to infer the others")
+    predict.add_argument("--joint", action="store_true", help="give the likeliest whole set of tags")
+    predict.add_argument("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
+    commands["evaluate"].add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
+
+    commands["keys"].add_argument("prefix", nargs="?", default="", help="a section, such as data, or a key's start")
+    commands["keys"].add_argument("--config", metavar="NAME", help="also show the values that this config sets")
+    return parser
+
+
+def _add_run_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--config",
+        required=True,
+        metavar="NAME",
+        help="demo, tagger, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json; "
+        "a variant follows a colon, as in voc:authors",
+    )
+    command.add_argument("--workdir", metavar="DIR", help="the run's folder; by default under runs/")
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--model", required=True, metavar="DIR", help="a run's folder, or its model folder")
+    command.add_argument("--input", required=True, metavar="PATH", help="a picture, a folder or a table")
+    command.add_argument(
+        "--allow",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="code of your own that the model may import, such as its method or backbone; may be repeated",
+    )
+
+
+def _add_cluster_flags(command: argparse.ArgumentParser) -> None:
+    cluster = command.add_argument_group("several machines")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="the address of the first process, or 'slurm'")
+    cluster.add_argument("--processes", type=int, metavar="N", help="how many processes there are in all")
+    cluster.add_argument("--rank", type=int, metavar="N", help="this process's number, from 0")
+
+
+def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
+    """The flags, and the --config.KEY=VALUE changes by key. A mistake ends the process with status 2."""
+    rest, overrides = _split_overrides(arguments)
+    parser = build_parser()
+    flags = parser.parse_args(_command_first(rest))
+    if flags.command is None:
+        parser.error("give a command, or --config=NAME to train")
+    if flags.command == "predict" and not (flags.output or flags.xmp):
+        parser.error("predict needs --output, or --xmp")
+    if flags.command == "label" and not 0 <= flags.port < 2**16:
+        parser.error("--port must be from 0 to 65535")
+    if flags.command == "doctor" and overrides:
+        parser.error("doctor takes no config")
+    return flags, overrides
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out --config.KEY=VALUE, --config.KEY VALUE, --config.FLAG and --noconfig.FLAG."""
+    rest, overrides, left = [], {}, list(arguments)
+    while left:
+        argument = left.pop(0)
+        name, equals, value = argument.partition("=")
+        if name.startswith("--noconfig."):
+            overrides[name.removeprefix("--noconfig.")] = "False"
+        elif name.startswith("--config."):
+            if not equals:
+                value = left.pop(0) if left and not left[0].startswith("--") else "True"
+            overrides[name.removeprefix("--config.")] = value
+        else:
+            rest.append(argument)
+    return rest, overrides
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """The command may stand anywhere among the flags, and is `train` if it is left out."""
+    if "--version" in arguments:
+        return ["--version"]
+    is_value = False
+    for place, argument in enumerate(arguments):
+        if not is_value and not argument.startswith("-"):
+            return [argument, *arguments[:place], *arguments[place + 1 :]]
+        is_value = argument.startswith("--") and "=" not in argument and argument not in _SWITCHES
+    return arguments if set(arguments) <= {"-h", "--help"} else ["train", *arguments]

@@ -1,0 +1,176 @@
+"""A run's folder: one run at a time, and only ever the run that began it."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import logging
+from collections.abc import Iterator
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from ml_collections import ConfigDict
+
+import pclp_jax
+from pclp_jax import config as settings
+from pclp_jax import config_files, files, model_files
+from pclp_jax.cli import identity
+from pclp_jax.data.dataset import Dataset, PictureFiles, Pictures
+from pclp_jax.data.settings import ReadingSettings
+from pclp_jax.errors import UserError
+
+LISTS = ("label_next.csv", "likely_mistakes.csv", "all_labels.csv")
+"""The tables that have a column for answers."""
+OUTPUTS = (
+    *("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *LISTS),
+    *("pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv", "rule_breaches.csv"),
+)
+
+# What a person changes between rounds of labelling: the label files, the classes, and how files are read.
+_LABEL_KEYS = ("data.classes", *(f"data.{each.name}" for each in fields(ReadingSettings) if each.name != "path"))
+_LIBRARIES = ("jax", "flax", "optax", "numpy", "pillow")
+
+log = logging.getLogger("pclp_jax")
+
+
+def default(name: str, config: ConfigDict) -> Path:
+    """The workdir of `config`, which came from --config=`name`, when none is given."""
+    return identity.Command(config_files.find(name), (), config).default_workdir()
+
+
+@contextlib.contextmanager
+def locked(folder: Path, config: ConfigDict) -> Iterator[None]:
+    """Takes the folder for this run, once it is sure that the run would replace nothing but its own files."""
+    outputs = [(folder / name).resolve() for name in OUTPUTS]
+    for key, value in settings.flatten(config):
+        for path in identity.named_files(key, value):
+            if any(path.is_relative_to(output) for output in outputs):
+                raise UserError(f"{key}: {path} is a file that this run writes. Move it, or choose another --workdir.")
+    if folder.is_file():
+        raise UserError(f"--workdir={folder} is a file. Name a folder.")
+    if identity.read_record(folder) is None and (taken := [path.name for path in outputs if path.exists()]):
+        raise UserError(f"{folder} has {', '.join(taken)}, which a run would replace. Choose another --workdir.")
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(files.exclusive(folder, wait=False))
+        except filelock.Timeout as error:
+            raise UserError(f"Another run is using {folder}. Wait for it, or choose another --workdir.") from error
+        for name in OUTPUTS:
+            files.tidy(folder / name)
+        yield
+
+
+def has_progress(folder: Path) -> bool:
+    """Whether there are training steps to resume, which hold only for the settings and labels that made them."""
+    return (folder / "checkpoints").exists()
+
+
+def resumes_with_zero_last(folder: Path) -> bool:
+    """Whether the folder's steps were taken as the first release read a libsvm file, with feature 0 at the end."""
+    record = identity.read_record(folder) if has_progress(folder) else None
+    if record is None:
+        return False
+    return "layouts" not in record or any(each.get("index_base") == "zero_last" for each in record["layouts"])
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Of the rows that training sees. Pictures count by their names and sizes."""
+    digest = hashlib.sha256(repr(dataset.classes).encode())
+    for split in filter(None, (dataset.train, dataset.val)):
+        inputs = split.inputs
+        arrays: list[Any] = [np.nan_to_num(split.labels, nan=-1)]
+        if isinstance(inputs, PictureFiles):
+            arrays.append([Path(path).stat().st_size for path in inputs.paths])
+        elif not isinstance(inputs, Pictures):
+            arrays += [inputs] if isinstance(inputs, np.ndarray) else [inputs.data, inputs.indices]
+        digest.update(repr(list(split.names)).encode())
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def describe(
+    config: ConfigDict, command: identity.Command | None, dataset: Dataset, weights: str | None
+) -> dict[str, Any]:
+    """The contents of config.json. `weights` is the identity of the pretrained ones."""
+    places = {key: value for key, value in identity.values(config).items() if key in identity.PLACES}
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"pclp-jax": pclp_jax.__version__}
+    return {
+        "format": config_files.FORMAT,
+        "config": settings.updated(config, places).to_dict(),
+        "command": command and command.as_json(),
+        "versions": versions,
+        "data": fingerprint(dataset),
+        "classes": list(dataset.classes),
+        "layouts": [each.as_json() for each in dataset.layouts],
+        "weights": weights,
+        "guide": _guide_identity(config),
+    }
+
+
+def _guide_identity(config: ConfigDict) -> str | None:
+    """The checksum of the model that pclp.guide names. If it names none, training says so when it needs one."""
+    for place in identity.named_files("pclp.guide", config.pclp.guide) if config.method == "pclp" else ():
+        with contextlib.suppress(UserError):
+            record = files.read_versioned(model_files.find(place) / model_files.RECORD, model_files.FORMAT)
+            return record.get("weights_sha256")
+    return None
+
+
+def with_first_guide(folder: Path, new: dict[str, Any]) -> dict[str, Any]:
+    """`new` with the guide whose soft labels the checkpoints hold. If that has since been refitted, it says so."""
+    first = (identity.read_record(folder) or {}).get("guide") if has_progress(folder) else None
+    if first and new["guide"] and first != new["guide"]:
+        log.warning(
+            "The model in pclp.guide has changed, and this run keeps the soft labels that it began with. To learn from "
+            "the new one, choose another --workdir."
+        )
+    return {**new, "guide": first or new["guide"]}
+
+
+def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command | None = None) -> None:
+    """Refuses to mix two runs in one folder.
+
+    Data, weights and a guide may move. A run with nothing to resume also takes other labels, and a shipped config's new
+    values.
+    """
+    old = identity.read_record(folder)
+    if old is None or not any((folder / name).exists() for name in ("checkpoints", "model", "results.json")):
+        return  # A start that failed, for want of memory say, leaves nothing to mix with.
+    changes = identity.differences(identity.values(old["config"]), identity.values(new["config"]))
+    same_inputs = (old.get("data"), old.get("weights")) == (new["data"], new["weights"])
+    may_change: tuple[str, ...] = ("rules",)  # They enter no training step.
+    if old.get("data") == new["data"]:
+        may_change += ("data.path", *_LABEL_KEYS)
+    if new["weights"] and old.get("weights") == new["weights"]:
+        may_change += identity.WEIGHT_PLACES
+    if new.get("guide") and old.get("guide") == new["guide"]:
+        may_change += ("pclp.guide",)
+    if not has_progress(folder):
+        may_change += (*_LABEL_KEYS, "data.path") if _is_longer_table(folder, old, new) else _LABEL_KEYS
+    changes = {key: pair for key, pair in changes.items() if key not in may_change}
+    upgraded = changes and command and command.began(old, ignoring=may_change)
+
+    if upgraded and not has_progress(folder):
+        log.warning(
+            "The shipped config has changed since this run began, so it is refitted:%s", identity.listed(changes)
+        )
+    elif changes:
+        cause = "The shipped config has changed since it began. " if upgraded else ""
+        raise UserError(
+            f"{folder} holds a run that differs from this one:{identity.listed(changes)}\n{cause}Choose another "
+            f"--workdir, or go on with that run: --config={folder / 'config.json'}"
+        )
+    elif not same_inputs and has_progress(folder):
+        what = "the training rows or their labels" if old.get("data") != new["data"] else "the pretrained weights"
+        raise UserError(f"{folder} holds a run that differs from this one:\n  {what}\nChoose another --workdir.")
+
+
+def _is_longer_table(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether data.path is a table that holds its own labels, with all the classes that the run had."""
+    classes = old.get("classes")
+    if classes is None and (folder / "results.json").exists():  # The first release kept them only there.
+        classes = files.read_versioned(folder / "results.json", 1)["data"]["classes"]
+    return Path(new["config"]["data"]["path"]).is_file() and set(classes or ()) <= set(new["classes"])

@@ -1,0 +1,139 @@
+"""Warnings about data that reads well and would still spoil a result."""
+
+import collections
+import contextlib
+import hashlib
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from pclp_jax.data.dataset import Dataset, PictureFiles
+from pclp_jax.data.layout import some
+from pclp_jax.data.tags import fold
+
+_RARE = 5  # A misspelling is at least this many times rarer than the tag that was meant.
+_SHORTEST_MISSPELT = 5  # Shorter words differ by one letter all the time: cat and car, boat and coat.
+_FAR_OUT = 50  # Times the range of the other values. Standardising by such a value flattens all the others.
+_TAIL = 0.01  # The share at each end of a column that does not count toward its range.
+_FEWEST_ROWS, _SAMPLED_ROWS = 10, 2000
+
+log = logging.getLogger("pclp_jax")
+
+
+def warn(dataset: Dataset) -> None:
+    """Logs whatever the checks below find. `dataset` has been divided already."""
+    if pairs := near_duplicates(dataset.classes, (dataset.train.labels == 1).sum(axis=0).tolist()):
+        log.warning("These classes may be one, spelled in two ways: %s. If so, correct the labels.", some(pairs))
+    for role, split in (("test", dataset.test), ("validation", dataset.val)):
+        if not (split and isinstance(split.inputs, PictureFiles) and isinstance(dataset.train.inputs, PictureFiles)):
+            continue
+        if copies := [split.names[row] for row in copied(split.inputs.paths, dataset.train.inputs.paths)]:
+            log.warning(
+                "%d of the %d %s pictures are copies of training pictures, so scores on them are too high: %s.",
+                *(len(copies), len(split), role, some(copies, 4)),
+            )
+    if not dataset.has_pictures and (cells := list(_far_out_cells(dataset))):
+        log.warning(
+            "These features lie so far from the rest of their column that they can drown it: %s. "
+            "If one stands for a missing value, leave its cell empty or write NaN.",
+            some(cells),
+        )
+
+
+def identical(paths: Sequence[str]) -> list[list[int]]:
+    """The groups of files that hold the same bytes, as indices. Only those of equal size are read."""
+    by_size, by_content = collections.defaultdict(list), collections.defaultdict(list)
+    for row, path in enumerate(paths):
+        with contextlib.suppress(OSError):
+            by_size[Path(path).stat().st_size].append(row)
+    for rows in by_size.values():
+        for row in rows if len(rows) > 1 else ():
+            with contextlib.suppress(OSError):
+                by_content[hashlib.sha256(Path(paths[row]).read_bytes()).digest()].append(row)
+    return [rows for rows in by_content.values() if len(rows) > 1]
+
+
+def copied(paths: Sequence[str], others: Sequence[str]) -> list[int]:
+    """The indices of those `paths` whose bytes are also among `others`."""
+    groups = (rows for rows in identical([*paths, *others]) if rows[-1] >= len(paths))
+    return sorted(row for rows in groups for row in rows if row < len(paths))
+
+
+def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[str]:
+    """Pairs that differ by a plural, a hyphen, an accent or a slip; and classes that are two others run together."""
+    plain = [_plain(name) for name in classes]
+    alike = collections.defaultdict(list)
+    for j, name in enumerate(plain):
+        alike[name].append(j)
+    pairs = {(group[0], other) for name, group in alike.items() for other in group[1:] if name}
+    # Two names are one slip apart if leaving a letter out of each, or of one, makes them equal.
+    shortened = collections.defaultdict(list)
+    for j, name in enumerate(plain):
+        if len(name) >= _SHORTEST_MISSPELT and name.isalpha():
+            for variant in {name, *(name[:cut] + name[cut + 1 :] for cut in range(len(name)))}:
+                shortened[variant].append(j)
+    for group in (group for group in shortened.values() if len(group) > 1):
+        commonest = max(group, key=positives.__getitem__)
+        slips = (j for j in group if 0 < _RARE * positives[j] <= positives[commonest] and positives[j] <= 2)
+        pairs.update((min(j, commonest), max(j, commonest)) for j in slips)
+
+    def counted(j: int) -> str:
+        return f"{classes[j]} ({positives[j]})"
+
+    names = set(map(fold, classes))
+    words = [re.split(r" and |\s*[ /+&.]\s*", fold(name)) for name in classes]
+    joined = [
+        j for j, parts in enumerate(words) if len(parts) > 1 and names.issuperset(parts) and 0 < positives[j] <= 2
+    ]
+    return [f"{counted(a)} and {counted(b)}" for a, b in sorted(pairs)] + [
+        f"{counted(j)} and its parts" for j in joined
+    ]
+
+
+def _plain(name: str) -> str:
+    """Without accents, spaces, hyphens and a plural's ending."""
+    letters = "".join(each for each in unicodedata.normalize("NFKD", fold(name)) if not unicodedata.combining(each))
+    return re.sub(
+        r"(?<=...)(ies|y|es|e|s)$", lambda end: "y" * (end[0] in ("ies", "y")), re.sub(r"[\s_'.-]", "", letters)
+    )
+
+
+def _far_out_cells(dataset: Dataset) -> Iterator[str]:
+    """The farthest cell of each column that has one far outside the range of nearly all the others."""
+    rows, features = dataset.train, dataset.train.inputs
+    if len(rows) < _FEWEST_ROWS:
+        return
+    if isinstance(features, np.ndarray):
+        places = _far_out_dense(features)
+    else:
+        assert isinstance(features, scipy.sparse.csr_array)
+        places = _far_out_sparse(features)
+    for row, column, value in places:
+        title = dataset.columns[column] if dataset.columns else f"feature {column + 1}"
+        yield f"{value:g} in row {rows.names[row]}, {title}"
+
+
+def _far_out_dense(features: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    sample = np.sort(features[:: 1 + len(features) // _SAMPLED_ROWS], axis=0).astype(float)  # NaN sorts last.
+    known = (~np.isnan(sample)).sum(axis=0)
+    trimmed = np.ceil(_TAIL * known).astype(int)
+    low, high = (sample[at.clip(0, len(sample) - 1), np.arange(len(known))] for at in (trimmed, known - 1 - trimmed))
+    beyond = np.fmax(np.fmax.reduce(features, axis=0) - high, low - np.fmin.reduce(features, axis=0))
+    for column in np.flatnonzero((known >= _FEWEST_ROWS) & (high > low) & (beyond > _FAR_OUT * (high - low))):
+        row = int(np.nanargmax(np.abs(features[:, column] - low[column])))
+        yield row, int(column), features[row, column]
+
+
+def _far_out_sparse(features: scipy.sparse.csr_array) -> Iterator[tuple[int, int, float]]:
+    """A sparse column is scaled by the mean size of its entries, so each is compared with the mean of the others."""
+    sizes = np.abs(np.nan_to_num(features.data)).astype(float)
+    counts = np.bincount(features.indices, sizes > 0)[features.indices]
+    others = (np.bincount(features.indices, sizes)[features.indices] - sizes) / np.maximum(counts - 1, 1)
+    for entry in np.flatnonzero((counts >= _FEWEST_ROWS) & (sizes > _FAR_OUT * np.maximum(counts, _FAR_OUT) * others)):
+        row = int(np.searchsorted(features.indptr, entry, "right")) - 1
+        yield row, int(features.indices[entry]), features.data[entry]

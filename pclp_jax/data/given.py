@@ -1,0 +1,220 @@
+"""Pictures and labels as a Python caller holds them, brought to the forms of `data.dataset`."""
+
+import dataclasses
+import io
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from PIL import Image
+
+from pclp_jax import metrics
+from pclp_jax.data import pictures as decoding
+from pclp_jax.data import tags
+from pclp_jax.data.dataset import Pictures
+from pclp_jax.errors import UserError
+
+_ENCODED = (bytes, bytearray, memoryview)
+_ONE_PICTURE = (str, os.PathLike, Image.Image, *_ENCODED)
+_CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
+_LISTS = (list, tuple, np.ndarray)
+_SPELLED_OUT = ("0", "1", "0.0", "1.0", "nan")  # The entries of a matrix that was read as text.
+_WANTED = "Labels must be (rows, classes) of 1, 0 and NaN for unknown, or a list of tags for each row"
+
+log = logging.getLogger("pclp_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class GivenPictures:
+    """`Pictures` that are each a path, the bytes of a file, a PIL picture or an array of pixels."""
+
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def read(self, index: int) -> bytes:
+        item = self.items[index]
+        if isinstance(item, str | os.PathLike):
+            if (path := Path(item).expanduser()).is_dir():
+                raise decoding.BrokenPicture("it is a folder. Give the paths of the pictures in it")
+            return path.read_bytes()
+        if isinstance(item, _ENCODED):
+            return bytes(item)
+        # The cache knows a picture by the bytes of a file. This format is lossless, and takes no time to write.
+        file = io.BytesIO()
+        decoding.as_shown(item if isinstance(item, Image.Image) else _image(item)).save(file, "PPM")
+        return file.getvalue()
+
+    def take(self, rows: np.ndarray) -> "GivenPictures":
+        return GivenPictures([self.items[row] for row in rows])
+
+
+def _image(array: Any) -> Image.Image:
+    pixels = np.asarray(array)
+    if not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)) or not pixels.size:
+        raise decoding.BrokenPicture(f"its shape is {pixels.shape}, not (height, width) or (height, width, channels)")
+    pixels = pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels
+    if pixels.dtype == np.uint8:
+        return Image.fromarray(pixels)
+    white = 2**16 - 1 if pixels.dtype == np.uint16 else 255
+    if pixels.dtype.kind in "bf" and pixels.max() <= 1:
+        white = 1
+    if not 0 <= pixels.min() <= pixels.max() <= white:
+        raise decoding.BrokenPicture(
+            f"its values run from {pixels.min():g} to {pixels.max():g}. Give 0 to 255 or 0 to 1, not normalised"
+        )
+    return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
+
+
+def _column(x: Any) -> Any:
+    """The paths in a data frame that has nothing else; or `x` as it is."""
+    if hasattr(x, "columns") and x.shape[0] and x.shape[1] == 1:
+        column = np.asarray(x)[:, 0]
+        if isinstance(column[0], str | os.PathLike) and Path(column[0]).suffix.lower() in decoding.ENDINGS:
+            return column
+    return x
+
+
+def are_pictures(x: Any) -> bool:
+    """Whether `x` is pictures rather than a table of features."""
+    if isinstance(x, (*_ONE_PICTURE, Pictures, Iterator)):  # An iterator, such as `Path.glob` gives, is never a table.
+        return True
+    x = _column(x)
+    if hasattr(x, "shape") and len(x.shape) != 1:
+        return len(x.shape) > 2
+    first = next(iter(x), None) if hasattr(x, "__len__") and hasattr(x, "__iter__") else None
+    return isinstance(first, _ONE_PICTURE) or getattr(first, "ndim", 0) >= 2
+
+
+def pictures(x: Any) -> Pictures:
+    """One picture, or any iterable of them. Each is a path, the bytes of a file, a PIL picture or an array.
+
+    An array is (height, width, channels), with values from 0 to 255, or floats from 0 to 1. A stack of them is an
+    iterable too. A grey (height, width) must be in a list, since by itself it cannot be told from a table.
+    """
+    if isinstance(x, Pictures):
+        return x
+    x = _column(x)
+    dimensions = len(getattr(x, "shape", ()))
+    if dimensions == 3 and x.shape[2] not in _CHANNELS:
+        raise UserError(
+            f"An array of the shape {tuple(x.shape)} is not (height, width, channels). Put the channels last; "
+            "or, for a stack of grey pictures, pass list(array)."
+        )
+    if isinstance(x, _ONE_PICTURE) or dimensions == 3:
+        x = [x]
+    items = list(x) if dimensions != 2 and hasattr(x, "__iter__") else [None]
+    if not all(isinstance(item, _ONE_PICTURE) or getattr(item, "ndim", 0) >= 2 for item in items):
+        raise UserError(
+            "Pictures must be given as paths, bytes, PIL pictures or arrays of (height, width, channels). "
+            "Grey arrays of (height, width) go in a list."
+        )
+    return GivenPictures(items)
+
+
+def unreadable(source: Pictures, index: int, reason: str) -> decoding.BrokenPicture:
+    """The error for one of the pictures, which it names by its path or else its place."""
+    item = source.items[index] if isinstance(source, GivenPictures) else None
+    name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"The picture at index {index}"
+    return decoding.BrokenPicture(f"{name}: {reason}.")
+
+
+def check(source: Any) -> None:
+    """Raises `unreadable` for the first of the pictures that cannot be decoded."""
+    for index in range(len(source)):
+        try:
+            decoding.decode(decoding.read(source, index), min_side=1)
+        except decoding.BrokenPicture as error:
+            raise unreadable(source, index, str(error)) from None
+
+
+def numbers(table: Any, wanted: str) -> np.ndarray:
+    """A float32 array, with NaN for pandas' missing values. `wanted` begins the message if that cannot be."""
+    try:
+        array = np.asarray(table)
+        return np.asarray(metrics.as_floats(array) if array.dtype == object else array, np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{wanted} ({error}).") from error
+
+
+def labels(y: Any, classes: Sequence[Any] | None = None, partial: bool = False) -> tuple[list[Any], np.ndarray]:
+    """The classes, and an (n, c) float32 matrix of 1, 0 and NaN for unknown.
+
+    Args:
+      y: a matrix, dense or sparse; a data frame; or for each row a list of its tags, a dict from tags to True or
+        False, or None if it has no labels.
+      classes: the columns that are wanted. Named columns and tags are matched to them by name, and a class that a
+        data frame lacks is unknown. By default they are those of `y`, or the numbers of its columns.
+      partial: whether a tag that a row's list leaves out is unknown, instead of absent.
+    """
+    if _are_tags(y):
+        return _from_tags(list(y), classes, partial)
+    matrix = _matrix(y)
+    names = list(y.columns) if hasattr(y, "columns") else list(range(matrix.shape[1]))
+    if len(set(map(str, names))) < len(names):
+        raise UserError("The labels have two columns of one name.")
+    if classes is None:
+        return names, matrix
+    position = {str(name): column for column, name in enumerate(classes)}
+    foreign = [name for name in names if str(name) not in position]
+    by_place = not hasattr(y, "columns") or len(foreign) == len(names)
+    if by_place and len(names) == len(classes):
+        return list(classes), matrix
+    if by_place or foreign:
+        found = f"{len(names)} columns" if by_place else f"the columns {foreign[:8]}, which are not classes"
+        raise UserError(f"The labels have {found}. The {len(classes)} classes are {list(position)[:8]}.")
+    arranged = np.full((len(matrix), len(classes)), np.nan, np.float32)
+    arranged[:, [position[str(name)] for name in names]] = matrix
+    return list(classes), arranged
+
+
+def _matrix(y: Any) -> np.ndarray:
+    if isinstance(y, list | tuple) and any(row is None for row in y):
+        unlabeled = [np.nan] * max(len(row) for row in y if isinstance(row, _LISTS))
+        y = [unlabeled if row is None else row for row in y]
+    matrix = numbers(y.toarray() if scipy.sparse.issparse(y) else y, _WANTED)
+    if matrix.ndim != 2 or not ((matrix == 0) | (matrix == 1) | np.isnan(matrix)).all():
+        raise UserError(f"{_WANTED}. It has the shape {matrix.shape} and the values {np.unique(matrix)[:6]}.")
+    return matrix
+
+
+def _are_tags(y: Any) -> bool:
+    """Whether any row is a set, a dict or a list of words. Text such as "1" in a list is a number, not a word."""
+    if not hasattr(y, "__iter__") or hasattr(y, "columns") or scipy.sparse.issparse(y):
+        return False
+    if getattr(y, "dtype", np.dtype(object)).kind not in "OU":
+        return False
+    lists = [row for row in y if isinstance(row, _LISTS)]
+    has_words = any(isinstance(cell, str) and cell.lower() not in _SPELLED_OUT for row in lists for cell in row)
+    return has_words or any(isinstance(row, Mapping | Set) for row in y) or not any(map(len, lists))
+
+
+def _from_tags(rows: list[Any], classes: Sequence[Any] | None, partial: bool) -> tuple[list[Any], np.ndarray]:
+    for number, row in enumerate(rows):
+        is_list_of_others = isinstance(row, _LISTS) and not all(isinstance(tag, str) for tag in row)
+        if isinstance(row, str) or is_list_of_others or (isinstance(row, int | float) and not np.isnan(row)):
+            raise UserError(f'{_WANTED}, such as ["cat", "dog"]. Row {number} is {row!r}.')
+    named = [] if classes is None else [str(name) for name in classes]
+    found, matrix = tags.to_matrix([_entries(row) for row in rows], named, "Y", others=np.nan)
+    if not partial:
+        whole = np.array([hasattr(row, "__iter__") and not isinstance(row, Mapping) for row in rows], bool)
+        matrix[whole] = np.nan_to_num(matrix[whole])
+    if classes is None:
+        return list(found), _matrix(matrix)
+    if foreign := list(found[len(named) :]):
+        if partial:
+            raise UserError(f"The tags {foreign[:8]} are not among the classes, {named[:8]}.")
+        log.warning("These tags are not among the classes, and are left out: %s.", ", ".join(foreign[:20]))
+    return list(classes), _matrix(matrix[:, : len(named)])
+
+
+def _entries(row: Any) -> dict[str, float] | None:
+    """Whatever cannot be iterated over is a missing value: None, NaN or pandas' NA."""
+    if isinstance(row, Mapping):
+        return {str(tag): np.nan if value is None else value for tag, value in row.items()}
+    return dict.fromkeys(map(str, row), 1.0) if hasattr(row, "__iter__") else None

@@ -1,0 +1,226 @@
+"""What one label file says, and how several are joined to the examples that they name."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import limits, tags
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.layout import Layout
+from pclp_jax.data.readers import assemble
+from pclp_jax.data.readers.names import Index
+from pclp_jax.data.readers.options import Options, log, some
+from pclp_jax.data.tags import fold
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotations:
+    """The labels of one file, before its names are matched to examples.
+
+    Attributes:
+      layout: how the file was understood.
+      classes: the columns of `labels`.
+      names: the example that each row is about, as the file writes it. Rows about one example must agree.
+      labels: (names, classes) of 1, 0 and NaN.
+      exhaustive: whether each row lists all its tags, so that a class that the file never names is absent from it.
+      lines: where each row stands, if the file has lines.
+      roles: "train", "val" or "test" for each row, if the file says.
+      overrides: these are a person's later answers, which replace other labels instead of contradicting them.
+      sets_order: the examples are to come in this file's order, on which a published split may depend.
+    """
+
+    layout: Layout
+    classes: tuple[str, ...]
+    names: Sequence[str]
+    labels: np.ndarray
+    exhaustive: np.ndarray
+    lines: Sequence[int] = ()
+    roles: Sequence[str] = ()
+    overrides: bool = False
+    sets_order: bool = False
+
+    def place(self, row: int) -> str:
+        """Of a row, for a message."""
+        return f"{self.layout.source}, line {self.lines[row]}" if self.lines else self.layout.source
+
+    def followed_by(self, other: "Annotations") -> "Annotations":
+        """The rows of both, which come from one file."""
+        classes = _all_classes([self.classes, other.classes])
+        return dataclasses.replace(
+            self,
+            classes=classes,
+            names=[*self.names, *other.names],
+            labels=np.vstack([self.over(classes), other.over(classes)]),
+            exhaustive=np.concatenate([self.exhaustive, other.exhaustive]),
+            lines=[*self.lines, *other.lines],
+        )
+
+    def over(self, classes: Sequence[str]) -> np.ndarray:
+        """The labels as (names, classes). A class that the file lacks is absent where a row is exhaustive."""
+        labels = tags.in_order(self.labels, self.classes, classes).copy()
+        labels[np.ix_(self.exhaustive, _unnamed(classes, self))] = 0
+        return labels
+
+    def shown(self) -> Layout:
+        """The layout, with the first rows as they were understood."""
+        return self.layout.showing(self.names, self.classes, self.labels)
+
+
+def from_tags(
+    layout: Layout,
+    names: Sequence[str],
+    examples: Sequence[tags.Tags],
+    options: Options,
+    listed: Sequence[str] = (),
+    empty_is_explicit: bool = False,
+    roles: Sequence[str] = (),
+) -> Annotations:
+    """The annotations of an export that gives each picture's tags.
+
+    Args:
+      layout: its source and format.
+      names, examples: each picture, with its tags or None if it is unlabelled.
+      options: `empty_rows` says what a picture with no tag is.
+      listed: the classes that the file declares.
+      empty_is_explicit: the format marks unlabelled pictures, so one with no tag has none of the classes.
+      roles: the split of each picture, if the format has that.
+    """
+    assemble.check_names(layout.source, listed)
+    closed = options.blank_cells != "unknown"
+    found, labels = tags.to_matrix(examples, listed, layout.source, others=0.0 if closed else np.nan)
+    empty: np.ndarray = np.array([example is not None and not example for example in examples], np.bool_)
+    if empty_is_explicit and options.empty_rows == "auto":
+        options = dataclasses.replace(options, empty_rows="negative")
+    layout = dataclasses.replace(layout, empty_rows=assemble.empty_rows(layout.source, empty, False, options))
+    labels[empty] = np.nan if layout.empty_rows == "unlabeled" else 0
+    listed_all = np.array([example is not None for example in examples], bool) & closed
+    exhaustive = np.where(empty, layout.empty_rows == "negative", listed_all)
+    return Annotations(layout, found, names, labels, exhaustive, roles=roles)
+
+
+def join(
+    examples: Split, index: Index, files: Sequence[Annotations], problems: list[str], expected: Sequence[str] = ()
+) -> Dataset:
+    """Labels the examples by files that are given together.
+
+    Args:
+      examples: every picture or row. One that no file names is unlabelled.
+      index: of their names.
+      files: they must agree wherever two of them know an entry.
+      problems: gains a line for each row that names no single example, or that contradicts another.
+      expected: a saved model's classes. A list of tags that never names one says that it is absent.
+    """
+    names = _all_classes([file.classes for file in files])
+    if any(file.exhaustive.any() for file in files) and not _unnamed(expected, *files).all():
+        names = _all_classes([names, expected])
+    limits.check_labels("The data", len(examples), len(names))
+    labels = np.full((len(examples), len(names)), np.nan, np.float32)
+    roles, implied_absent = np.full(len(examples), "train"), np.zeros(labels.shape, bool)
+    first_named: dict[int, tuple[Annotations, int]] = {}
+    contradicted = set()
+    by_name = _roles_by_name(files)
+    for file, file_role in zip(files, by_name, strict=True):
+        given = tags.in_order(file.labels, file.classes, names)
+        implied = _unnamed(names, file) & _shares_classes(file, files)
+        for row, example in _matched(file, index, problems):
+            role = file.roles[row] if file.roles else file_role
+            disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
+            if example in first_named and disagrees:
+                problems.append(f"{_places(*first_named[example], file, row)} disagree about {index.names[example]}")
+                contradicted.add(example)
+            first_named.setdefault(example, (file, row))
+            labels[example], roles[example] = np.fmax(labels[example], given[row]), role
+            implied_absent[example] |= implied & file.exhaustive[row]
+    labels[implied_absent & np.isnan(labels)] = 0
+
+    examples = dataclasses.replace(examples, labels=labels)
+    if "val" in by_name or any(file.roles and not file.layout.columns for file in files):
+        roles = assemble.val_as_test(examples, roles)
+    listed_first = [*first_named] if len(files) == 1 and files[0].sets_order else []
+    order = np.array(
+        [at for at in dict.fromkeys([*listed_first, *range(len(examples))]) if at not in contradicted], int
+    )
+    dataset = assemble.by_role(names, examples.take(order), roles[order])
+    return dataclasses.replace(dataset, layouts=tuple(file.shown() for file in files))
+
+
+def lay_over(dataset: Dataset, index: Index, answers: Annotations, problems: list[str]) -> Dataset:
+    """Replaces labels of the training rows, which come first in `index`, by the entries that `answers` knows.
+
+    A class that is new is unknown in all the other rows.
+    """
+    dataset = dataset.with_classes(_all_classes([dataset.classes, answers.classes]))
+    if not answers.names:
+        return dataset
+    given, labels = answers.over(dataset.classes), dataset.train.labels.copy()
+    held_out = []
+    for row, example in _matched(answers, index, problems):
+        if example >= len(labels) or (answers.roles and answers.roles[row] != "train"):
+            held_out.append(answers.names[row])
+            continue
+        known = ~np.isnan(given[row])
+        labels[example, known] = given[row, known]
+    if held_out:
+        log.warning("%s changes only training rows, so not %s.", answers.layout.source, some(held_out, 3))
+    train = dataclasses.replace(dataset.train, labels=labels)
+    return dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, answers.shown()))
+
+
+def _all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """In the order, and the spelling, in which they first come."""
+    names: dict[str, str] = {}
+    for name in (name for each in lists for name in each):
+        names.setdefault(fold(name), name)
+    return tuple(names.values())
+
+
+def _unnamed(names: Sequence[str], *files: Annotations) -> np.ndarray:
+    """Whether each of these classes is one that all the files lack."""
+    own = {fold(name) for file in files for name in file.classes}
+    return np.array([fold(name) not in own for name in names], bool)
+
+
+def _shares_classes(file: Annotations, files: Sequence[Annotations]) -> bool:
+    """Files with no class in common are about different things, and each says nothing of the other's classes."""
+    others = [other for other in files if other is not file]
+    return not others or not file.classes or any(not _unnamed(other.classes, file).all() for other in others)
+
+
+def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
+    """Files that are given together may be named for their splits, or lie in folders that are."""
+    paths = [Path(file.layout.source) for file in files]
+    lie_apart = len({path.parent for path in paths}) > 1
+    by_folder = [assemble.role_in(path.parent.name) if lie_apart else None for path in paths]
+    roles = [assemble.role_in(path.name) or role or "train" for path, role in zip(paths, by_folder, strict=True)]
+    return roles if "train" in roles else ["train"] * len(files)
+
+
+def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[tuple[int, int]]:
+    """Each row of the file that names exactly one example, with that example."""
+    source = Path(file.layout.source)
+    home, elsewhere = index.home_of(source), []
+    for row, name in enumerate(file.names):
+        found = index.find(name, home)
+        if fault := index.fault(name, found, source):
+            problems.append(f"{file.place(row)}: {fault}")
+            continue
+        # Folders that fit are evidence enough, whatever stands before them. /data/ is Label Studio's own.
+        is_doubtful = ".." in name or not ("/" in index.names[found[0]] or name.startswith("/data/"))
+        if is_doubtful and index.leads_elsewhere(name, found[0]):
+            elsewhere.append(f"{name} for {index.names[found[0]]}")
+        yield row, found[0]
+    if elsewhere:
+        log.warning(
+            "%s: %d names lead to other folders, and are taken for pictures in %s: %s.",
+            *(source, len(elsewhere), index.folder, some(elsewhere, 3)),
+        )
+
+
+def _places(first: Annotations, first_row: int, second: Annotations, second_row: int) -> str:
+    if first is not second:
+        return f"{first.place(first_row)} and {second.place(second_row)}"
+    if not first.lines:
+        return f"{first.layout.source}: two entries"
+    return f"{first.layout.source}, lines {first.lines[first_row]} and {first.lines[second_row]}"

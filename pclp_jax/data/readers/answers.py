@@ -1,0 +1,74 @@
+"""Labels that come after the data set: a person's answers, and label files beside a table of features."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.readers import annotations, label_sources, text
+from pclp_jax.data.readers.annotations import Annotations
+from pclp_jax.data.readers.names import Index
+from pclp_jax.data.readers.options import NothingToRead, Options, log, some
+
+_OF_CELLS = ("tag_separator", "marks", "empty_rows", "blank_cells", "late_tags", "table_shape", "encoding")
+
+
+def apply(
+    dataset: Dataset, named: Sequence[Annotations], place: Path, options: Options, problems: list[str]
+) -> Dataset:
+    """Lays answers over the training rows; a later one wins.
+
+    Args:
+      dataset: as read from `place`.
+      named: those from `data.labels`. A name among them that fits no example joins `problems`.
+      place: `data.path`.
+      options: its `answers` are the run's own lists. They may be older than the data, so such a name is a warning.
+      problems: as in `annotations.join`.
+    """
+    if not named and not options.answers:
+        return dataset
+    index = index_of(dataset, place, options)
+    for answers in named:
+        dataset = annotations.lay_over(dataset, index, answers, problems)
+    stale: list[str] = []
+    for path in map(Path, options.answers):
+        try:
+            # The keys describe the user's own table, not ours.
+            files = label_sources.read(path, index, Options(classes=dataset.classes))
+        except NothingToRead as error:
+            log.warning("%s is not used. %s", path, error)
+            continue
+        for answers in (file for file in files if file.overrides):
+            dataset = annotations.lay_over(dataset, index, answers, stale)
+    if stale:
+        log.warning("%d answers are not used: %s.", len(stale), some(stale, 3))
+    return dataset
+
+
+def index_of(dataset: Dataset, place: Path, options: Options) -> Index:
+    """Of the training rows, and after them the others, so that an answer about a test row is known as that."""
+    training = set(dataset.train.names)
+    others = [name for split in (dataset.val, dataset.test) if split for name in split.names if name not in training]
+    return Index([*dataset.train.names, *others], place if dataset.has_pictures else None, options.name_suffix)
+
+
+def beside_table(
+    dataset: Dataset, path: Path, options: Options, problems: list[str]
+) -> tuple[Dataset, list[Annotations]]:
+    """Reads `data.labels` for a table of features. Labels are laid over those that the table has itself."""
+    paths = label_sources.label_files(options.labels)
+    paths = [each for each in paths if not (text.ending(path) == ".arff" and each.suffix.lower() == ".xml")]
+    if not paths:
+        return dataset, []
+    index = index_of(dataset, path, options)
+    # The keys that name columns are the feature table's.
+    keys = Options(named=options.named, classes=options.classes, **{key: getattr(options, key) for key in _OF_CELLS})
+    files = [file for each in paths for file in label_sources.read(each, index, keys)]
+    if dataset.classes or dataset.val or dataset.test:
+        return dataset, files
+    joined = annotations.join(
+        dataset.train, index, [file for file in files if not file.overrides], problems, options.classes
+    )
+    layouts = (*dataset.layouts, *joined.layouts)
+    joined = dataclasses.replace(joined, columns=dataset.columns, index_base=dataset.index_base, layouts=layouts)
+    return joined, [file for file in files if file.overrides]

@@ -1,0 +1,59 @@
+"""Finding the pictures that cannot be decoded, before any training starts."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from pclp_jax import files
+from pclp_jax.data import limits, pictures, stream
+from pclp_jax.data.dataset import PictureFiles, Split
+
+_AT_ONCE = 256
+_WORTH_REMEMBERING = 1000  # Pictures. Fewer are decoded again in well under a second.
+
+
+def without(split: Split, problems: list[str]) -> Split:
+    """The rows whose pictures decode. The others join `problems`."""
+    source = split.inputs
+    assert isinstance(source, PictureFiles)
+    record = _record(source)
+    if record and record.exists():
+        return split
+
+    def faults(block: slice) -> dict[int, str]:
+        found = {}
+        for row in range(block.start, block.stop):
+            try:
+                pictures.decode(pictures.read(source, row), min_side=1)
+            except pictures.BrokenPicture as error:
+                found[row] = f"{source.paths[row]}: {error}"
+        return found
+
+    blocks = stream.blocks(len(split), _AT_ONCE)
+    checked = tqdm(stream.ahead(faults, blocks), "checking pictures", len(blocks), leave=False, delay=5)
+    broken = {row: fault for found in checked for row, fault in found.items()}
+    problems.extend(broken.values())
+    if broken:
+        return split.take(np.setdiff1d(np.arange(len(split)), list(broken)))
+    if record:
+        with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
+    return split
+
+
+def _record(source: PictureFiles) -> Path | None:
+    """The empty file in the cache which says that these pictures, unchanged, have all been decoded."""
+    if len(source) < _WORTH_REMEMBERING:
+        return None
+    try:
+        states = [
+            (each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, source.paths)
+        ]
+    except OSError:
+        return None
+    return files.cache_root() / "checked" / hashlib.sha256(repr((limits.PIXELS, states)).encode()).hexdigest()

@@ -1,0 +1,26 @@
+"""Roboflow's exports: a folder for each split, with its pictures and one label file."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data.readers.annotations import Annotations
+
+FILE_NAMES = ("_classes.csv", "_annotations.coco.json", "_annotations.csv")
+_UNLABELED = "Unlabeled"  # A column of _classes.csv that marks the pictures that have no class.
+
+
+def locate(folder: Path) -> list[Path]:
+    """The label file of each split, or none."""
+    return next(filter(None, (sorted(folder.glob(f"*/{name}")) for name in FILE_NAMES)), [])
+
+
+def tidied(table: Annotations) -> Annotations:
+    """What was read from a _classes.csv, without the column that is no class."""
+    layout = dataclasses.replace(table.layout, format="a Roboflow export")
+    columns = tuple(each._replace(role="unused") if each.name == _UNLABELED else each for each in layout.columns)
+    kept = np.array([name != _UNLABELED for name in table.classes], bool)
+    classes = tuple(name for name in table.classes if name != _UNLABELED)
+    layout = dataclasses.replace(layout, columns=columns)
+    return dataclasses.replace(table, layout=layout, classes=classes, labels=table.labels[:, kept])

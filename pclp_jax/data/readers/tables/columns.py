@@ -1,0 +1,124 @@
+"""What a column's title and cells say about its role, and the keys that name columns."""
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from pclp_jax.data.layout import Layout
+from pclp_jax.data.readers import assemble
+from pclp_jax.data.readers.options import Options, some, two_readings
+from pclp_jax.data.readers.tables import marks
+from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
+
+# Titles are compared as `words` gives them.
+FILE_TITLES = {
+    *("file", "filename", "file name", "fname", "path", "filepath", "file path", "name", "id", "source file"),
+    *("image", "image name", "image id", "image path", "image index", "img", "picture", "photo"),
+}
+LIST_TITLES = {"tags", "labels", "classes", "keywords", "categories"}
+TAG_TITLES = LIST_TITLES | {"tag", "label", "class", "category"}
+VALUE_TITLES = {"value", "confidence", "score", "present", "is present", "presence"}
+ANNOTATOR_TITLES = {"annotator", "annotator id", "annotation id", "worker", "worker id", "rater", "labeler", "labeller"}
+# These are classes only if they hold marks.
+NOTE_TITLES = {"note", "notes", "comment", "comments", "remarks", "description", "reviewer", "date", "source", "status"}
+# Labelling tools and data frames add these. They are no classes, whatever numbers they hold.
+BOOKKEEPING_TITLES = ANNOTATOR_TITLES | {
+    *("", "unnamed 0", "lead time", "created at", "updated at", "agreement"),
+    *("total", "num tags", "num labels", "n tags", "n labels"),
+    *("xmin", "ymin", "xmax", "ymax", "x min", "y min", "x max", "y max"),
+}
+# These count or measure, unless they hold only marks, and some of those more than once.
+NUMBER_TITLES = {"id", "index", "row", "no", "nr", "sum", "count", "width", "height"}
+# With 1 and 0 below them, these are as likely to track the work as to be classes.
+STATUS_TITLES = {
+    *("checked", "reviewed", "verified", "done", "labeled", "labelled", "is valid", "is train", "is test"),
+    *("fold", "kfold", "split", "subset", "weight", "sample weight", "confidence", "approved", "exclude", "skip"),
+}
+
+_SPLIT_TITLES = {"split", "subset"}
+_SPLIT_CELLS = assemble.SPLITS | {"": "train", "unlabeled": "train", "unlabelled": "train"}
+
+
+def words(title: str) -> str:
+    """A title in lower case, with single spaces between its words: "ImageID" and "image_id" are "image id"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).casefold()))
+
+
+def is_tag_title(title: str) -> bool:
+    """Such as "tags", or "tag 2"."""
+    return words(title).rstrip(" 0123456789") in TAG_TITLES
+
+
+def filled(rows: Sequence[Row], column: int) -> collections.Counter[str]:
+    """How often each cell of a column comes, but for the blank one."""
+    return collections.Counter(filter(None, (row.get(column) for row in rows)))
+
+
+def choose(source: object, key: str, titles: Mapping[int, str], wanted: str) -> list[int]:
+    """The positions among `titles` that the key `data.<key>` picks: names, patterns, or a count from either end."""
+    if wanted == "" or (wanted == "none" and "none" not in titles.values()):
+        return []
+    if key == "label_columns" and re.fullmatch(r"-?[1-9]\d{0,8}", wanted):
+        count = int(wanted)
+        return list(titles)[:count] if count > 0 else list(titles)[count:]
+    names = {position: fold(title or f"column {position + 1}") for position, title in titles.items()}
+    chosen = set()
+    for pattern in [fold(wanted)] if fold(wanted) in names.values() else map(fold, wanted.split(",")):
+        exact = {position for position, name in names.items() if name == pattern}
+        found = exact or {position for position, name in names.items() if fnmatchcase(name, pattern)}
+        if not found:
+            raise UserError(f"data.{key}: {source} has no {pattern!r} among {some([*titles.values()])}.")
+        chosen |= found
+    return sorted(chosen)
+
+
+def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str) -> int | None:
+    """The same for a key that names one column at most."""
+    chosen = choose(source, key, titles, wanted)
+    if len(chosen) > 1:
+        raise UserError(f"data.{key}={wanted} fits several columns of {source}. Name one.")
+    return chosen[0] if chosen else None
+
+
+def find_split(source: object, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> int | None:
+    """The column that says train, val or test. `titles` are those of the columns that have no role yet."""
+    if options.split_column:
+        return choose_one(source, "split_column", titles, options.split_column)
+    claimed = {*map(fold, options.label_columns.split(",")), *map(fold, options.expected_classes)}
+    for position, title in titles.items():
+        if fold(title) in claimed - {""}:
+            continue
+        if words(title) in _SPLIT_TITLES:
+            cells = filled(rows, position)
+            if cells and all(cell in marks.USUAL for cell in cells):
+                readings = {"split_column=none": "it is a class", f"ignore_columns={title}": "it is not used"}
+                raise two_readings(source, f"the column {title} holds marks, not train, val or test", readings)
+            return position
+        if fold(rows[0].get(position)) in assemble.SPLITS:
+            found = {_SPLIT_CELLS.get(fold(cell)) for cell in filled(rows, position)}
+            if None not in found and len(found) > 1:
+                return position
+    return None
+
+
+def roles(layout: Layout, rows: Sequence[Row]) -> list[str]:
+    """For each row, "train", "val" or "test". A column such as is_valid says it by marks."""
+    column = layout.position("split")
+    flagged = next((assemble.role_in(each.name) for each in layout.having("split")), None)
+    found = []
+    for row in rows:
+        cell = row.get(column)
+        if flagged and cell in marks.USUAL:
+            other = "test" if flagged == "train" else "train"
+            found.append(flagged if marks.USUAL.meaning(cell) == "present" else other)
+        elif fold(cell) in _SPLIT_CELLS:
+            found.append(_SPLIT_CELLS[fold(cell)])
+        else:
+            raise UserError(
+                f"{layout.source}, line {row.line}: the split {cell!r} is not train, val or test. "
+                "If that column is something else, set data.split_column=none."
+            )
+    return found

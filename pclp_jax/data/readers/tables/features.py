@@ -1,0 +1,132 @@
+"""A text table or a workbook whose rows hold features and labels."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import limits
+from pclp_jax.data.dataset import Dataset, Split, feature_matrix
+from pclp_jax.data.layout import Layout
+from pclp_jax.data.readers import assemble, numbers
+from pclp_jax.data.readers.annotations import Annotations
+from pclp_jax.data.readers.options import Options, log, two_readings
+from pclp_jax.data.readers.tables import columns, feature_layout, labels, late_tags, meanings, rows
+from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.errors import UserError
+
+_SAMPLE = 1000  # The rows from which the columns' roles are worked out.
+_SAMPLE_CELLS = 2_000_000
+
+
+def read(path: Path, options: Options) -> Dataset:
+    """Rows are named by the table's own column for that, or else numbered from 0."""
+    layout, remaining = rows.read(path, options)
+    remaining = _without_totals(path, remaining)
+    sample, cells = [], 0
+    for row in remaining:
+        sample.append(row)
+        cells += len(row.cells)
+        if len(sample) >= _SAMPLE or (cells > _SAMPLE_CELLS and len(sample) > 2):
+            break
+    if not sample:
+        raise UserError(f"{path} is empty.")
+    layout, start = feature_layout.find(layout, sample, options)
+    features, slim_layout, slim = _separate(layout, itertools.chain(sample[start:], remaining))
+    titles = tuple(column.name for column in layout.having("feature"))
+    file = slim_layout.position("file")
+    names = [str(number) if file is None else row.get(file) for number, row in enumerate(slim)]
+
+    if not options.needs_labels or not layout.having("class", "tags"):
+        examples = Split(names, feature_matrix(features, str(path)), np.zeros((len(slim), 0), np.float32))
+        roles = np.array(columns.roles(slim_layout, slim) if options.needs_labels else ["train"] * len(slim))
+        return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, layouts=(layout,))
+
+    options = _with_shape(slim_layout, slim, features, options)
+    slim_layout = meanings.complete(slim_layout, slim, options)
+    given = labels.annotations(slim_layout, slim)
+    late_tags.handle(given, options)
+    number_of = {row.line: number for number, row in enumerate(slim)}
+    firsts = [number_of[line] for line in given.lines]
+    if len(firsts) < len(slim):
+        features, names = features[firsts], [names[number] for number in firsts]
+    if slim_layout.having("value") and len(set(names)) < len(names):
+        raise UserError(f"{path} gives a class as both present and absent for one example, on line {_again(given)}.")
+    examples = Split(names, feature_matrix(features, str(path)), given.labels)
+    roles = np.array(given.roles if given.roles and not options.keeps_order else ["train"] * len(names))
+    dataset = assemble.by_role(given.classes, examples, roles)
+    layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)
+    return dataclasses.replace(dataset, columns=titles, layouts=(layout,))
+
+
+def _without_totals(path: Path, table: Iterator[Row]) -> Iterator[Row]:
+    """All the rows but a last one that begins with Total."""
+    last = next(table, None)
+    for row in table:
+        assert last is not None
+        yield last
+        last = row
+    if last and last.cells[0].casefold().rstrip(":") in ("total", "totals", "sum"):
+        log.warning("%s, line %d is read as a total, and passed over.", path, last.line)
+    elif last:
+        yield last
+
+
+def _separate(layout: Layout, body: Iterable[Row]) -> tuple[np.ndarray, Layout, list[Row]]:
+    """The features, and the other columns as a table of their own. So a long table costs little but its numbers."""
+    titles = [column.name for column in layout.columns]
+    features = {column.position: column.name for column in layout.having("feature")}
+    kept = layout.having("file", "split", "class", "tags", "value")
+    spills = layout.columns[-1].role == "tags"
+    decimal = "," if layout.decimal == "comma" else "."
+    slim: list[Row] = []
+    values: list[np.ndarray] = []
+    for row in body:
+        if len(row.cells) > len(titles) and not spills:
+            raise UserError(
+                f"{layout.source}, line {row.line} has {len(row.cells)} cells, and the header {len(titles)}."
+            )
+        if row.cells != titles:
+            if len(values) % _SAMPLE == 0:
+                limits.check_features(layout.source, len(values), len(features), dense=True)
+            with np.errstate(over="ignore"):
+                values.append(_values(layout.source, row, features, decimal).astype(np.float32))
+            slim.append(Row(row.line, [row.get(column.position) for column in kept] + row.cells[len(titles) :]))
+    moved = tuple(column._replace(position=position) for position, column in enumerate(kept))
+    return np.array(values).reshape(len(values), len(features)), dataclasses.replace(layout, columns=moved), slim
+
+
+def _values(source: str, row: Row, features: dict[int, str], decimal: str) -> np.ndarray:
+    try:
+        if decimal == ".":
+            return np.array([float(row.cells[position]) for position in features])
+    except (ValueError, IndexError):
+        pass
+    for position, title in features.items():
+        if not numbers.is_number(row.get(position), decimal):
+            raise UserError(f"{source}, line {row.line}, {title}: {row.get(position)[:40]!r} is not a number.")
+    return np.array([numbers.parse(row.get(position), decimal) for position in features])
+
+
+def _with_shape(layout: Layout, slim: list[Row], features: np.ndarray, options: Options) -> Options:
+    """Rows that share a name are one example only if they share their features too."""
+    if options.table_shape != "auto" or not layout.having("tags"):
+        return options
+    groups = [group for group in labels.examples(layout, slim) if len(group) > 1]
+    alike = [all(features[row].tobytes() == features[group[0]].tobytes() for row in group) for group in groups]
+    if all(alike):
+        return options
+    if layout.having("value"):
+        readings = {"value_column=none": "each row is an example", "table_shape=long": "an example has its first row's"}
+        raise two_readings(layout.source, "rows with one name differ in their features", readings)
+    return dataclasses.replace(options, table_shape="wide")
+
+
+def _again(given: Annotations) -> int:
+    """The first line whose example came before."""
+    first_line: dict[str, int] = {}
+    return next(
+        line for name, line in zip(given.names, given.lines, strict=True) if first_line.setdefault(name, line) != line
+    )

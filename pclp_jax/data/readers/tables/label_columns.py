@@ -1,0 +1,221 @@
+"""Which columns of a label table hold the labels: a column a class, tags, or a tag with its value."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+
+from pclp_jax.data.layout import Role
+from pclp_jax.data.readers import names
+from pclp_jax.data.readers.options import Options, some, two_readings
+from pclp_jax.data.readers.tables import columns, literals, marks, separators
+from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
+
+# A title that ends in one of these, as "Finding Labels" and "attribute_ids" do, suggests tags.
+_TAG_ENDINGS = (
+    *columns.TAG_TITLES,
+    *("label name", "class name", "category name", "label names", "class names", "choice", "choices", "target"),
+    *("targets", "attribute", "attributes", "ids", "genre", "genres", "subject"),
+)
+_SCORE_TITLES = {"confidence", "score", "probability"}
+
+
+class _Profile:
+    """What one column holds."""
+
+    def __init__(self, position: int, title: str, rows: Sequence[Row], rules: marks.Marks) -> None:
+        self.position, self.title, self.words = position, title, columns.words(title)
+        self.cells = columns.filled(rows, position)
+        marked = sum(count for cell, count in self.cells.items() if cell in rules)
+        is_sex = {fold(cell) for cell in self.cells} == {"f", "m"}  # Its F is not "false".
+        self.only_marks = marked == self.cells.total()
+        self.mostly_marks = 2 * marked >= self.cells.total() and not is_sex
+
+    @functools.cached_property
+    def tags(self) -> dict[str, Sequence[str]]:
+        """The tags that each cell would have."""
+        return {cell: _rough_tags(cell) for cell in self.cells}
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether some cell holds several tags, of which one also stands alone or is in a literal."""
+        alone = {fold(tags[0]) for tags in self.tags.values() if len(tags) == 1}
+        several = (tags for tags in self.tags.values() if len(tags) > 1)
+        quoted = any(cell.startswith(("['", '["', "('", "{'", '{"choices"', '[{"')) for cell in self.cells)
+        return quoted or any(fold(tag) in alone for tags in several for tag in tags)
+
+    @property
+    def suggests_tags(self) -> bool:
+        return any(f" {self.words}".endswith(f" {ending}") for ending in _TAG_ENDINGS) or self.has_lists
+
+
+def _rough_tags(cell: str) -> Sequence[str]:
+    with contextlib.suppress(ValueError):
+        if (literal := literals.parse(cell)) is not None:
+            return literal
+    return separators.split(cell, separators.USUAL)
+
+
+def find(
+    source: object, titles: Mapping[int, str], rows: Sequence[Row], file: int, options: Options
+) -> dict[int, Role]:
+    """The roles of the columns that hold labels.
+
+    Args:
+      source: the table, for messages.
+      titles: of the columns that have no role yet, by position.
+      rows: those below the header.
+      file: the position of the column that names the examples.
+      options: `label_columns` and `value_column` settle it.
+
+    Raises:
+      UserError: no column holds labels, or different ones might.
+    """
+    rules = marks.with_given(options.marks)
+    value = columns.choose_one(source, "value_column", titles, options.value_column)
+    titles = {position: title for position, title in titles.items() if position != value}
+    chosen = columns.choose(source, "label_columns", titles, options.label_columns)
+    profiles = [_Profile(position, titles[position], rows, rules) for position in chosen or titles]
+    expected = set(map(fold, options.expected_classes))
+    if not chosen:
+        profiles = [each for each in profiles if fold(each.title) in expected or not _is_bookkeeping(each)]
+
+    tagged = _tag_columns(source, profiles, bool(chosen))
+    marked = [each for each in profiles if each not in tagged and each.mostly_marks and each.title]
+    if len(tagged) == 1 and value is None and options.value_column != "none":
+        others = [_Profile(j, title, rows, rules) for j, title in titles.items() if j != tagged[0].position]
+        value = _value_column(source, tagged[0], others, [row.get(file) for row in rows])
+    if value is not None:
+        if not tagged:
+            raise UserError(f"{source}: which column names the class of each value? Name it in data.label_columns.")
+        return {**{each.position: "tags" for each in tagged}, value: "value"}
+    if tagged and not _classes_win(source, tagged, marked, rows, rules, bool(chosen)):
+        return {each.position: "tags" for each in tagged}
+    if not marked:
+        candidates = some([title for title in titles.values() if title]) or "no other column"
+        raise UserError(f"{source}: which columns hold labels? Name them in data.label_columns. It has {candidates}.")
+    for each in () if chosen or options.split_column == "none" else marked:
+        if each.words in columns.STATUS_TITLES and fold(each.title) not in expected:
+            readings = {
+                f"ignore_columns='{each.title}'": "it is not used",
+                f"label_columns='{_listed(marked)}'": "it is a class",
+            }
+            raise two_readings(source, f"the column {each.title} may be a class, or a note on the work", readings)
+    return {each.position: "class" for each in marked}
+
+
+def _is_bookkeeping(profile: _Profile) -> bool:
+    if profile.words in columns.NOTE_TITLES:
+        return not (profile.cells and profile.only_marks)
+    if profile.words in columns.NUMBER_TITLES:
+        return not (profile.only_marks and profile.cells.total() > len(profile.cells))
+    if profile.cells and all(map(names.looks_like_picture, profile.cells)):
+        return True
+    return profile.words in columns.BOOKKEEPING_TITLES and not (profile.title and not profile.words)
+
+
+def _tag_columns(source: object, profiles: Sequence[_Profile], chosen: bool) -> list[_Profile]:
+    """By their titles; failing that by what they hold; failing that, the only column with anything in it."""
+    titled = [each for each in profiles if columns.is_tag_title(each.title)]
+    # A lone `label` with 0, 1 and 2 numbers its classes. Among label_1 and label_2, a 2 is a slip.
+    texts = [each for each in profiles if not (each.only_marks if titled == [each] else each.mostly_marks)]
+    if found := [each for each in texts if each in titled or chosen]:
+        # Of tag1, tag2 and tag3, which hold class numbers, one may happen to hold only 0 and 1.
+        numbered = [each for each in titled if each.words[-1].isdigit()]
+        return numbered if set(found) <= set(numbered) else found
+    if len(own_names := [each for each in texts if set(map(fold, each.cells)) == {fold(each.title)}]) > 1:
+        return own_names  # Under `cat` stands cat, or nothing.
+    if titled and not any(each.cells or each not in titled for each in profiles):
+        return titled  # A table that is still to be filled.
+    suggestive = [each for each in texts if each.suggests_tags]
+    if len(suggestive) > 1:
+        readings = {f"label_columns='{each.title}'": f"gives {_examples(each)}" for each in suggestive}
+        readings[f"label_columns='{_listed(suggestive)}'"] = "gives the tags of them all"
+        raise two_readings(source, "several columns may hold the tags", readings)
+    filled = [each for each in profiles if each.cells]
+    beside_value = len(texts) == 1 and len(filled) == 2 and any(each.words in columns.VALUE_TITLES for each in filled)
+    if len(filled) == 1 and not texts and filled[0].suggests_tags and not filled[0].only_marks:
+        return filled
+    return suggestive or (texts if len(filled) == 1 or beside_value else [])
+
+
+def _value_column(source: object, tag: _Profile, others: Sequence[_Profile], files: Sequence[str]) -> int | None:
+    """The column that says whether each row's one tag is present, if the table has one."""
+    if tag.words in columns.LIST_TITLES and any(len(tags) > 1 for tags in tag.tags.values()):
+        return None
+    rows_repeat = len(set(files)) < len(files)
+    flags = [each for each in others if each.cells and each.only_marks and not _is_bookkeeping(each)]
+    for each in others:
+        if not each.cells or not (
+            each.words in columns.VALUE_TITLES | _SCORE_TITLES or (each in flags and each.words == "label")
+        ):
+            continue
+        if each.only_marks and (rows_repeat or flags == [each]):
+            return each.position
+        if each.words in _SCORE_TITLES and any(cell[:3] < "0.5" for cell in each.cells):
+            readings = {
+                f"value_column='{each.title}' --config.data.marks='>=0.5=present, <0.5=absent'": "a cut decides",
+                f"ignore_columns='{each.title}'": "every row's tag is present",
+            }
+            raise two_readings(source, f"some of its tags have a low {each.title}", readings)
+    if rows_repeat and len(flags) == 1 and len(flags[0].cells) > 1:
+        readings = {
+            f"value_column='{flags[0].title}'": "it says whether the row's tag is present",
+            f"ignore_columns='{flags[0].title}'": "every row's tag is present",
+        }
+        raise two_readings(source, f"it has a row for each tag, and marks in {flags[0].title}", readings)
+    return None
+
+
+def _classes_win(
+    source: object,
+    tagged: Sequence[_Profile],
+    marked: Sequence[_Profile],
+    rows: Sequence[Row],
+    rules: marks.Marks,
+    chosen: bool,
+) -> bool:
+    """Whether to read the columns of marks in a table that also has one of tags."""
+    flags = [each for each in marked if each.cells and each.only_marks and each.words not in columns.STATUS_TITLES]
+    titled = all(columns.is_tag_title(each.title) for each in tagged)
+    vocabulary = {fold(tag).rstrip("?") for each in tagged for tags in each.tags.values() for tag in tags}
+    same_classes = any(fold(each.title) in vocabulary for each in flags)
+    if not flags or (len(flags) == 1 and titled and not chosen):
+        return False
+    if same_classes:
+        line = _first_disagreement(tagged, flags, rows, rules)
+        if line is None:
+            return True
+        cause = f"on line {line}, {_listed(tagged)} and the columns of marks disagree"
+    elif not chosen and not any(each.has_lists or each.words in columns.LIST_TITLES for each in tagged):
+        return True  # One word beside the classes, such as a `category`, describes the picture in another way.
+    else:
+        cause = "it has both a column of tags and columns of marks"
+    readings = {
+        f"label_columns='{_listed(tagged)}'": f"gives tags such as {_examples(tagged[0])}",
+        f"label_columns='{_listed(flags)}'": "gives a class for each of these columns",
+    }
+    raise two_readings(source, cause, readings)
+
+
+def _first_disagreement(
+    tagged: Sequence[_Profile], flags: Sequence[_Profile], rows: Sequence[Row], rules: marks.Marks
+) -> int | None:
+    """The first line on which a class is among the tags and not marked as present, or the reverse."""
+    for row in rows:
+        written = {fold(tag) for each in tagged for tag in each.tags.get(row.get(each.position), ())}
+        for flag in flags if written else ():
+            if (fold(flag.title) in written) != (rules.meaning(row.get(flag.position)) == "present"):
+                return row.line
+    return None
+
+
+def _listed(profiles: Sequence[_Profile]) -> str:
+    return ",".join(each.title for each in profiles)
+
+
+def _examples(profile: _Profile) -> str:
+    counts = collections.Counter(tag for tags in profile.tags.values() for tag in tags)
+    return some([tag[:30] for tag, _ in counts.most_common()], 4)

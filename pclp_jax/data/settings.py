@@ -1,0 +1,78 @@
+"""The config section `data`."""
+
+import dataclasses
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadingSettings:
+    """How files are read. What is left at "auto" or empty is worked out from the file, and shown."""
+
+    path: str = ""
+    """A folder or a file; or tfds:voc/2012; or generated:scenes."""
+    labels: str = ""
+    """Label files, with commas between them; or xmp, folders or none. Empty: what the folder holds."""
+    label_columns: str = ""
+    """A table's labels: names, patterns, or a count from the start (6) or the end (-6); or none."""
+    file_column: str = ""
+    """The column that names each picture or row; or none."""
+    split_column: str = ""
+    """The column that says train, val or test; or none."""
+    value_column: str = ""
+    """In a long table, the column that says whether the row's tag is present; or none."""
+    ignore_columns: str = ""
+    """Columns that are not to be used: names or patterns."""
+    header_row: Annotated[str, Field(pattern=r"^(auto|none|[1-9][0-9]{0,8})$")] = "auto"
+    """The line that names a table's columns, counted from 1; or none."""
+    table_shape: Literal["auto", "wide", "long"] = "auto"
+    """wide: a row says all about its example. long: an example's rows add up."""
+    tag_separator: str = "auto"
+    """What stands between the tags of a cell: any of some characters; or `space`, `and`, `none` or `vector`."""
+    marks: str = ""
+    """What cells mean, as in "-1=unknown, maybe=unknown, >0.5=present, healthy=absent"."""
+    empty_rows: Literal["auto", "negative", "unlabeled"] = "auto"
+    """A row with no tag at all: negative, unlabeled, or auto."""
+    blank_cells: Literal["auto", "negative", "unknown"] = "auto"
+    """A blank cell in a row that has others filled, and a class that a long table or a list of tags leaves out."""
+    late_tags: str = ""
+    """Tags that were taken up part of the way through a table. They are unknown above their first use."""
+    name_suffix: str = ""
+    """What the pictures' names have after the names in the labels, such as _green."""
+    delimiter: str = "auto"
+    """What stands between the cells of a text table: one character, tab or space."""
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """The decimal mark in a table of features."""
+    encoding: str = "auto"
+    """Of a text table, by Python's name for it."""
+    sheet: str = ""
+    """Of a workbook. Empty: the longest."""
+    index_base: Literal["auto", "0", "1", "zero_last"] = "auto"
+    """The index of a libsvm file's first feature. zero_last is how models of format 1 were trained."""
+    difficult: Literal["absent", "unknown", "present"] = "absent"
+    """A VOC class with only difficult objects: absent, unknown or present."""
+    skip_bad: bool = False
+    """Leave out missing or broken pictures and contradictory rows, with a count."""
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings(ReadingSettings):
+    """Where the rows are, how they are read and how they are divided."""
+
+    classes: str = ""
+    """Class names with commas, or a file of them, each with an optional description and synonyms."""
+    download: bool = True
+    """False forbids fetching a data set that is absent."""
+    labeled_fraction: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """For benchmarks: hide the other training labels."""
+    unknown_as_absent: bool = False
+    """For labels that are only positives: train as if a labelled row lacked every class that it leaves unknown."""
+    test_fraction: Annotated[float, Field(ge=0, le=0.95)] = 0.0
+    """Where the data has no test rows: set this share of the labelled ones aside."""
+    val_fraction: Annotated[float, Field(ge=0, le=0.95)] = 0.0
+    """The same for validation rows, which serve selection and calibration."""
+    clean_val: bool = False
+    """Where a file has candidates and truth: validation rows get their true labels."""
+    workers: NonNegativeInt = 0
+    """Processes that decode and augment pictures. 0 uses threads."""

@@ -1,0 +1,62 @@
+"""From the tags of each example to a label matrix."""
+
+import collections
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from pclp_jax.data import limits
+
+# An example's tags; or a value of 1, 0 or NaN for each tag that it mentions; or None if it is unlabelled.
+Tags: TypeAlias = Iterable[str] | Mapping[str, float] | None
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: letter case, spacing and Unicode form do not count."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def to_matrix(
+    examples: Sequence[Tags], classes: Sequence[str] = (), source: object = "The labels", others: float = 0.0
+) -> tuple[tuple[str, ...], np.ndarray]:
+    """Gives each tag a column.
+
+    Args:
+      examples: the tags of each example.
+      classes: these come first, whether or not they are used. The rest follow in alphabetical order, each in
+        its commonest spelling.
+      source: what to call the labels in an error.
+      others: the label of a class that a labelled example does not mention.
+
+    Returns:
+      The classes, and (examples, classes) float32 labels.
+    """
+    rows = [tags if tags is None or isinstance(tags, Mapping) else dict.fromkeys(tags, 1.0) for tags in examples]
+    spellings = collections.Counter(tag for row in rows for tag in row or ())
+    commonest = {fold(tag): tag for tag, _ in reversed(spellings.most_common())}
+    names = {fold(name): name for name in classes}
+    names |= {key: commonest[key] for key in sorted(commonest) if key not in names}
+    limits.check_labels(source, len(rows), len(names))
+
+    position = {key: column for column, key in enumerate(names)}
+    column_of = {tag: position[fold(tag)] for tag in spellings}
+    labels = np.full((len(rows), len(names)), others, np.float32)
+    for number, row in enumerate(rows):
+        if row is None:
+            labels[number] = np.nan
+            continue
+        for tag, value in row.items():
+            labels[number, column_of[tag]] = value
+    return tuple(names.values()), labels
+
+
+def in_order(labels: np.ndarray, given: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
+    """From (rows, given) labels to (rows, wanted), matched by name. A class that is not given is unknown."""
+    if tuple(given) == tuple(wanted):
+        return labels
+    limits.check_labels("The data", len(labels), len(wanted))
+    position = {fold(name): j for j, name in enumerate(given)}
+    padded = np.column_stack([labels, np.full(len(labels), np.nan, np.float32)])
+    return np.ascontiguousarray(padded[:, [position.get(fold(name), -1) for name in wanted]])

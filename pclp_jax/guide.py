@@ -1,0 +1,64 @@
+"""Soft labels that PCLP takes from elsewhere: `pclp.guide`."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import config as settings
+from pclp_jax import model
+from pclp_jax.data.dataset import Dataset, Matrix, Pictures
+from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
+
+log = logging.getLogger("pclp_jax")
+
+
+def probabilities(
+    config: ConfigDict, dataset: Dataset, fit: Callable[[ConfigDict, Dataset], np.ndarray], name: str
+) -> np.ndarray:
+    """The guide's probabilities for the training rows, (n, c).
+
+    Args:
+      fit: trains by a config, and gives the probabilities of the training rows.
+      name: "pclp_direct", or the folder of a run or a model.
+    """
+    log.info("Labelling the training rows with the guide %s.", name)
+    if name == "pclp_direct":
+        changes = {
+            "method": name,
+            "backbone.frozen": True,
+            "backbone.image_size": max(config.pclp.guide_size, config.backbone.image_size),
+            "train.select": "final",
+        }
+        return fit(settings.updated(config, changes), dataclasses.replace(dataset, val=None, test=None))
+    try:
+        guide = model.load(name)
+    except UserError as error:
+        raise UserError(f"pclp.guide must be pclp_direct, or the workdir or model of a run. {error}") from error
+    columns = _places(dataset.classes, guide.classes, f"pclp.guide={name} does not know these classes of the data")
+    inputs = dataset.train.inputs
+    if isinstance(inputs, Pictures) != bool(guide.inputs.backbone):
+        raise UserError(f"pclp.guide={name} and the data must both be of pictures, or both of tables.")
+    if not isinstance(inputs, Pictures):
+        inputs = _features(inputs, dataset.columns, guide.inputs, name)
+    return guide.predict_proba(inputs)[:, columns]
+
+
+def _features(matrix: Matrix, names: Sequence[str] | None, wanted: model.Inputs, guide: str) -> Matrix:
+    """The columns that the guide was trained on, in its order: by name where both have names."""
+    if names and wanted.columns and tuple(names) != wanted.columns:
+        return matrix[:, _places(wanted.columns, names, f"The data lacks these features of pclp.guide={guide}")]
+    if matrix.shape[1] != wanted.width:
+        raise UserError(f"pclp.guide={guide} takes {wanted.width} features, and the data has {matrix.shape[1]}.")
+    return matrix
+
+
+def _places(wanted: Sequence[str], names: Sequence[str], fault: str) -> list[int]:
+    """Where each wanted name stands among `names`, or one that differs only in case. `fault` begins the message."""
+    place = {fold(name): j for j, name in enumerate(names)} | {name: j for j, name in enumerate(names)}
+    if missing := [name for name in wanted if fold(name) not in place]:
+        raise UserError(f"{fault}: {', '.join(missing)}.")
+    return [place.get(name, place[fold(name)]) for name in wanted]

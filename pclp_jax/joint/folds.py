@@ -1,0 +1,63 @@
+"""Choosing the prior's shrinkage by folds of the labelled rows, down to no edges at all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pclp_jax.joint import groups
+from pclp_jax.joint.rules import Rules
+
+_SHRINKAGES = (4.0, 1.5, 0.6, 0.2)  # Tried in turn, until one does worse than the last.
+_FOLDS = 4
+_PLENTY = 200_000  # Known entries, from which one fold is enough to judge by.
+FEWEST_ROWS = 20  # With fewer, the folds can tell nothing.
+_STANDARD_ERRORS = 0.5  # By which the edges must beat independence on the held-out rows.
+
+
+class Fold(NamedTuple):
+    """Held-out rows, and the groups that were fitted to the other rows."""
+
+    rows: np.ndarray
+    fitted: tuple[groups.Group, ...]
+
+
+class Choice(NamedTuple):
+    """The best shrinkage, and its fit in each fold."""
+
+    shrinkage: float
+    folds: list[Fold]
+
+
+def choose(logits: np.ndarray, labels: np.ndarray, rules: Rules, rng: np.random.Generator) -> Choice | None:
+    """The shrinkage of least held-out joint log-loss, or None if independent labels do as well.
+
+    Args:
+      logits: (n, c), the predictor's on rows that it did not see.
+      labels: (n, c) of 1, 0 and NaN.
+      rules: their classes are kept in one group where they fit.
+      rng: deals the rows into folds.
+    """
+    if len(labels) < FEWEST_ROWS:
+        return None
+    fold_of = rng.permutation(len(labels)) % _FOLDS
+    held = [fold_of == fold for fold in range(1 if (~np.isnan(labels)).sum() >= _PLENTY else _FOLDS)]
+    # The groups too are found without the held-out rows, or chance links would seem to pay.
+    arranged = [groups.arrange(logits[~rows], labels[~rows], rules.implies + rules.excludes) for rows in held]
+
+    best, best_gains = None, np.full(1, -np.inf)
+    for shrinkage in _SHRINKAGES:
+        folds = [
+            Fold(np.flatnonzero(rows), groups.fit(columns, logits[~rows], labels[~rows], shrinkage))
+            for rows, columns in zip(held, arranged, strict=True)
+        ]
+        gains = np.concatenate([_gains(fold, logits[fold.rows], labels[fold.rows]) for fold in folds])
+        if gains.mean() <= best_gains.mean():
+            break
+        best, best_gains = Choice(shrinkage, folds), gains
+    standard_error = best_gains.std() / np.sqrt(len(best_gains))
+    return best if best_gains.mean() > _STANDARD_ERRORS * standard_error else None
+
+
+def _gains(fold: Fold, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How much higher each row's log-probability is than with independent labels."""
+    return groups.log_prob(fold.fitted, logits, labels) - groups.log_prob((), logits, labels)

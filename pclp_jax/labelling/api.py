@@ -1,0 +1,185 @@
+"""The JSON that the page's scripts ask for and send, under /api."""
+
+import tempfile
+from pathlib import Path
+from typing import TypeVar
+
+import flask
+from pydantic import BaseModel
+
+from pclp_jax.labelling import export, messages
+from pclp_jax.labelling.book import Mark
+from pclp_jax.labelling.project import Project
+from pclp_jax.labelling.screens import MISTAKES_PAGE, Json
+
+_GLIMPSES = 12
+
+Message = TypeVar("Message", bound=BaseModel)
+
+api = flask.Blueprint("api", __name__, url_prefix="/api")
+
+
+def project() -> Project:
+    """The one that this server serves."""
+    return flask.current_app.extensions["project"]
+
+
+def query(kind: type[Message]) -> Message:
+    """The request's parameters, checked."""
+    return kind.model_validate(flask.request.args.to_dict())
+
+
+def body(kind: type[Message]) -> Message:
+    """The request's JSON, checked."""
+    return kind.model_validate(flask.request.get_json())
+
+
+def row(key: str) -> int:
+    """Of the picture with that key."""
+    return project().book.album.row(key)
+
+
+@api.get("/state")
+def state() -> Json:
+    """The tags, the counts, and how the features and the model stand."""
+    return project().state()
+
+
+@api.post("/retry")
+def retry() -> Json:
+    """Starts the features or the refit again after a failure."""
+    project().retry()
+    return {}
+
+
+@api.get("/glimpses")
+def glimpses() -> Json:
+    """A few pictures for the screen Start."""
+    album = project().book.album
+    return {"pictures": [album.keys[each] for each in album.shuffled[:_GLIMPSES]]}
+
+
+@api.get("/next")
+def next_picture() -> Json:
+    """The picture to label next."""
+    asked = query(messages.NextQuery)
+    return project().screens().next(row(asked.prefer) if asked.prefer else None, asked.revisit)
+
+
+@api.get("/pictures/<key>")
+def picture(key: str) -> Json:
+    """One picture, with its labels and guesses."""
+    return project().screens().picture(row(key))
+
+
+@api.post("/guesses")
+def guesses() -> Json:
+    """A picture's guesses, given what is ticked and not yet saved."""
+    ticked = body(messages.Ticked)
+    return project().screens().picture(row(ticked.picture), {mark.tag: mark.value for mark in ticked.known})
+
+
+@api.post("/answers")
+def answers() -> Json:
+    """Saves answers, and gives the action that `undo` takes."""
+    sent = body(messages.Answers)
+    marks = [Mark(row(mark.picture), mark.tag, mark.value, mark.was) for mark in sent.marks]
+    return {"action": project().book.answer(sent.kind, marks)}
+
+
+@api.post("/skip")
+def skip() -> Json:
+    """Passes over a picture."""
+    return {"action": project().book.skip(row(body(messages.Picture).picture))}
+
+
+@api.post("/undo")
+def undo() -> Json:
+    """Takes back an action."""
+    project().book.undo(body(messages.Undo).action)
+    return {}
+
+
+@api.get("/review")
+def review() -> Json:
+    """A page of pictures to answer for one tag."""
+    asked = query(messages.ReviewQuery)
+    rows = [row(key) for key in asked.pictures.split(",")] if asked.pictures else None
+    return project().screens().review(asked.tag, asked.order, rows)
+
+
+@api.get("/mistakes")
+def mistakes() -> Json:
+    """The likeliest mistakes."""
+    return {"mistakes": project().screens().mistakes()[:MISTAKES_PAGE]}
+
+
+@api.get("/browse")
+def browse() -> Json:
+    """A page of the pictures of a tag or a phrase."""
+    asked, screens = query(messages.BrowseQuery), project().screens()
+    rows = project().features.nearest(asked.phrase) if asked.phrase else screens.matching(asked.tag, asked.source)
+    return screens.gallery(rows, asked.offset)
+
+
+@api.post("/tags")
+def add_tags() -> Json:
+    """Adds all of the tags, or none."""
+    project().book.add_tags([(tag.name, tag.description) for tag in body(messages.NewTags).tags])
+    return {}
+
+
+@api.post("/tags/<int:tag>")
+def edit_tag(tag: int) -> Json:
+    """Renames or describes a tag."""
+    text = body(messages.TagText)
+    project().book.edit_tag(tag, text.name, text.description)
+    return {}
+
+
+@api.post("/tags/<int:tag>/merge")
+def merge_tags(tag: int) -> Json:
+    """Pours a tag into another."""
+    merge = body(messages.Merge)
+    return {"action": project().book.merge_tags(tag, merge.into, merge.synonyms)}
+
+
+@api.post("/tags/<int:tag>/remove")
+def remove_tag(tag: int) -> Json:
+    """Removes a tag, and keeps its answers."""
+    return {"action": project().book.remove_tag(tag)}
+
+
+@api.get("/progress")
+def progress() -> Json:
+    """The estimate, by round and by tag."""
+    return project().screens().progress()
+
+
+@api.get("/export")
+def commands() -> Json:
+    """The command that trains on the answers."""
+    return {"train": project().training_command()}
+
+
+@api.get("/export/all_labels.<any(csv, xlsx, jsonl):ending>")
+def table(ending: str) -> flask.Response:
+    """A download, so that no file which a person may have edited is ever replaced."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, f"all_labels.{ending}")
+        export.write_table(path, project().book.album, project().learner.settled(score_all=True))
+        headers = {"Content-Disposition": f"attachment; filename={path.name}"}
+        return flask.Response(path.read_bytes(), headers=headers, mimetype="application/octet-stream")
+
+
+@api.post("/export/xmp")
+def sidecars() -> Json:
+    """Writes XMP beside the pictures."""
+    predicted = body(messages.Sidecars).predicted
+    return export.write_sidecars(project().book.album, project().learner.settled(score_all=predicted), predicted)
+
+
+@api.post("/export/model")
+def model() -> Json:
+    """Saves the model beside the answers."""
+    return project().save_model()

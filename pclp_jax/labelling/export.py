@@ -1,0 +1,71 @@
+"""What a person takes away: the table of all tags, and XMP sidecars. Their answers override the model's."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pclp_jax.data import stream
+from pclp_jax.errors import UserError
+from pclp_jax.labelling.album import Album
+from pclp_jax.labelling.learner import Fit
+from pclp_jax.labelling.tagging import NO_TAGS
+from pclp_jax.outputs import predictions, tables, xmp
+from pclp_jax.outputs.predictions import Tagged
+
+_BLOCK = 4096
+_PROBLEMS_SHOWN = 5
+
+
+def write_table(path: Path, album: Album, fit: Fit) -> None:
+    """A row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
+    own = ["file", "source", "labels", "answer"]
+    tables.check(path, len(album), len(own) + len(fit.sheet.tags))
+    tables.write(path, [*own, *predictions.class_titles(fit.sheet.names, own)], _rows(album, fit))
+
+
+def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
+    for labels, each in zip(fit.sheet.labels, _tagged(album, fit), strict=True):
+        unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
+        cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
+        if blank.all():
+            yield [each.name, None, None, None, *cells]
+        else:
+            as_given = np.array_equal(labels, each.probabilities, equal_nan=True)  # A rule may have overruled one.
+            source = "given" if as_given else "predicted" if unknown.all() else "completed"
+            tags = each.tags + [f"{fit.sheet.names[j]}?" for j in np.flatnonzero(blank)]
+            yield [each.name, source, tags or NO_TAGS, None, *cells]
+
+
+def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
+    """Adds each picture's given tags to its sidecar, and with `predicted` the model's. One failure stops no other."""
+    written, problems = 0, []
+    rules = fit.trained.model.prior.rules if fit.trained else None
+    for path, each in zip(album.paths, _tagged(album, fit), strict=True):
+        tags = each.tags if predicted else each.given
+        try:
+            if tags and path.exists():
+                guessed = set(tags) - set(each.given)
+                written += xmp.add_keywords(path, tags, guessed, rules, fit.sheet.names) is not None
+        except (UserError, OSError) as error:
+            problems.append(str(error))
+    if len(problems) > _PROBLEMS_SHOWN:
+        problems[_PROBLEMS_SHOWN:] = [f"{len(problems) - _PROBLEMS_SHOWN} more could not be written."]
+    return {"written": written, "problems": problems}
+
+
+def _tagged(album: Album, fit: Fit) -> Iterator[Tagged]:
+    """Every picture in order. One that the model has not scored has its labels for probabilities."""
+    labels, names = fit.sheet.labels, fit.sheet.names
+    for block in stream.blocks(len(album), _BLOCK):
+        rows = np.arange(block.start, block.stop)
+        scored = rows[~np.isnan(fit.probabilities[block]).any(axis=1)]
+        by_row = {}
+        if fit.trained and len(scored):
+            files = [album.names[row] for row in scored]
+            tagged = predictions.tag(fit.trained.model, files, fit.probabilities[scored], labels[scored])
+            by_row = dict(zip(scored.tolist(), tagged, strict=True))
+        for row in rows.tolist():
+            given = [names[j] for j in np.flatnonzero(labels[row] == 1)]
+            yield by_row.get(row) or Tagged(album.names[row], labels[row], given, given)

@@ -1,0 +1,123 @@
+"""The pictures' features, computed in the background while a person already labels."""
+
+import functools
+import logging
+import threading
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import pipeline
+from pclp_jax.backbones.cache import Cache
+from pclp_jax.backbones.encoder import Encoder
+from pclp_jax.data.dataset import Dataset, Pictures, is_labeled
+from pclp_jax.errors import UserError
+from pclp_jax.labelling.book import Book
+from pclp_jax.numerics import scaling
+
+# Pictures are handed to the learner this many at a time.
+_CHUNK = 64
+
+log = logging.getLogger("pclp_jax")
+
+
+def explain(error: Exception) -> str:
+    """A sentence for the page about a fault in a background thread. One of ours also leaves its traceback."""
+    if isinstance(error, UserError | OSError | MemoryError):
+        log.warning("%s", error)
+    else:
+        log.error("This is a fault of pclp-jax.", exc_info=error)
+    return f"{str(error).rstrip('.') or type(error).__name__}."
+
+
+class FeatureFiller:
+    """Fills the cache in a thread of its own: answered pictures first, then the others in the album's random order.
+
+    Attributes:
+      stage: loading, computing, ready or failed.
+      error: why it failed.
+      done: (n,), the rows whose features can be read from `cache`.
+      encoder, cache: set before any row is done.
+    """
+
+    encoder: Encoder
+    cache: Cache
+
+    def __init__(self, config: ConfigDict, dataset: Dataset, book: Book) -> None:
+        self.stage = "loading"
+        self.error: str | None = None
+        self.done = np.zeros(len(book.album), bool)
+        self._config, self._dataset, self._book, self._stop = config, dataset, book, threading.Event()
+        self._thread = threading.Thread()
+        self._in_chunk = 0
+        self._phrase_lock = threading.Lock()
+        self._unit_vectors = np.zeros((0, 0), np.float32)
+
+    def start(self) -> None:
+        """Also starts it again after a failure."""
+        if not self._thread.is_alive() and self.stage != "ready":
+            self.stage, self.error = "loading", None
+            self._thread = threading.Thread(target=self._run, name="features", daemon=True)
+            self._thread.start()
+
+    def stop(self, patience: float) -> None:
+        """Waits that many seconds for the pictures in hand."""
+        self._stop.set()
+        self._thread.join(patience)
+
+    def status(self) -> dict[str, Any]:
+        """The progress, for the page."""
+        done = int(self.done.sum()) + self._in_chunk
+        return {"stage": self.stage, "done": done, "total": len(self.done), "error": self.error}
+
+    def _run(self) -> None:
+        try:
+            encoder, pictures = pipeline.pretrained(self._config, self._dataset), self._dataset.train.inputs
+            assert encoder is not None and isinstance(pictures, Pictures)
+            self.encoder, self.cache = encoder, encoder.cache(pictures)
+            while len(pending := self._take_stock()) and not self._stop.is_set():
+                self.stage = "computing"
+                self._book.changed.set()
+                chunk = pending[:_CHUNK]
+                progress = functools.partial(self._count, len(chunk))
+                self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
+            self.stage = "ready"
+        except Exception as error:  # Labelling goes on without guesses.
+            self.stage, self.error = "failed", explain(error)
+        self._book.changed.set()
+
+    def _count(self, pictures: int, entries_done: int, entries: int) -> None:
+        self._in_chunk = pictures * entries_done // entries
+
+    def _take_stock(self) -> np.ndarray:
+        """Brings `done` up to date, and gives the rows that are still to do, in order."""
+        album, broken = self._book.album, self.cache.broken
+        self._in_chunk, self.done = 0, self.cache.done
+        for row in broken.keys() - album.faults.keys():
+            log.warning("%s is left out: %s.", album.names[row], broken[row])
+        album.faults.update(broken)
+        settled = self.done.copy()
+        settled[list(broken)] = True
+        pending = album.shuffled[~settled[album.shuffled]]
+        return pending[np.argsort(~is_labeled(self._book.sheet.labels)[pending], kind="stable")]
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether `nearest` can be asked."""
+        return bool(self.done.any() and self.encoder.backbone.reads_text)
+
+    def nearest(self, phrase: str) -> np.ndarray:
+        """The rows that are done, by falling cosine between their vectors and the phrase's."""
+        if not self.reads_text:
+            raise UserError("Browsing by phrase needs --config=tagger, and the first pictures' features.")
+        with self._phrase_lock:
+            rows = np.flatnonzero(self.done)
+            if len(self._unit_vectors) != len(rows):
+                self._unit_vectors = scaling.unit(self.cache.read(rows, "vector"))
+            cosines = self._unit_vectors @ self._text_encoder.embed([phrase])[0]
+        return rows[np.argsort(-cosines, kind="stable")]
+
+    @functools.cached_property
+    def _text_encoder(self) -> Any:
+        return self.encoder.backbone.text_encoder()

@@ -1,0 +1,211 @@
+"""The refits, in a thread of their own. The page reads the latest `Fit`, and never waits for the next."""
+
+import dataclasses
+import threading
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import advice, pipeline
+from pclp_jax import config as settings
+from pclp_jax.data.dataset import Dataset, PictureFiles, Split, is_labeled
+from pclp_jax.data.sources import Vectors
+from pclp_jax.errors import UserError
+from pclp_jax.labelling.book import Book
+from pclp_jax.labelling.features import FeatureFiller, explain
+from pclp_jax.labelling.sheet import Sheet
+from pclp_jax.numerics import coverage
+
+# A refit learns from the answered pictures and at most this many others, so its time does not grow with the folder.
+# The rest are scored between refits, a block at a time.
+POOL, _BLOCK = 5000, 500
+# A larger pool is fitted with the method's quick settings.
+_LEISURELY_POOL = 3000
+# The suggestions that one fit leaves, which is more than a person gets through before the next.
+_QUEUE = 60
+# The answered pictures that a first estimate needs, and the whole pictures' worth of answers that make a round.
+_FIRST_ESTIMATE, _ROUND = 20, 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """What was learned from one sheet. Rows are the album's, and columns that sheet's.
+
+    Attributes:
+      number: counts the fits that gave a model; 0 if this one did not.
+      queue: the rows to label next, in order.
+      trained: None while the labels are too few.
+      probabilities: (n, c), NaN where there is none. Outside the pool they are at first an earlier model's.
+      stale: (n,), the rows that this model has yet to score.
+      estimate: as `progress.describe` gives it.
+    """
+
+    sheet: Sheet
+    probabilities: np.ndarray
+    stale: np.ndarray
+    queue: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    number: int = 0
+    trained: pipeline.Trained | None = None
+    estimate: dict[str, Any] | None = None
+    mistakes: tuple[advice.Entry, ...] = ()
+
+    @classmethod
+    def blank(cls, sheet: Sheet) -> "Fit":
+        """With no model and no suggestions."""
+        return cls(sheet, np.full(sheet.labels.shape, np.nan, np.float32), np.zeros(len(sheet.labels), bool))
+
+
+class Learner:
+    """Keeps a model up to date with the book.
+
+    Attributes:
+      fit: the latest.
+      fitting: whether a refit is under way.
+      error: why the latest attempt failed, if it did.
+    """
+
+    def __init__(self, config: ConfigDict, book: Book, features: FeatureFiller) -> None:
+        self.fit, self.fitting = Fit.blank(book.sheet), False
+        self.error: str | None = None
+        self._config, self._book, self._features = config, book, features
+        self._pool = np.zeros(0, int)
+        self._session: pipeline.Session | None = None
+        self._fitted_session: pipeline.Session | None = None
+        self._models, self._cursor = 0, 0
+        self._working, self._stop = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="learner", daemon=True)
+
+    def start(self) -> None:
+        """It then refits whenever the book changes."""
+        self._thread.start()
+
+    def stop(self, patience: float) -> None:
+        """Waits that many seconds for a refit that is under way."""
+        self._stop.set()
+        self._book.changed.set()
+        self._thread.join(patience)
+
+    def is_current(self, sheet: Sheet) -> bool:
+        """Whether the latest fit saw these tags and labels, with the latest pool."""
+        fitted = self.fit.sheet
+        if self._session is None or self._session is not self._fitted_session:
+            return False
+        return fitted.tags == sheet.tags and np.array_equal(fitted.labels, sheet.labels, equal_nan=True)
+
+    def settled(self, score_all: bool = False) -> Fit:
+        """The fit to every answer so far, which it waits for; with `score_all`, also for all its probabilities."""
+        with self._working:
+            self._refit()
+            while score_all and self.fit.stale.any():
+                self._score_block()
+            return self.fit
+
+    def _run(self) -> None:
+        while not self._stop.is_set():
+            if self.error or not self.fit.stale.any():
+                self._book.changed.wait()
+            self._book.changed.clear()
+            try:
+                with self._working:
+                    if not self._stop.is_set():
+                        self._refit()
+                        self._score_block()
+                self.error = None
+            except Exception as error:  # The last good fit stays, and the next answer tries again.
+                self.error = explain(error)
+
+    def _refit(self) -> None:
+        """Does nothing if the labels, the tags and the pool are as they were."""
+        sheet = self._book.sheet
+        self.fitting = True
+        try:
+            self._update_pool(sheet)
+            if self._session is not None and not self.is_current(sheet):
+                self.fit, self._fitted_session = self._learn(self._session, sheet), self._session
+            elif self.fit.trained:
+                # Pictures whose features have come since the fit.
+                self.fit.stale[:] |= self._features.done & np.isnan(self.fit.probabilities[:, 0])
+        finally:
+            self.fitting = False
+
+    def _update_pool(self, sheet: Sheet) -> None:
+        """Opening a pool reads all its features. So a new one waits until it would be twice as large, full or final."""
+        is_final = self._features.stage != "computing"
+        done, shuffled = self._features.done, self._book.album.shuffled
+        answered, others = np.flatnonzero(is_labeled(sheet.labels) & done), shuffled[done[shuffled]][:POOL]
+        has_grown = len(others) >= 2 * len(self._pool) or len(self._pool) < len(others) == POOL or is_final
+        rows = np.union1d(answered, others)
+        if np.isin(rows if has_grown else answered, self._pool).all():
+            return
+        album = self._book.album
+        files = PictureFiles([str(album.paths[row]) for row in rows])
+        dataset = Dataset((), Split([album.names[row] for row in rows], files, np.zeros((len(rows), 0), np.float32)))
+        sources = pipeline.Sources(self._source(rows), None, None, self._features.encoder)
+        self._pool, self._session = rows, pipeline.Session(self._config, dataset, sources)
+
+    def _source(self, rows: np.ndarray) -> Vectors:
+        cache = self._features.cache.take(rows)
+        return Vectors(cache.read(range(len(rows)), "vector"), cache)
+
+    def _learn(self, session: pipeline.Session, sheet: Sheet) -> Fit:
+        pool, labels = self._pool, sheet.labels[self._pool]
+        passed = (sheet.labeled | sheet.skipped)[pool]
+        if not self._can_learn(labels):
+            return dataclasses.replace(Fit.blank(sheet), queue=pool[coverage.suggest(session.features, _QUEUE, passed)])
+
+        descriptions = [tag.description for tag in sheet.tags]
+        trained = session.fit(labels, sheet.names, len(pool) > _LEISURELY_POOL, descriptions)
+        probabilities = np.full(sheet.labels.shape, np.nan, np.float32)
+        if self.fit.sheet.tags == sheet.tags:
+            probabilities[:] = self.fit.probabilities
+        probabilities[pool] = trained.probabilities
+        stale = self._features.done.copy()
+        stale[pool] = False
+
+        model = trained.model
+        adviser = advice.Adviser(labels, trained.probabilities, model.thresholds, trained.held_out, session.features)
+        judges = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
+        mistakes = adviser.likely_mistakes(model.prior) if judges else []
+        self._models += 1
+        return Fit(
+            sheet,
+            probabilities,
+            stale,
+            queue=pool[coverage.suggest(session.features, _QUEUE, passed, trained.probabilities)],
+            number=self._models,
+            trained=trained,
+            estimate=self._estimate(adviser, sheet) if judges else None,
+            mistakes=tuple(entry._replace(row=int(pool[entry.row])) for entry in mistakes),
+        )
+
+    def _can_learn(self, labels: np.ndarray) -> bool:
+        if not labels.shape[1]:
+            return False
+        has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
+        return bool(has_contrast or not settings.method(self._config).needs_labels)
+
+    def _estimate(self, adviser: advice.Adviser, sheet: Sheet) -> dict[str, Any] | None:
+        """With the history of the rounds on disk, which it joins if enough has been answered since the last."""
+        estimate = adviser.estimate(sheet.names, self._book.rounds())
+        if estimate and estimate["mAP"] is not None:
+            *earlier, now = estimate["history"]
+            if not earlier or now["answers"] >= earlier[-1]["answers"] + _ROUND * len(sheet.tags):
+                self._book.add_round(now)
+        return estimate
+
+    def _score_block(self) -> None:
+        """Goes round the album, so that every row has its turn however often the model changes."""
+        fit = self.fit
+        rows = np.flatnonzero(fit.stale)
+        rows = np.roll(rows, -int(np.searchsorted(rows, self._cursor)))[:_BLOCK]
+        if len(rows) and fit.trained:
+            fit.probabilities[rows] = fit.trained.predict(self._source(rows))
+            fit.stale[rows], self._cursor = False, int(rows[-1]) + 1
+
+
+def require_model(fit: Fit) -> pipeline.Trained:
+    """The fit's model, or an error that says what it waits for."""
+    if fit.trained is None:
+        raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")
+    return fit.trained

@@ -1,0 +1,124 @@
+"""One folder being labelled: its pictures, its answers, and the two threads that work behind the page."""
+
+import contextlib
+import dataclasses
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+from ml_collections import ConfigDict
+
+from pclp_jax import config as settings
+from pclp_jax import config_files
+from pclp_jax.data.dataset import Dataset, PictureFiles
+from pclp_jax.errors import UserError
+from pclp_jax.labelling.album import Album
+from pclp_jax.labelling.book import Book
+from pclp_jax.labelling.features import FeatureFiller
+from pclp_jax.labelling.learner import Learner, require_model
+from pclp_jax.labelling.screens import Screens
+from pclp_jax.labelling.store import Store
+
+# Seconds that closing waits for each thread. Nothing is lost if one is cut short.
+_PATIENCE = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Project:
+    """`set_aside` counts the test and validation pictures of the user's table, which the page never sees."""
+
+    config: ConfigDict
+    book: Book
+    features: FeatureFiller
+    learner: Learner
+    set_aside: int
+
+    def screens(self) -> Screens:
+        """Of the labels and the fit as they are now."""
+        return Screens(self.book.album, self.book.sheet, self.learner.fit)
+
+    def state(self) -> dict[str, Any]:
+        """What the page asks for every second."""
+        screens, album = self.screens(), self.book.album
+        sheet, fit = screens.sheet, screens.fit
+        tags = [
+            {"id": tag.id, "name": tag.name, "description": tag.description, "yes": int(yes), "no": int(no)}
+            for tag, yes, no in zip(sheet.tags, *sheet.counts, strict=True)
+        ]
+        return {
+            "folder": album.folder.resolve().name,
+            "pictures": len(album),
+            "labeled": int(sheet.labeled.sum()),
+            "unreadable": len(album.faults),
+            "gone": self.book.gone,
+            "set_aside": self.set_aside,
+            "tags": tags,
+            "removed": [{"name": tag.name, "action": tag.removed_by} for tag in self.book.removed],
+            "features": self.features.status(),
+            "model": {
+                "number": fit.number,
+                "fitting": self.learner.fitting,
+                "current": self.learner.is_current(sheet),
+                "judges": fit.estimate is not None,
+                "error": self.learner.error,
+            },
+            "mistakes": len(screens.mistakes()),
+            "uses_names": not settings.method(self.config).needs_labels,
+            "phrases": self.features.reads_text,
+        }
+
+    def retry(self) -> None:
+        """Starts whichever of the features and the refit has failed."""
+        self.features.start()
+        self.book.changed.set()
+
+    def save_model(self) -> dict[str, str]:
+        """Beside the answers, and under a name that no training run writes to."""
+        folder = self.book.path.resolve().with_name(f"{self.book.path.stem}-model")
+        require_model(self.learner.settled()).model.save(folder)
+        command = ["pclp", "predict", f"--model={folder}", "--input=PICTURES", "--output=tags.csv"]
+        return {"folder": str(folder), "predict": shlex.join(command)}
+
+    def training_command(self) -> str:
+        """The command that trains on these answers, with the method and the backbone that the page uses."""
+        name = "fast" if settings.method(self.config).needs_labels else "tagger"
+        defaults = dict(settings.flatten(config_files.load(name)))
+        chosen = {
+            key: value
+            for key, value in settings.flatten(self.config)
+            if value != defaults.get(key) and not key.startswith("data.")
+        }
+        chosen |= {"data.path": self.book.album.folder.resolve(), "data.labels": self.book.path.resolve()}
+        if self.book.album.faults:
+            chosen["data.skip_bad"] = True
+        return shlex.join(["pclp", f"--config={name}", *(f"--config.{key}={value}" for key, value in chosen.items())])
+
+
+@contextlib.contextmanager
+def opened(config: ConfigDict, dataset: Dataset, answers: Path) -> Iterator[Project]:
+    """A project at work.
+
+    Args:
+      config: a valid one, whose method takes frozen features.
+      dataset: the pictures of `data.path`, with whatever labels and class names the user's files give.
+      answers: the SQLite file, which is made if it is absent. One process at a time may have it.
+    """
+    if not isinstance(dataset.train.inputs, PictureFiles) or not len(dataset.train):
+        raise UserError(f"`pclp label` needs a folder with pictures to label, and {config.data.path} is not one.")
+    album = Album(Path(config.data.path).expanduser(), dataset.train.inputs.paths, config.seed)
+    answers.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(answers.with_name(f".{answers.name}.lock")).acquire(timeout=0))
+        except filelock.Timeout as error:
+            raise UserError(f"Another `pclp label` has {answers} open. Use its page, or stop it first.") from error
+        book = Book(Store(answers, create=True), album, dataset)
+        stack.callback(book.close)
+        features = FeatureFiller(config, dataset, book)
+        learner = Learner(config, book, features)
+        for worker in (features, learner):
+            worker.start()
+            stack.callback(worker.stop, _PATIENCE)
+        yield Project(config, book, features, learner, sum(len(part) for part in (dataset.val, dataset.test) if part))

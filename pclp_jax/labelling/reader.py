@@ -1,0 +1,38 @@
+"""The page's answers as training labels, for `data.labels=answers.sqlite`. It imports neither JAX nor Flask."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import pictures
+from pclp_jax.data.dataset import is_labeled
+from pclp_jax.labelling import identity
+from pclp_jax.labelling.sheet import Sheet
+from pclp_jax.labelling.store import Store
+
+
+def read_answers(path: Path, folder: Path | None = None) -> tuple[tuple[str, ...], list[str], np.ndarray]:
+    """The labels as the page shows them, its copy of the user's own table included. The page may be open meanwhile.
+
+    Args:
+      path: the SQLite file.
+      folder: the pictures. With it, those that were moved since the page last opened are followed, and those that
+        were removed are left out.
+
+    Returns:
+      The tags; the names of the pictures that have a label; and (pictures, tags) float32 of 1, 0 and NaN.
+    """
+    with contextlib.closing(Store(Path(path))) as store:
+        tags, given, answers = store.tags(), store.given(), list(store.answers())
+        found = store.pictures(only_present=folder is None)
+    if folder is None:
+        names = sorted({each.name for each in given} | {each.name for each in found.values()})
+    else:
+        names = pictures.find(folder)
+        found = identity.locate(found, {name: folder / name for name in names})
+    position = {name: row for row, name in enumerate(names)}
+    row_of = {key: position[picture.name] for key, picture in found.items()}
+    sheet = Sheet.from_table(tags, names, given).answered(answers, row_of)
+    rows = np.flatnonzero(is_labeled(sheet.labels))
+    return sheet.names, [names[row] for row in rows], sheet.labels[rows]

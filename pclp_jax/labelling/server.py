@@ -1,0 +1,84 @@
+"""The web application, and the server that runs it on loopback."""
+
+import logging
+import mimetypes
+import secrets
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import flask
+import pydantic
+import waitress
+from werkzeug.exceptions import HTTPException
+
+from pclp_jax.data.pictures import BrokenPicture
+from pclp_jax.errors import UserError
+from pclp_jax.labelling import api, guard, messages
+from pclp_jax.labelling.project import Project
+from pclp_jax.labelling.sheet import Conflict
+
+_HERE = Path(__file__).parent
+# A browser opens six connections. The other threads leave room for a second tab, and for an export that waits.
+_THREADS = 10
+_LARGEST_REQUEST = 2**22
+_PICTURE_SECONDS = 600  # For which the browser may keep a picture.
+
+# Windows takes types from its registry, where .js may be text/plain, and browsers then refuse the scripts.
+_TYPES = mimetypes.MimeTypes()
+
+
+def application(project: Project, token: str) -> flask.Flask:
+    """The page, its pictures and its JSON, for whoever has the token."""
+    app = flask.Flask(__name__, static_folder=None, template_folder=str(_HERE))
+    app.extensions["project"] = project
+    app.register_blueprint(api.api)
+    for kind in (HTTPException, UserError, pydantic.ValidationError, sqlite3.Error, OSError):
+        app.register_error_handler(kind, _refusal)
+    guard.protect(app, token)
+
+    @app.get("/")
+    def page() -> str:
+        return flask.render_template("page.html.j2", token=token)
+
+    @app.get("/static/<token>/<path:name>")
+    def static_file(token: str, name: str) -> flask.Response:
+        return flask.send_from_directory(_HERE / "static", name, mimetype=_TYPES.guess_type(name)[0])
+
+    @app.get("/pictures/<key>")
+    def picture(key: str) -> flask.Response:
+        jpeg = project.book.album.jpeg(api.row(key), api.query(messages.PictureQuery).size)
+        headers = {"Cache-Control": f"private, max-age={_PICTURE_SECONDS}"}
+        return flask.Response(jpeg, headers=headers, mimetype="image/jpeg")
+
+    return app
+
+
+def _refusal(error: Exception) -> flask.Response:
+    """The reason, as JSON for the scripts and as plain text for a person who opened the address."""
+    if isinstance(error, HTTPException):
+        status, reason = error.code or 500, error.description or error.name
+    elif isinstance(error, pydantic.ValidationError):
+        first = error.errors()[0]
+        status, reason = 400, f"{'.'.join(map(str, first['loc'])) or 'The request'}: {first['msg']}."
+    elif isinstance(error, UserError):
+        status, reason = {Conflict: 409, BrokenPicture: 404}.get(type(error), 400), str(error)
+    else:
+        status, reason = 507, f"The disk refused: {error}. What was saved before is intact."
+    is_page = flask.request.path == "/"
+    response = flask.Response(reason, mimetype="text/plain") if is_page else flask.jsonify(error=reason)
+    response.status_code = status
+    return response
+
+
+def listen(project: Project, port: int) -> tuple[Any, str]:
+    """A server that is bound but not yet running, and the address of its page. Port 0 is any free one."""
+    token = secrets.token_urlsafe(24)
+    # A grid of pictures is always more requests than threads, which is no cause for a warning.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    options = {"threads": _THREADS, "max_request_body_size": _LARGEST_REQUEST, "ident": None}
+    try:
+        server = waitress.create_server(application(project, token), host=guard.HOST, port=port, **options)
+    except OSError as error:
+        raise UserError(f"Port {port} cannot be used ({error.strerror}). Choose another --port, or none.") from error
+    return server, f"http://{guard.HOST}:{server.effective_port}/?token={token}"

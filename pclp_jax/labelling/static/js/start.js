@@ -1,0 +1,68 @@
+// The first screen of a folder that has no tags yet.
+
+import { oneAtATime } from "./actions.js";
+import { get, pictureAddress, post } from "./api.js";
+import { count, fill, h, link } from "./dom.js";
+import { go, refresh, state } from "./state.js";
+
+/** Names between commas or on lines of their own. A line may be "name: description". */
+export function parseTags(text) {
+  const lines = text.split("\n").flatMap((line) => (line.includes(": ") ? [line] : line.split(/[,;，、]/)));
+  return lines
+    .filter((line) => line.trim())
+    .map((line) => {
+      const [name, ...description] = line.split(": ");
+      return { name: name.trim(), description: description.join(": ").trim() };
+    });
+}
+
+export function mount(root) {
+  const names = h("textarea", { id: "names", rows: 4, placeholder: "dog, beach, sunset", required: true });
+  const glimpses = h("div", { class: "glimpses" });
+  const begin = oneAtATime(root)(async () => {
+    await post("tags", { tags: parseTags(names.value) });
+    go("label");
+    await refresh();
+  });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    begin();
+  };
+  const hint = state.uses_names
+    ? "The model guesses from the names alone, so plain words work best. To say more, give a tag a line of its own: “crane: the bird”."
+    : "The model starts guessing after your first few answers.";
+
+  fill(
+    root,
+    glimpses,
+    h("h1", {}, "What should these pictures be tagged with?"),
+    h(
+      "p",
+      { class: "quiet" },
+      `There ${state.pictures === 1 ? "is" : "are"} ${count(state.pictures, "picture")} in ${state.folder}. `,
+      "You label a few of them, and a model learns to tag the rest.",
+    ),
+    h(
+      "form",
+      { onsubmit },
+      h("label", { for: "names" }, "Tags, with commas or one on each line"),
+      names,
+      h("p", { class: "quiet small" }, `${hint} You can add, rename and merge tags later.`),
+      h(
+        "div",
+        { class: "row" },
+        h("button", { class: "primary" }, "Start labelling"),
+        state.removed.length > 0 && link("Bring back a removed tag", "tags"),
+      ),
+    ),
+  );
+  names.focus({ preventScroll: true });
+  get("glimpses").then(({ pictures }) =>
+    fill(
+      glimpses,
+      pictures.map((key) =>
+        h("img", { src: pictureAddress(key, "small"), alt: "", onerror: (event) => event.target.remove() }),
+      ),
+    ),
+  );
+}

@@ -1,0 +1,39 @@
+"""What a tag may be called, and what merging two of them means."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+
+from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
+from pclp_jax.outputs.tables import TAG_SEPARATOR
+
+_LONGEST_NAME = 100
+# What a table of tags says of a picture that has none.
+NO_TAGS = "none"
+
+
+def check_name(name: str, others: Iterable[str]) -> str:
+    """The name with its spaces tidied, if it can be a tag beside `others`."""
+    name = " ".join(name.split())
+    if not name:
+        raise UserError("A tag needs a name.")
+    if len(name) > _LONGEST_NAME:
+        raise UserError(f"A tag's name has at most {_LONGEST_NAME} characters. Put the rest in its description.")
+    if TAG_SEPARATOR in name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise UserError(f"A tag's name cannot hold a control character, nor “{TAG_SEPARATOR}”, which separates tags.")
+    if fold(name) == NO_TAGS:
+        raise UserError(f"“{name}” has a meaning of its own in the table of tags. Choose another name.")
+    if fold(name) in map(fold, others):
+        raise UserError(f"There is a tag called “{name}” already. Choose another name, or merge the two.")
+    return name
+
+
+def merged(first: np.ndarray, second: np.ndarray, synonyms: bool) -> np.ndarray:
+    """Two columns of 1, 0 and NaN as one, which is yes where either is.
+
+    It is no only where both are: "not a cat" does not make "not a pet". Between `synonyms`, one no is enough.
+    """
+    either = np.fmax(first, second)
+    return either if synonyms else np.where(either == 1, 1, np.maximum(first, second))

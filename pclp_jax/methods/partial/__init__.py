@@ -1,0 +1,1 @@
+"""PARD, and the partial-label methods that it is compared with."""

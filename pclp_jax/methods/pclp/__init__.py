@@ -1,0 +1,1 @@
+"""PCLP, with its adversary (`method`) and in closed form (`direct`)."""

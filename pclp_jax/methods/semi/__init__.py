@@ -1,0 +1,1 @@
+"""The semi-supervised methods that PCLP is compared with."""

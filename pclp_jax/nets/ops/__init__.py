@@ -1,0 +1,1 @@
+"""The forms of convolution and attention, chosen by platform."""

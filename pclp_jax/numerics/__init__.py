@@ -1,0 +1,1 @@
+"""Closed forms on NumPy arrays: ridge, kernels, calibration and scaling."""

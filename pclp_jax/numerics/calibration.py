@@ -1,0 +1,141 @@
+"""From a network's scores to probabilities, and to a threshold for each class."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pclp_jax.numerics import curves
+
+# What scores mean before calibration, as (slope, shift) to a logit. For ASL it is the line that
+# `losses.asymmetric_probability` follows from 10% to 75%.
+LINKS = {"bce": (1.0, 0.0), "asl": (2.0, -2.85)}
+# A class with weak scores would otherwise be predicted nearly everywhere.
+LOWEST_THRESHOLD = 0.2
+# A few numbers a class are fitted to about this many rows; with many classes to fewer, so that the cells are bounded.
+MOST_ROWS = 20_000
+_FEWEST_ROWS = 2000
+_MOST_CELLS = 2**23
+
+# With nothing held out, the logits that one standard deviation of a raw score is taken to be worth.
+_RAW_SLOPE = 1.5
+# The frequency of a class that has no known entry.
+_UNSEEN_FREQUENCY = 0.01
+
+
+class Calibration(NamedTuple):
+    """p = sigmoid(scale * score + shift); a class is predicted where p is above its threshold. Each field is (c,)."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+    thresholds: np.ndarray
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """(n, c) float64, from scores of the same shape."""
+        return expit(np.asarray(scores, np.float64) * self.scale + self.shift)
+
+
+def thinned(rows: np.ndarray) -> np.ndarray:
+    """Enough of the rows of an (n,) or (n, c) array, evenly spaced, to fit a few numbers a class."""
+    classes = max(1, rows.shape[1]) if rows.ndim == 2 else 1
+    enough = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // classes))
+    return rows[:: max(1, len(rows) // enough)]
+
+
+def frequency(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Each class's share of positives among its known entries, smoothed to lie inside (0, 1).
+
+    Args:
+      labels: (n, c), soft or hard, with NaN for unknown.
+      weights: (n, c), what each entry stands for where rows were chosen; see `shares.entry_weights`.
+
+    Returns:
+      (c,).
+    """
+    known = ~np.isnan(labels)
+    if weights is not None:
+        known, labels = known * weights, labels * weights
+    count, positives = known.sum(axis=0, dtype=np.float64), np.nansum(labels, axis=0).clip(0)
+    return np.where(count > 0, (positives + 0.25) / (count + 0.5), _UNSEEN_FREQUENCY)
+
+
+def fit_curve(
+    scores: np.ndarray, labels: np.ndarray, expected: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Platt's logistic curve for each class, under a prior that lets a class with few positives follow the others.
+
+    Choosing rows by their features changes which scores are seen, and hardly what a score says of its label, so
+    only `expected` needs to allow for it.
+
+    Args:
+      scores: (n, c), held out. NaN entries are ignored.
+      labels: (n, c), soft or hard, with NaN for unknown.
+      expected: (c,), the shifts that the prior expects, up to an offset that the classes share. By default 0.
+
+    Returns:
+      The slopes and the shifts, each (c,).
+    """
+    scores, labels = thinned(scores), thinned(labels)
+    known = ~np.isnan(labels) & ~np.isnan(scores)
+    spread = scores[known].std(dtype=np.float64) + 1e-6 if known.any() else 1.0
+    labels, scores = (np.where(known, each, 0).astype(np.float32) for each in (labels, scores / spread))
+    slope, shift = curves.fit(scores, curves.log_loss(labels, known), curves.Prior(), expected)
+    return (slope / spread).astype(np.float32), shift
+
+
+def fit_centred(
+    scores: np.ndarray, labels: np.ndarray, centre: np.ndarray, base: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`fit_curve` for scores whose usual value `centre` goes with the frequency `base`. Both are (c,)."""
+    slope, shift = fit_curve(scores - centre, labels, expected=logit(base))
+    return slope, (shift - slope * centre).astype(np.float32)
+
+
+def match_frequency(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The (c,) shifts at which the mean probabilities of (n, c) `logits` are `wanted`, found by bisection."""
+    logits = thinned(logits)
+    low, high = -logits.max(axis=0) - curves.SATURATED, -logits.min(axis=0) + curves.SATURATED
+    for _ in range(20):
+        middle = (low + high) / 2
+        above = expit(logits + middle).mean(axis=0) > wanted
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return (low + high) / 2
+
+
+def best_thresholds(probabilities: np.ndarray) -> np.ndarray:
+    """Half of the best expected F1, which is where F1 peaks if the probabilities are right (Lipton et al., 2014).
+
+    It needs no labels, so it is steady for classes that have only a few. From (n, c) probabilities to (c,).
+    """
+    ranked = -np.sort(-thinned(probabilities), axis=0)
+    hits, predicted, actual = ranked.cumsum(axis=0), np.arange(1, len(ranked) + 1)[:, None], ranked.sum(axis=0)
+    best_f1 = (2 * hits / (predicted + actual)).max(axis=0)
+    return np.maximum(best_f1 / 2, LOWEST_THRESHOLD)
+
+
+def calibrate(
+    scores: np.ndarray,
+    labels: np.ndarray,
+    link: str,
+    held_out: tuple[np.ndarray, np.ndarray] | None,
+    weights: np.ndarray | None = None,
+) -> Calibration:
+    """A curve and a threshold for each class. A class with no labelled positive is never predicted.
+
+    Args:
+      scores: (u, c), the model's, on training rows; the unlabelled ones, if there are enough.
+      labels: (n, c), the training labels.
+      link: a key of `LINKS`, or "raw" for scores that only rank.
+      held_out: scores and labels of rows that the model was not fitted to, if there are any. Without them the
+        slope is the link's, and each class is held to its labelled frequency.
+      weights: (n, c), as for `frequency`.
+    """
+    base = frequency(labels, weights)
+    if held_out is not None:
+        slope, shift = fit_centred(*held_out, scores.mean(axis=0), base)
+    else:
+        slope = np.full(scores.shape[1], _RAW_SLOPE / (scores.std() + 1e-9) if link == "raw" else LINKS[link][0])
+        shift = match_frequency(slope * scores, base)
+    thresholds = best_thresholds(expit(slope * scores.astype(np.float64) + shift))
+    thresholds[~(labels > 0).any(axis=0)] = 1
+    return Calibration(slope.astype(np.float64), shift.astype(np.float64), thresholds)

@@ -1,0 +1,193 @@
+"""Closed-form linear algebra on dense or sparse rows. Memory grows with the rows, never their square."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from pclp_jax.numerics import calibration
+
+MOST_AXES = 2048  # An exact decomposition of this size takes about a second.
+PENALTIES = 2.0 ** np.arange(-5, 8)  # For rows of about unit length, as `scaling` leaves them.
+
+_SKETCHED_AXES = 1024
+_SKETCH_PASSES = 2  # Of the power method (Halko et al., 2011).
+_MOST_AXIS_CELLS = 2**28  # The axes of very wide rows take at most 1 GB.
+_JUDGING_ROWS, _JUDGING_CLASSES = 8192, 512  # Enough of each to choose one penalty.
+_MOST_PATTERNS = 8  # Each costs a decomposition.
+
+
+class Basis(NamedTuple):
+    """Principal axes.
+
+    Attributes:
+      mean: (d,).
+      axes: (d, k), orthogonal.
+      energy: (k,): the sum of the rows' squared coordinates along each axis.
+    """
+
+    mean: np.ndarray
+    axes: np.ndarray
+    energy: np.ndarray
+
+    def project(self, x: Any) -> np.ndarray:
+        """The coordinates, (n, k), of rows (n, d)."""
+        coordinates = x @ self.axes
+        coordinates -= self.mean @ self.axes
+        return coordinates
+
+    def lift(self, weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel (..., d, c) and bias that do on rows what `weights` (..., k, c) and `bias` do on coordinates."""
+        kernel = self.axes @ weights.astype(np.float32)
+        return kernel, (bias - self.mean @ kernel).astype(np.float32)
+
+
+def column_means(x: Any) -> np.ndarray:
+    """(d,) for dense or sparse rows (n, d), summed in float64."""
+    return np.asarray(x.mean(axis=0, dtype=np.float64), np.float32).ravel()
+
+
+def _product(a: Any, b: Any) -> np.ndarray:
+    product = a @ b
+    return np.asarray(product if isinstance(product, np.ndarray) else product.toarray(), np.float32)
+
+
+# The three ways to the rising energies and the axes of `x - mean`. None forms that difference, which would be dense.
+
+
+def _axes_from_columns(x: Any, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    own = column_means(x)
+    scatter = _product(x.T, x) + x.shape[0] * (np.outer(own - mean, own - mean) - np.outer(own, own))
+    return scipy.linalg.eigh(scatter, driver="evd")
+
+
+def _axes_from_rows(x: Any, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    along_mean = x @ mean
+    gram = _product(x, x.T) - along_mean[:, None] - along_mean + mean @ mean
+    energy, left = scipy.linalg.eigh(gram, driver="evd")
+    return energy, (x.T @ left - np.outer(mean, left.sum(axis=0))) / np.sqrt(np.maximum(energy, 1e-12))
+
+
+def _axes_from_sketch(x: Any, mean: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    sketch = np.random.default_rng(0).standard_normal((x.shape[1], count), np.float32)
+    for _ in range(_SKETCH_PASSES):
+        image = x @ sketch - mean @ sketch
+        sketch = scipy.linalg.qr(x.T @ image - np.outer(mean, image.sum(axis=0)), mode="economic")[0]
+    image = x @ sketch - mean @ sketch
+    energy, rotation = scipy.linalg.eigh(image.T @ image, driver="evd")
+    return energy, sketch @ rotation
+
+
+def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
+    """The orthonormal axes of `x - mean`, strongest first.
+
+    Args:
+      x: (n, d), dense or sparse.
+      mean: (d,). It need not be that of these rows.
+      most: they are exact if n or d is at most this, and otherwise come from a random sketch.
+    """
+    rows, width = x.shape
+    most = min(most, max(64, _MOST_AXIS_CELLS // width))
+    if width <= min(rows, most):
+        energy, axes = _axes_from_columns(x, mean)
+    elif rows <= most:
+        energy, axes = _axes_from_rows(x, mean)
+    else:
+        energy, axes = _axes_from_sketch(x, mean, min(most, _SKETCHED_AXES))
+    rounding = max(1e-6 * energy[-1], 1e-8)
+    kept = np.flatnonzero(energy > rounding)[::-1]
+    if len(kept) == 0:  # Every row is the same.
+        return Basis(mean, np.zeros((width, 1), np.float32), np.ones(1, np.float32))
+    return Basis(mean, np.ascontiguousarray(axes[:, kept], np.float32), energy[kept].astype(np.float32))
+
+
+class Ridge(NamedTuple):
+    """`x @ kernel + bias` estimates the labels.
+
+    Attributes:
+      kernel: (d, c).
+      bias: (c,).
+      held_out: (n, c), each fitted row's leave-one-out estimate.
+      penalty: the one chosen.
+      precision: of the normal prior on the kernel which `penalty` amounts to.
+    """
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    held_out: np.ndarray
+    penalty: float
+    precision: float
+
+
+def _leave_one_out(z: np.ndarray, targets: np.ndarray, moments: np.ndarray, penalised_energy: np.ndarray) -> np.ndarray:
+    """Each row's estimate by the fit to all other rows: (fitted - h y) / (1 - h), for its leverage h."""
+    damped = z / penalised_energy
+    leverage = np.einsum("nk,nk->n", damped, z)[:, None]
+    estimate = damped @ moments
+    estimate -= leverage * targets
+    estimate /= np.maximum(1 - leverage, 1e-6)
+    return estimate
+
+
+def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES) -> Ridge:
+    """Ridge regression, with the penalty of least leave-one-out error.
+
+    Args:
+      x: (n, d), dense or sparse.
+      labels: (n, c). An unknown entry stands at its class's frequency, where it pulls neither way.
+      mean: (d,), the row at which the estimate is the class frequencies: usually the mean of all training rows.
+      penalties: those to choose from.
+    """
+    basis = principal_axes(x, mean)
+    z, base = basis.project(x), calibration.frequency(labels).astype(np.float32)
+    targets = np.nan_to_num(labels - base, copy=False)
+    moments = z.T @ targets
+
+    rows, classes = slice(None, None, 1 + len(z) // _JUDGING_ROWS), slice(None, None, 1 + len(base) // _JUDGING_CLASSES)
+    known, judged = ~np.isnan(labels[rows, classes]), targets[rows, classes]
+
+    def error(penalty: float) -> float:
+        estimate = _leave_one_out(z[rows], judged, moments[:, classes], basis.energy + penalty)
+        return float((known * (estimate - judged) ** 2).sum() / max(known.sum(), 1))
+
+    least_error, penalty = min((error(penalty), penalty) for penalty in penalties.tolist())
+    held_out = _leave_one_out(z, targets, moments, basis.energy + penalty)
+    held_out += base
+    kernel, bias = basis.lift(moments / (basis.energy + penalty)[:, None], base)
+    return Ridge(kernel, bias, held_out, penalty, penalty / (least_error + 1e-6))
+
+
+def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray) -> Ridge:
+    """`ridge`, but classes that are known on fewer than half of the rows are fitted to those rows alone.
+
+    A tag that was added late is unknown on the older rows, which would otherwise outvote the few that have it.
+    Classes with the same known rows share a fit. If there are many such patterns, the gaps are taken to be
+    scattered, and this is plain `ridge`. `penalty` and `precision` are always those of plain `ridge`.
+    """
+    fit = ridge(x, labels, mean)
+    known = ~np.isnan(labels)
+    patterns: dict[bytes, list[int]] = {}
+    for column in np.flatnonzero(known.any(axis=0) & (known.mean(axis=0) < 0.5)).tolist():
+        patterns.setdefault(np.packbits(known[:, column]).tobytes(), []).append(column)
+    if len(patterns) > _MOST_PATTERNS:
+        return fit
+    for columns in map(np.array, patterns.values()):
+        rows = np.flatnonzero(known[:, columns[0]])
+        own = ridge(x[rows], labels[np.ix_(rows, columns)], mean)
+        fit.kernel[:, columns], fit.bias[columns] = own.kernel, own.bias
+        fit.held_out[:, columns] = x @ own.kernel + own.bias
+        fit.held_out[np.ix_(rows, columns)] = own.held_out
+    return fit
+
+
+def as_logits(fit: Ridge, labels: np.ndarray) -> Ridge:
+    """The same ranking as calibrated logits, by a logistic curve through the leave-one-out scores of `labels`."""
+    base = calibration.frequency(labels)
+    slope, shift = calibration.fit_centred(fit.held_out, labels, base, base)
+    return Ridge(
+        kernel=slope * fit.kernel,
+        bias=slope * fit.bias + shift,
+        held_out=slope * fit.held_out + shift,
+        penalty=fit.penalty,
+        precision=fit.precision / float(slope.mean()) ** 2,
+    )

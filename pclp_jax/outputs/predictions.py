@@ -1,0 +1,95 @@
+"""From a model's probabilities to rows of tags, as every table of a run and `pclp predict` shows them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pclp_jax.data.dataset import Split
+from pclp_jax.model import Model
+from pclp_jax.outputs import tables
+
+_BLOCK_ENTRIES = 2**20  # Rows x classes that are worked on at once, so that no full-size copy is made.
+# Beside given labels, a prediction is kept this far from 0 and 1, so that six digits still tell them apart.
+_NEVER_CERTAIN = 1e-6
+
+
+class Tagged(NamedTuple):
+    """One example.
+
+    Attributes:
+      name: its file or its row number.
+      probabilities: (c,).
+      tags: the classes that it has, given or predicted.
+      given: those of its tags that were given.
+    """
+
+    name: str
+    probabilities: np.ndarray
+    tags: list[str]
+    given: list[str]
+
+
+def name_column(model: Model) -> str:
+    """The title of the column that names each example."""
+    return "file" if model.inputs.backbone else "row"
+
+
+def block_rows(model: Model) -> int:
+    """How many rows to give `tag` at once."""
+    return max(1, _BLOCK_ENTRIES // len(model.classes))
+
+
+def tag(
+    model: Model, names: Sequence[str], probabilities: np.ndarray, known: np.ndarray | None = None, joint: bool = False
+) -> Iterator[Tagged]:
+    """Decides the tags of a block of rows.
+
+    Args:
+      model: gives the thresholds, the prior and the rules.
+      names: of the n rows.
+      probabilities: (n, c), the model's.
+      known: (n, c) of 1, 0 and NaN. Its known entries are kept, and inform the others.
+      joint: choose the likeliest whole set instead of each tag by its threshold.
+    """
+    prior = model.prior
+    conditioned = prior.condition(probabilities, known)
+    flags = prior.likeliest(probabilities, known) if joint else prior.tags(conditioned, model.thresholds, known)
+    if known is not None:
+        # What the rules deduce from the given labels is as certain as they are, or the numbers would break the rules.
+        settled = prior.rules.deduce(known)
+        conditioned = np.where(np.isnan(settled), np.clip(conditioned, _NEVER_CERTAIN, 1 - _NEVER_CERTAIN), settled)
+    for row, name in enumerate(names):
+        given = [] if known is None else _classes(model, known[row] == 1)
+        yield Tagged(name, conditioned[row], _classes(model, flags[row]), given)
+
+
+def _classes(model: Model, flags: np.ndarray) -> list[str]:
+    return [model.classes[j] for j in np.flatnonzero(flags)]
+
+
+def tag_rows(
+    model: Model, split: Split, probabilities: np.ndarray, rows: np.ndarray, use_given: bool
+) -> Iterator[Tagged]:
+    """`tag` for some `rows` of a split, whose (len(split), c) `probabilities` are at hand."""
+    for start in range(0, len(rows), block_rows(model)):
+        block = rows[start : start + block_rows(model)]
+        known = split.labels[block] if use_given else None
+        yield from tag(model, [split.names[row] for row in block], probabilities[block], known)
+
+
+def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:
+    """The titles of the class columns. One that a table's `own` columns have taken gains " (tag)"."""
+    return [f"{name} (tag)" if name in own else name for name in classes]
+
+
+def header(model: Model) -> list[str]:
+    """Of a table of predictions: the example, a probability for each class, and the tags."""
+    name, tags = name_column(model), "labels"
+    return [name, *class_titles(model.classes, (name, tags)), tags]
+
+
+def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
+    """Writes a table of predictions in the format that the path's ending names."""
+    tables.write(path, header(model), ([each.name, each.probabilities, each.tags] for each in examples))

@@ -1,0 +1,68 @@
+"""Telling a file that we wrote from one that a person has since typed into, so that typed work is never replaced."""
+
+import dataclasses
+import hashlib
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pclp_jax import files
+
+EDITED = "edited"
+"""The folder of a workdir in which edited files are kept, numbered in the order of their keeping."""
+
+_NUMBERED = re.compile(r"(?P<stem>.+)\.(?P<number>[0-9]+)(?P<ending>\.[a-z]+)")
+
+log = logging.getLogger("pclp_jax")
+
+
+def digest(path: Path) -> str:
+    """The SHA-256 of a file's contents."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def numbered_copies(folder: Path) -> list[tuple[int, str, Path]]:
+    """The files of a folder that are named like `a.1.csv`, in order: the number, the name `a.csv`, and the path."""
+    matches = (_NUMBERED.fullmatch(path.name) for path in folder.glob("*.*.*"))
+    return sorted((int(each["number"]), each["stem"] + each["ending"], folder / each[0]) for each in matches if each)
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """The record of what was written in a folder. It lies in the folder, and moves with it.
+
+    A file with no record counts as edited, so a lost record costs a spare copy and nothing else.
+    """
+
+    folder: Path
+
+    def _record(self, path: Path) -> Path:
+        return self.folder / ".written" / f"{path.name}.sha256"
+
+    def note(self, path: Path) -> None:
+        """Records a file that has just been written."""
+        files.write_text(self._record(path), digest(path))
+
+    def is_edited(self, path: Path) -> bool:
+        """Whether the file exists and may hold something that we did not write."""
+        record = self._record(path)
+        return path.is_file() and not (record.is_file() and record.read_bytes() == digest(path).encode())
+
+    def keep_edited(self, path: Path) -> Path | None:
+        """Moves the file out of a write's way if it is edited, and gives its new place."""
+        if not self.is_edited(path):
+            return None
+        last = max((number for number, _, _ in numbered_copies(self.folder / EDITED)), default=0)
+        kept = self.folder / EDITED / f"{path.stem}.{last + 1}{path.suffix}"
+        kept.parent.mkdir(exist_ok=True)
+        path.rename(kept)
+        state = "was edited" if self._record(path).exists() else "may have been edited"
+        log.warning("%s %s, so it is kept as %s.", path.name, state, kept)
+        return kept
+
+    def edited(self, names: Sequence[str]) -> list[Path]:
+        """Every edited version of these files, oldest first: those that were kept, then those in place."""
+        kept = [path for _, name, path in numbered_copies(self.folder / EDITED) if name in names]
+        return kept + [self.folder / name for name in names if self.is_edited(self.folder / name)]

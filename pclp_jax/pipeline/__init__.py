@@ -1,0 +1,22 @@
+"""From a data set to a calibrated model. The command line, the estimator and the benchmarks all come here.
+
+`open_sources` gives what a network reads, `train` fits one model to it, and a `Session` fits many as labels come in.
+"""
+
+from pclp_jax.pipeline.fitting import Trained, cross_validate, make_task, summarize, train
+from pclp_jax.pipeline.inputs import Sources, network_for, open_sources, pretrained, trains_backbone
+from pclp_jax.pipeline.session import Session
+
+__all__ = [
+    "Session",
+    "Sources",
+    "Trained",
+    "cross_validate",
+    "make_task",
+    "network_for",
+    "open_sources",
+    "pretrained",
+    "summarize",
+    "train",
+    "trains_backbone",
+]

@@ -1,0 +1,198 @@
+"""One fit: the method's task, its result, and the calibrated model."""
+
+import dataclasses
+import functools
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import config as settings
+from pclp_jax import guide, metrics
+from pclp_jax.data import stream
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.sources import Source, Vectors
+from pclp_jax.errors import UserError
+from pclp_jax.joint import Rules
+from pclp_jax.joint.for_run import fit_prior
+from pclp_jax.methods.base import FitResult, Method, Task
+from pclp_jax.model import Inputs, Model
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics import calibration
+from pclp_jax.pipeline.inputs import Sources, network_for, open_sources
+from pclp_jax.training.loop import Judge, Loop
+
+# Calibration fits three numbers a class, and needs no more scores than this.
+_CALIBRATION_CELLS = 2**24
+_BLOCK_CELLS = 2**20  # Probabilities are worked out in float64, this many at a time.
+
+log = logging.getLogger("pclp_jax")
+
+
+def _judge(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> Judge:
+    def judge(network: Network, variables: Variables) -> float:
+        scores = loop.score(network, variables, source, np.arange(len(source)))
+        if metric == "mAP":
+            return 100 * float(np.nanmean(metrics.average_precision(targets, scores))) if (targets == 1).any() else 0.0
+        return float(metrics.example_based(targets, scores)[metric] or 0)
+
+    return judge
+
+
+def _fit_guide(config: ConfigDict, dataset: Dataset) -> np.ndarray:
+    return train(config, dataset, open_sources(config, dataset)).probabilities
+
+
+def make_task(config: ConfigDict, dataset: Dataset, sources: Sources, loop: Loop) -> Task:
+    """What a method may see of `dataset`. If `train.select` asks for it, `loop` gets its judge."""
+    network = network_for(config, len(dataset.classes), sources.train, sources.encoder)
+    weights = sources.encoder.weights if sources.encoder and network.trunk else None
+    val = (sources.val, dataset.val.labels) if dataset.val and sources.val else None
+    if config.train.select != "final":
+        if val is None:
+            raise UserError("train.select needs validation rows. Mark some in the table, or set data.val_fraction.")
+        loop.judge = _judge(loop, *val, config.train.select)
+    visible = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, truth=None), val=None, test=None)
+    return Task(
+        config=config,
+        source=sources.train,
+        labels=dataset.train.labels,
+        network=network,
+        runner=loop,
+        pretrained=weights.variables if weights else None,
+        val=val,
+        classes=dataset.classes,
+        descriptions=dataset.descriptions,
+        encoder=sources.encoder,
+        guide=functools.partial(guide.probabilities, config, visible, _fit_guide),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """A model, and what its fit left behind.
+
+    Attributes:
+      model: what is saved.
+      fit: what the method handed back.
+      scores: (n, c), the network's on the training rows.
+      loop: with the curves and the times of the stages.
+    """
+
+    model: Model
+    fit: FitResult
+    scores: np.ndarray
+    loop: Loop
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        """(n, c) float32, the model's on the training rows."""
+        probabilities = np.empty(self.scores.shape, np.float32)
+        for block in stream.blocks(len(self.scores), max(1, _BLOCK_CELLS // self.scores.shape[1])):
+            probabilities[block] = self.model.probabilities(self.scores[block])
+        return probabilities
+
+    @property
+    def held_out(self) -> np.ndarray | None:
+        """For each labelled row, the probabilities of a fit that did not see its labels; if the method has them."""
+        return None if self.fit.held_out is None else self.model.probabilities(self.fit.held_out)
+
+    def predict(self, source: Source) -> np.ndarray:
+        """The probabilities of every row of `source`."""
+        scores = self.loop.score(self.fit.network, self.fit.variables, source, np.arange(len(source)))
+        return self.model.probabilities(scores)
+
+    def evaluate(self, source: Source, targets: np.ndarray) -> dict[str, Any]:
+        """`summarize` for the rows of `source`."""
+        return summarize(self.model, targets, self.predict(source))
+
+
+def summarize(model: Model, targets: np.ndarray, probabilities: np.ndarray, seen: bool = False) -> dict[str, Any]:
+    """`LabelPrior.summary` at the model's thresholds, with a warning for the classes that it cannot score."""
+    scores = model.prior.summary(targets, probabilities, model.thresholds, model.classes, seen)
+    if unscored := [name for name, value in scores["AP"].items() if value is None]:
+        log.warning("These classes have no positive to score, and are left out of the mAP: %s.", ", ".join(unscored))
+    return scores
+
+
+def train(
+    config: ConfigDict,
+    dataset: Dataset,
+    sources: Sources,
+    folder: Path | None = None,
+    label_free: dict[str, Any] | None = None,
+    rules: Rules | None = None,
+) -> Trained:
+    """Fits the config's method to the training rows, and calibrates it.
+
+    Args:
+      config: a valid one.
+      dataset: already divided.
+      sources: from `open_sources`.
+      folder: where stages are checkpointed, and resume from.
+      label_free: see `Task`. Pass the same dict to each fit to these sources.
+      rules: in place of `config.rules`.
+    """
+    loop, method = Loop(config, folder), settings.method(config)
+    rules = Rules.read(config.rules, dataset.classes) if rules is None else rules
+    task = make_task(config, dataset, sources, loop)
+    if label_free is not None:
+        task = dataclasses.replace(task, label_free=label_free)
+    if config.train.best_on_test and dataset.test and sources.test:
+        loop.watch = _judge(loop, sources.test, dataset.test.targets, "mAP")
+    fit = method.fit(task)
+
+    scores = task.score(fit.network, fit.variables, np.arange(len(task.labels))) if fit.scores is None else fit.scores
+    labels, held_out = _evidence(task, method, fit)
+    curve = fit.calibration or calibration.calibrate(scores[_unseen(task)], labels, fit.link, held_out, task.weights)
+    prior = fit_prior(task, labels, held_out, curve, rules)
+    if fit.cleaned is not None:
+        fit = dataclasses.replace(fit, cleaned=prior.condition(fit.cleaned))
+    encoder = sources.encoder and sources.encoder.for_network(fit.network)
+    if encoder:
+        inputs = Inputs(encoder.backbone.name, encoder.size)
+    else:
+        assert isinstance(sources.train, Vectors)
+        inputs = Inputs(width=sources.train.matrix.shape[1], columns=dataset.columns, index_base=dataset.index_base)
+    model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior)
+    return Trained(model, fit, scores, loop)
+
+
+def _evidence(task: Task, method: Method, fit: FitResult) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
+    """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
+    labels = task.labels
+    if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
+        labels = np.where(np.isnan(labels), np.nan, believed)
+    held = [] if fit.held_out is None else [(fit.held_out, labels[task.labeled])]
+    # Candidates overstate every class, so they calibrate nothing.
+    if task.val and (task.config.data.clean_val or not method.reads_candidates):
+        source, answers = task.val
+        held.append((task.runner.score(fit.network, fit.variables, source, np.arange(len(answers))), answers))
+    if len(held) < 2:
+        return labels, held[0] if held else None
+    scores, answers = map(np.vstack, zip(*held, strict=True))
+    return labels, (scores, answers)
+
+
+def _unseen(task: Task) -> np.ndarray:
+    """Rows whose scores are like those of new rows: the unlabelled ones, if there are enough."""
+    rows = task.unlabeled_rows if len(task.unlabeled_rows) >= len(task.labeled) else np.arange(len(task.labels))
+    return rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]
+
+
+def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources) -> np.ndarray:
+    """For each labelled row, the probabilities of a model that was fitted without its labels."""
+    rows = np.flatnonzero(dataset.train.labeled)
+    folds = np.random.default_rng(config.seed).permutation(len(rows)) % config.train.folds
+    probabilities = np.empty((len(rows), len(dataset.classes)))
+    label_free: dict[str, Any] = {}
+    for fold in range(config.train.folds):
+        held, labels = rows[folds == fold], dataset.train.labels.copy()
+        labels[held] = np.nan
+        rest = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=labels))
+        trained = train(config, rest, sources, label_free=label_free)
+        probabilities[folds == fold] = trained.model.probabilities(trained.scores[held])
+    return probabilities

@@ -1,0 +1,76 @@
+"""Many fits to the same rows, as their labels come in."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import config as settings
+from pclp_jax.data.dataset import Dataset, Matrix
+from pclp_jax.data.sources import Vectors
+from pclp_jax.errors import UserError
+from pclp_jax.joint import Rules
+from pclp_jax.pipeline.fitting import Trained, train
+from pclp_jax.pipeline.inputs import Sources, open_sources
+
+
+class Session:
+    """Keeps the features of a data set's training rows, and all work on them that no label enters, between fits.
+
+    Fits run one at a time. Each gives what `train` would from nothing.
+
+    Args:
+      config: for a table or a frozen backbone.
+      dataset: its training rows are the session's; their labels are not read.
+      sources: if they are open already. Otherwise any features that the cache lacks are computed here.
+    """
+
+    def __init__(self, config: ConfigDict, dataset: Dataset, sources: Sources | None = None) -> None:
+        self.config, self.dataset = config, dataset
+        self.sources = sources or open_sources(config, dataset)
+        self._label_free: dict[str, Any] = {}
+
+    @property
+    def features(self) -> Matrix:
+        """(n, d), the vector of each training row."""
+        if not isinstance(self.sources.train, Vectors):
+            raise UserError("A backbone that trains has no fixed features. Set backbone.frozen=True.")
+        return self.sources.train.matrix
+
+    def fit(
+        self,
+        labels: np.ndarray,
+        classes: Sequence[str] | None = None,
+        quick: bool = False,
+        descriptions: Sequence[str] | None = None,
+    ) -> Trained:
+        """A model of these labels.
+
+        Args:
+          labels: (n, c) of 1, 0 and NaN.
+          classes: the names of its columns, if they are not the data set's. Its validation rows are then left out.
+          quick: use the method's `quick` settings.
+          descriptions: one for each class. By default a class keeps the one that the data set gives its name.
+        """
+        dataset = self.dataset
+        classes = dataset.classes if classes is None else tuple(classes)
+        if labels.shape != (len(dataset.train), len(classes)):
+            raise UserError(f"The labels have the shape {labels.shape}, not {(len(dataset.train), len(classes))}.")
+        if descriptions is None:
+            by_name = dict(zip(dataset.classes, dataset.descriptions, strict=False))
+            descriptions = [by_name.get(name, "") for name in classes]
+        dataset = dataclasses.replace(
+            dataset,
+            classes=classes,
+            descriptions=tuple(descriptions),
+            train=dataclasses.replace(dataset.train, labels=np.asarray(labels, np.float32), truth=None),
+            val=dataset.val if classes == dataset.classes else None,
+            test=None,
+        )
+        config = self.config
+        if quick:
+            config = settings.updated(config, {"method": settings.method(config).quick()})
+        rules = Rules.read(config.rules, classes, skip_unknown=True)  # Classes come and go.
+        return train(config, dataset, self.sources, label_free=self._label_free, rules=rules)

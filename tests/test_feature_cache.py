@@ -1,0 +1,93 @@
+"""The feature pass: its cache, its devices and its processes."""
+
+import socket
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pclp_jax.backbones.embedding import embed
+from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.errors import UserError
+from tests import feature_job, tiny_backbones
+from tests.support import finish, spawn
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Two small backbones, and 21 pictures, of which the fourth is damaged and the last repeats the first."""
+    folder, rng = tmp_path_factory.mktemp("features"), np.random.default_rng(0)
+    tiny_backbones.write_siglip(folder / "first")
+    tiny_backbones.write_siglip(folder / "second", seed=1)
+    for number in range(20):
+        Image.fromarray(rng.integers(256, size=(9, 12, 3), dtype=np.uint8)).save(folder / f"{number:02}.png")
+    (folder / "03.png").write_text("not a picture")
+    (folder / "20.png").write_bytes((folder / "00.png").read_bytes())
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def cache_root(tmp_path, monkeypatch):
+    monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_filling_reports_stops_skips_and_goes_on(folder):
+    source = PictureFiles([*feature_job.pictures(folder).paths, str(folder / "gone.png")])
+    cache, stop, reports = feature_job.encoder(folder, second=False).cache(source), threading.Event(), []
+    cache.fill([9, 8, 7], progress=lambda done, _: done == 2 and stop.set(), stop=stop)
+    assert np.flatnonzero(cache.done).tolist() == [8, 9]
+
+    cache.fill(progress=lambda *report: reports.append(report), skip_broken=True)
+    assert reports == [(done, 19) for done in range(1, 20)]
+    assert np.flatnonzero(~cache.done).tolist() == sorted(cache.broken) == [3, 21]
+    assert cache.broken[21] == "it is missing"
+    alone = embed([source.paths[9]], folder / "first", image_size=feature_job.SIZE)
+    assert (cache.take([1, 9]).read([1], "vector") == alone).all()
+    with pytest.raises(UserError, match=r"03\.png: it is not a picture"):
+        embed(source.paths, folder / "first", image_size=feature_job.SIZE)
+
+
+def test_a_file_that_appears_late_is_not_stored_under_a_made_up_key(folder, cache_root, tmp_path):
+    cache = feature_job.encoder(folder, second=False).cache(PictureFiles([str(tmp_path / "late.png")]))
+    (tmp_path / "late.png").write_bytes((folder / "00.png").read_bytes())
+    cache.fill(skip_broken=True)
+    assert (cache.broken, list(cache_root.glob("features-*/*/*/*"))) == ({0: "it is missing"}, [])
+
+
+def test_what_a_killed_run_left_is_cleared(folder, cache_root):
+    embed(folder / "00.png", folder / "first", image_size=feature_job.SIZE)
+    (entry,) = cache_root.glob("features-*/*/*/*")
+    entry.rename(entry.with_name(f".0123abcd.partial.{entry.name}"))
+    embed(folder / "00.png", folder / "first", image_size=feature_job.SIZE)
+    assert list(entry.parent.iterdir()) == [entry]
+
+
+def test_prediction_is_the_same_where_the_cache_cannot_be_written(folder, cache_root):
+    cache_root.write_text("A file lies where the cache should be.")
+    without = feature_job.logits(folder)
+    cache_root.unlink()
+    np.testing.assert_allclose(feature_job.logits(folder), without, atol=1e-5)
+    assert len(list(cache_root.glob("features-*/*/*/*"))) == 2 * 19
+    assert np.isnan(without).any(axis=1).tolist() == [row == 3 for row in range(21)]
+
+
+def test_two_processes_of_two_devices_share_the_work_and_match_one(folder, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
+    devices = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    jobs = [
+        spawn("-m", "tests.feature_job", folder, coordinator, rank, PCLP_CACHE=str(tmp_path / str(rank)), **devices)
+        for rank in (0, 1)
+    ]
+    for job in jobs:
+        finish(job)
+    expected = feature_job.logits(folder)
+    for rank in (0, 1):
+        got = np.load(folder / f"{rank}.npz")
+        np.testing.assert_allclose(got["cached"], expected, atol=1e-5)
+        np.testing.assert_allclose(got["uncached"], expected, atol=1e-5)
+        # Half of 20 pictures is three batches, for each of two backbones.
+        assert (len(got["devices"]), len(set(got["devices"]))) == (6, 2)

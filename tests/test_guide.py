@@ -1,0 +1,30 @@
+"""`pclp.guide`: another run's model is matched to the data by name."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from pclp_jax import config, guide
+from pclp_jax.errors import UserError
+from tests.support import fit, table
+
+FEATURES = tuple(f"f{j}" for j in range(12))
+
+
+def test_features_and_classes_are_matched_by_name(tmp_path):
+    dataset = dataclasses.replace(table(), columns=FEATURES)
+    model = fit(dataset, method="ridge")[0].model
+    model.save(tmp_path)
+
+    def guided(inputs, columns):
+        train = dataclasses.replace(dataset.train, inputs=inputs)
+        other = dataclasses.replace(dataset, classes=("D", "a"), train=train, columns=columns)
+        return guide.probabilities(config.base(), other, None, str(tmp_path))
+
+    x = dataset.train.inputs
+    np.testing.assert_allclose(guided(x[:, ::-1], FEATURES[::-1]), model.predict_proba(x)[:, [3, 0]], atol=1e-6)
+    with pytest.raises(UserError, match=r"lacks these features of pclp\.guide=.*: f0\."):
+        guided(x[:, 1:], FEATURES[1:])
+    with pytest.raises(UserError, match="takes 12 features, and the data has 11"):
+        guided(x[:, 1:], None)

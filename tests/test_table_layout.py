@@ -1,0 +1,253 @@
+"""A table's layout: the habits that are read, the tables that are refused as ambiguous, and the key for each part."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import openpyxl
+import pytest
+
+from pclp_jax import config
+from pclp_jax.data import layout
+from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.errors import UserError
+from tests.label_writers import draw, put
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads text as the labels of the pictures a to f, or as a table of features if no cell names one."""
+    draw(tmp_path / "photos", "abcdef")
+
+    def read(text, name="t.csv", **keys):
+        table = put(tmp_path / name, text)
+        if re.search(rb"\.png|^a,", table.read_bytes(), re.MULTILINE) or name != "t.csv":
+            return read_dataset(tmp_path / "photos", Options(labels=str(table), **keys))
+        return read_dataset(table, Options(**keys))
+
+    return read
+
+
+def told(dataset):
+    """The labelled training rows, as in "a: cat dog? | b:", where dog is unknown and b has no tags."""
+    rows = []
+    for name, labels in zip(dataset.train.names, dataset.train.labels, strict=True):
+        tags = [tag + "?" * bool(np.isnan(value)) for tag, value in zip(dataset.classes, labels, strict=True) if value]
+        if not np.isnan(labels).all():
+            rows.append(" ".join([name.removesuffix(".png") + ":", *sorted(tags)]))
+    return " | ".join(rows)
+
+
+BOTH = "a: cat dog | b: cat | c: dog"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("3\ncat dog \na.png  1  1\nb.png  1 -1\nc.png -1  1", BOTH),
+        ('"cat" "dog"\n"a.png" 1 1\n"b.png" 1 0\n"c.png" 0 1', BOTH),
+        ("a.png: cat, dog\nb.png: cat\nc.png: dog", BOTH),
+        ("file,cat,dog\na.png,✓,✓\nb.png,✓,✗\nc.png,✗,✓", BOTH),
+        ("file,cat,dog\na.png,cat,dog\nb.png,cat,\nc.png,,dog", BOTH),
+        ("index,file,cat,dog,total,reviewer\n0,a.png,x,x,2,\n1,b.png,x,,1,\n2,c.png,,x,1,", BOTH),
+        ("file,tags,reviewer,initials\na.png,cat;dog,,\nb.png,cat,,\nc.png,dog,,", BOTH),
+        ("file,animals,by\na.png,cat;dog,Ann\nb.png,cat,Bob\nc.png,dog,Bob", BOTH),
+        ("file,tag1,tag2\na.png,cat,dog\nb.png,cat,NA\nc.png,dog,", BOTH),
+        ("file,tags\na.png,cat:1;dog:1\nb.png,cat:1;dog:0\nc.png,cat:0;dog:1", BOTH),
+        ("file,tags\na.png,\"[np.str_('cat'), np.str_('dog')]\"\nb.png,{cat}\nc.png,\"c('dog')\"", BOTH),
+        ("file,tags\na.png,['cat', 'dog']\nb.png,['cat']\nc.png,\"{'dog': True, 'cat': 0}\"\nd.png,NA", BOTH),
+        ("file,width,class,xmin\na.png,9,cat,0\na.png,9,dog,1\nb.png,9,cat,0\nc.png,9,dog,0", BOTH),
+        ("Id,Genre,cat,dog\na,\"['cat', 'dog']\",1,1\nb,['cat'],1,0\nc,['dog'],0,1", BOTH),
+        ("file,category,cat,dog\na.png,indoor,1,1\nb.png,outdoor,1,0\nc.png,indoor,0,1", BOTH),
+        ("file,tags\nhttps://x.invalid/a.png?k=1,cat|dog\n/data/local-files/?d=photos%2Fb.png,cat\nc.png,dog", BOTH),
+        (
+            "Image Index,Finding Labels,Follow-up #,Sex\na.png,Mass|Nodule,0,F\nb.png,No Finding,2,M",
+            "a: Mass Nodule | b:",
+        ),
+        ("file,cat,note\na.png,1,0\nb.png,0,1", "a: cat | b: note"),
+        ("file,class,present\na.png,cat,yes\na.png,dog,no\nb.png,dog,yes", "a: cat | b: cat? dog"),
+        ("file,tags\na.png,cat/dog\nb.png,cat\nc.png,dog", BOTH),
+        ("file,tags\na.png,pet/cat\nb.png,pet/dog", "a: pet/cat | b: pet/dog"),
+        ("id,attribute_ids\na,140 610\nb,50", "a: 140 610 | b: 50"),
+        ("tempo,rock,classical\n120,1,0\n80,0,1", "0: rock | 1: classical"),
+        ("400,410,420,fat\n.1,.2,.3,1\n.2,.1,.5,0", "0: fat | 1:"),
+        ("size,cat,dog,notes\n.5,1,0,fine\n.7,0,1,", "0: cat | 1: dog"),
+        ("id,size,tag,value\np,.5,cat,1\np,.5,dog,0\nq,.7,dog,1", "p: cat | q: cat? dog"),
+        ("id,size,cat,dog\np,.5,1,1\nq,.7,0,1\nTotal,1.2,1,2", "p: cat dog | q: dog"),
+        ("file,cat,remarks\na.png,1,checked", "a: cat"),
+        ("id,size,tag\np,.5,cat\np,.6,dog", "p: cat | p: dog"),
+    ],
+)
+def test_habits(read, text, expected):
+    assert told(read(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("file,cat\na.png,1\nb.png,-1\nc.png,0", ["a: cat | c:", "a: cat | b: | c:", "a: cat | b:"]),
+        ("file,cat\na.png,✓\nb.png,x", ["a: cat | b:", "a: cat | b: cat"]),
+        ("file,tags\na.png,red car\nb.png,red bus\nc.png,tan car", ["a: car red", "a: red car"]),
+        ("file,tags\na.png,cat/dog\nb.png,dog/owl", ["a: cat dog |", "a: cat/dog |"]),
+        ("file,tags\na.png,hot dog\nb.png,dog\nc.png,hot dog", ["a: dog hot |", "a: hot dog |"]),
+        ("file,tags\na.png,cat and dog\nb.png,cat\nc.png,dog", ["a: cat dog |", "a: cat and dog |"]),
+        ('file,tags\na.png,"hum, buzz|song"\nb.png,song', ["a: hum, buzz song", "a: buzz hum song"]),
+        ("file,tags\na.png,cat\nb.png,todo", ["a: cat", "a: cat | b:", "a: cat | b: todo"]),
+        ("file,cat,reviewed\na.png,1,1\nb.png,0,0", ["a: cat | b:", "a: cat reviewed | b:"]),
+        ("file,cat,split\na.png,1,1\nb.png,0,0", ["a: cat split | b:", "a: cat | b:"]),
+        ("file,tags,dark,blurred\na.png,cat,1,0\nb.png,dog,0,1", ["a: cat | b: dog", "a: dark | b: blurred"]),
+        ("file,tags,cat,dog\na.png,dog,1,0\nb.png,cat,0,1", ["a: dog | b: cat", "a: cat | b: dog"]),
+        ("file,tag,score\na.png,cat,0.9\na.png,dog,0.2", ["a: cat", "a: cat dog"]),
+        ("file,tag,sure\na.png,cat,1\na.png,dog,0", ["a: cat", "a: cat dog"]),
+        ("age,class,label_a\n22,3,1\n38,1,0", ["0: 3 | 1: 1", "0: label_a | 1:"]),
+    ],
+)
+def test_an_ambiguous_table_is_refused_and_each_setting_that_is_offered_gives_its_reading(read, text, readings):
+    with pytest.raises(UserError, match="more than one way") as refusal:
+        read(text)
+    offered = [shlex.split(line) for line in str(refusal.value).splitlines() if line.startswith("  --config")]
+    results = []
+    for flags, expected in zip(offered, readings, strict=True):
+        settings = config.updated(config.base(), dict(flag.removeprefix("--config.").split("=", 1) for flag in flags))
+        config.validate(settings)
+        keys = {key: value for key, value in settings.data.items() if value != config.base().data[key]}
+        results.append(told(read(text, **keys)))
+        assert results[-1].startswith(expected)
+    assert len(set(results)) == len(results)
+
+
+def test_words_that_keep_coming_together_are_one_tag(read):
+    rows = ".5,traffic light\n" * 5 + ".7,traffic sign\n" * 5
+    assert read("size,tags\n" + rows).classes == ("traffic light", "traffic sign")
+
+
+def test_a_table_that_was_left_off_is_refused(read, tmp_path):
+    draw(tmp_path / "photos", "ghijkl")
+    text = "file,tags\n" + "".join(f"{stem}.png,{'cat' * (stem < 'h')}\n" for stem in "abcdefghijkl")
+    with pytest.raises(UserError, match=r"(?s)last 5 rows.*empty_rows=unlabeled"):
+        read(text)
+    assert read(text, empty_rows="unlabeled").summary()["labeled"] == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "expected"),
+    [
+        ("file,mask,tags\na.png,b.png,cat", {"file_column": "mask"}, "b: cat"),
+        ("file,tags,is_valid\na.png,cat,False\nb.png,dog,True", {"split_column": "is_valid"}, "a: cat"),
+        ("a.png,1,0\nb.png,0,1", {"header_row": "none"}, "a: 0 | b: 1"),
+        ("a.png,1,0\nb.png,0,1", {"named": {"cat": "", "dog": ""}}, "a: cat | b: dog"),
+        ("file,labels\na.png,[0 1 1]", {"named": dict.fromkeys("xyz", "")}, "a: y z"),
+        ("file,tags\na.png,\nb.png,", {"named": {"cat": ""}}, ""),
+        ("size,cat,dog\n.5,1,1", {"named": {"dog": ""}}, "0: cat dog"),
+        ("1,2,3\n.5,1,0\n.7,0,1", {"header_row": "1"}, "0: 2 | 1: 3"),
+        ("file,tags\na.png,cat;dog\na.png,bird", {"table_shape": "long"}, "a: bird cat dog"),
+        ("file,cat,dog\na.png,3,0\nb.png,0,2", {"marks": ">0=present", "label_columns": "cat,dog"}, "a: cat | b: dog"),
+        ("file,tags\na.png,cat\nb.png,healthy", {"marks": "healthy=absent"}, "a: cat | b:"),
+        ("file,tags\na.png,cat\nb.png,dog\nc.png,none", {"blank_cells": "unknown"}, "a: cat dog? | b: cat? dog | c:"),
+        ("file~tags\na.png~cat,dog", {"delimiter": "~"}, "a: cat dog"),
+        ("file,tags\na.png,ねこ".encode("cp932"), {"encoding": "cp932"}, "a: ねこ"),
+    ],
+)
+def test_keys(read, text, keys, expected):
+    assert told(read(text, **keys)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('file,tags\na.png,cat\nb.png,"cat, dog\nc.png,dog', "line 3.*quotation mark is left open"),
+        ('file,tags\na.png,"cat\nb.png,dog\nc.png,"dog"', "line 2: 'b.png' is a picture's name"),
+        ("file,tags,notes\na.png,cat,dog\nb.png,dog,", "line 2: the tag 'dog' stands under notes"),
+        ("file,tags\na.png,\"['cat', 'dog'\"", "line 2.*not closed"),
+        ("file,tags\na.png,[0 1 ... 1 0]", "items left out"),
+        ("file,annotator,tag\na.png,1,cat\na.png,2,dog", "lines 2 and 3 disagree"),
+        ("file,tag,value\na.png,cat,1\na.png,cat,0", "lines 2 and 3 disagree"),
+    ],
+)
+def test_faults(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_the_layout_is_shown_and_recorded_and_its_keys_read_the_table_again(read):
+    text = "Holiday\nphoto;date;tags;split\na.png;2024;Käse|dog?;train\nb.png;2024;none;test\nc.png;2025;dog;\n"
+    dataset = read(text.encode("cp1252"))
+    (recorded,) = json.loads(json.dumps([each.as_json() for each in dataset.layouts]))
+    assert recorded["columns"] == {"file": ["photo"], "unused": ["date"], "tags": ["tags"], "split": ["split"]}
+    assert recorded["first_rows"] == ["a.png: Käse (unknown: dog)", "b.png: no tags", "c.png: dog"]
+    assert recorded["marks"] == {"none": "absent"}
+    keys = {"header_row": "2", "table_shape": "wide", "tag_separator": "|", "delimiter": ";", "encoding": "cp1252"}
+    assert keys.items() <= recorded.items()
+    assert told(read(text.encode("cp1252"), **keys)) == told(dataset) == "a: Käse dog? | c: dog"
+    shown = "\n".join(layout.describe(dataset.layouts))
+    assert all(part in shown for part in ("unused: date", "tag_separator='|'", "a.png: Käse (unknown: dog)"))
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("Größe", "cp1252"),
+        ("niño", "cp1252"),
+        ("собака", "cp1251"),
+        ("γάτα", "cp1253"),
+        ("汽车", "gb2312"),
+        ("고양이", "euc_kr"),
+        ("São Paulo", "cp1252"),
+    ],
+)
+def test_a_short_file_in_a_code_page_is_read_and_announced(read, caplog, word, encoding):
+    assert read(("file,tags\n" + "".join(f"{stem}.png,{word}\n" for stem in "abcdef")).encode(encoding)).classes == (
+        word,
+    )
+    assert f"read as {encoding}" in caplog.text
+
+
+def test_a_sheet_can_be_chosen(read, tmp_path):
+    book = openpyxl.Workbook()
+    for title, tags in {"Old": ["cat", "cat"], "New": ["dog"]}.items():
+        sheet = book.create_sheet(title)
+        for row in [["file", "tags"], *zip("ab", tags, strict=False)]:
+            sheet.append(row)
+    book.save(tmp_path / "book")
+    data = (tmp_path / "book").read_bytes()
+    with pytest.raises(UserError, match=r"(?s)sheet='Old'.*sheet='New'"):
+        read(data, "t.xlsx")
+    assert read(data, "t.xlsx", sheet="New").classes == ("dog",)
+
+
+def test_names_that_tools_have_changed(read, tmp_path):
+    draw(tmp_path / "photos", ["007", "id1_green", "id1_red"])
+    assert told(read("file,cat\n7.0,1\n", "u.csv")) == "007: cat"
+    with pytest.raises(UserError, match=r"_green, _red: set data\.name_suffix"):
+        read("Id,Target\nid1,16 0\n", "u.csv")
+    assert told(read("Id,Target\nid1,16 0\n", "u.csv", name_suffix="_green")) == "id1_green: 0 16"
+
+
+def test_a_name_that_leads_out_of_the_folder_is_never_taken_in_silence(read, tmp_path, caplog):
+    text = "file,tags\n../other/a.png,cat\n../photos/b.png,dog\n"
+    assert told(read(text)) == "a: cat | b: dog"
+    assert "1 names lead to other folders" in caplog.text
+    put(tmp_path / "other/a.png", (tmp_path / "photos/c.png").read_bytes())
+    with pytest.raises(UserError, match=r"line 2: \.\./other/a\.png lies outside"):
+        read(text)
+
+
+def test_index_and_row_are_features_unless_they_number_the_rows(read, caplog):
+    assert read("index,row,label_a\n1.5,3,1\n0.2,3,0").columns == ("index", "row")
+    assert read("index,size,label_a\n0,3,1\n1,3,0").columns == ("size",)
+    assert "index numbers the rows" in caplog.text
+    assert read("index,size,label_a\n0,3,1\n1,3,0", file_column="none").columns == ("index", "size")
+
+
+def test_a_tag_that_is_first_used_late(read, caplog):
+    def table(late):
+        return "size,tags\n" + "".join(f"{n}.5,{'cat' if n % 2 else 'dog'}{';boat' * late(n)}\n" for n in range(100))
+
+    read(table(lambda n: n % 7 == 6))
+    assert "late_tags" not in caplog.text
+    late = table(lambda n: n >= 50 and n % 3 == 0)
+    read(late)
+    assert re.search(r"boat \(line 53\).*data\.late_tags='boat'", caplog.text)
+    boat = read(late, late_tags="boat").train.labels[:, 0]
+    assert (np.isnan(boat).sum(), np.nansum(boat)) == (51, 17)
