@@ -7,6 +7,7 @@ import pytest
 import pclp_jax
 from pclp_jax.backbones import catalog
 from pclp_jax.errors import UserError
+from tests.support import flags, pclp
 
 PIXELS = np.random.default_rng(0).integers(256, size=(24, 16, 16, 3), dtype=np.uint8)
 KERNEL = np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -73,3 +74,16 @@ def test_it_trains_and_its_model_loads_only_when_allowed(tmp_path):
         pclp_jax.load(tmp_path / "model")
     model = pclp_jax.load(tmp_path / "model", allow=[untrained])
     np.testing.assert_allclose(model.predict_proba(PIXELS), classifier.transduction_, atol=1e-5)
+
+
+def layers():
+    return nn.Sequential([nn.Conv(4, (4, 4), strides=4), nn.relu, nn.Conv(8, (1, 1))])
+
+
+def test_layers_that_the_function_makes_stay_in_its_module(scenes, tmp_path, capsys):
+    backbone = {"name": f"{__name__}:layers", "weights": "random", "frozen": False, "image_size": 16}
+    changes = {"method": "bce", "data.path": scenes, "backbone": backbone, "train": {"warmup_epochs": 1, "folds": 0}}
+    pclp(capsys, "--config=fast", *flags(changes), f"--workdir={tmp_path}/run")
+    trunk = pclp_jax.load(tmp_path / "run/model", allow=[layers]).variables["params"]["trunk"]
+    shapes = {name: layer["kernel"].shape for name, layer in trunk["own"].items()}
+    assert shapes == {"layers_0": (4, 4, 3, 4), "layers_2": (1, 1, 4, 8)}

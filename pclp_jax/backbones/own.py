@@ -6,7 +6,6 @@ It returns a map (n, h, w, C), vectors (n, D) or `Features`.
 """
 
 import dataclasses
-import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
@@ -37,9 +36,13 @@ class Layout(Architecture):
 
     name: str
     function: Callable[[], Any]
+    _built: tuple[nn.Module, Mapping[str, Any] | None] = dataclasses.field(init=False, repr=False, compare=False)
 
-    @functools.cached_property
-    def _built(self) -> tuple[nn.Module, Mapping[str, Any] | None]:
+    def __post_init__(self) -> None:
+        # Not on first use: that may be inside `Adapter`, which Flax would make the parent of the function's layers.
+        object.__setattr__(self, "_built", self._build())
+
+    def _build(self) -> tuple[nn.Module, Mapping[str, Any] | None]:
         try:
             built = self.function()
         except Exception as error:  # It is the user's own program.
@@ -79,6 +82,10 @@ class Layout(Architecture):
         if 0 < training.frozen_stages < STAGES:
             raise UserError(f"{self.name} has no stages that we know of. Set backbone.frozen_stages to 0 or {STAGES}.")
         return Adapter(self, preprocessing, training)
+
+    @property
+    def narrow(self) -> bool:
+        return True  # Its layers are not known to us.
 
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
         return (SCOPE,) if frozen_stages else ()
