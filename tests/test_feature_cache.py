@@ -3,13 +3,17 @@
 import socket
 import threading
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from PIL import Image
 
+from pclp_jax.backbones import catalog, frozen
 from pclp_jax.backbones.embedding import embed
 from pclp_jax.data.dataset import PictureFiles
 from pclp_jax.errors import UserError
+from pclp_jax.nets import drawn
+from pclp_jax.nets.ops import conv
 from tests import feature_job, tiny_backbones
 from tests.support import finish, spawn
 
@@ -31,6 +35,24 @@ def folder(tmp_path_factory):
 def cache_root(tmp_path, monkeypatch):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+def narrow_module():
+    return nn.Sequential([nn.Conv(16, (3, 3)), nn.relu, nn.Conv(16, (3, 3))])
+
+
+@pytest.mark.skipif(not conv.on_cpu(), reason="only a CPU promises the same bits")
+@pytest.mark.parametrize(("name", "size"), [("tiny", 40), (f"{__name__}:narrow_module", 14), ("resnet18", 44)])
+def test_features_do_not_depend_on_a_pictures_place_in_its_batch(name, size):
+    """Otherwise an entry that is computed again differs in its last bits, and a run does not repeat."""
+    backbone, rng = catalog.describe(name), np.random.default_rng(0)
+    pixels = rng.integers(256, size=(4, size, size, 3), dtype=np.uint8)
+    variables = drawn.variables(backbone.module(), rng, pixels, False)
+    forwards, backwards = (frozen.compiled(backbone)(variables, batch) for batch in (pixels, pixels[::-1]))
+    for first, second in zip(forwards[:3], backwards[:3], strict=True):
+        np.testing.assert_array_equal(first, second[::-1])
+    expected = backbone.module().apply(variables, pixels, False).vector
+    np.testing.assert_allclose(forwards.vector, expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_filling_reports_stops_skips_and_goes_on(folder):

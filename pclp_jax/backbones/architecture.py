@@ -49,6 +49,11 @@ class Architecture(abc.ABC):
     def gflop(self, size: int) -> float:
         """Roughly the arithmetic of a forward pass on one picture of `size` x `size`, in 1e9 operations."""
 
+    @property
+    def narrow(self) -> bool:
+        """Whether it may have a convolution of few channels, whose rounding depends on a picture's place in a batch."""
+        return False
+
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
         """The top-level keys of `params` that get no gradient. Keep weight decay off them too."""
         stages = tuple(f"stage{stage + 1}" for stage in range(frozen_stages))

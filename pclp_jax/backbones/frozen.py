@@ -32,7 +32,12 @@ def compiled(backbone: Backbone) -> Callable[[Variables, np.ndarray], Features]:
         with jax.default_matmul_precision("highest"):
             return module.apply(variables, pixels, False)
 
-    return jax.jit(run, compiler_options=conv.compiler_options())
+    def each_alone(variables: Variables, pixels: np.ndarray) -> Any:
+        return jax.lax.map(lambda picture: jax.tree.map(lambda part: part[0], run(variables, picture[None])), pixels)
+
+    # An entry that is computed again must get the same bits. A wide network does in a batch too, which is faster.
+    alone = conv.on_cpu() and backbone.layout.narrow
+    return jax.jit(each_alone if alone else run, compiler_options=conv.compiler_options())
 
 
 def features(backbone: Backbone, variables: Variables, pixels: np.ndarray) -> Features:

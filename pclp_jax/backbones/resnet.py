@@ -18,6 +18,7 @@ from pclp_jax.nets.ops.conv import conv, max_pool
 # Pretrained ResNet-50 has channels with a variance near zero, so this must stay PyTorch's value.
 EPSILON = 1e-5
 MOMENTUM = 0.9  # The weight of the old running statistics; PyTorch calls this a momentum of 0.1.
+_WIDE = 32  # With AVX2, XLA's convolution rounds by place at 16 output channels, and was not seen to from 24 on.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Layout(Architecture):
 
     def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
         return ResNet(self, preprocessing, training)
+
+    @property
+    def narrow(self) -> bool:
+        return min(self.stem_width, *self.widths) < _WIDE
 
     def gflop(self, size: int) -> float:
         side = size / 2
