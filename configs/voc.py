@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from pclp_jax import config, config_files
 
 SHARED = {
-    "data": {"path": "data/VOCdevkit/VOC2012", "labeled_fraction": 0.05},
+    "data": {"path": "data/VOCdevkit/VOC2012", "labeled_fraction": 0.05, "papers_fraction": 0.05},
     "backbone": {"name": "resnet50", "frozen": False, "image_size": 256},
     "train": {"epochs": 10, "rate": 1e-4, "head_rate": 1e-4},
     "pclp": {"epochs": 10, "rate": 1e-4, "latent": 12, "head_width": 1024},

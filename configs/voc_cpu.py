@@ -7,7 +7,7 @@ from pclp_jax import config
 
 def get_config() -> ConfigDict:
     changes = {
-        "data": {"path": "data/VOCdevkit/VOC2012", "labeled_fraction": 0.1},
+        "data": {"path": "data/VOCdevkit/VOC2012", "labeled_fraction": 0.1, "papers_fraction": 0.1},
         "backbone": {
             "name": "resnet50",
             "frozen": False,

@@ -115,6 +115,8 @@ def updated(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
     config, flat = ConfigDict(config.to_dict()).lock(), dict(flatten(changes))
     if "method" in flat:
         _choose_method(config, flat.pop("method"))  # First, since it decides which keys there are.
+    if "data.labeled_fraction" in flat:
+        flat.setdefault("data.papers_fraction", 1.0)  # A share that was asked for holds for any data.
     for key, value in flat.items():
         assign(config, key, value)
     return config

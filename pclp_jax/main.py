@@ -78,11 +78,11 @@ def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
 
 
 def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
-    from pclp_jax.cli import predict
+    from pclp_jax.cli import evaluate, predict
 
     reading = predict.reading_settings(overrides) | ({"labels": flags.labels} if flags.labels else {})
     if flags.command == "evaluate":
-        return predict.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
+        return evaluate.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
     output = Path(flags.output).expanduser() if flags.output else None
     choices = {"joint": flags.joint, "sidecars": flags.xmp, "allow": flags.allow}
     return predict.predict(flags.model, flags.input, output, **choices, **reading)

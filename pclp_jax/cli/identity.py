@@ -26,6 +26,7 @@ Values = dict[str, Any]
 FREE = (
     "data.workers",
     "data.download",
+    "data.papers_fraction",  # Where it matters, the labels differ, and those are compared.
     "train.checkpoint_seconds",
     "train.deterministic",
     "train.quick_compile",

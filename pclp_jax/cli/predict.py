@@ -1,4 +1,4 @@
-"""`pclp predict` and `pclp evaluate`, which use a saved model. Each returns the object that is printed."""
+"""`pclp predict`, which tags pictures or rows with a saved model."""
 
 import dataclasses
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import config as settings
-from pclp_jax import model, pipeline
+from pclp_jax import model
 from pclp_jax.data.dataset import PictureFiles, Split
 from pclp_jax.data.readers import Options, for_model, label_files
 from pclp_jax.data.settings import ReadingSettings
@@ -34,13 +34,14 @@ def reading_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
     return {key.removeprefix("data."): config[key] for key in overrides}
 
 
-def _options(fitted: model.Model, reading: Mapping[str, Any]) -> Options:
+def reading_options(fitted: model.Model, reading: Mapping[str, Any]) -> Options:
+    """How input for this model is read. `reading` is from `reading_settings`."""
     inputs = fitted.inputs
     keys = {"index_base": inputs.index_base, **reading}
     return Options(classes=fitted.classes, columns=inputs.columns, width=inputs.width, **keys)
 
 
-def _readable(fitted: model.Model, rows: Split, skipped: list[str]) -> Iterator[tuple[int, np.ndarray]]:
+def readable(fitted: model.Model, rows: Split, skipped: list[str]) -> Iterator[tuple[int, np.ndarray]]:
     """Each row's number and probabilities. A picture that cannot be read joins `skipped` instead."""
     results = fitted.stream(rows.inputs, divided=jax.process_count() > 1)
     results = tqdm(results, "predicting", len(rows), delay=2, mininterval=1, disable=not leads())
@@ -76,7 +77,7 @@ def predict(
       **reading: keys of `config.data`. `labels` holds labels that are known, and are kept.
     """
     fitted = model.load(model_path, allow)
-    options = _options(fitted, reading)
+    options = reading_options(fitted, reading)
     rows = for_model.with_known(input_path, options) if options.labels else for_model.inputs(input_path, options)
     pictures = list(map(Path, rows.inputs.paths)) if isinstance(rows.inputs, PictureFiles) else []
     if sidecars and not pictures:
@@ -120,8 +121,8 @@ def _review_known(fitted: model.Model, rows: Split) -> list[dict[str, str]]:
 
 
 def _tagged(fitted: model.Model, rows: Split, has_known: bool, joint: bool, skipped: list[str]) -> Iterator[Tagged]:
-    readable = _readable(fitted, rows, skipped)
-    while block := list(itertools.islice(readable, predictions.block_rows(fitted))):
+    results = readable(fitted, rows, skipped)
+    while block := list(itertools.islice(results, predictions.block_rows(fitted))):
         numbers, probabilities = map(np.array, zip(*block, strict=True))
         known = rows.labels[numbers] if has_known else None
         yield from predictions.tag(fitted, [rows.names[row] for row in numbers], probabilities, known, joint)
@@ -147,13 +148,3 @@ class _Sidecars:
             log.warning("%s gets no keywords: %s", example.name, error)
             self.skipped.append(example.name)
         return example
-
-
-def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **reading: Any) -> dict[str, Any]:
-    """Scores a model on the test rows of `input_path`, or else on all its labelled rows. See `predict`."""
-    fitted = model.load(model_path, allow)
-    rows = for_model.labeled(input_path, _options(fitted, reading))
-    probabilities = [row for _, row in _readable(fitted, rows, [])]
-    if len(probabilities) < len(rows):
-        raise UserError(f"Some pictures of {input_path} cannot be read, so there is no score.")
-    return pipeline.summarize(fitted, rows.labels, np.array(probabilities))

@@ -56,12 +56,14 @@ class Split:
       inputs: pictures, or an (n, d) float32 matrix in which NaN is a missing value.
       labels: (n, c). Where a file has both candidates and true labels, the candidates.
       truth: the true labels of such a file. They serve to score, and never reach training.
+      groups: (n,) text, each row's value of `data.group_column`. It is empty for a row that has none.
     """
 
     names: Sequence[str]
     inputs: Pictures | Matrix
     labels: np.ndarray
     truth: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -83,6 +85,7 @@ class Split:
             inputs=self.inputs.take(rows) if isinstance(self.inputs, Pictures) else self.inputs[rows],
             labels=self.labels[rows],
             truth=None if self.truth is None else self.truth[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
 
 

@@ -7,7 +7,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-Role: TypeAlias = Literal["file", "tags", "class", "value", "split", "feature", "question", "answer", "unused"]
+# An "id" column repeats values such as a patient's. It is not used, and is asked about before rows are divided.
+Role: TypeAlias = Literal[
+    "file", "tags", "class", "value", "split", "group", "id", "feature", "question", "answer", "unused"
+]
 Meaning: TypeAlias = Literal["present", "absent", "unknown"]
 
 VALUES: Mapping[Meaning, float] = {"present": 1.0, "absent": 0.0, "unknown": np.nan}

@@ -14,12 +14,16 @@ class ReadingSettings:
     """A folder or a file; or tfds:voc/2012; or generated:scenes."""
     labels: str = ""
     """Label files, with commas between them; or xmp, folders or none. Empty: what the folder holds."""
+    exclude: str = ""
+    """Folders and files to leave out: names or patterns, with commas between them."""
     label_columns: str = ""
     """A table's labels: names, patterns, or a count from the start (6) or the end (-6); or none."""
     file_column: str = ""
     """The column that names each picture or row; or none."""
     split_column: str = ""
     """The column that says train, val or test; or none."""
+    group_column: str = ""
+    """The column, such as a patient's, whose rows stay on one side of every split; or none."""
     value_column: str = ""
     """In a long table, the column that says whether the row's tag is present; or none."""
     ignore_columns: str = ""
@@ -66,6 +70,8 @@ class DataSettings(ReadingSettings):
     """False forbids fetching a data set that is absent."""
     labeled_fraction: Annotated[float, Field(ge=0, le=1)] = 1.0
     """For benchmarks: hide the other training labels."""
+    papers_fraction: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """A shipped config's own labeled_fraction, which hides labels only of the papers' data sets."""
     unknown_as_absent: bool = False
     """For labels that are only positives: train as if a labelled row lacked every class that it leaves unknown."""
     test_fraction: Annotated[float, Field(ge=0, le=0.95)] = 0.0

@@ -27,6 +27,7 @@ class Annotations:
       exhaustive: whether each row lists all its tags, so that a class that the file never names is absent from it.
       lines: where each row stands, if the file has lines.
       roles: "train", "val" or "test" for each row, if the file says.
+      groups: each row's value of `data.group_column`, if the file has that column.
       overrides: these are a person's later answers, which replace other labels instead of contradicting them.
       sets_order: the examples are to come in this file's order, on which a published split may depend.
     """
@@ -40,6 +41,7 @@ class Annotations:
     roles: Sequence[str] = ()
     overrides: bool = False
     sets_order: bool = False
+    groups: Sequence[str] = ()
 
     def place(self, row: int) -> str:
         """Of a row, for a message."""
@@ -119,6 +121,7 @@ def join(
     labels = np.full((len(examples), len(names)), np.nan, np.float32)
     roles, implied_absent = np.full(len(examples), "train"), np.zeros(labels.shape, bool)
     first_named: dict[int, tuple[Annotations, int]] = {}
+    groups = np.full(len(examples), "", object) if examples.groups is None else examples.groups.astype(object)
     contradicted = set()
     by_name = _roles_by_name(files)
     for file, file_role in zip(files, by_name, strict=True):
@@ -133,9 +136,11 @@ def join(
             first_named.setdefault(example, (file, row))
             labels[example], roles[example] = np.fmax(labels[example], given[row]), role
             implied_absent[example] |= implied & file.exhaustive[row]
+            if file.groups and file.groups[row]:
+                groups[example] = file.groups[row]
     labels[implied_absent & np.isnan(labels)] = 0
 
-    examples = dataclasses.replace(examples, labels=labels)
+    examples = dataclasses.replace(examples, labels=labels, groups=groups.astype(str) if any(groups) else None)
     if "val" in by_name or any(file.roles and not file.layout.columns for file in files):
         roles = assemble.val_as_test(examples, roles)
     listed_first = [*first_named] if len(files) == 1 and files[0].sets_order else []

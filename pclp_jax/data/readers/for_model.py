@@ -69,17 +69,19 @@ def _own_labels(path: Path, count: int, options: Options) -> np.ndarray:
     return _classes_in_order(str(path), rows.labels, dataset.classes, options.classes)
 
 
-def labeled(path: str, options: Options) -> Split:
-    """The rows to be scored: the test split if there is one, and otherwise every labelled row."""
+def labeled(path: str, options: Options) -> Dataset:
+    """The labelled rows of each split, with their true labels where the file has candidates too."""
     _check_kind(path, options)
     dataset = read_dataset(path, options)
     if dataset.has_pictures != (options.width is None):
         raise UserError(f"The model takes pictures, and {path} is a table.")
-    rows = dataset.test or dataset.train or dataset.val
-    if rows is None or not rows.labeled.any():
-        raise UserError(f"{options.labels or path} has no labelled rows to score.")
-    rows = _features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
-    return Split(rows.names, rows.inputs, _classes_in_order(path, rows.targets, dataset.classes, options.classes))
+
+    def arranged(rows: Split) -> Split:
+        rows = _features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
+        labels = _classes_in_order(path, rows.targets, dataset.classes, options.classes)
+        return dataclasses.replace(rows, labels=labels, truth=None)
+
+    return dataclasses.replace(dataset.map(arranged), classes=options.classes)
 
 
 def _check_kind(path: str, options: Options) -> None:
