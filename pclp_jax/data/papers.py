@@ -7,23 +7,38 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pclp_jax.data.tags import fold
+
 
 class _DataSet(NamedTuple):
+    """What a data set is known by.
+
+    Attributes:
+      class_count: how many classes it has.
+      picture_name: a pattern for the names of its pictures, without their folders and ending.
+      some_classes: needed where the pictures are merely numbered, as anybody's may be.
+    """
+
     class_count: int
     picture_name: str
+    some_classes: tuple[str, ...] = ()
 
 
 _DATA_SETS = {
-    "PASCAL VOC": _DataSet(20, r"(20(0[7-9]|1[0-2])_\d{6}|00\d{4})"),
-    "COCO": _DataSet(80, r"(COCO_(train|val)2014_)?000000\d{6}"),
-    "NUS-WIDE": _DataSet(81, r"\d{4}_\d{4,10}"),
+    "PASCAL VOC 2007": _DataSet(20, r"00\d{4}", ("aeroplane", "diningtable", "pottedplant", "tvmonitor")),
+    "PASCAL VOC 2012": _DataSet(20, r"20(0[7-9]|1[0-2])_\d{6}"),
+    "COCO 2014": _DataSet(80, r"(COCO_)?(train|val|test)2014_\d+"),
+    "COCO 2017": _DataSet(80, r"000000\d{6}", ("person", "fire hydrant", "teddy bear", "toothbrush")),
+    "NUS-WIDE": _DataSet(81, r"\d{4}_\d{1,10}|\d+_\d+_[0-9a-f]{10}(_[a-z])?"),
 }
 
 
 def is_papers_data(classes: Sequence[str], picture_names: Sequence[str]) -> bool:
     """Whether these are the classes and the pictures of PASCAL VOC, COCO or NUS-WIDE."""
+    names = set(map(fold, classes))
     for data_set in _DATA_SETS.values():
-        pattern = re.compile(rf"(.*[/\\])?{data_set.picture_name}\.jpg")
-        if len(classes) == data_set.class_count and picture_names and all(map(pattern.fullmatch, picture_names)):
+        pattern = re.compile(rf"(.*[/\\])?({data_set.picture_name})\.jpg")
+        has_classes = len(classes) == data_set.class_count and names.issuperset(data_set.some_classes)
+        if has_classes and len(picture_names) > 0 and all(map(pattern.fullmatch, picture_names)):
             return True
     return False

@@ -9,7 +9,7 @@ import numpy as np
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import annotations, assemble, text
+from pclp_jax.data.readers import annotations, assemble, backgrounds, text
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options
 from pclp_jax.errors import UserError
@@ -35,21 +35,21 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
         images = assemble.first_folder(root, part, f"images/{part}")
         if images is None:
             raise UserError(f"{root / part} is missing. Unpack {part}.zip from cocodataset.org there.")
-        return classes, assemble.with_positives(assemble.pictures(images, files, labels), path, options)
+        return classes, assemble.pictures(images, files, labels)
 
     classes, train = split(train_file)
     val_file = train_file.with_name(train_file.name.replace("train", "val"))
     test_classes, test = split(val_file) if val_file.exists() else (classes, None)
     if test_classes != classes:
         raise UserError(f"{train_file} and {val_file} list different categories.")
-    return Dataset(classes, train, test=test)
+    return backgrounds.settle(Dataset(classes, train, test=test), root, options)
 
 
 def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:
     """One file, as the labels of a folder."""
     classes, files, labels = _parse(path, document)
     examples = [[classes[j] for j in np.flatnonzero(row)] for row in labels]
-    found = annotations.from_tags(Layout(str(path), "COCO"), files, examples, options, classes)
+    found = annotations.from_tags(Layout(str(path), "COCO"), files, examples, options, classes, empty_is_explicit=True)
     return dataclasses.replace(found, sets_order=True)
 
 

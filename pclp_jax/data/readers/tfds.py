@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import assemble, voc
+from pclp_jax.data.readers import backgrounds, voc
 from pclp_jax.data.readers.options import Options
 from pclp_jax.errors import UserError
 
@@ -81,10 +81,10 @@ def read(path: str, options: Options) -> Dataset:
         # Records come in a hash order; the published splits depend on the order of the names.
         return Split(names, Records(source, np.arange(len(source))), labels).take(np.argsort(keys))
 
-    train = assemble.with_positives(split("train"), name, options)
+    train = backgrounds.as_in_papers(split("train"), name, options)
     if extra:
         known = dict(zip(train.names, train.labels, strict=True))
         train = split("train+test")
         unknown = np.full(len(classes), np.nan, np.float32)
         train = dataclasses.replace(train, labels=np.array([known.get(name, unknown) for name in train.names]))
-    return Dataset(classes, train, test=assemble.with_positives(split("validation"), name, options))
+    return Dataset(classes, train, test=backgrounds.as_in_papers(split("validation"), name, options))

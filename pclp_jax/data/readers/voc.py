@@ -6,7 +6,7 @@ import numpy as np
 
 from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import assemble, names, text
+from pclp_jax.data.readers import assemble, backgrounds, names, text
 from pclp_jax.data.readers.options import Options, log
 from pclp_jax.errors import UserError
 
@@ -47,14 +47,13 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     def split(rows: _Rows) -> Split:
         keys = sorted(rows)
         labels = np.array([rows[key] for key in keys]).reshape(len(keys), len(classes))
-        found = assemble.pictures(images, [files.get(key, f"{key}.jpg") for key in keys], labels)
-        return assemble.with_positives(found, root, options) if classes == CLASSES else found
+        return assemble.pictures(images, [files.get(key, f"{key}.jpg") for key in keys], labels)
 
     dataset = Dataset(classes, split(parts[0]), test=split(parts[1]) if parts[1:] and parts[1] else None)
     if "background" in classes and not (dataset.train.labels[:, classes.index("background")] == 1).any():
         log.info("The class `background`, which CVAT adds and no picture has, is left out.")
         dataset = dataset.with_classes(tuple(name for name in classes if name != "background"))
-    return dataset
+    return backgrounds.settle(dataset, root, options)
 
 
 def _subsets(lists: Path) -> tuple[str, str]:
