@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,27 +26,97 @@ NUMBER_FORMAT = "%.6g"
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # As Lustre, NFS and SMB say it.
+_NO_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF)  # Some shares cannot sync a folder.
+_PROBE_BYTES = 2**16
+_DEEPEST_JSON = 100
 
 log = logging.getLogger("pclp_jax")
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, for a file or a folder, that replaces `path` if the block succeeds."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a scratch path, for a file or a folder, that replaces `path` if the block succeeds.
+
+    Args:
+      path: the place of the result.
+      durable: whether it must survive a power cut. That costs milliseconds a file, which a cache can spare itself.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{path.name}")
+    old = scratch.with_name(f"{scratch.name}.old")
     try:
         yield scratch
-        if scratch.is_dir() and path.is_dir():
-            # A rename cannot replace a folder that holds files.
-            old = scratch.with_name(f"{scratch.name}.old")
+        if durable:
+            sync_tree(scratch)
+        if scratch.is_dir() and path.is_dir():  # A rename cannot replace a folder that holds files.
             path.rename(old)
-            scratch.rename(path)
-            shutil.rmtree(old)
-        else:
-            scratch.replace(path)
+        scratch.replace(path)
+        if durable:
+            sync(path.parent)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):  # A failed write names no file.
+            error.filename = str(path)
+        raise
     finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        _remove(old)
         _remove(scratch)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's contents, or a folder's list of names, are on the disk."""
+    if path.is_dir() and (os.name == "nt" or not os.access(path, os.R_OK)):
+        return  # Such a folder cannot be opened.
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        if sys.platform == "darwin":  # Its fsync stops at the drive's own cache.
+            import fcntl
+
+            with contextlib.suppress(OSError):  # A network share has only fsync.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _NO_SYNC:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(path: Path) -> None:
+    """Waits until a file, or a folder with all that it holds, is on the disk."""
+    for each in [*(path.rglob("*") if path.is_dir() else ()), path]:
+        sync(each)
+
+
+def check_writable(folder: Path, remedy: str, size: int = 0) -> None:
+    """Makes the folder, and refuses one that is read-only, is full, or has no room for `size` more bytes."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:  # Only a real write meets a quota.
+            probe.write(os.urandom(_PROBE_BYTES))
+            probe.flush()
+        usage = shutil.disk_usage(folder)
+    except OSError as error:
+        raise UserError(f"{folder} cannot be written to ({error.strerror or error}). {remedy}") from error
+    if usage.total and usage.free < size:  # Some mounted stores report no sizes.
+        raise UserError(f"{folder} has {usage.free / 1e6:,.1f} MB free, and needs about {size / 1e6:,.1f}. {remedy}")
+
+
+def check_closed(path: Path) -> None:
+    """Refuses a file that a spreadsheet has open: Windows cannot replace it, and unsaved edits would be missed."""
+    if not path.is_file():
+        return
+    remedy = "Save and close it, then run the command again."
+    for owner in (path.with_name(f"~${path.name}"), path.with_name(f".~lock.{path.name}#")):
+        if os.path.lexists(owner):
+            raise UserError(f"{path} is open in a spreadsheet. {remedy} If it is not open, delete {owner}.")
+    if os.name == "nt" or os.access(path, os.W_OK):  # Elsewhere a read-only file can still be replaced.
+        try:
+            path.open("r+b").close()
+        except PermissionError as error:
+            raise UserError(f"{path} is open in another program, such as Excel, or is read-only. {remedy}") from error
 
 
 @contextlib.contextmanager
@@ -89,9 +160,9 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Writes UTF-8, whole or not at all."""
-    with atomic(path) as scratch:
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    """Writes UTF-8, whole or not at all. See `atomic` for `durable`."""
+    with atomic(path, durable) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
@@ -154,10 +225,18 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Reads one of our JSON files, and refuses one whose `format` is above `newest`."""
+    return parse_versioned(path.read_bytes(), path, newest)
+
+
+def parse_versioned(content: bytes, path: Path, newest: int) -> dict[str, Any]:
+    """As `read_versioned`, for bytes that were already read from `path`."""
     try:
-        value = json.loads(path.read_text(encoding="utf-8-sig"))
+        value = json.loads(content)
+        _check_depth(value)
         version = int(value["format"])
-    except (ValueError, KeyError, TypeError) as error:
+    except RecursionError as error:
+        raise UserError(f"{path} is damaged or was not written by pclp-jax (it is nested too deeply).") from error
+    except (ValueError, KeyError, TypeError, OverflowError) as error:
         raise UserError(f"{path} is damaged or was not written by pclp-jax ({error}).") from error
     if version > newest:
         raise UserError(
@@ -165,6 +244,15 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             "Upgrade pclp-jax to open it."
         )
     return dict(value)
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    """Python's parser takes values that are too deep for the code that goes on to walk them."""
+    if depth > _DEEPEST_JSON:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_depth(each, depth + 1)
 
 
 def cache_root() -> Path:
@@ -175,5 +263,6 @@ def cache_root() -> Path:
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copies a file or a whole folder."""
-    (shutil.copytree if source.is_dir() else shutil.copy2)(source, target)
+    """Copies a file or a folder, whole or not at all."""
+    with atomic(target) as scratch:
+        (shutil.copytree if source.is_dir() else shutil.copy2)(source, scratch)

@@ -27,6 +27,8 @@ def prepare() -> None:
 
 def join(coordinator: str, processes: int | None, rank: int | None) -> None:
     """Joins a run on several machines. Nothing is detected or contacted beyond what is named."""
+    # That service would take SIGTERM for itself, and the process would run on.
+    jax.config.update("jax_enable_preemption_service", False)
     # A program records the stack that compiled it, which differs where only the first process shows a progress bar.
     # In JAX 0.12, processes whose programs differ even in that wait for each other for ever.
     jax.config.update("jax_traceback_in_locations_limit", 0)

@@ -4,9 +4,10 @@ import contextlib
 import json
 import os
 import sqlite3
+import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from pclp_jax.errors import UserError
@@ -44,6 +45,12 @@ class Given(NamedTuple):
     no: Sequence[int]
 
 
+def file_uri(path: PurePath) -> str:
+    """An absolute path as SQLite reads it. SQLite takes no host, so a Windows share's server goes into the path."""
+    place = path.as_posix()
+    return "file://" + urllib.parse.quote(os.fsencode(place if place.startswith("/") else f"/{place}"), safe="/:")
+
+
 class Store:
     """One connection. Its owner lets one thread in at a time, and makes each change inside `transaction`."""
 
@@ -51,9 +58,10 @@ class Store:
         self.path = path
         try:
             # Even a reader opens it for writing where it may, to roll back what a killed process left half done.
-            address = f"{path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+            address = f"{file_uri(path.resolve())}?mode={'rwc' if create else 'rw'}"
             self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
             self._db.execute("PRAGMA synchronous = EXTRA")
+            self._db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops at the drive's own cache.
             self._db.execute("PRAGMA foreign_keys = ON")
             if create and not self._value("SELECT count(*) FROM sqlite_master"):
                 schema = resources.files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
