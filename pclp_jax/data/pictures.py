@@ -3,23 +3,18 @@
 import functools
 import io
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from pclp_jax.data import limits
+from pclp_jax.data import finding, limits
 from pclp_jax.data.dataset import PictureFiles, Pictures
 from pclp_jax.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
-ENDINGS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".hif"),
-)
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+ENDINGS = finding.ENDINGS
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
@@ -30,22 +25,14 @@ class BrokenPicture(UserError):
     """A picture that cannot be read."""
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Every file below `folder` that is not hidden. Links are followed, but never in a circle."""
-    seen = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SYSTEM_FOLDERS)
-        yield from (Path(parent, name) for name in sorted(files) if name[0] != ".")
+def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
+    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
+    return (folder / name for name in finding.survey(folder, exclude).files)
 
 
-def find(folder: Path) -> list[str]:
-    """The pictures below `folder`, as sorted relative names."""
-    depth = len(folder.parts)
-    return sorted("/".join(path.parts[depth:]) for path in walk(folder) if path.name.lower().endswith(ENDINGS))
+def find(folder: Path, exclude: str = "") -> list[str]:
+    """The pictures among the files of `walk`, as sorted relative names."""
+    return finding.survey(folder, exclude).pictures
 
 
 def read(pictures: Pictures, index: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import collections
 import filecmp
+import functools
 import os
 import posixpath
 import re
@@ -9,22 +10,54 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pclp_jax.data import pictures
-from pclp_jax.data.readers.options import some
+from pclp_jax.data import finding, pictures
+from pclp_jax.data.readers.options import log, some
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio puts it before an uploaded name.
 _WHOLE_FLOAT = re.compile(r"(\d+)[.,]0+")  # pandas writes 12 as 12.0 in a column that has a gap.
+_BEFORE_NUMBER = re.compile(r"^[a-z]+[-_ ]?(?=\d+$)")
 _PICTURE_ENDING = re.compile(rf"({'|'.join(map(re.escape, pictures.ENDINGS))})(\?\S*)?$", re.IGNORECASE)
 
 
-def find_pictures(folder: Path) -> list[str]:
-    """The pictures below `folder`, as sorted relative names. It is an error if there are none."""
-    found = pictures.find(folder)
-    if not found:
-        raise UserError(f"There are no pictures in {folder} or below it. Check data.path.")
-    return found
+def find_pictures(folder: Path, exclude: str = "") -> list[str]:
+    """The pictures below `folder`, as sorted relative names. What is left out is counted in the log.
+
+    Args:
+      folder: the top.
+      exclude: `data.exclude`.
+
+    Raises:
+      UserError: there are none.
+    """
+    found = finding.survey(folder, exclude)
+    by_reason = collections.defaultdict(list)
+    for name, reason in found.unread.items():
+        by_reason[reason].append(name)
+    unread = [f"Left out {len(names)} ({some(names, 3)}): {reason}." for reason, names in by_reason.items()]
+    unwanted = [
+        *_counted(folder, found.housekeeping, "in bins, snapshots, thumbnails or hidden folders"),
+        *_counted(folder, found.excluded, "by data.exclude"),
+    ]
+    if not (usable := found.pictures):
+        advice = " ".join([*unread, *unwanted]) or "Check data.path."
+        raise UserError(f"There are no pictures in {folder} or below it. {advice}")
+    for line in unwanted:
+        log.info("%s", line)
+    for line in unread:
+        log.warning("%s", line)
+    exclusions = finding.Exclusions(exclude, folder)
+    used = {typed for name in (*found.excluded, *found.housekeeping) for typed in exclusions.fitting(name)}
+    if unused := [typed for typed in exclusions.typed if typed not in used]:
+        log.warning("Nothing in %s fits %s of data.exclude.", folder, some(unused))
+    return usable
+
+
+def _counted(folder: Path, names: Sequence[str], why: str) -> list[str]:
+    """A line about the pictures in these files and folders, if there are any."""
+    counts = {name: count for name in names if (count := finding.count_pictures(folder / name))}
+    return [f"Left out {sum(counts.values())} picture(s) {why}: {some(list(counts), 3)}."] if counts else []
 
 
 def looks_like_picture(cell: str) -> bool:
@@ -39,10 +72,12 @@ class Index:
       names: of the pictures, relative to `folder`; or of a table's rows.
       folder: None for a table's rows.
       suffix: `data.name_suffix`.
+      exclude: `data.exclude`, by which the pictures were found.
     """
 
-    def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "") -> None:
-        self.names, self.folder = names, folder
+    def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
+        self.names, self.folder, self._suffix = names, folder, suffix
+        self._exclusions = finding.Exclusions(exclude, folder or Path())
         self.noun = "picture" if folder else "row"
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
         self._whole: dict[str, list[int]] = collections.defaultdict(list)
@@ -83,10 +118,57 @@ class Index:
         shorter = (self._whole.get("/".join(parts[start:])) for start in range(1, len(parts)))
         return next(filter(None, shorter), [])
 
+    def leaves_out(self, typed: str, home: str = "") -> bool:
+        """Whether a name is that of a picture which is excluded or lies in a bin. Its row is then passed over."""
+        if self.folder is None:
+            return False
+        if self._exclusions.typed and (fits := self._with_excluded.find(typed, home)):
+            return all(self._exclusions.fitting(self._with_excluded.names[row]) for row in fits)
+        name = next(_spellings(typed))
+        folders = name.split("/")[:-1]
+        if not (self._exclusions.fitting(name) or any(map(finding.is_housekeeping, folders, ["", *folders]))):
+            return False
+        # The pictures' own folder may lie in a hidden one, and a name may begin with all of that path.
+        own = self.folder.absolute().parts
+        return not self.find(typed, home) or any(
+            finding.is_housekeeping(part, parent) and part not in own and not part.startswith(".")
+            for parent, part in zip(["", *folders], folders, strict=False)
+        )
+
+    def knows(self, typed: str, home: str = "") -> bool:
+        """Whether a name fits a row, or a picture that `data.exclude` left out."""
+        if self.folder and self._exclusions.typed and self._with_excluded.find(typed, home):
+            return True
+        return bool(self.find(typed, home))
+
+    def in_folder(self, typed: str) -> list[int]:
+        """The pictures in the one folder that a name stands for, as 50000 does for a study's folder s50000."""
+        fits = next(filter(None, (self._folders.get(fold(spelling)) for spelling in _spellings(typed))), {})
+        return next(iter(fits.values())) if len(fits) == 1 else []
+
+    @functools.cached_property
+    def _folders(self) -> dict[str, dict[str, list[int]]]:
+        """For each way to name a folder, the folders that fit it, each with its pictures."""
+        found: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
+        for row, name in enumerate(self.names if self.folder else ()):
+            *folders, _ = fold(name).split("/")
+            for stop, last in enumerate(folders, 1):
+                tails = {"/".join(folders[start:stop]) for start in range(stop)}
+                for key in tails | {_BEFORE_NUMBER.sub("", last)}:
+                    found[key].setdefault("/".join(folders[:stop]), []).append(row)
+        return found
+
+    @functools.cached_property
+    def _with_excluded(self) -> "Index":
+        assert self.folder is not None
+        return Index(pictures.find(self.folder), self.folder, self._suffix)
+
     def fault(self, typed: str, found: list[int], source: Path) -> str | None:
         """Why the name in `source` does not stand for exactly one row, if it does not."""
         if len(found) > 1:
             return f"{typed} could be any of {some([self.names[row] for row in found])}"
+        if not found and self.folder and (reason := finding.unread_format(typed)):
+            return f"{typed}: {reason}"
         if not found:
             return f"there is no {self.noun} {typed}" if typed else f"the {self.noun}'s name is blank"
         if self.folder and self.leads_elsewhere(typed, found[0]):
