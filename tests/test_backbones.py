@@ -131,6 +131,7 @@ def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypat
         raise ConnectionError("no route")
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     shipped = [backbone.source for backbone in catalog.BACKBONES.values() if backbone.source]
     for source in [*shipped, "somebody/something@v2"]:

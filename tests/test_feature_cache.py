@@ -1,5 +1,8 @@
 """The feature pass: its cache, its devices and its processes."""
 
+import errno
+import hashlib
+import shutil
 import socket
 import threading
 
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pclp_jax.backbones import catalog, frozen
+from pclp_jax.backbones import catalog, entries, frozen
 from pclp_jax.backbones.embedding import embed
 from pclp_jax.data.dataset import PictureFiles
 from pclp_jax.errors import UserError
@@ -93,6 +96,61 @@ def test_prediction_is_the_same_where_the_cache_cannot_be_written(folder, cache_
     np.testing.assert_allclose(feature_job.logits(folder), without, atol=1e-5)
     assert len(list(cache_root.glob("features-*/*/*/*"))) == 2 * 19
     assert np.isnan(without).any(axis=1).tolist() == [row == 3 for row in range(21)]
+
+
+def test_a_picture_replaced_after_hashing_is_stored_under_its_new_bytes(folder, cache_root, tmp_path):
+    red, blue = ((folder / name).read_bytes() for name in ("00.png", "01.png"))
+    paths = [tmp_path / "replaced.png", tmp_path / "copy.png"]
+    for path in paths:
+        path.write_bytes(red)
+    cache = feature_job.encoder(folder, second=False).cache(PictureFiles(list(map(str, paths))))
+    paths[0].write_bytes(blue)
+    cache.fill([0])
+    assert [entry.name for entry in cache_root.glob("features-*/*/*/*")] == [hashlib.sha256(blue).hexdigest()[:32]]
+    vectors = cache.read([0, 1], "vector")
+    shutil.rmtree(cache_root)
+    np.testing.assert_allclose(vectors, embed([blue, red], folder / "first", image_size=feature_job.SIZE), atol=1e-5)
+
+
+def test_an_entry_of_a_deep_picture_under_its_plain_hash_is_not_used(folder, cache_root, tmp_path):
+    grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    Image.fromarray(grey * 16).save(tmp_path / "deep.png")
+    pictures = [folder / "00.png", tmp_path / "deep.png"]
+    embed(pictures[0], folder / "first", image_size=feature_job.SIZE)
+    (plain,) = cache_root.glob("features-*/*/*/*")
+    assert plain.name == hashlib.sha256(pictures[0].read_bytes()).hexdigest()[:32]
+    stale = hashlib.sha256(pictures[1].read_bytes()).hexdigest()[:32]
+    (plain.parents[1] / stale[:2]).mkdir(exist_ok=True)
+    shutil.copy(plain, plain.parents[1] / stale[:2] / stale)
+    cache = feature_job.encoder(folder, second=False).cache(PictureFiles(list(map(str, pictures))))
+    assert cache.done.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("fault", ["read-only", "full"])
+def test_training_says_before_the_work_that_the_cache_cannot_be_written(folder, cache_root, monkeypatch, fault):
+    encoder, usage = feature_job.encoder(folder), shutil.disk_usage(folder)
+    if fault == "full":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
+    else:
+        cache_root.write_text("A file lies where the cache should be.")
+    monkeypatch.setattr(frozen, "features", lambda *_: pytest.fail("The work began."))
+    with pytest.raises(UserError, match="PCLP_CACHE"):
+        encoder.source(feature_job.pictures(folder))
+
+
+def test_a_cache_that_fills_up_stops_training_clearly_and_not_prediction(folder, cache_root, monkeypatch):
+    expected, write = feature_job.logits(folder), entries.write
+    shutil.rmtree(cache_root)
+
+    def until_full(entry, content):
+        if len(list(cache_root.glob("features-*/*/*/*"))) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(entry, content)
+
+    monkeypatch.setattr(entries, "write", until_full)
+    np.testing.assert_allclose(feature_job.logits(folder), expected, atol=1e-5)
+    with pytest.raises(UserError, match=r"No space left.*PCLP_CACHE"):
+        feature_job.encoder(folder).source(feature_job.pictures(folder))
 
 
 def test_two_processes_of_two_devices_share_the_work_and_match_one(folder, tmp_path):

@@ -5,7 +5,6 @@ picture's bytes. An entry holds the vector, the quadrants and the patches in tur
 """
 
 import copy
-import hashlib
 import logging
 import math
 import os
@@ -27,8 +26,11 @@ from pclp_jax.backbones.features import PARTS, Features
 from pclp_jax.backbones.frozen import DTYPES, Extractor
 from pclp_jax.data import given, pictures, stream
 from pclp_jax.data.dataset import PictureFiles, Pictures
+from pclp_jax.errors import UserError
 
 FORMAT = 1
+_KEY_BYTES = 16
+_REMEDY = "Features are cached there. Free some room, or set PCLP_CACHE to another folder."
 _HASHED_TOGETHER = 64  # Files for one task of a thread.
 
 log = logging.getLogger("pclp_jax")
@@ -36,16 +38,43 @@ log = logging.getLogger("pclp_jax")
 Rows = Sequence[int] | np.ndarray
 
 
+class CacheUnwritable(UserError):
+    """The cache is full or read-only."""
+
+
 def compute(
     source: Pictures, rows: Sequence[int], extractor: Extractor, divided: bool = False
-) -> Iterator[passes.Result]:
-    """For each row in turn the content of its entry, or why its picture cannot be read. Nothing is stored."""
+) -> Iterator[tuple[str, bytes] | str]:
+    """For each row in turn the key and content of its entry, or why its picture cannot be read. Nothing is stored.
 
-    def contents(variables: Any, pixels: np.ndarray) -> list[bytes]:
+    The key is that of the very bytes that were decoded, since a file may be replaced at any time.
+    """
+
+    def prepare(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+        return np.frombuffer(_key(data), np.uint8), extractor.pixels(data)
+
+    def contents(variables: Any, prepared: tuple[np.ndarray, np.ndarray]) -> list[bytes]:
+        keys, pixels = prepared
         batch = frozen.features(extractor.backbone, variables, pixels)
-        return [entries.pack(getattr(batch, part)[place] for part in PARTS) for place in range(len(pixels))]
+        return [
+            key.tobytes() + entries.pack(getattr(batch, part)[place] for part in PARTS)
+            for place, key in enumerate(keys)
+        ]
 
-    return passes.run(source, rows, extractor.pixels, contents, extractor.rounded_variables, divided)
+    for result in passes.run(source, rows, prepare, contents, extractor.rounded_variables, divided):
+        yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
+
+
+def _key(data: bytes) -> bytes:
+    return pictures.digest(data)[:_KEY_BYTES]
+
+
+def _raise_in_all(fault: str, divided: bool) -> None:
+    """Raises `CacheUnwritable` if there is a fault. If `divided`, one in any process counts, so that none waits."""
+    if divided and multihost_utils.process_allgather(np.array(bool(fault))).any():
+        fault = fault or f"The cache of another process cannot be written to. {_REMEDY}"
+    if fault:
+        raise CacheUnwritable(fault)
 
 
 class Cache:
@@ -92,7 +121,7 @@ class Cache:
     def has_room(self, divided: bool = False) -> bool:
         """Whether what is missing can be written, and leaves half of the free space; if `divided`, in every process."""
         needed = sum(cache._entry_bytes() * len(set(cache._keys) - cache._stored) for cache in self._with_second())
-        nearest = next(folder for folder in (self._folder, *self._folder.parents) if folder.exists())
+        nearest = next(folder for folder in (self._folder, *self._folder.parents) if os.path.exists(folder))  # noqa: PTH110
         writable = nearest.is_dir() and os.access(nearest, os.W_OK)
         room = not needed or (writable and needed < shutil.disk_usage(nearest).free / 2)
         return bool(np.all(multihost_utils.process_allgather(np.array(room)))) if divided else room
@@ -114,11 +143,16 @@ class Cache:
           stop: once it is set, the call returns after the batches in hand.
           skip_broken: note an unreadable picture in `broken` and go on, instead of raising `BrokenPicture`.
           divided: share the work among the processes of a `jax.distributed` job, which must all make this call.
+
+        Raises:
+          CacheUnwritable: before any is computed, if that can be foreseen.
         """
         rows = range(len(self)) if rows is None else rows
         divided = divided and jax.process_count() > 1
         plan = [(cache, cache._missing(rows, divided)) for cache in self._with_second()]
         total = sum(len(missing) for _, missing in plan)
+        if total:
+            self._require_room(sum(cache._entry_bytes() * len(missing) for cache, missing in plan), divided)
         for cache, missing in plan:
             if missing:
                 entries.sweep(cache._folder)
@@ -142,8 +176,9 @@ class Cache:
         """
         if part == "second":
             return None if self.second is None else Features(*(self.second.read(rows, each) for each in PARTS))
-        if any(self._keys[row] not in self._stored for row in rows):
-            self.fill(rows)
+        for _ in range(2):  # A copy of a picture that was replaced meanwhile is found lacking only afterwards.
+            if any(self._keys[row] not in self._stored for row in rows):
+                self.fill(rows)
         shape, dtype = getattr(self.shapes, part), DTYPES[part]
         offset = sum(self._bytes(before) + entries.CHECK_BYTES for before in PARTS[: PARTS.index(part)])
         values = np.empty((len(rows), *shape), dtype)
@@ -162,7 +197,16 @@ class Cache:
         self.shapes = extractor.backbone.shapes(extractor.size)
         self._extractor = extractor
         self._folder = files.cache_root() / f"features-{FORMAT}" / extractor.identity
-        self._stored = {key for key in set(self._keys) if entries.path(self._folder, key).exists()}
+        # Unlike Path's, this test raises no error in a folder that is closed to us.
+        self._stored = {key for key in set(self._keys) if os.path.exists(entries.path(self._folder, key))}  # noqa: PTH110
+
+    def _require_room(self, size: int, divided: bool) -> None:
+        fault = ""
+        try:
+            files.check_writable(self._folder, _REMEDY, size)
+        except UserError as error:
+            fault = str(error)
+        _raise_in_all(fault, divided)
 
     def _with_second(self) -> list["Cache"]:
         return [self] if self.second is None else [self, self.second]
@@ -170,7 +214,7 @@ class Cache:
     def _hash_files(self) -> list[str]:
         def key(row: int) -> str:
             try:
-                return hashlib.sha256(pictures.read(self._source, row)).hexdigest()[:32]
+                return _key(pictures.read(self._source, row)).hex()
             except pictures.BrokenPicture as error:
                 self._faults[f"unread-{row}"] = str(error)
                 return f"unread-{row}"
@@ -195,6 +239,7 @@ class Cache:
 
     def _compute(self, rows: list[int], skip_broken: bool = False, divided: bool = False) -> Iterator[None]:
         """Computes and stores these rows, and yields after each."""
+        fault = ""
         for row, result in zip(rows, compute(self._source, rows, self._extractor, divided), strict=True):
             # A file that could not be hashed has no key to be stored under, even if it can be read by now.
             result = self._faults.get(self._keys[row], result)
@@ -204,11 +249,24 @@ class Cache:
                     source = self._source
                     named = given.pictures(source.paths) if isinstance(source, PictureFiles) else source
                     raise given.unreadable(named, row, result)
-            else:
-                if not (divided and self._path(row).exists()):  # The processes may share a disk.
-                    entries.write(self._path(row), result)
-                self._stored.add(self._keys[row])
+            elif not fault:
+                fault = self._store(row, *result, replace=not divided)  # The processes may share a disk.
+            if fault and not divided:  # The other processes still wait for this one's share.
+                break
             yield
+        _raise_in_all(fault, divided)
+
+    def _store(self, row: int, key: str, content: bytes, replace: bool) -> str:
+        """Writes a row's entry, and gives the fault if that fails. The row takes the key, as its file may be new."""
+        entry = entries.path(self._folder, key)
+        try:
+            if replace or not entry.exists():
+                entries.write(entry, content)
+        except OSError as error:
+            return f"{self._folder} cannot be written to ({error.strerror or error}). {_REMEDY}"
+        self._stored.add(key)
+        self._keys[row] = key
+        return ""
 
     def _bytes(self, part: str) -> int:
         return math.prod(getattr(self.shapes, part)) * DTYPES[part].itemsize

@@ -26,6 +26,7 @@ REVISIONS = {
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 _FILE_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".npz")
+_LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 _FLOATS = ("F64", "F32", "F16", "BF16")
 # A network that was saved inside a classifier, or beside a text tower, has one of these before its names.
 _WRAPPER = re.compile(r"^(dinov2|dinov2_with_registers|vit|resnet|vision_model|timm_model)\.")
@@ -143,7 +144,12 @@ class Checkpoint:
 
     def _download(self, name: str) -> Path | None:
         import huggingface_hub
-        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+        from huggingface_hub.errors import (
+            EntryNotFoundError,
+            GatedRepoError,
+            LocalEntryNotFoundError,
+            RepositoryNotFoundError,
+        )
 
         repository, _, chosen = self.source.partition("@")
         revision = chosen or REVISIONS.get(repository)
@@ -151,14 +157,36 @@ class Checkpoint:
             cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
             if cached is not None:  # A path, or the cache's note that the model has no such file.
                 return Path(cached) if isinstance(cached, str) else None
+            _require_an_answer(huggingface_hub.hf_hub_url(repository, name, revision=revision))
             return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
         # The hub's client raises its HTTP library's own errors too, and changes that library between releases.
         except Exception as error:
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
                 return None
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            remedy = "Check the name, the connection and the free disk space"
+            if isinstance(error, GatedRepoError):
+                remedy = f"The model is gated. Ask for access at https://huggingface.co/{repository} and {_LOG_IN}"
+            elif isinstance(error, RepositoryNotFoundError):
+                remedy = f"Check the name. If the model is private or gated, {_LOG_IN}"
             raise UserError(
                 f"{self.source} is not a folder here, and its {name} could not be fetched from the Hugging Face hub "
-                f"({reason}). Check the name, the connection and the free disk space, or fetch the model elsewhere "
-                "and set backbone.name or backbone.weights to its folder."
+                f"({reason}). {remedy}, or fetch the model elsewhere and set backbone.name or backbone.weights to "
+                "its folder."
             ) from error
+
+
+def _require_an_answer(url: str) -> None:
+    """Asks the hub once about a file. A download would ask a silent hub again and again, for six minutes.
+
+    Raises:
+      TimeoutError: it says nothing in time. Any other fault is left for the download to meet.
+    """
+    import huggingface_hub
+
+    patience = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+    try:
+        huggingface_hub.get_hf_file_metadata(url, timeout=patience)
+    except Exception as error:
+        if "Timeout" in type(error).__name__:
+            raise TimeoutError(f"it gave no answer in {patience} s; HF_HUB_ETAG_TIMEOUT sets that limit") from error

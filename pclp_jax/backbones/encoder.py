@@ -13,7 +13,7 @@ from pclp_jax import outside
 from pclp_jax.backbones import catalog, frozen, own, passes
 from pclp_jax.backbones.architecture import Training
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.cache import Cache
+from pclp_jax.backbones.cache import Cache, CacheUnwritable
 from pclp_jax.backbones.features import PARTS, Features
 from pclp_jax.backbones.frozen import Extractor
 from pclp_jax.backbones.settings import BackboneSettings
@@ -130,8 +130,11 @@ class Encoder:
         if not self.training:
             cache = encoder.cache(pictures)
             if cache.has_room(divided):
-                cache.fill(skip_broken=True, divided=divided)
-                return _score_cached(network, variables, cache)
+                try:
+                    cache.fill(skip_broken=True, divided=divided)
+                    return _score_cached(network, variables, cache)
+                except CacheUnwritable as error:
+                    log.info("%s This prediction goes on without the cache.", error)
         return encoder._score_pixels(network, variables, pictures, divided)
 
     def _score_pixels(

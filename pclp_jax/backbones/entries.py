@@ -27,9 +27,9 @@ def pack(arrays: Iterable[np.ndarray]) -> bytes:
 
 
 def write(entry: Path, content: bytes) -> None:
-    """Writes an entry whole or not at all."""
+    """Writes an entry whole or not at all. One that a power cut spoils fails its checksum."""
     # Another run's `sweep` may take the scratch file. The entry is then computed again when it is read.
-    with contextlib.suppress(FileNotFoundError), files.atomic(entry) as scratch:
+    with contextlib.suppress(FileNotFoundError), files.atomic(entry, durable=False) as scratch:
         scratch.write_bytes(content)
 
 
@@ -39,7 +39,7 @@ def read(entry: Path, offset: int, size: int) -> bytes | None:
         with entry.open("rb") as file:
             file.seek(offset)
             data, check = file.read(size), file.read(CHECK_BYTES)
-    except FileNotFoundError:
+    except OSError:
         return None
     return data if len(data) == size and check == _check(data) else None
 

@@ -1,5 +1,6 @@
 """From texts to unit vectors by SigLIP's text tower, each computed once and kept on disk."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -72,7 +73,8 @@ class TextEncoder:
             entries.sweep(self._folder)
         for block in tqdm(stream.blocks(len(missing), BATCH), "texts", delay=2, mininterval=1):
             for text, vector in zip(missing[block], self._compute(missing[block]), strict=True):
-                entries.write(self._entry(text), entries.pack([vector]))
+                with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+                    entries.write(self._entry(text), entries.pack([vector]))
                 stored[text] = vector.tobytes()
         return np.frombuffer(bytearray().join(stored[text] or b"" for text in wanted), DTYPE).reshape(-1, width)
 

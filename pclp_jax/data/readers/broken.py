@@ -13,6 +13,7 @@ from pclp_jax.data import limits, pictures, stream
 from pclp_jax.data.dataset import PictureFiles, Split
 
 _AT_ONCE = 256
+_CHECKS = 2  # Raise it when `pictures.decode` refuses more, so that pictures are checked again.
 _WORTH_REMEMBERING = 1000  # Pictures. Fewer are decoded again in well under a second.
 
 
@@ -21,7 +22,7 @@ def without(split: Split, problems: list[str]) -> Split:
     source = split.inputs
     assert isinstance(source, PictureFiles)
     record = _record(source)
-    if record and record.exists():
+    if record and os.path.exists(record):  # noqa: PTH110, which raises no error for a closed cache.
         return split
 
     def faults(block: slice) -> dict[int, str]:
@@ -56,4 +57,5 @@ def _record(source: PictureFiles) -> Path | None:
         ]
     except OSError:
         return None
-    return files.cache_root() / "checked" / hashlib.sha256(repr((limits.PIXELS, states)).encode()).hexdigest()
+    name = hashlib.sha256(repr((_CHECKS, limits.PIXELS, states)).encode()).hexdigest()
+    return files.cache_root() / "checked" / name
