@@ -79,10 +79,11 @@ def test_no_tags_an_unknown_entry_and_an_unlabelled_picture_differ(folder, text)
 
 def test_ambiguous_blanks_are_announced_and_can_be_settled(folder, caplog):
     tags, marks = "file,tags\na.jpg,cat\nb,traffic light\n007,\n", "file,cat,dog\na.jpg,1,\nb,0,1\n"
-    assert read(folder, tags).classes == ("cat", "traffic light")
-    assert rows(read(folder, tags))["007.jpg"] == [0, 0]
+    with pytest.raises(UserError, match=r"data\.empty_rows"):
+        read(folder, tags)
+    assert read(folder, tags, empty_rows="negative").classes == ("cat", "traffic light")
+    assert rows(read(folder, tags, empty_rows="negative"))["007.jpg"] == [0, 0]
     np.testing.assert_equal(rows(read(folder, marks))["a.jpg"], [1, NAN])
-    assert "data.empty_rows" in caplog.text
     assert "data.blank_cells" in caplog.text
     assert np.isnan(rows(read(folder, tags, empty_rows="unlabeled"))["007.jpg"]).all()
     assert rows(read(folder, marks, blank_cells="negative"))["a.jpg"] == [1, 0]

@@ -122,12 +122,26 @@ def test_words_that_keep_coming_together_are_one_tag(read):
     assert read("size,tags\n" + rows).classes == ("traffic light", "traffic sign")
 
 
-def test_a_table_that_was_left_off_is_refused(read, tmp_path):
-    draw(tmp_path / "photos", "ghijkl")
-    text = "file,tags\n" + "".join(f"{stem}.png,{'cat' * (stem < 'h')}\n" for stem in "abcdefghijkl")
-    with pytest.raises(UserError, match=r"(?s)last 5 rows.*empty_rows=unlabeled"):
+@pytest.mark.parametrize("tagged", [1, 9, 10, 11, 19])
+@pytest.mark.parametrize(("titles", "cell"), [("tags", "cat"), ("label_a,label_b", "x,")])
+def test_empty_rows_are_never_guessed_from_their_share(read, tagged, titles, cell):
+    text = f"size,{titles}\n" + "".join(f"{n}.5,{cell if 7 * n % 20 < tagged else ''}\n" for n in range(20))
+    with pytest.raises(UserError, match=rf"(?s){20 - tagged} of its 20 rows.*empty_rows=unlabeled.*=negative"):
         read(text)
-    assert read(text, empty_rows="unlabeled").summary()["labeled"] == 7
+    assert read(text, empty_rows="unlabeled").summary()["labeled"] == tagged
+    assert read(text, empty_rows="negative").summary()["labeled"] == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("t.csv", "file,tags\na.png,cat\n\n,\nb.png,dog", "a: cat | b: dog"),
+        ("t.csv", "file,tags\na.png,['cat']\nb.png,[]\nc.png,", "a: cat | b:"),
+        ("t.json", '{"a.png": ["cat"], "b.png": ["dog"], "c.png": null}', "a: cat | b: dog"),
+    ],
+)
+def test_a_file_that_says_what_empty_means_needs_no_question(read, name, text, expected):
+    assert told(read(text, name)) == expected
 
 
 @pytest.mark.parametrize(
@@ -184,25 +198,6 @@ def test_the_layout_is_shown_and_recorded_and_its_keys_read_the_table_again(read
     assert all(part in shown for part in ("unused: date", "tag_separator='|'", "a.png: Käse (unknown: dog)"))
 
 
-@pytest.mark.parametrize(
-    ("word", "encoding"),
-    [
-        ("Größe", "cp1252"),
-        ("niño", "cp1252"),
-        ("собака", "cp1251"),
-        ("γάτα", "cp1253"),
-        ("汽车", "gb2312"),
-        ("고양이", "euc_kr"),
-        ("São Paulo", "cp1252"),
-    ],
-)
-def test_a_short_file_in_a_code_page_is_read_and_announced(read, caplog, word, encoding):
-    assert read(("file,tags\n" + "".join(f"{stem}.png,{word}\n" for stem in "abcdef")).encode(encoding)).classes == (
-        word,
-    )
-    assert f"read as {encoding}" in caplog.text
-
-
 def test_a_sheet_can_be_chosen(read, tmp_path):
     book = openpyxl.Workbook()
     for title, tags in {"Old": ["cat", "cat"], "New": ["dog"]}.items():
@@ -238,16 +233,3 @@ def test_index_and_row_are_features_unless_they_number_the_rows(read, caplog):
     assert read("index,size,label_a\n0,3,1\n1,3,0").columns == ("size",)
     assert "index numbers the rows" in caplog.text
     assert read("index,size,label_a\n0,3,1\n1,3,0", file_column="none").columns == ("index", "size")
-
-
-def test_a_tag_that_is_first_used_late(read, caplog):
-    def table(late):
-        return "size,tags\n" + "".join(f"{n}.5,{'cat' if n % 2 else 'dog'}{';boat' * late(n)}\n" for n in range(100))
-
-    read(table(lambda n: n % 7 == 6))
-    assert "late_tags" not in caplog.text
-    late = table(lambda n: n >= 50 and n % 3 == 0)
-    read(late)
-    assert re.search(r"boat \(line 53\).*data\.late_tags='boat'", caplog.text)
-    boat = read(late, late_tags="boat").train.labels[:, 0]
-    assert (np.isnan(boat).sum(), np.nansum(boat)) == (51, 17)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pclp_jax.data.dataset import Dataset, PictureFiles, Split
-from pclp_jax.data.readers.options import Options, log, some, two_readings
+from pclp_jax.data.readers.options import Options, some, two_readings
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
@@ -18,7 +18,6 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_LEFT_OFF = 5  # This many rows with no tag, all at the end, look like work that is not finished.
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -65,21 +64,6 @@ def val_as_test(rows: Split, roles: np.ndarray) -> np.ndarray:
     return np.where(roles == "val", "test", "train")
 
 
-def with_positives(rows: Split, source: object, options: Options) -> Split:
-    """The papers' protocol leaves out labelled pictures with no positive label. `data.empty_rows` keeps them."""
-    empty = rows.labeled & ~(rows.labels == 1).any(axis=1)
-    if options.empty_rows == "unlabeled":
-        rows.labels[empty] = np.nan
-    if options.empty_rows != "auto" or not empty.any():
-        return rows
-    log.warning(
-        "%s: %d of %d pictures have no positive label, and are left out as in the papers. "
-        "data.empty_rows=negative keeps them.",
-        *(source, empty.sum(), len(rows)),
-    )
-    return rows.take(np.flatnonzero(~empty))
-
-
 def empty_rows(source: object, empty: np.ndarray, explicit: bool, options: Options) -> str:
     """What rows with nothing in them mean: "negative", "unlabeled", or "" if there are none.
 
@@ -88,26 +72,21 @@ def empty_rows(source: object, empty: np.ndarray, explicit: bool, options: Optio
       empty: whether each of its rows is such a one.
       explicit: the file has another way to say "no tags".
       options: `empty_rows` settles it.
+
+    Raises:
+      UserError: nothing says which they are.
     """
     if not empty.any():
         return ""
     if options.empty_rows != "auto":
         return options.empty_rows
-    if explicit:
+    if explicit or empty.all() or options.blank_cells == "unknown":
         return "unlabeled"
-    count, unlabeled = int(empty.sum()), empty.mean() > 0.5
-    if not unlabeled and count >= _LEFT_OFF and empty[-count:].all():
-        readings = {
-            "empty_rows=unlabeled": "they are not labelled yet",
-            "empty_rows=negative": "they have none of the classes",
-        }
-        raise two_readings(source, f"its last {count} rows have no tag, and all the others have one", readings)
-    log.warning(
-        "%s: %d of %d rows have no tag, and are read as %s. If that is wrong, set data.empty_rows=%s.",
-        *(source, count, len(empty)),
-        *(("not yet labelled", "negative") if unlabeled else ("having none of the classes", "unlabeled")),
-    )
-    return "unlabeled" if unlabeled else "negative"
+    readings = {
+        "empty_rows=unlabeled": "they are not labelled yet",
+        "empty_rows=negative": "they were looked at, and have none of the classes",
+    }
+    raise two_readings(source, f"{empty.sum()} of its {len(empty)} rows have no tag", readings)
 
 
 def first_folder(root: Path, *names: str) -> Path | None:

@@ -22,16 +22,17 @@ _TITLE_ROWS = 5
 _NAME_AND_DESCRIPTION = re.compile(r"(.+?)(?:\s*(?::\s|:$|\t)\s*(.*))?")
 
 
-def read(setting: str) -> dict[str, str]:
+def read(setting: str, encoding: str = "auto") -> dict[str, str]:
     """Each class with its description, which may be empty. Synonyms are joined to it by semicolons.
 
     Args:
       setting: names with commas between them, or a file. A name may be followed by ": description". A text file
         has one a line; a table has the name first, and YAML or JSON is a list or a mapping.
+      encoding: of a file that is not Unicode.
     """
     path = Path(setting).expanduser()
     if os.path.isfile(path):  # noqa: PTH113, since Path.is_file fails on a long list of names.
-        pairs = _from_file(path)
+        pairs = _from_file(path, encoding)
         if not pairs:
             raise UserError(f"data.classes: {path} names no class.")
     elif "," not in setting and path.suffix.lower() in (*_TABLES, *_DOCUMENTS, ".txt", ".names"):
@@ -53,12 +54,12 @@ def _from_line(line: str) -> list[tuple[str, str]]:
     return [_pair(entry.strip().strip("'\"")) for entry in entries if entry.strip()]
 
 
-def _from_file(path: Path) -> list[tuple[str, str]]:
+def _from_file(path: Path, encoding: str) -> list[tuple[str, str]]:
     if path.suffix.lower() in _DOCUMENTS:
-        return _from_document(path, text.read_yaml(path))
+        return _from_document(path, text.read_yaml(path, encoding))
     if path.suffix.lower() in _TABLES:
-        return _from_table(path, list(tables.read(path, Options())[1]))
-    lines = [line for _, line in text.lines(path) if not line.startswith("# ")]
+        return _from_table(path, list(tables.read(path, Options(encoding=encoding), unless_unicode=True)[1]))
+    lines = [line for _, line in text.lines(path, encoding) if not line.startswith("# ")]
     if len(lines) == 1 and ":" not in lines[0]:
         return _from_line(lines[0])
     return [_pair(line.removeprefix("- ")) for line in lines]

@@ -5,25 +5,22 @@ import functools
 import gzip
 import json
 import lzma
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-import charset_normalizer
 import yaml
 from defusedxml import ElementTree
 
 from pclp_jax.data import limits, memory
-from pclp_jax.data.readers.options import log
+from pclp_jax.data.readers import encodings
 from pclp_jax.errors import UserError
 
 _UNPACKERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_32"]  # Bytes are hardly ever valid in one of these by chance.
-# In order of preference, for a tie. With Shift-JIS or Big5 among them, the library takes short Western files for those.
-_ENCODINGS = [*_UNICODE, "cp1252", "cp1251", "cp1253", "gb2312", "euc_kr", "utf_16_le", "utf_16_be"]
-_MOST_CHAOS = 0.7  # The library's default suits prose. A table of marks and symbols looks far messier to it.
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!(?i:utf))([\w-]+)""")
 _BLOCK = 2**24
 _MOST_LINES = limits.ROWS + 1000  # Titles and headers are no rows.
 
@@ -70,20 +67,20 @@ def _checked_size(path: Path, rows_are_lines: bool) -> int:
     return size
 
 
-def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> Text:
-    """Reads a text file, which may be compressed. An encoding that was detected and is not UTF-8 is announced."""
+def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True, unless_unicode: bool = False) -> Text:
+    """Reads a text file, which may be compressed.
+
+    Args:
+      path: the file.
+      encoding: the value of `data.encoding`.
+      rows_are_lines: whether the limit on rows applies to its lines.
+      unless_unicode: a file in Unicode is read as such, since `encoding` may be meant for another file.
+    """
     size = _checked_size(path, rows_are_lines)
     memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
     data = start_of(path, size)
-    if encoding == "auto":
-        matches = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, threshold=_MOST_CHAOS, preemptive_behaviour=False
-        )
-        chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
-        possible = (name for name in _ENCODINGS if name in chaos)
-        encoding = min(possible, key=lambda name: -1 if name in _UNICODE else chaos[name], default="utf_8")
-        if encoding not in ("ascii", "utf_8"):
-            log.warning("%s is not UTF-8, and is read as %s. If names look wrong, set data.encoding.", path, encoding)
+    if encoding == "auto" or unless_unicode:
+        encoding = encodings.detect(path, data, encoding)
     try:
         content = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
     except LookupError as error:
@@ -95,45 +92,58 @@ def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> T
     return Text(content.replace("\r\n", "\n").replace("\r", "\n"), encoding)
 
 
-def read(path: Path) -> str:
-    """The characters of a text file."""
-    return decode(path).content
+def read(path: Path, encoding: str = "auto") -> str:
+    """The characters of a text file. Here and below, `encoding` is that of a file that is not Unicode."""
+    return decode(path, encoding, unless_unicode=True).content
 
 
 def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, with their numbers."""
-    numbered = enumerate(decode(path, encoding).content.split("\n"), 1)
+    numbered = enumerate(read(path, encoding).split("\n"), 1)
     return [(number, line.strip()) for number, line in numbered if line.strip()]
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, encoding: str = "auto") -> Any:
     """A JSON document; or of JSON Lines, the list of its records."""
-    content = decode(path, rows_are_lines=False).content
+    content = decode(path, encoding, rows_are_lines=False, unless_unicode=True).content
     try:
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
         if "Extra data" not in str(error):  # Which is what JSON Lines give, under either ending.
             raise UserError(f"{path} is not valid JSON: {error}.") from error
     records = []
     for number, line in enumerate(content.split("\n"), 1):
         try:
             records += [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise too_deep(f"{path}, line {number}") from None
+        except ValueError as error:
             raise UserError(f"{path}, line {number} is not valid JSON: {error}.") from error
     return records
 
 
-def read_yaml(path: Path) -> Any:
+def too_deep(source: object) -> UserError:
+    """The refusal of a document whose nesting exhausts the stack."""
+    return UserError(f"{source} has lists or objects nested hundreds of levels deep. Is it the right file?")
+
+
+def read_yaml(path: Path, encoding: str = "auto") -> Any:
     """A YAML document in which every value is a string, so that a class named "no" stays one."""
     try:
-        return yaml.load(decode(path).content, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        return yaml.load(read(path, encoding), yaml.BaseLoader)
+    except RecursionError:
+        raise too_deep(path) from None
+    except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}.") from error
 
 
-def read_xml(path: Path) -> Element:
-    """The root of an XML document. Entities are refused."""
-    content = decode(path, rows_are_lines=False).content
+def read_xml(path: Path, encoding: str = "auto") -> Element:
+    """The root of an XML document, in the code page that it declares, if any. Entities are refused."""
+    if encoding == "auto" and (declared := _XML_ENCODING.match(start_of(path, 200))):
+        encoding = declared[1].decode()
+    content = decode(path, encoding, rows_are_lines=False, unless_unicode=True).content
     try:
         return ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, ValueError) as error:

@@ -14,6 +14,7 @@ _SCALAR_CALL = re.compile(r"np\.\w+\(('[^']*'|\"[^\"]*\"|[^()]*)\)")  # NumPy 2 
 _NUMBER = re.compile(r"[-+]?\d+\.?\d*(e[-+]?\d+)?|true|false|nan|none|null", re.IGNORECASE)
 _OPENED = re.compile(r"""[\[({]\s*['"]""")
 _PAIR = re.compile(r"\s*([^,;|:=]+?)\s*[:=]\s*(0|1|true|false|yes|no)\s*", re.IGNORECASE)
+_DEEP = re.compile(r"(?:[\[({][^\[\](){}]*+){50}")
 _BRACKETS = ("[]", "()", "{}")
 # The keys under which labelling tools keep the tags of an object.
 _TAG_KEYS = (
@@ -31,6 +32,8 @@ def parse(cell: str) -> tuple[str, ...] | None:
     """
     if cell == "character(0)":
         return ()
+    if _DEEP.search(cell):
+        raise ValueError("its lists are nested too deeply")
     if ":" in cell or "=" in cell:
         pairs = [_PAIR.fullmatch(part) for part in re.split("[,;|]", cell)]
         if len(pairs) > 1 and all(pairs) and cell[0] != "{":  # As in cat:1;dog:0.

@@ -74,7 +74,7 @@ def _of_classes(layout: Layout, rows: Sequence[Row], options: Options) -> Layout
         table_shape="long" if options.table_shape == "long" else "wide",
         marks=rules.rules,
         blank_cells="auto" if len(kinds) > 1 else "".join(kinds),
-        empty_rows=assemble.empty_rows(layout.source, empty, explicit or options.blank_cells == "unknown", options),
+        empty_rows=assemble.empty_rows(layout.source, empty, explicit, options),
     )
 
 

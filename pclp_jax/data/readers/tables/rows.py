@@ -41,17 +41,21 @@ class Row(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def read(path: Path, options: Options) -> tuple[Layout, Iterator[Row]]:
-    """What the format itself settles of a table's layout, and its rows that are not empty."""
+def read(path: Path, options: Options, unless_unicode: bool = False) -> tuple[Layout, Iterator[Row]]:
+    """What the format itself settles of a table's layout, and its rows that are not empty.
+
+    With `unless_unicode`, `options.encoding` holds only for text that is not Unicode.
+    """
     if text.start_of(path, 4) in (_ZIP, _OLE):
         title, numbered = workbooks.sheet(path, options.sheet)
         return Layout(str(path), "a workbook", sheet=title), _rows(path, numbered)
-    content, encoding = text.decode(path, options.encoding)
+    content, encoding = text.decode(path, options.encoding, unless_unicode=unless_unicode)
     content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
     delimiter = _delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
     if delimiter not in ("tab", "space") and (len(delimiter) != 1 or delimiter in '"\n\r'):
         raise UserError(f"data.delimiter={delimiter} must be one character, tab or space.")
-    layout = Layout(str(path), "a table", delimiter=delimiter, encoding=encoding * (encoding not in ("ascii", "utf_8")))
+    is_usual = encoding in ("ascii", "utf-8", "utf-8-sig")
+    layout = Layout(str(path), "a table", delimiter=delimiter, encoding="" if is_usual else encoding)
     cells = (
         _spaced(content) if delimiter == "space" else _delimited(path, content, _DELIMITERS.get(delimiter, delimiter))
     )
@@ -61,12 +65,19 @@ def read(path: Path, options: Options) -> tuple[Layout, Iterator[Row]]:
 def from_records(path: Path, records: Sequence[dict[str, Any]]) -> list[Row]:
     """JSON objects as a table with a column for each key. The header is on line 0, and record n on line n."""
 
-    def cell(value: Any) -> str:
+    def cell(key: str, value: Any) -> str:
+        if value is None and key in of_lists:
+            return "?"  # Where [] is the way to say "no tags", null says that the row is not labelled.
         return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else workbooks.as_text(value)
 
     keys = list(dict.fromkeys(key for record in records for key in record))
+    of_lists = {key for record in records for key, value in record.items() if isinstance(value, list)}
     limits.check(path, "cells", len(keys) * len(records), limits.LABEL_ENTRIES)
-    return list(_rows(path, enumerate([keys, *([cell(record.get(key)) for key in keys] for record in records)])))
+    try:
+        cells = [[cell(key, record.get(key)) for key in keys] for record in records]
+    except RecursionError:
+        raise text.too_deep(path) from None
+    return list(_rows(path, enumerate([keys, *cells])))
 
 
 def _rows(path: Path, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:

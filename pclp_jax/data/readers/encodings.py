@@ -1,0 +1,59 @@
+"""The encoding of a text file. Unicode and Western European text need no setting; any other needs `data.encoding`."""
+
+import itertools
+import re
+
+import chardet
+
+from pclp_jax.data.layout import some
+from pclp_jax.data.readers.options import two_readings
+
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+WESTERN = "cp1252"
+
+# On a few words chardet often mistakes one of these for another. So they are offered to the user, and never assumed.
+_OTHERS = (
+    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp850"),
+    *("mac-roman", "koi8-r", "cp932", "big5", "gb18030", "cp949"),
+)
+_CLOSE_SECOND = 0.35  # Of the best confidence. Short Western words fit Baltic and Central European code pages as well.
+_WORD = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")  # A word with a byte that is not ASCII.
+_SAMPLED_WORDS, _SAMPLED_BYTES = 5000, 200_000
+# What the letters of other alphabets turn into under Windows-1252, and Western spelling does not have.
+_NOT_WESTERN = re.compile(
+    r"[ðþýÐÞÝŠŽšžŸƒˆ˜†‡‰¤¦¨¬¯¸¶]|õ(?!e)|[a-z][À-ÖØ-Þ]|[^\W\d][¡¿£¥¹¼½¾§©±¢‚„‹]|[¹³¼½¾][^\W\d]|”[^\W\d]|[^\0-\x7f]{4}"
+)
+
+
+def detect(source: object, data: bytes, otherwise: str = "auto") -> str:
+    """The encoding of `data`: a form of Unicode, or else `otherwise`, or with "auto" Windows-1252.
+
+    Raises:
+      UserError: the text is neither Unicode nor Western. The message shows its words in the likeliest encodings.
+    """
+    words = [] if data.isascii() else [word[0] for word in itertools.islice(_WORD.finditer(data), _SAMPLED_WORDS)]
+    # A table is mostly file names and digits, which drown the few words that tell code pages apart.
+    is_wide = b"\0" in data[:_SAMPLED_BYTES].rstrip(b"\0")
+    sample = data[:_SAMPLED_BYTES] if is_wide else b" ".join(dict.fromkeys(words))
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=(*UNICODE, WESTERN, *_OTHERS), compat_names=False
+    )
+    best = guesses[0]
+    if best["encoding"] in UNICODE or is_wide:
+        return best["encoding"] or "utf-8"
+    if otherwise != "auto":
+        return otherwise
+    readings = {name: sample.decode(name, "replace") for guess in guesses if (name := guess["encoding"])}
+    western = sample.decode(WESTERN, "replace")
+    close = [guess["encoding"] for guess in guesses if guess["confidence"] >= _CLOSE_SECOND * best["confidence"]]
+    if any(readings.get(name or "") == western for name in close) and not _NOT_WESTERN.search(western):
+        return WESTERN
+    likeliest = dict(itertools.islice(readings.items(), 4)) | {WESTERN: western}
+    raise two_readings(
+        source,
+        "it is not UTF-8. Save it as UTF-8, or name its encoding in data.encoding",
+        {
+            f"encoding={name}": f"gives {some([word[:30] for word in text.split()], 5)}"
+            for name, text in likeliest.items()
+        },
+    )
