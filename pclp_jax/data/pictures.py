@@ -162,7 +162,7 @@ def _is_mostly_missing(data: bytes) -> bool:
         # Each scan sharpens the whole picture. The first to reach the brightness's finest detail must be over, or
         # be the last that is needed.
         brightness = re.escape(bytes([header.layer[0][0]]))  # type: ignore[attr-defined]
-        finest = _JPEG_SCAN + b"\0\x08\x01" + brightness + b"..\x3f"
+        finest = _JPEG_SCAN + b"\0\x08\x01" + brightness + rb"..\x3f"
         return not re.search(finest + b"(\0|.*?" + _JPEG_SCAN + b")", data, re.DOTALL)
 
     def blocks(ending: bytes) -> np.ndarray:
