@@ -70,8 +70,8 @@ class Grid:
         folder = self.output / "under_way" / f"{row}-{share}-{seed}".replace(":", "-")
         began = time.monotonic()
         trained = pipeline.train(settings, dataset, sources, folder if on_pixels else None)
-        result = trained.evaluate(sources.test, dataset.test.targets)
-        del result["AP"]
+        result = common.test_scores(trained, sources, dataset)
+        del result["AP"], result["left_out_rows"]
         if shares := trained.loop.curves.values("adversarial_share"):
             result["adversarial_share"] = shares[-1]
         if watched := trained.loop.curves.values("test_mAP"):
@@ -102,11 +102,16 @@ def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], 
 def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path: Path) -> None:
     """Draws the same table."""
     figure = Figure((max(5, 0.6 * len(cells)), 4.5), layout="constrained")
-    axes = figure.add_subplot(ylabel="mAP")
+    axes = figure.add_subplot(ylabel="mAP", xlabel=f"Bars: {common.DEVIATION}")
     for column, share in enumerate(shares):
         scores = np.array([[run["mAP"] for run in row[column]] for row in cells.values()])
         axes.errorbar(
-            list(cells), scores.mean(axis=1), scores.std(axis=1), fmt="o", capsize=3, label=f"{100 * share:g}% labelled"
+            list(cells),
+            scores.mean(axis=1),
+            [common.deviation(each) for each in scores],
+            fmt="o",
+            capsize=3,
+            label=f"{100 * share:g}% labelled",
         )
     axes.tick_params(axis="x", labelrotation=60)
     axes.grid(axis="y", alpha=0.3)

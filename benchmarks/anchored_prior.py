@@ -92,7 +92,7 @@ def measure(dataset: Dataset, changes: dict[str, Any], seed: int) -> dict[str, A
     dataset = splits.divide(dataclasses.replace(dataset, test=None), settings)
     sources = pipeline.open_sources(settings, dataset)
     assert sources.test and dataset.test
-    return {"mAP": pipeline.train(settings, dataset, sources).evaluate(sources.test, dataset.test.labels)["mAP"]}
+    return {"mAP": common.test_scores(pipeline.train(settings, dataset, sources), sources, dataset)["mAP"]}
 
 
 def main(flags: argparse.Namespace) -> None:

@@ -4,14 +4,19 @@ import argparse
 import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pclp_jax import files
 from pclp_jax.errors import UserError
 
+if TYPE_CHECKING:
+    from pclp_jax import pipeline
+    from pclp_jax.data.dataset import Dataset
+
 FORMAT = 1
+DEVIATION = "the sample standard deviation (n - 1) over the runs"
 
 
 class Store:
@@ -46,14 +51,29 @@ def assignments(text: str) -> dict[str, str]:
     return dict(part.partition("=")[::2] for part in text.split(",") if part)
 
 
+def test_scores(trained: "pipeline.Trained", sources: "pipeline.Sources", dataset: "Dataset") -> dict[str, Any]:
+    """The scores on the test rows, without copies of the rows that the model learned from."""
+    from pclp_jax import pipeline
+
+    if not (sources.test and dataset.test and (scores := pipeline.score_test(trained, sources.test, dataset.test))):
+        raise UserError("The data has no test rows that are new to the model.")
+    return scores
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The one that every table and plot shows. It is 0 for a single value."""
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
 def mean_and_deviation(values: Sequence[float], digits: int = 1) -> str:
-    spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    spread = f" ± {deviation(values):.{digits}f}" if len(values) > 1 else ""
     return f"{np.mean(values):.{digits}f}{spread}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{text}\n± is {DEVIATION}.\n" if "±" in text else text
 
 
 def run(parser: argparse.ArgumentParser, program: Callable[[argparse.Namespace], None]) -> None:

@@ -25,7 +25,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks import common
 from pclp_jax import config, config_files, files, metrics, pipeline
 from pclp_jax.data import splits
-from pclp_jax.data.dataset import Dataset, Split, hold_out
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.splits import hold_out
 from pclp_jax.errors import UserError
 
 METHODS = ["pard", "fpml", "particle_vls", "pml_ni", "pml_md", "upml_hl", "upml_rl", "pml_gan", "mili_pml"]

@@ -49,7 +49,7 @@ def measure(method: str, prior: str, correlation: float, evidence: float, seed: 
     dataset = splits.divide(generate(correlation, evidence, seed), settings)
     sources = pipeline.open_sources(settings, dataset)
     assert sources.test and dataset.test
-    return {"mAP": pipeline.train(settings, dataset, sources).evaluate(sources.test, dataset.test.labels)["mAP"]}
+    return {"mAP": common.test_scores(pipeline.train(settings, dataset, sources), sources, dataset)["mAP"]}
 
 
 def on_generated_tables(flags: argparse.Namespace) -> None:

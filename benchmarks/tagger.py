@@ -66,12 +66,13 @@ class Bench:
         if "nonsense" in row:
             dataset = dataclasses.replace(dataset, classes=nonsense(len(dataset.classes)))
         trained = pipeline.train(settings, dataset, sources, label_free=label_free)
-        assert sources.test is not None
-        scores = trained.evaluate(sources.test, self.targets)
+        assert sources.test and dataset.test
+        scores = common.test_scores(trained, sources, dataset)
         result = {"mAP": scores["mAP"], "macro_f1": scores["macro_f1"]}
         if row == "tagger" and (ridge := trained.fit.baseline):
-            ranked = trained.loop.score(ridge.network, ridge.variables, sources.test, np.arange(len(sources.test)))
-            result["baseline"] = metrics.mean_average_precision(self.targets, ranked)
+            rows = np.flatnonzero(~trained.model.has_seen(dataset.test))
+            ranked = trained.loop.score(ridge.network, ridge.variables, sources.test, rows)
+            result["baseline"] = metrics.mean_average_precision(self.targets[rows], ranked)
         print(self.name, row, share, seed, result, file=sys.stderr)
         return result
 

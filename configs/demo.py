@@ -7,7 +7,7 @@ from pclp_jax import config
 
 def get_config() -> ConfigDict:
     changes = {
-        "data": {"path": "generated:scenes", "labeled_fraction": 0.2},
+        "data": {"path": "generated:scenes", "labeled_fraction": 0.2, "papers_fraction": 0.2},
         "backbone": {"name": "tiny", "frozen": False, "image_size": 32},
         "train": {
             "warmup_epochs": 30,

@@ -70,8 +70,8 @@ class Adviser:
         return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j, _ in found]
 
     def estimate(self, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
-        """What `progress.describe` gives, or None where no held-out positive can tell anything."""
-        if self.held_out is None or not (self.labels == 1).any():
+        """What `progress.describe` gives, or None where no class has both a held-out positive and a negative."""
+        if self.held_out is None or not ((self.labels == 1).any(axis=0) & (self.labels == 0).any(axis=0)).any():
             return None
         unseen = self.probabilities.copy()
         unseen[is_labeled(self.labels)] = self.held_out

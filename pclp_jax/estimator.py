@@ -2,24 +2,27 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, MultiOutputMixin
-from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pclp_jax import config, config_files, metrics, pipeline
+from pclp_jax.cross_validation import LabeledKFold, group_names
 from pclp_jax.data import given, splits
-from pclp_jax.data.dataset import Dataset, Matrix, Pictures, Split, feature_matrix, is_labeled
+from pclp_jax.data.dataset import Dataset, Matrix, Pictures, Split, feature_matrix
 from pclp_jax.data.pictures import BrokenPicture
 from pclp_jax.data.readers import classes as class_lists
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import Method
 from pclp_jax.model import Model
+
+__all__ = ["LabeledKFold", "MultiLabelClassifier"]
 
 _CHECKS = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
 _SPREAD_THE_LABELS = "In cross-validation, cv=pclp_jax.LabeledKFold() gives each fold its share of the labelled rows."
@@ -62,7 +65,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         self.settings = settings
         self.classes = classes
 
-    def fit(self, X: Any, Y: Any = None, y: Any = None) -> "MultiLabelClassifier":
+    def fit(self, X: Any, Y: Any = None, y: Any = None, groups: Any = None) -> "MultiLabelClassifier":
         """Learns from the labelled and the unlabelled rows.
 
         Args:
@@ -70,11 +73,14 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
           Y: (n, c) of 1, 0 and NaN for unknown, in which an unlabelled row is all NaN. Or for each row a list of
             its tags, a dict from some tags to True or False, or None if it is unlabelled.
           y: another name for `Y`.
+          groups: a value for each row, such as its patient. Rows that share one stay together in the fit's own splits.
         """
         if Y is not None and y is not None:
             raise UserError("Y and y are two names for the labels. Give one.")
         settings = self._config()
-        classes, everything = self._dataset(settings, self._inputs(X), y if Y is None else Y)
+        if settings.data.group_column not in ("", "none"):
+            raise UserError("data.group_column names a column of a file. Pass its values to fit as groups instead.")
+        classes, everything = self._dataset(settings, self._inputs(X), y if Y is None else Y, groups)
         dataset = splits.divide(everything, settings)
         needs_labels = config.method(settings).needs_labels
         if needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
@@ -106,7 +112,9 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
             self.__dict__.pop(of_a_table, None)
         return given.pictures(X)
 
-    def _dataset(self, settings: ConfigDict, inputs: Pictures | Matrix, y: Any) -> tuple[np.ndarray, Dataset]:
+    def _dataset(
+        self, settings: ConfigDict, inputs: Pictures | Matrix, y: Any, groups: Any
+    ) -> tuple[np.ndarray, Dataset]:
         """`classes_`, and all the rows, named by their indices."""
         count = len(inputs) if isinstance(inputs, Pictures) else inputs.shape[0]
         named: Any = settings.data.classes if self.classes is None else self.classes
@@ -123,7 +131,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
             raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
         dataset = Dataset(
             tuple(map(str, classes)),
-            Split(list(map(str, range(count))), inputs, labels),
+            Split(list(map(str, range(count))), inputs, labels, groups=group_names(groups, count)),
             columns=tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None,
             descriptions=tuple(text or "" for text in described.values()),
         )
@@ -150,15 +158,31 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         thresholds = np.broadcast_to(np.asarray(self.thresholds_, float), self.classes_.shape)
         return dataclasses.replace(self.model_, calibration=self.model_.calibration._replace(thresholds=thresholds))
 
-    def score(self, X: Any, y: Any) -> float:
-        """The mAP as a fraction of 1, over the known entries. Named columns and tags are matched by name."""
+    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+        """The mAP as a fraction of 1, over the known entries. Named columns and tags are matched by name.
+
+        Rows whose labels the fit saw are left out with a warning, and so are their copies and the rows that share
+        their `groups`. If that leaves nothing to score, the result is NaN.
+        """
         x = self._checked(X)
-        targets = given.labels(y, self.model_.classes)[1]
-        if not (targets == 1).any():
-            raise UserError(f"These rows have no positive label, so they have no score. {_SPREAD_THE_LABELS}")
-        # Probabilities far out all round to 1, so the scores are ranked, unless rules may have changed their order.
-        ranked = self.model_.predict_proba(x) if self.model_.prior.rules else self.model_.scores(x)
-        return metrics.mean_average_precision(targets, ranked, self.model_.classes) / 100
+        model, inputs = self.model_, self.model_.checked(x)
+        targets = given.labels(y, model.classes)[1]
+        if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+            lacking = "no class with both a positive and a negative" if (targets == 1).any() else "no positive label"
+            raise UserError(f"These rows have {lacking}, so they have no score. {_SPREAD_THE_LABELS}")
+        ranking = model.ranking(model.scores(inputs))
+        if len(ranking) != len(targets):
+            raise UserError(f"X has {len(ranking)} rows, and y has {len(targets)}.")
+        rows = Split([""] * len(targets), inputs, targets, groups=group_names(groups, len(targets)))
+        seen = rows.labeled & model.has_seen(rows)
+        if seen.any():
+            warnings.warn(
+                f"{seen.sum()} of the {rows.labeled.sum()} labelled rows are not scored, since the fit learned from "
+                "them or from copies of them. pclp_jax.LabeledKFold keeps copies in one fold.",
+                stacklevel=2,
+            )
+        targets = metrics.rankable(np.where(seen[:, None], np.nan, targets))
+        return metrics.mean_average_precision(targets, ranking, model.classes) / 100 if (targets == 1).any() else np.nan
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder that `pclp_jax.load` and `pclp predict` read."""
@@ -202,31 +226,3 @@ def _decoded(y: Any) -> Any:
             'the labels for method="predict_proba", pass them there as params={"Y": Y} instead of y.'
         )
     return np.where(unlabeled[:, None], np.nan, y)
-
-
-class LabeledKFold(BaseCrossValidator):
-    """K folds that share out the labelled rows evenly, and the unlabelled ones too, however they are ordered.
-
-    Args:
-      n_splits: the number of folds.
-      seed: of the shuffle.
-    """
-
-    def __init__(self, n_splits: int = 5, seed: int = 0) -> None:
-        self.n_splits = n_splits
-        self.seed = seed
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of folds."""
-        return self.n_splits
-
-    def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
-        if y is None:
-            raise UserError("LabeledKFold needs the labels. Pass y, or use cv=list(LabeledKFold().split(X, Y)).")
-        labeled = is_labeled(given.labels(y)[1])
-        if not 2 <= self.n_splits <= labeled.sum():
-            raise UserError(f"n_splits must be from 2 to the {labeled.sum()} labelled rows, not {self.n_splits}.")
-        shuffled = np.random.default_rng(self.seed).permutation(len(labeled))
-        labeled_first = shuffled[np.argsort(~labeled[shuffled], kind="stable")]
-        for fold in range(self.n_splits):
-            yield labeled_first[fold :: self.n_splits]

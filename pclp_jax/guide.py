@@ -3,12 +3,14 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from pclp_jax import config as settings
 from pclp_jax import model
+from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Matrix, Pictures
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -34,10 +36,7 @@ def probabilities(
             "train.select": "final",
         }
         return fit(settings.updated(config, changes), dataclasses.replace(dataset, val=None, test=None))
-    try:
-        guide = model.load(name)
-    except UserError as error:
-        raise UserError(f"pclp.guide must be pclp_direct, or the workdir or model of a run. {error}") from error
+    guide = _load(name)
     columns = _places(dataset.classes, guide.classes, f"pclp.guide={name} does not know these classes of the data")
     inputs = dataset.train.inputs
     if isinstance(inputs, Pictures) != bool(guide.inputs.backbone):
@@ -45,6 +44,22 @@ def probabilities(
     if not isinstance(inputs, Pictures):
         inputs = _features(inputs, dataset.columns, guide.inputs, name)
     return guide.predict_proba(inputs)[:, columns]
+
+
+def seen_rows(config: ConfigDict) -> Fingerprints | None:
+    """Of the rows whose labels the guide learned from, if it is another run's model. They reach this run through it."""
+    name = config.pclp.guide if config.method == "pclp" else ""
+    # A run that resumes has kept its guide's soft labels, and goes on without the guide itself.
+    if name in ("", "pclp_direct") or not Path(name).expanduser().exists():
+        return None
+    return _load(name).seen
+
+
+def _load(name: str) -> model.Model:
+    try:
+        return model.load(name)
+    except UserError as error:
+        raise UserError(f"pclp.guide must be pclp_direct, or the workdir or model of a run. {error}") from error
 
 
 def _features(matrix: Matrix, names: Sequence[str] | None, wanted: model.Inputs, guide: str) -> Matrix:

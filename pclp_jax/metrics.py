@@ -108,35 +108,57 @@ def summary(
     thresholds: np.ndarray,
     classes: Sequence[str],
     *,
+    logits: np.ndarray | None = None,
     tags: np.ndarray | None = None,
     likeliest: np.ndarray | None = None,
     log_prob: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """The `test` object of results.json. A score that does not exist is None.
+    """The `test` object of results.json. A score that the targets cannot support is None.
 
     Args:
       targets: (rows, classes) of 1, 0 and NaN.
       probabilities: (rows, classes).
       thresholds: (classes,).
       classes: their names.
+      logits: (rows, classes), ranked in place of the probabilities, which tie where they round to 0 or 1.
       tags: (rows, classes), if they are not simply the probabilities above the thresholds.
       likeliest: (rows, classes), a joint model's likeliest sets. By default, labels are taken to be independent.
       log_prob: as in `joint_log_loss`.
     """
     tags = probabilities > thresholds if tags is None else tags
     likeliest = probabilities > 0.5 if likeliest is None else likeliest
-    by_class = 100 * average_precision(targets, probabilities)
-    micro, macro = f1(targets, tags)
+    ranked, targets = probabilities if logits is None else logits, as_floats(targets)
+    by_class = 100 * average_precision(rankable(targets), ranked)
+    # Where only its positives are known, a class could be predicted everywhere at no cost.
+    only_positives = ~(targets == 0).any(axis=0) & (np.isnan(targets).any(axis=0) | ~(targets == 0).any())
+    checked = np.where(only_positives, np.nan, targets)
+    whole = targets if (targets == 0).any() else checked
+    micro, macro = f1(checked, tags)
+    # The same holds for the ranking within a row of which only positives are known.
+    has_ranking = (targets == 0).any(axis=1) | _whole_rows(whole)
+    by_row = example_based(np.where(has_ranking[:, None], targets, np.nan), ranked)
     return {
         "mAP": _mean(by_class),
         "micro_f1": micro,
         "macro_f1": macro,
-        "exact_set_accuracy": exact_set_accuracy(targets, tags),
-        "joint_exact_set_accuracy": exact_set_accuracy(targets, likeliest),
-        "joint_log_loss": joint_log_loss(targets, probabilities, log_prob=log_prob),
-        **example_based(targets, probabilities),
+        "exact_set_accuracy": exact_set_accuracy(whole, tags),
+        "joint_exact_set_accuracy": exact_set_accuracy(whole, likeliest),
+        "joint_log_loss": joint_log_loss(whole, probabilities, log_prob=log_prob),
+        **by_row,
+        "hamming_loss": _mean(np.abs(checked - (as_floats(probabilities) > 0.5))),
+        "rows_without_label": int((~(targets == 1).any(axis=1)).sum()),
         "AP": {name: _mean(value) for name, value in zip(classes, by_class, strict=True)},
     }
+
+
+def supported_map(targets: np.ndarray, scores: np.ndarray) -> float | None:
+    """The mAP, from 0 to 100, of the classes that have both a positive and a negative; None if none has."""
+    return _mean(100 * average_precision(rankable(targets), scores))
+
+
+def rankable(targets: np.ndarray) -> np.ndarray:
+    """The targets, with each class unknown that has no negative. Any scores would give such a class an AP of 1."""
+    return np.where((targets == 0).any(axis=0), targets, np.nan)
 
 
 def as_floats(values: Any) -> np.ndarray:

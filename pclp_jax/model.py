@@ -9,12 +9,14 @@ import flax.errors
 import jax
 import numpy as np
 import scipy.sparse
+from scipy.special import logit
 
 from pclp_jax import model_files, outside
 from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.backbones.features import Features
 from pclp_jax.data import given, stream
-from pclp_jax.data.dataset import Matrix, Pictures, feature_matrix
+from pclp_jax.data.copies import Fingerprints
+from pclp_jax.data.dataset import Matrix, Pictures, Split, feature_matrix
 from pclp_jax.data.sources import Vectors
 from pclp_jax.errors import UserError
 from pclp_jax.joint import LabelPrior
@@ -27,6 +29,7 @@ from pclp_jax.training.devices import Devices
 __all__ = ["Inputs", "Model", "load"]
 
 _BLOCK = 2**14  # The rows of a table that are scored at a time.
+_TINY = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Model:
       calibration: from scores to probabilities, and the thresholds.
       encoder: for pictures, the backbone. The variables of one that was trained are the network's.
       prior: how the labels go together, and the user's rules.
+      seen: of the rows whose labels it learned from. None if it was stored without that record.
     """
 
     method: str
@@ -55,17 +59,23 @@ class Model:
     calibration: Calibration = dataclasses.field(repr=False)
     encoder: Encoder | None = dataclasses.field(default=None, repr=False)
     prior: LabelPrior = dataclasses.field(default_factory=LabelPrior, repr=False)
+    seen: Fingerprints | None = dataclasses.field(default=None, repr=False)
 
     @property
     def thresholds(self) -> np.ndarray:
         """(c,). A class is predicted where its probability is above its threshold."""
         return self.calibration.thresholds
 
+    def checked(self, x: Any) -> Pictures | Matrix:
+        """`x` as pictures, or as rows of features in the model's order."""
+        return self._table(x) if self.encoder is None else given.pictures(x)
+
     def scores(self, x: Any) -> np.ndarray:
         """(n, c), the network's own. They rank a class's rows even where its probabilities all round to 0 or 1."""
-        if self.encoder is None:
-            return self._table_scores(self._table(x))
-        source, rows = given.pictures(x), []
+        source, rows = self.checked(x), []
+        if not isinstance(source, Pictures):
+            return self._table_scores(source)
+        assert self.encoder is not None
         for index, row in enumerate(self.encoder.stream(self.network, self.variables, source)):
             if isinstance(row, str):
                 raise given.unreadable(source, index, row)
@@ -96,6 +106,17 @@ class Model:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """From (n, c) `scores` to probabilities, in which the rules hold."""
         return self.prior.condition(self.calibration.probabilities(scores))
+
+    def ranking(self, scores: np.ndarray) -> np.ndarray:
+        """(n, c) in the order of `probabilities(scores)`, but without the ties that rounding to 0 or 1 makes."""
+        logits = self.calibration.logits(scores)
+        if not self.prior.rules:
+            return logits
+        return logit(self.probabilities(scores).clip(_TINY, 1 - _TINY)) + _TINY * logits
+
+    def has_seen(self, rows: Split) -> np.ndarray:
+        """(n,), whether it learned from the labels of each row, of a copy of it, or of a row of its group."""
+        return self.seen.find(Fingerprints.of(rows)) >= 0 if self.seen else np.zeros(len(rows), bool)
 
     def stream(self, source: Pictures | Matrix, divided: bool = False) -> Iterator[np.ndarray | str]:
         """For each row in turn its (c,) probabilities, or why its picture cannot be read.
@@ -141,6 +162,8 @@ class Model:
         arrays = {"network": self.variables, "calibration": self.calibration._asdict(), "prior": self.prior.arrays()}
         if self.encoder:
             record.encoder, arrays["frozen"] = self.encoder.record(), self.encoder.frozen_variables or {}
+        if self.seen is not None:
+            arrays["seen"] = self.seen.arrays()
         model_files.write(path, record, arrays)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -185,6 +208,7 @@ def _assemble(record: Record, arrays: dict[str, Any], allow: outside.Allowed) ->
         calibration=Calibration(**arrays["calibration"]),
         encoder=encoder,
         prior=LabelPrior.from_arrays(arrays["prior"]) if "prior" in arrays else LabelPrior(),
+        seen=Fingerprints.from_arrays(arrays["seen"]) if "seen" in arrays else None,
     )
 
 

@@ -59,7 +59,7 @@ def fit(dataset, folder=None, **changes):
     dataset = splits.divide(dataset, chosen)
     sources = pipeline.open_sources(chosen, dataset)
     trained = pipeline.train(chosen, dataset, sources, folder)
-    return trained, trained.evaluate(sources.test, dataset.test.targets)
+    return trained, pipeline.score_test(trained, sources.test, dataset.test)
 
 
 def pclp(capsys, *arguments, status=0):

@@ -18,7 +18,6 @@ from pclp_jax.report.findings import Breach, Findings
 
 FORMAT = 1
 _CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
-_ROWS_A_FOLD = 3  # With fewer labelled rows than this in each fold, an estimate says nothing.
 
 
 def measure(
@@ -29,18 +28,23 @@ def measure(
     Returns:
       The scores for results.json, and (labelled rows, c) held-out probabilities if there are any.
     """
-    results = {"format": FORMAT, "method": config.method, "data": dataset.summary(), "test": None}
+    results: dict[str, Any] = {"format": FORMAT, "method": config.method, "data": dataset.summary(), "test": None}
+    held_out = trained.held_out
     if dataset.test and sources.test:
-        results["test"] = trained.evaluate(sources.test, dataset.test.targets)
-    if watched := trained.loop.curves.values("test_mAP"):
-        results["best_on_test"] = {"mAP": max(*watched, results["test"]["mAP"])}
-
-    held_out = _held_out(config, dataset, sources, trained)
-    targets = dataset.train.targets[dataset.train.labeled]
-    if dataset.test is None and held_out is not None:
-        results["cross_validation"] = pipeline.summarize(trained.model, targets, held_out, seen=True)
-    if baseline := _baseline(dataset, sources, trained):
-        results["baseline"] = baseline
+        results["test"] = test = pipeline.score_test(trained, sources.test, dataset.test)
+        if test and test["mAP"] is not None and (watched := trained.loop.curves.values("test_mAP")):
+            results["best_on_test"] = {"mAP": max(*watched, test["mAP"])}
+        if test and (fit := trained.fit.baseline):
+            rows = np.flatnonzero(~trained.model.has_seen(dataset.test))
+            scores = trained.loop.score(fit.network, fit.variables, sources.test, rows)
+            results |= _baseline("test_mAP", dataset.test.targets[rows], scores)
+    elif _refits_are_cheap(dataset, sources) and (found := pipeline.cross_validate(config, dataset, sources, trained)):
+        targets = dataset.train.targets[dataset.train.labeled]
+        results["cross_validation"] = found.predictions.summary(trained.model, targets)
+        if found.baseline is not None:
+            results |= _baseline("cross_validation_mAP", targets, found.baseline)
+        if held_out is None:
+            held_out = found.predictions.probabilities
     if trained.fit.chosen:
         results["chosen"] = dict(trained.fit.chosen)
     if trained.loop.kept:
@@ -48,35 +52,16 @@ def measure(
     return results, held_out
 
 
-def _held_out(
-    config: ConfigDict, dataset: Dataset, sources: pipeline.Sources, trained: pipeline.Trained
-) -> np.ndarray | None:
-    """The method's own; or else those of refits, where there is no test set and they are cheap."""
-    if (own := trained.held_out) is not None:
-        return own
-    if dataset.test is not None or not isinstance(sources.train, Vectors):
-        return None
-    size = np.prod(sources.train.matrix.shape, dtype=float) * len(dataset.classes)
-    if 2 <= config.train.folds <= dataset.train.labeled.sum() / _ROWS_A_FOLD and size <= _CHEAP:
-        return pipeline.cross_validate(config, dataset, sources)
-    return None
+def _refits_are_cheap(dataset: Dataset, sources: pipeline.Sources) -> bool:
+    if not isinstance(sources.train, Vectors):
+        return False
+    return bool(np.prod(sources.train.matrix.shape, dtype=float) * len(dataset.classes) <= _CHEAP)
 
 
-def _baseline(dataset: Dataset, sources: pipeline.Sources, trained: pipeline.Trained) -> dict[str, Any] | None:
+def _baseline(name: str, targets: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
     """The score of ridge on the labelled rows alone, measured as the run's own score is."""
-    fit = trained.fit.baseline
-    if fit is None:
-        return None
-    if dataset.test and sources.test:
-        name, targets = "test_mAP", dataset.test.targets
-        scores = trained.loop.score(fit.network, fit.variables, sources.test, np.arange(len(dataset.test)))
-    elif fit.held_out is not None:
-        name, targets, scores = "cross_validation_mAP", dataset.train.targets[dataset.train.labeled], fit.held_out
-    else:
-        return None
-    if not (targets == 1).any():
-        return None
-    return {"method": "ridge", name: 100 * float(np.nanmean(metrics.average_precision(targets, scores)))}
+    value = metrics.supported_map(targets, scores)
+    return {} if value is None else {"baseline": {"method": "ridge", name: value}}
 
 
 def advise(

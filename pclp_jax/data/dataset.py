@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from pclp_jax.data import limits, tags
-from pclp_jax.data.layout import Layout
+from pclp_jax.data.layout import Layout, Role
 from pclp_jax.errors import UserError
 
 Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
@@ -118,6 +118,10 @@ class Dataset:
         """False for a table of features."""
         return isinstance(self.train.inputs, Pictures)
 
+    def columns_for(self, *roles: Role) -> list[str]:
+        """The names of the columns that have one of these roles in any of its tables."""
+        return [column.name for layout in self.layouts for column in layout.having(*roles)]
+
     def map(self, change: Callable[[Split], Split]) -> "Dataset":
         """With `change` applied to each split. A `val` or `test` that it empties becomes None."""
         train = change(self.train)
@@ -198,12 +202,3 @@ def hide_labels(split: Split, fraction: float, seed: int) -> Split:
     labels = split.labels.copy()
     labels[rows[np.random.RandomState(seed).permutation(len(rows))[count:]]] = np.nan
     return dataclasses.replace(split, labels=labels)
-
-
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
-    """Moves a random `fraction` of the labelled rows out: (the rest, those rows or None)."""
-    rows = np.flatnonzero(split.labeled)
-    held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
-    if len(held) == 0:
-        return split, None
-    return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)

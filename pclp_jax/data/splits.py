@@ -9,10 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pclp_jax import files
-from pclp_jax.data import audit, download, scenes
-from pclp_jax.data.dataset import Dataset, Split, hide_labels, hold_out
+from pclp_jax.data import audit, copies, download, papers, scenes, stratify
+from pclp_jax.data.copies import Fingerprints
+from pclp_jax.data.dataset import Dataset, Split, hide_labels
 from pclp_jax.data.layout import some
 from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.data.readers.options import two_readings
 from pclp_jax.errors import UserError
 
 SCENES = "generated:scenes"
@@ -37,24 +39,102 @@ def read(config: ConfigDict, workdir: Path | None = None, answers: Sequence[Path
     return read_dataset(folder, options)
 
 
-def divide(dataset: Dataset, config: ConfigDict) -> Dataset:
-    """Sets test and validation rows aside and hides labels, as `config.data` asks."""
+def divide(dataset: Dataset, config: ConfigDict, as_released: bool = False) -> Dataset:
+    """Sets test and validation rows aside and hides labels, as `config.data` asks.
+
+    Args:
+      dataset: as it was read.
+      config: the run's.
+      as_released: divide row by row at random, for a stored run whose checkpoints were trained on such a division.
+    """
     data, train, val, test = config.data, dataset.train, dataset.val, dataset.test
+    set_aside = _hold_out_at_random if as_released else hold_out
+    fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, config)
+    if not as_released:
+        _ask_about_ids(dataset, config)
     if test is None and data.test_fraction:
-        train, test = hold_out(train, data.test_fraction, config.seed)
-    if data.labeled_fraction < 1 and train.labeled.any():
-        train = hide_labels(train, data.labeled_fraction, config.seed)
-    if data.labeled_fraction == 0:
+        train, test = set_aside(train, data.test_fraction, config.seed)
+    if fraction < 1 and train.labeled.any():
+        train = hide_labels(train, fraction, config.seed)
+    if fraction == 0:
         val = None  # Its labels would calibrate a model that is said to have seen none.
     if data.unknown_as_absent:
         train, val = _unknown_as_absent(train), val and _unknown_as_absent(val)
     if val is None and data.val_fraction:
-        train, val = hold_out(train, data.val_fraction, config.seed)
+        train, val = set_aside(train, data.val_fraction, config.seed)
+    elif val and not as_released:
+        val = _without_copies(val, train)
     if data.clean_val:
         if val is None or val.truth is None:
             raise UserError("data.clean_val needs a file with both candidates and true labels, and data.val_fraction.")
         val = dataclasses.replace(val, labels=val.truth)
     return dataclasses.replace(dataset, train=train, val=_labeled_part(val), test=_labeled_part(test))
+
+
+def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
+    """Moves `fraction` of the labelled rows out, stratified, with copies and groups whole: (the rest, those or None)."""
+    labeled, groups = split.labeled, copies.groups_of_labeled(split)
+    count = int(fraction * labeled.sum())
+    if count == 0:
+        return split, None
+    rows = np.flatnonzero(labeled)
+    numbers, their_groups = np.unique(groups[rows], return_inverse=True)
+    if len(numbers) < 2:
+        raise UserError("The labelled rows are all copies of one row, or of one group, so none can be set aside.")
+    shares = np.array([len(rows) - count, count]) / len(rows)
+    parts = stratify.deal(split.labels[rows], their_groups, shares, np.random.default_rng([seed, len(rows)]))
+    held = np.isin(groups, groups[rows[parts == 1]])
+    return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
+
+
+def _hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
+    rows = np.flatnonzero(split.labeled)
+    held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
+    return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)
+
+
+def _labeled_fraction(dataset: Dataset, config: ConfigDict) -> float:
+    """The share of labels to keep. A shipped config's own share is meant for its own data."""
+    data = config.data
+    is_shipped = data.labeled_fraction == data.papers_fraction < 1
+    if not is_shipped or data.path == SCENES or papers.is_papers_data(dataset.classes, dataset.train.names):
+        return float(data.labeled_fraction)
+    log.info("This is not one of the papers' data sets, so all its labels are used. data.labeled_fraction hides some.")
+    return 1.0
+
+
+def _ask_about_ids(dataset: Dataset, config: ConfigDict) -> None:
+    """A column of repeated ids may tie rows together. Before it decides a test or validation set, the user must say."""
+    data, ids = config.data, dataset.columns_for("id")
+    if not ids or data.group_column:
+        return
+    will_divide = (data.test_fraction and not dataset.test) or (data.val_fraction and not dataset.val)
+    groups = [
+        split.groups for split in (dataset.train, dataset.val, dataset.test) if split and split.groups is not None
+    ]
+    in_each_split = [name for each in groups for name in set(each.tolist()) - {""}]
+    if will_divide or len(set(in_each_split)) < len(in_each_split):
+        readings = {f"group_column={name!r}": f"rows with one {name} stay on one side of every split" for name in ids}
+        readings["group_column=none"] = "they are unrelated, and may be divided"
+        cause = (
+            f"rows share values of {some(ids)}, and a score is too high if related rows lie on both sides of a split"
+        )
+        raise two_readings(data.labels or data.path, cause, readings)
+
+
+def _without_copies(val: Split, train: Split) -> Split:
+    """Validation rows that repeat labelled training rows would choose and calibrate by what was memorised."""
+    learned = Fingerprints.of(train.take(np.flatnonzero(train.labeled)))
+    val = val.take(np.flatnonzero(val.labeled))
+    is_copy = learned.find(Fingerprints.of(val)) >= 0
+    if is_copy.any():
+        names = some([val.names[row] for row in np.flatnonzero(is_copy)], 4)
+        log.info(
+            "%d validation rows are copies of training rows or share their groups, and are not used: %s.",
+            is_copy.sum(),
+            names,
+        )
+    return val.take(np.flatnonzero(~is_copy))
 
 
 def _unknown_as_absent(split: Split) -> Split:

@@ -28,7 +28,9 @@ class Choice(NamedTuple):
     folds: list[Fold]
 
 
-def choose(logits: np.ndarray, labels: np.ndarray, rules: Rules, rng: np.random.Generator) -> Choice | None:
+def choose(
+    logits: np.ndarray, labels: np.ndarray, rules: Rules, rng: np.random.Generator, row_groups: np.ndarray
+) -> Choice | None:
     """The shrinkage of least held-out joint log-loss, or None if independent labels do as well.
 
     Args:
@@ -36,10 +38,12 @@ def choose(logits: np.ndarray, labels: np.ndarray, rules: Rules, rng: np.random.
       labels: (n, c) of 1, 0 and NaN.
       rules: their classes are kept in one group where they fit.
       rng: deals the rows into folds.
+      row_groups: (n,) numbers. Rows that share one are in one fold.
     """
-    if len(labels) < FEWEST_ROWS:
+    _, firsts, numbers = np.unique(row_groups, return_index=True, return_inverse=True)
+    if len(firsts) < FEWEST_ROWS:
         return None
-    fold_of = rng.permutation(len(labels)) % _FOLDS
+    fold_of = (rng.permutation(len(firsts)) % _FOLDS)[np.argsort(np.argsort(firsts))[numbers]]
     held = [fold_of == fold for fold in range(1 if (~np.isnan(labels)).sum() >= _PLENTY else _FOLDS)]
     # The groups too are found without the held-out rows, or chance links would seem to pay.
     arranged = [groups.arrange(logits[~rows], labels[~rows], rules.implies + rules.excludes) for rows in held]

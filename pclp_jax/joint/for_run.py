@@ -1,6 +1,8 @@
 """The prior of a finished fit, from whatever held-out scores its method has or can get cheaply."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -18,10 +20,23 @@ _MOST_RIDGE_ROWS = 1500  # The stand-in then takes a second or so, however many 
 _PURPOSE = 90  # Of the random numbers that choose those rows.
 
 
+class HeldOut(NamedTuple):
+    """The (m, c) scores of rows by fits that did not see them, their labels, and (m,) their groups."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+        """The rows of all the parts."""
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 def fit_prior(
     task: Task,
     labels: np.ndarray,
-    held_out: tuple[np.ndarray, np.ndarray] | None,
+    held_out: HeldOut | None,
     curve: calibration.Calibration,
     rules: Rules,
 ) -> LabelPrior:
@@ -36,24 +51,24 @@ def fit_prior(
     """
     if task.config.prior != "scm":
         return LabelPrior.independent(labels.shape[1], rules)
-    own = [] if held_out is None else [(curve.probabilities(held_out[0]), held_out[1])]
-    is_enough = held_out is not None and len(held_out[0]) >= min(_ENOUGH_ROWS, len(task.labeled))
+    own = [] if held_out is None else [held_out._replace(scores=curve.probabilities(held_out.scores))]
+    is_enough = held_out is not None and len(held_out.scores) >= min(_ENOUGH_ROWS, len(task.labeled))
     borrowed = [] if is_enough else _stand_in(task, labels)
     if not own and not borrowed:
         return LabelPrior.independent(labels.shape[1], rules)
-    probabilities, targets = map(np.vstack, zip(*own, *borrowed, strict=True))
-    prior = LabelPrior.fit(probabilities, targets, rules, task.config.seed, curve.thresholds)
+    probabilities, targets, groups = HeldOut.joined([*own, *borrowed])
+    prior = LabelPrior.fit(probabilities, targets, rules, task.config.seed, curve.thresholds, groups)
     return dataclasses.replace(prior, stand_in=bool(borrowed))
 
 
-def _stand_in(task: Task, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def _stand_in(task: Task, labels: np.ndarray) -> list[HeldOut]:
     """Ridge's leave-one-out probabilities. What it fails to foresee is much what any model of the same rows does."""
     rows = task.labeled
     if len(rows) < folds.FEWEST_ROWS:
         return []
     if isinstance(task.source, Vectors):
         rows, x = np.sort(task.rng(_PURPOSE).permutation(rows)[:_MOST_RIDGE_ROWS]), task.scaled[1]
-        scores = linear.ridge(x[rows], labels[rows], linear.column_means(x)).held_out
+        scores = linear.ridge(x[rows], labels[rows], linear.column_means(x), groups=task.groups_of(rows)).held_out
     elif ridge := start.closed_form(task):  # A backbone that trains started from it, so it costs nothing now.
         if len(ridge["held_out"]) != len(rows):  # The method kept some labelled rows out of its start.
             ridge = start.closed_form(task, "stand_in") or ridge
@@ -61,4 +76,4 @@ def _stand_in(task: Task, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarr
     else:
         return []
     slope, shift = calibration.fit_centred(scores, labels[rows], scores.mean(axis=0), calibration.frequency(labels))
-    return [(expit(slope * scores + shift), labels[rows])]
+    return [HeldOut(expit(slope * scores + shift), labels[rows], task.groups_of(rows))]

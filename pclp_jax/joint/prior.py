@@ -58,6 +58,7 @@ class LabelPrior:
         rules: Rules | None = None,
         seed: int = 0,
         thresholds: np.ndarray | float = 0.5,
+        row_groups: np.ndarray | None = None,
     ) -> "LabelPrior":
         """Learns how labels go together, beyond what a predictor foresees.
 
@@ -67,6 +68,7 @@ class LabelPrior:
           rules: the user's.
           seed: deals the rows into folds.
           thresholds: the predictor's. They only serve as the rival of `likeliest` in `gains`.
+          row_groups: a number for each row. Those that share one, such as copies, are held out together.
         """
         rules, rng = rules or Rules(), np.random.default_rng(seed)
         usable = ~np.isnan(labels).all(axis=1) & ~np.isnan(probabilities).any(axis=1)
@@ -78,7 +80,9 @@ class LabelPrior:
         never_empty = len(whole) >= _ROWS_TO_TRUST and bool((whole > 0.5).any(axis=1).all())
         plain = cls.independent(labels.shape[1], rules)
         prior = dataclasses.replace(plain, never_empty=never_empty, held_out_rows=len(rows))
-        if (choice := folds.choose(logits, labels, rules, rng)) is None:
+        if (
+            choice := folds.choose(logits, labels, rules, rng, rows if row_groups is None else row_groups[rows])
+        ) is None:
             return prior
         arranged = groups.arrange(logits, labels, rules.implies + rules.excludes)
         fitted = groups.fit(arranged, logits, labels, choice.shrinkage)
@@ -132,35 +136,6 @@ class LabelPrior:
     def log_prob(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The log-probability (rows,) of each whole set of `labels` under the chains. NaN entries are left out."""
         return groups.log_prob(self.groups, groups.logits_of(probabilities), _checked(labels, probabilities))
-
-    def held_out_scores(self) -> dict[str, float | None]:
-        """To replace the joint scores of a `summary` of the very rows that the edges were fitted to."""
-        if self.shrinkage is None:
-            return {}
-        measures = {"joint_exact_set_accuracy": "exact_set_accuracy", "joint_log_loss": "joint_log_loss"}
-        own = {} if self.stand_in else self.gains
-        return {score: own[name][1] if name in own else None for score, name in measures.items()}
-
-    def summary(
-        self,
-        targets: np.ndarray,
-        probabilities: np.ndarray,
-        thresholds: np.ndarray,
-        classes: Sequence[str],
-        seen: bool = False,
-    ) -> dict[str, Any]:
-        """`metrics.summary` of what a model with this prior gives.
-
-        If the edges were fitted to these rows, they are `seen`, and the joint scores are `held_out_scores`.
-        """
-        probabilities = self.condition(probabilities)
-        tags = self.tags(probabilities, thresholds)
-        if seen and (held_out := self.held_out_scores()):
-            return metrics.summary(targets, probabilities, thresholds, classes, tags=tags) | held_out
-        likeliest, log_prob = self.likeliest(probabilities), self.log_prob(probabilities, targets)
-        return metrics.summary(
-            targets, probabilities, thresholds, classes, tags=tags, likeliest=likeliest, log_prob=log_prob
-        )
 
     def describe(self, classes: Sequence[str]) -> dict[str, Any]:
         """The `prior` object of results.json. Its `sentences` say the same in words."""

@@ -106,6 +106,7 @@ class Task:
       descriptions: the user's words for each class, "" where there are none; or empty if no class has any.
       encoder: for pictures, the backbone.
       guide: from a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
+      groups: (n,) numbers. Labelled rows that share one, such as copies, must be held out together.
       label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
     """
 
@@ -120,6 +121,7 @@ class Task:
     descriptions: tuple[str, ...] = ()
     encoder: Encoder | None = None
     guide: Callable[[str], np.ndarray] = _no_guide
+    groups: np.ndarray | None = None
     label_free: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @functools.cached_property
@@ -150,6 +152,10 @@ class Task:
         if isinstance(self.source, Vectors):
             return shares.entry_weights(self.source.matrix, self.labels)
         return np.broadcast_to(np.float32(1), self.labels.shape)
+
+    def groups_of(self, rows: np.ndarray) -> np.ndarray:
+        """The group of each of these training rows. Where the task has none, each row is its own."""
+        return rows if self.groups is None else self.groups[rows]
 
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
         """`compute()`, kept under `name` for later fits to these inputs. It must read no label and no class."""

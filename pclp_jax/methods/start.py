@@ -58,7 +58,9 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
     else:
         statistics, rows = task.scaled
         x = rows[task.labeled]
-    fit = linear.as_logits(linear.ridge(x, labels, linear.column_means(rows)), labels)
+    fit = linear.as_logits(
+        linear.ridge(x, labels, linear.column_means(rows), groups=task.groups_of(task.labeled)), labels
+    )
     return {**{name: np.asarray(value) for name, value in fit._asdict().items()}, **statistics}
 
 

@@ -33,10 +33,9 @@ class Ridge(Method):
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the labelled rows. The others only give the mean."""
-        x = task.scaled[1]
-        return ridge_result(
-            task, linear.ridge_on_known(x[task.labeled], task.labels[task.labeled], linear.column_means(x))
-        )
+        x, rows = task.scaled[1], task.labeled
+        fit = linear.ridge_on_known(x[rows], task.labels[rows], linear.column_means(x), task.groups_of(rows))
+        return ridge_result(task, fit)
 
 
 def ridge_result(task: Task, fit: linear.Ridge) -> FitResult:

@@ -30,9 +30,13 @@ class Calibration(NamedTuple):
     shift: np.ndarray
     thresholds: np.ndarray
 
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+    def logits(self, scores: np.ndarray) -> np.ndarray:
         """(n, c) float64, from scores of the same shape."""
-        return expit(np.asarray(scores, np.float64) * self.scale + self.shift)
+        return np.asarray(scores, np.float64) * self.scale + self.shift
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """The sigmoid of `logits`."""
+        return expit(self.logits(scores))
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:

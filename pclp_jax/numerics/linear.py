@@ -15,6 +15,7 @@ _SKETCH_PASSES = 2  # Of the power method (Halko et al., 2011).
 _MOST_AXIS_CELLS = 2**28  # The axes of very wide rows take at most 1 GB.
 _JUDGING_ROWS, _JUDGING_CLASSES = 8192, 512  # Enough of each to choose one penalty.
 _MOST_PATTERNS = 8  # Each costs a decomposition.
+_ONE = 1 + 1e-6  # A leverage that rounds to 1 must not make a system singular.
 
 
 class Basis(NamedTuple):
@@ -129,7 +130,36 @@ def _leave_one_out(z: np.ndarray, targets: np.ndarray, moments: np.ndarray, pena
     return estimate
 
 
-def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES) -> Ridge:
+def _leave_groups_out(
+    z: np.ndarray, targets: np.ndarray, moments: np.ndarray, penalised_energy: np.ndarray, tied: list[np.ndarray]
+) -> np.ndarray:
+    """`_leave_one_out`, but the rows of each group are left out together. `tied` is from `_tied_rows`."""
+    estimate = _leave_one_out(z, targets, moments, penalised_energy)
+    root = np.sqrt(penalised_energy.astype(np.float64))
+    for rows in tied:
+        own, answers = z[rows] / root, targets[rows]
+        turned = own.transpose(0, 2, 1)
+        residuals = answers - own @ (moments / root[:, None])
+        # The left-out residuals are (I - H)^-1 times the fitted ones. Woodbury's identity suits a large group.
+        if rows.shape[1] <= z.shape[1]:
+            residuals = np.linalg.solve(_ONE * np.eye(rows.shape[1]) - own @ turned, residuals)
+        else:
+            residuals += own @ np.linalg.solve(_ONE * np.eye(z.shape[1]) - turned @ own, turned @ residuals)
+        estimate[rows] = answers - residuals
+    return estimate
+
+
+def _tied_rows(groups: np.ndarray | None) -> list[np.ndarray]:
+    """For each size above 1, the (groups, size) indices of the rows of the groups that have it."""
+    if groups is None:
+        return []
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)[np.sort(groups)]
+    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes[sizes > 1])]
+
+
+def ridge(
+    x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES, groups: np.ndarray | None = None
+) -> Ridge:
     """Ridge regression, with the penalty of least leave-one-out error.
 
     Args:
@@ -137,34 +167,42 @@ def ridge(x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = 
       labels: (n, c). An unknown entry stands at its class's frequency, where it pulls neither way.
       mean: (d,), the row at which the estimate is the class frequencies: usually the mean of all training rows.
       penalties: those to choose from.
+      groups: (n,) numbers. Rows that share one, such as copies, are left out together.
     """
     basis = principal_axes(x, mean)
     z, base = basis.project(x), calibration.frequency(labels).astype(np.float32)
     targets = np.nan_to_num(labels - base, copy=False)
     moments = z.T @ targets
 
-    rows, classes = slice(None, None, 1 + len(z) // _JUDGING_ROWS), slice(None, None, 1 + len(base) // _JUDGING_CLASSES)
+    rows, classes = _judging_rows(len(z), groups), slice(None, None, 1 + len(base) // _JUDGING_CLASSES)
+    judging, tied = z[rows], _tied_rows(None if groups is None else groups[rows])
     known, judged = ~np.isnan(labels[rows, classes]), targets[rows, classes]
 
     def error(penalty: float) -> float:
-        estimate = _leave_one_out(z[rows], judged, moments[:, classes], basis.energy + penalty)
+        estimate = _leave_groups_out(judging, judged, moments[:, classes], basis.energy + penalty, tied)
         return float((known * (estimate - judged) ** 2).sum() / max(known.sum(), 1))
 
     least_error, penalty = min((error(penalty), penalty) for penalty in penalties.tolist())
-    held_out = _leave_one_out(z, targets, moments, basis.energy + penalty)
+    held_out = _leave_groups_out(z, targets, moments, basis.energy + penalty, _tied_rows(groups))
     held_out += base
     kernel, bias = basis.lift(moments / (basis.energy + penalty)[:, None], base)
     return Ridge(kernel, bias, held_out, penalty, penalty / (least_error + 1e-6))
 
 
-def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray) -> Ridge:
+def _judging_rows(count: int, groups: np.ndarray | None) -> np.ndarray:
+    """Enough rows to choose a penalty by, in whole groups."""
+    numbers = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return np.flatnonzero(numbers % (1 + count // _JUDGING_ROWS) == 0)
+
+
+def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndarray | None = None) -> Ridge:
     """`ridge`, but classes that are known on fewer than half of the rows are fitted to those rows alone.
 
     A tag that was added late is unknown on the older rows, which would otherwise outvote the few that have it.
     Classes with the same known rows share a fit. If there are many such patterns, the gaps are taken to be
     scattered, and this is plain `ridge`. `penalty` and `precision` are always those of plain `ridge`.
     """
-    fit = ridge(x, labels, mean)
+    fit = ridge(x, labels, mean, groups=groups)
     known = ~np.isnan(labels)
     patterns: dict[bytes, list[int]] = {}
     for column in np.flatnonzero(known.any(axis=0) & (known.mean(axis=0) < 0.5)).tolist():
@@ -173,7 +211,7 @@ def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray) -> Ridge:
         return fit
     for columns in map(np.array, patterns.values()):
         rows = np.flatnonzero(known[:, columns[0]])
-        own = ridge(x[rows], labels[np.ix_(rows, columns)], mean)
+        own = ridge(x[rows], labels[np.ix_(rows, columns)], mean, groups=None if groups is None else groups[rows])
         fit.kernel[:, columns], fit.bias[columns] = own.kernel, own.bias
         fit.held_out[:, columns] = x @ own.kernel + own.bias
         fit.held_out[np.ix_(rows, columns)] = own.held_out

@@ -3,8 +3,9 @@
 `open_sources` gives what a network reads, `train` fits one model to it, and a `Session` fits many as labels come in.
 """
 
-from pclp_jax.pipeline.fitting import Trained, cross_validate, make_task, summarize, train
+from pclp_jax.pipeline.fitting import Trained, make_task, train
 from pclp_jax.pipeline.inputs import Sources, network_for, open_sources, pretrained, trains_backbone
+from pclp_jax.pipeline.scoring import cross_validate, score_test, summarize
 from pclp_jax.pipeline.session import Session
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "network_for",
     "open_sources",
     "pretrained",
+    "score_test",
     "summarize",
     "train",
     "trains_backbone",

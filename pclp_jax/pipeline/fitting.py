@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ from ml_collections import ConfigDict
 
 from pclp_jax import config as settings
 from pclp_jax import guide, metrics
-from pclp_jax.data import stream
+from pclp_jax.data import copies, stream
+from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Rules
-from pclp_jax.joint.for_run import fit_prior
+from pclp_jax.joint.for_run import HeldOut, fit_prior
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.model import Inputs, Model
 from pclp_jax.nets.network import Network, Variables
@@ -29,14 +29,12 @@ from pclp_jax.training.loop import Judge, Loop
 _CALIBRATION_CELLS = 2**24
 _BLOCK_CELLS = 2**20  # Probabilities are worked out in float64, this many at a time.
 
-log = logging.getLogger("pclp_jax")
-
 
 def _judge(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> Judge:
     def judge(network: Network, variables: Variables) -> float:
         scores = loop.score(network, variables, source, np.arange(len(source)))
         if metric == "mAP":
-            return 100 * float(np.nanmean(metrics.average_precision(targets, scores))) if (targets == 1).any() else 0.0
+            return metrics.supported_map(targets, scores) or 0.0
         return float(metrics.example_based(targets, scores)[metric] or 0)
 
     return judge
@@ -68,6 +66,7 @@ def make_task(config: ConfigDict, dataset: Dataset, sources: Sources, loop: Loop
         descriptions=dataset.descriptions,
         encoder=sources.encoder,
         guide=functools.partial(guide.probabilities, config, visible, _fit_guide),
+        groups=copies.groups_of_labeled(dataset.train),
     )
 
 
@@ -80,12 +79,14 @@ class Trained:
       fit: what the method handed back.
       scores: (n, c), the network's on the training rows.
       loop: with the curves and the times of the stages.
+      guide_saw: of the rows whose labels the run's guide learned from, if that is another run's model.
     """
 
     model: Model
     fit: FitResult
     scores: np.ndarray
     loop: Loop
+    guide_saw: Fingerprints | None = None
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -104,18 +105,6 @@ class Trained:
         """The probabilities of every row of `source`."""
         scores = self.loop.score(self.fit.network, self.fit.variables, source, np.arange(len(source)))
         return self.model.probabilities(scores)
-
-    def evaluate(self, source: Source, targets: np.ndarray) -> dict[str, Any]:
-        """`summarize` for the rows of `source`."""
-        return summarize(self.model, targets, self.predict(source))
-
-
-def summarize(model: Model, targets: np.ndarray, probabilities: np.ndarray, seen: bool = False) -> dict[str, Any]:
-    """`LabelPrior.summary` at the model's thresholds, with a warning for the classes that it cannot score."""
-    scores = model.prior.summary(targets, probabilities, model.thresholds, model.classes, seen)
-    if unscored := [name for name, value in scores["AP"].items() if value is None]:
-        log.warning("These classes have no positive to score, and are left out of the mAP: %s.", ", ".join(unscored))
-    return scores
 
 
 def train(
@@ -141,13 +130,18 @@ def train(
     task = make_task(config, dataset, sources, loop)
     if label_free is not None:
         task = dataclasses.replace(task, label_free=label_free)
+    seen, guide_saw = copies.learned_from(dataset), guide.seen_rows(config)
+    if guide_saw and guide_saw.sketches.shape[1] == seen.sketches.shape[1]:
+        seen += guide_saw
     if config.train.best_on_test and dataset.test and sources.test:
-        loop.watch = _judge(loop, sources.test, dataset.test.targets, "mAP")
+        is_new = seen.find(Fingerprints.of(dataset.test)) < 0
+        loop.watch = _judge(loop, sources.test, np.where(is_new[:, None], dataset.test.targets, np.nan), "mAP")
     fit = method.fit(task)
 
     scores = task.score(fit.network, fit.variables, np.arange(len(task.labels))) if fit.scores is None else fit.scores
     labels, held_out = _evidence(task, method, fit)
-    curve = fit.calibration or calibration.calibrate(scores[_unseen(task)], labels, fit.link, held_out, task.weights)
+    answered = None if held_out is None else (held_out.scores, held_out.labels)
+    curve = fit.calibration or calibration.calibrate(scores[_unseen(task)], labels, fit.link, answered, task.weights)
     prior = fit_prior(task, labels, held_out, curve, rules)
     if fit.cleaned is not None:
         fit = dataclasses.replace(fit, cleaned=prior.condition(fit.cleaned))
@@ -157,42 +151,25 @@ def train(
     else:
         assert isinstance(sources.train, Vectors)
         inputs = Inputs(width=sources.train.matrix.shape[1], columns=dataset.columns, index_base=dataset.index_base)
-    model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior)
-    return Trained(model, fit, scores, loop)
+    model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior, seen)
+    return Trained(model, fit, scores, loop, guide_saw)
 
 
-def _evidence(task: Task, method: Method, fit: FitResult) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
+def _evidence(task: Task, method: Method, fit: FitResult) -> tuple[np.ndarray, HeldOut | None]:
     """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
     labels = task.labels
     if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
         labels = np.where(np.isnan(labels), np.nan, believed)
-    held = [] if fit.held_out is None else [(fit.held_out, labels[task.labeled])]
+    held = [] if fit.held_out is None else [HeldOut(fit.held_out, labels[task.labeled], task.groups_of(task.labeled))]
     # Candidates overstate every class, so they calibrate nothing.
     if task.val and (task.config.data.clean_val or not method.reads_candidates):
         source, answers = task.val
-        held.append((task.runner.score(fit.network, fit.variables, source, np.arange(len(answers))), answers))
-    if len(held) < 2:
-        return labels, held[0] if held else None
-    scores, answers = map(np.vstack, zip(*held, strict=True))
-    return labels, (scores, answers)
+        rows = np.arange(len(answers))
+        held.append(HeldOut(task.runner.score(fit.network, fit.variables, source, rows), answers, len(labels) + rows))
+    return labels, HeldOut.joined(held) if held else None
 
 
 def _unseen(task: Task) -> np.ndarray:
     """Rows whose scores are like those of new rows: the unlabelled ones, if there are enough."""
     rows = task.unlabeled_rows if len(task.unlabeled_rows) >= len(task.labeled) else np.arange(len(task.labels))
     return rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]
-
-
-def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources) -> np.ndarray:
-    """For each labelled row, the probabilities of a model that was fitted without its labels."""
-    rows = np.flatnonzero(dataset.train.labeled)
-    folds = np.random.default_rng(config.seed).permutation(len(rows)) % config.train.folds
-    probabilities = np.empty((len(rows), len(dataset.classes)))
-    label_free: dict[str, Any] = {}
-    for fold in range(config.train.folds):
-        held, labels = rows[folds == fold], dataset.train.labels.copy()
-        labels[held] = np.nan
-        rest = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=labels))
-        trained = train(config, rest, sources, label_free=label_free)
-        probabilities[folds == fold] = trained.model.probabilities(trained.scores[held])
-    return probabilities

@@ -39,7 +39,7 @@ def in_brief(results: Mapping[str, Any]) -> list[str]:
     """From the contents of results.json, the sentences that nobody should miss."""
     sentences, test, estimate = [_unchecked_notice(results)], results["test"], results.get("estimate")
     if test and test["mAP"] is not None:
-        sentences.append(f"mAP on {results['data']['test']} test examples: {test['mAP']:.1f}.")
+        sentences.append(f"mAP on {test['rows']} test examples: {test['mAP']:.1f}.")
     elif estimate and estimate["mAP"] is not None:
         sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
         sentences.append(f"Can you stop labelling? {estimate['advice']}")

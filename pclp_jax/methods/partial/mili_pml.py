@@ -53,7 +53,7 @@ class MiliPml(Method):
         basis = linear.principal_axes(x, linear.column_means(x))
         z, origin = basis.project(x), np.zeros(len(basis.energy), np.float32)
 
-        labels, fit = candidates, linear.ridge(z, candidates, origin)
+        labels, fit = candidates, linear.ridge(z, candidates, origin, groups=task.groups_of(task.labeled))
         for _ in range(self.iterations):
             labels = most_informative(fit.held_out, calibration.frequency(labels), candidates)
             # The penalty stays: labels that a predictor chose would make it seem better than it is.

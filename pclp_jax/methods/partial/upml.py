@@ -69,7 +69,7 @@ class UpmlHamming(Rule):
     def fit(self, task: Task) -> FitResult:
         statistics, x = task.scaled
         candidates = task.labels[task.labeled]
-        ridge = linear.ridge(x[task.labeled], candidates, linear.column_means(x))
+        ridge = linear.ridge(x[task.labeled], candidates, linear.column_means(x), groups=task.groups_of(task.labeled))
         rate = noise.estimate(linear.as_logits(ridge, candidates).held_out, candidates).rate.astype(np.float32)
         # The minimum of the penalised square Hamming risk, which estimates 2u - 1.
         kernel, bias = 2 * ridge.kernel / (1 - rate), 2 * noise.unbiased_labels(ridge.bias, rate) - 1

@@ -98,7 +98,7 @@ class PclpDirect(Method):
         assert isinstance(task.source, Vectors)
         cache = task.source.cache
         most_rows = _MOST_TABLE_ROWS if cache is None else MOST_PICTURES
-        search = Search(task, Folds(task.labels, self.folds, most_rows, task.rng(1)))
+        search = Search(task, Folds(task.labels, self.folds, most_rows, task.rng(1), task.groups))
         return self._on_table(search) if cache is None else self._on_pictures(search, cache)
 
     def _on_table(self, search: Search) -> FitResult:

@@ -26,6 +26,7 @@ class Folds:
     Attributes:
       labels: (n, c), of all training rows.
       rows: the indices of the labelled rows.
+      groups: a number for each of `rows`. Those that share one are in one fold.
       count: the number of folds. There is one more fit, and with no label it is the only one.
       fold: the fold of each of `rows`.
       sample: rising indices of s rows. It is all of them, unless they are many.
@@ -33,11 +34,17 @@ class Folds:
       seen: (fits, s), whether a fit may use a sampled row's labels.
     """
 
-    def __init__(self, labels: np.ndarray, count: int, most_rows: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, labels: np.ndarray, count: int, most_rows: int, rng: np.random.Generator, groups: np.ndarray | None = None
+    ) -> None:
         labeled = is_labeled(labels)
         self.labels, self.rows = labels, np.flatnonzero(labeled)
-        self.count = min(count, len(self.rows))
-        self.fold = _deal(labels[self.rows] == 1, self.count, rng)
+        distinct, self.groups = np.unique(self.rows if groups is None else groups[self.rows], return_inverse=True)
+        positives = np.zeros((len(distinct), labels.shape[1]), bool)
+        rows, columns = np.nonzero(labels[self.rows] == 1)
+        positives[self.groups[rows], columns] = True
+        self.count = min(count, len(distinct))
+        self.fold = _deal(positives, self.count, rng)[self.groups]
 
         size = min(most_rows, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // labels.shape[1]))
         unlabeled = np.flatnonzero(~labeled)

@@ -86,7 +86,7 @@ def ridges(labeled: Any, mean: np.ndarray, folds: Folds) -> tuple[np.ndarray, li
     for fit in range(folds.fits):
         seen = np.flatnonzero(folds.fold != fit)
         if len(seen):
-            last = linear.ridge_on_known(labeled[seen], folds.labels[folds.rows[seen]], mean)
+            last = linear.ridge_on_known(labeled[seen], folds.labels[folds.rows[seen]], mean, folds.groups[seen])
         kernels[fit] = last.kernel if len(seen) else 0
     return kernels, last
 

@@ -135,8 +135,9 @@ class Dicap(Rule):
 
     def fit(self, task: Task) -> FitResult:
         network = self.network(task)
-        shuffled = np.random.default_rng(task.config.seed).permutation(task.labeled)
-        estimation = np.sort(shuffled[: int(self.estimation_share * len(shuffled))])
+        groups = task.groups_of(task.labeled)
+        shuffled = np.random.default_rng(task.config.seed).permutation(np.unique(groups))
+        estimation = task.labeled[np.isin(groups, shuffled[: int(self.estimation_share * len(shuffled))])]
         labels = task.labels.copy()
         labels[estimation] = np.nan
         rest = dataclasses.replace(task, labels=labels)

@@ -78,7 +78,7 @@ class Tagger(Method):
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's class names, and its labelled and unlabelled pictures."""
         views.check(task)
-        search = Search(task, Folds(task.labels, self.folds, MOST_PICTURES, task.rng(1)))
+        search = Search(task, Folds(task.labels, self.folds, MOST_PICTURES, task.rng(1), task.groups))
         view, folds = views.Views(search), search.folds
         generator = _generator(search, view)
         best = self._self_train(search, view, generator) if self.rounds else generator.readout

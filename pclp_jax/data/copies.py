@@ -1,0 +1,117 @@
+"""Rows that must stay on one side of a split, and what a model remembers of the rows that it learned from.
+
+Two rows belong together if they have equal features, show the same picture, or share a group.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from pclp_jax.data import fingerprints
+from pclp_jax.data.dataset import Dataset, PictureFiles, Pictures, Split
+
+# Roboflow's flipped and cropped versions of NAME.jpg look different, and are all called NAME_jpg.rf.HASH.jpg.
+_ROBOFLOW_NAME = re.compile(r"([^/\\]+_[a-z]{3,4})\.rf\.[0-9a-z]+\.\w+$", re.IGNORECASE)
+_NO_HASH = 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fingerprints:
+    """Enough about some rows to know them, their copies and their groups again.
+
+    Attributes:
+      hashes: (n, 2) uint64, of the features or the original picture's name, and of the group. 0 stands for none.
+      sketches: (n, k) of pictures, from `fingerprints.of_pictures`; (n, 0) for a table.
+      group_column: the column that gave the groups, if one did.
+    """
+
+    hashes: np.ndarray
+    sketches: np.ndarray
+    group_column: str = ""
+
+    @classmethod
+    def of(cls, rows: Split, group_column: str = "") -> "Fingerprints":
+        """Reads each picture once in the life of the process."""
+        if isinstance(rows.inputs, Pictures):
+            names = rows.inputs.paths if isinstance(rows.inputs, PictureFiles) else rows.names
+            originals = [found[1] if (found := _ROBOFLOW_NAME.search(name)) else "" for name in names]
+            own, sketches = _hashes(originals), fingerprints.of_pictures(rows.inputs)
+        else:
+            # The lowest bit is set so that a row of zeros has a hash too.
+            own, sketches = fingerprints.of_features(rows.inputs) | np.uint64(1), np.zeros((len(rows), 0), np.float32)
+        groups = np.zeros_like(own) if rows.groups is None else _hashes(rows.groups.tolist())
+        return cls(np.stack([own, groups], axis=1), sketches, group_column)
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def __add__(self, other: "Fingerprints") -> "Fingerprints":
+        hashes, sketches = np.vstack([self.hashes, other.hashes]), np.vstack([self.sketches, other.sketches])
+        return Fingerprints(hashes, sketches, self.group_column or other.group_column)
+
+    def find(self, rows: "Fingerprints") -> np.ndarray:
+        """For each of `rows`, the index of one of these that it belongs with, or -1."""
+        found = np.full(len(rows), -1)
+        for theirs, ours in self._pairs(rows):
+            found[theirs] = ours
+        return found
+
+    def groups(self) -> np.ndarray:
+        """(n,) numbers from 0, in the order of first appearance. Rows that belong together share one."""
+        numbers = np.arange(len(self))
+        for first, second in self._pairs(self):
+            links = scipy.sparse.coo_array(
+                (np.ones(len(first), bool), (numbers[first], numbers[second])), (len(self),) * 2
+            )
+            numbers = connected_components(links, directed=False)[1][numbers]
+        return numbers
+
+    def _pairs(self, rows: "Fingerprints") -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Indices into `rows` and into these, of rows that belong together. Groups come first, as the weakest tie."""
+        if not len(self) or not len(rows):
+            return
+        for ours, theirs in zip(self.hashes.T[::-1], rows.hashes.T[::-1], strict=True):
+            order = np.argsort(ours)
+            nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=len(ours) - 1)]
+            equal = np.flatnonzero((ours[nearest] == theirs) & (theirs != _NO_HASH))
+            yield equal, nearest[equal]
+        if self.sketches.shape[1] and rows.sketches.shape[1]:
+            yield from fingerprints.near_pairs(rows.sketches, self.sketches)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """For a model's weights file."""
+        column = np.frombuffer(self.group_column.encode(), np.uint8)
+        return {"hashes": self.hashes, "sketches": self.sketches, "group_column": column}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Fingerprints":
+        """The inverse of `arrays`."""
+        return cls(arrays["hashes"], arrays["sketches"], arrays["group_column"].tobytes().decode())
+
+
+def learned_from(dataset: Dataset) -> Fingerprints:
+    """Of the rows whose labels a fit sees: the labelled training rows, and the validation rows."""
+    column = next(iter(dataset.columns_for("group") or dataset.columns_for("id")), "")
+    learned = Fingerprints.of(dataset.train.take(np.flatnonzero(dataset.train.labeled)), column)
+    return learned + Fingerprints.of(dataset.val) if dataset.val else learned
+
+
+def groups_of_labeled(rows: Split) -> np.ndarray:
+    """`Fingerprints.groups` for all `rows`. Unlabelled ones have no label to give away, so only a group ties them."""
+    labeled = np.flatnonzero(rows.labeled)
+    known = Fingerprints.of(rows.take(labeled))
+    hashes = np.zeros((len(rows), 2), np.uint64)
+    hashes[labeled, 0] = 1 + known.groups()
+    if rows.groups is not None:
+        hashes[:, 1] = _hashes(rows.groups.tolist())
+    return Fingerprints(hashes, np.zeros((len(rows), 0), np.float32)).groups()
+
+
+def _hashes(texts: Sequence[str]) -> np.ndarray:
+    hashes = fingerprints.of_texts(texts)
+    hashes[np.array([not text for text in texts], bool)] = _NO_HASH
+    return hashes

@@ -1,0 +1,111 @@
+"""Scores that can be trusted: each comes from rows that the fit, and every choice in it, did not see."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax import metrics
+from pclp_jax.data import copies, stratify
+from pclp_jax.data.copies import Fingerprints
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.layout import some
+from pclp_jax.data.sources import Source
+from pclp_jax.model import Model
+from pclp_jax.pipeline.fitting import Trained, train
+from pclp_jax.pipeline.inputs import Sources
+
+_ROWS_A_FOLD = 3  # With fewer labelled rows than this in each fold, an estimate says nothing.
+_NAMED = 200  # Of the rows that are left out.
+
+log = logging.getLogger("pclp_jax")
+
+
+class Predictions(NamedTuple):
+    """All that `metrics.summary` needs of a model, for some rows. Each is (n, c), but `log_prob` is (n,)."""
+
+    probabilities: np.ndarray
+    logits: np.ndarray
+    tags: np.ndarray
+    likeliest: np.ndarray
+    log_prob: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, scores: np.ndarray, targets: np.ndarray) -> "Predictions":
+        """From the network's `scores`. `log_prob` is that of `targets`."""
+        prior, probabilities = model.prior, model.probabilities(scores)
+        tags, likeliest = prior.tags(probabilities, model.thresholds), prior.likeliest(probabilities)
+        return cls(probabilities, model.ranking(scores), tags, likeliest, prior.log_prob(probabilities, targets))
+
+    def summary(self, model: Model, targets: np.ndarray) -> dict[str, Any]:
+        """The scores, with a warning for the classes that the targets cannot score."""
+        others = self._asdict()
+        scores = metrics.summary(targets, others.pop("probabilities"), model.thresholds, model.classes, **others)
+        if unscored := [name for name, value in scores["AP"].items() if value is None]:
+            log.warning("These classes lack a positive or a negative, so they have no score: %s.", some(unscored, 20))
+        return scores
+
+
+def summarize(model: Model, targets: np.ndarray, scores: np.ndarray, left_out: Sequence[str]) -> dict[str, Any]:
+    """The scores against `targets`, from the network's `scores`, with the names of the rows that were `left_out`."""
+    counts = {"rows": len(targets), "left_out": len(left_out), "left_out_rows": list(left_out[:_NAMED])}
+    return Predictions.of(model, scores, targets).summary(model, targets) | counts
+
+
+def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] | None:
+    """The `test` object of results.json. It is None if the model has learned from every row of `test`."""
+    seen = trained.model.has_seen(test)
+    rows, left_out = np.flatnonzero(~seen), [test.names[row] for row in np.flatnonzero(seen)]
+    if left_out:
+        log.warning(
+            "%d of the %d test rows are not scored, since the model learned from copies of them or from their "
+            "groups: %s.",
+            *(len(left_out), len(test), some(left_out, 4)),
+        )
+    if not len(rows):
+        return None
+    scores = trained.loop.score(trained.fit.network, trained.fit.variables, source, rows)
+    return summarize(trained.model, test.targets[rows], scores, left_out)
+
+
+class CrossValidation(NamedTuple):
+    """For each labelled row, what a whole fit without it predicts, and the scores of that fit's baseline, if any."""
+
+    predictions: Predictions
+    baseline: np.ndarray | None
+
+
+def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, trained: Trained) -> CrossValidation | None:
+    """Fits anew for each of `train.folds` folds, so that no choice or calibration has seen the rows that it scores.
+
+    Returns:
+      None if the labelled rows are too few, or if a guide has learned from some of them.
+    """
+    everything, count = dataset.train, config.train.folds
+    rows = np.flatnonzero(everything.labeled)
+    if count < 2 or not len(rows):
+        return None
+    labeled = everything.take(rows)
+    groups = copies.groups_of_labeled(labeled)
+    if len(rows) < _ROWS_A_FOLD * count or groups.max() + 1 < count:
+        return None
+    if trained.guide_saw and (trained.guide_saw.find(Fingerprints.of(labeled)) >= 0).any():
+        return None
+    folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(config.seed))
+    log.info("Cross-validating in %d folds. train.folds=0 skips this.", count)
+
+    by_fold, baselines, label_free = [], [], dict[str, Any]()
+    for fold in np.unique(folds):
+        held, labels = rows[folds == fold], everything.labels.copy()
+        labels[held] = np.nan
+        rest = dataclasses.replace(dataset, train=dataclasses.replace(everything, labels=labels), test=None)
+        refit = train(config, rest, sources, label_free=label_free)
+        by_fold.append(Predictions.of(refit.model, refit.scores[held], everything.targets[held]))
+        if baseline := refit.fit.baseline:
+            baselines.append(refit.loop.score(baseline.network, baseline.variables, sources.train, held))
+    in_order = np.argsort(np.argsort(folds, kind="stable"))
+    predictions = Predictions(*(np.concatenate(parts)[in_order] for parts in zip(*by_fold, strict=True)))
+    return CrossValidation(predictions, np.concatenate(baselines)[in_order] if len(baselines) == len(by_fold) else None)
