@@ -7,7 +7,8 @@ from pclp_jax import renamed
 
 if TYPE_CHECKING:
     from pclp_jax.backbones.embedding import embed
-    from pclp_jax.estimator import LabeledKFold, MultiLabelClassifier
+    from pclp_jax.cross_validation import LabeledKFold
+    from pclp_jax.estimator import MultiLabelClassifier
     from pclp_jax.model import load
     from pclp_jax.numerics.coverage import suggest
 
@@ -16,7 +17,7 @@ __all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
 
 # Imported on first use, so that `pclp_jax.losses` and `pclp_jax.scm` load nothing heavier than JAX.
 _HOMES = {
-    "LabeledKFold": "estimator",
+    "LabeledKFold": "cross_validation",
     "MultiLabelClassifier": "estimator",
     "embed": "backbones.embedding",
     "load": "model",

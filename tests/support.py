@@ -94,6 +94,12 @@ def picture(path, colour=(200, 30, 30), size=(12, 10)):
     return path
 
 
+def photo(seed, size=(64, 48)):
+    """Smooth patches of colour, which differ from seed to seed as photographs do."""
+    patches = np.random.default_rng(seed).integers(0, 256, (5, 6, 3), dtype=np.uint8)
+    return Image.fromarray(patches).resize(size, Image.Resampling.BICUBIC)
+
+
 def write(path, text, encoding="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode(encoding))

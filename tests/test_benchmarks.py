@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from benchmarks import accuracy, partial_labels, step_throughput
 from pclp_jax.errors import UserError
@@ -28,6 +30,16 @@ def test_the_accuracy_grid_resumes_and_refuses_another_protocol(tmp_path, monkey
     accuracy.main(accuracy.parser().parse_args(arguments))
     with pytest.raises(UserError, match="another alpha"):
         accuracy.main(accuracy.parser().parse_args([*arguments, "--set=alpha=0.5"]))
+
+
+def test_a_table_and_its_plot_show_one_deviation_and_name_it(tmp_path, monkeypatch):
+    bars, cells = [], {"ridge": [[{"mAP": value, "seconds": 1} for value in (40, 48)]]}
+    monkeypatch.setattr(Axes, "errorbar", lambda axes, x, y, yerr, **_: bars.extend([*yerr, axes.get_xlabel()]))
+    monkeypatch.setattr(Figure, "legend", lambda *_, **__: None)
+    accuracy.plot(cells, [0.1], tmp_path / "plot.png")
+    text = accuracy.markdown(cells, [0.1], "mAP")
+    assert "44.0 ± 5.7" in text and bars[0] == pytest.approx(32**0.5)
+    assert "sample standard deviation" in text and "sample standard deviation" in bars[1]
 
 
 def test_synthetic_candidates_hold_the_truth_and_the_right_number_more():

@@ -46,7 +46,7 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
     for part in parts:
         seen = fitted.has_seen(part)
         new += [part.take(rows) for rows in np.split(np.flatnonzero(~seen), range(_BLOCK, (~seen).sum(), _BLOCK))]
-        left_out += [part.names[row] for row in np.flatnonzero(seen)]
+        left_out += part.take(np.flatnonzero(seen)).names
     targets = np.concatenate([block.labels for block in new])
     if not len(targets):
         raise UserError(

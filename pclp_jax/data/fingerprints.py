@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 from PIL import Image
 
 from pclp_jax.data import pictures
@@ -45,7 +44,7 @@ def of_features(matrix: Matrix) -> np.ndarray:
     step, hashes = max(1, _BLOCK_CELLS // cells_a_row), np.empty(rows, np.uint64)
     for start in range(0, rows, step):
         block = matrix[start : start + step]
-        if scipy.sparse.issparse(block):
+        if not isinstance(block, np.ndarray):
             running = np.concatenate([np.zeros(1, np.uint64), _cell_hashes(block.data, block.indices).cumsum()])
             hashes[start : start + step] = np.diff(running[block.indptr])
         else:

@@ -72,7 +72,7 @@ def divide(dataset: Dataset, config: ConfigDict, as_released: bool = False) -> D
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
-    """Moves `fraction` of the labelled rows out, stratified, with copies and groups whole: (the rest, those or None)."""
+    """A stratified `fraction` of the labelled rows, with copies and groups whole: (the rest, those or None)."""
     labeled, groups = split.labeled, copies.groups_of_labeled(split)
     count = int(fraction * labeled.sum())
     if count == 0:
@@ -128,7 +128,7 @@ def _without_copies(val: Split, train: Split) -> Split:
     val = val.take(np.flatnonzero(val.labeled))
     is_copy = learned.find(Fingerprints.of(val)) >= 0
     if is_copy.any():
-        names = some([val.names[row] for row in np.flatnonzero(is_copy)], 4)
+        names = some(val.take(np.flatnonzero(is_copy)).names, 4)
         log.info(
             "%d validation rows are copies of training rows or share their groups, and are not used: %s.",
             is_copy.sum(),

@@ -58,7 +58,7 @@ def summarize(model: Model, targets: np.ndarray, scores: np.ndarray, left_out: S
 def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] | None:
     """The `test` object of results.json. It is None if the model has learned from every row of `test`."""
     seen = trained.model.has_seen(test)
-    rows, left_out = np.flatnonzero(~seen), [test.names[row] for row in np.flatnonzero(seen)]
+    rows, left_out = np.flatnonzero(~seen), test.take(np.flatnonzero(seen)).names
     if left_out:
         log.warning(
             "%d of the %d test rows are not scored, since the model learned from copies of them or from their "
