@@ -20,9 +20,9 @@ _PROBLEMS_SHOWN = 5
 
 def write_table(path: Path, album: Album, fit: Fit) -> None:
     """A row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
-    own = ["file", "source", "labels", "answer"]
-    tables.check(path, len(album), len(own) + len(fit.sheet.tags))
-    tables.write(path, [*own, *predictions.class_titles(fit.sheet.names, own)], _rows(album, fit))
+    header = predictions.header_of_all(fit.sheet.names, ["file"])
+    tables.check(path, len(album), len(header))
+    tables.write(path, header, _rows(album, fit))
 
 
 def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
@@ -30,12 +30,12 @@ def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
         unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
         cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
         if blank.all():
-            yield [each.name, None, None, None, *cells]
+            yield [each.name, None, None, None, *cells, None]
         else:
             as_given = np.array_equal(labels, each.probabilities, equal_nan=True)  # A rule may have overruled one.
             source = "given" if as_given else "predicted" if unknown.all() else "completed"
             tags = each.tags + [f"{fit.sheet.names[j]}?" for j in np.flatnonzero(blank)]
-            yield [each.name, source, tags or NO_TAGS, None, *cells]
+            yield [each.name, source, tags or NO_TAGS, None, *cells, each.as_written]
 
 
 def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
@@ -67,5 +67,5 @@ def _tagged(album: Album, fit: Fit) -> Iterator[Tagged]:
             tagged = predictions.tag(fit.trained.model, files, fit.probabilities[scored], labels[scored])
             by_row = dict(zip(scored.tolist(), tagged, strict=True))
         for row in rows.tolist():
-            given = [names[j] for j in np.flatnonzero(labels[row] == 1)]
-            yield by_row.get(row) or Tagged(album.names[row], labels[row], given, given)
+            given = labels[row]
+            yield by_row.get(row) or predictions.example(names, album.names[row], given, given == 1, given)

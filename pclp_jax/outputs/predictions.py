@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pclp_jax.data import provenance
 from pclp_jax.data.dataset import Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import tables
 
 _BLOCK_ENTRIES = 2**20  # Rows x classes that are worked on at once, so that no full-size copy is made.
-# Beside given labels, a prediction is kept this far from 0 and 1, so that six digits still tell them apart.
+# A prediction is kept this far from 0 and 1, so that six digits still tell it from a label.
 _NEVER_CERTAIN = 1e-6
 
 
@@ -23,12 +24,14 @@ class Tagged(NamedTuple):
       probabilities: (c,).
       tags: the classes that it has, given or predicted.
       given: those of its tags that were given.
+      as_written: where each of its entries came from. See `data.provenance`.
     """
 
     name: str
     probabilities: np.ndarray
     tags: list[str]
     given: list[str]
+    as_written: str
 
 
 def name_column(model: Model) -> str:
@@ -56,17 +59,35 @@ def tag(
     prior = model.prior
     conditioned = prior.condition(probabilities, known)
     flags = prior.likeliest(probabilities, known) if joint else prior.tags(conditioned, model.thresholds, known)
-    if known is not None:
-        # What the rules deduce from the given labels is as certain as they are, or the numbers would break the rules.
-        settled = prior.rules.deduce(known)
-        conditioned = np.where(np.isnan(settled), np.clip(conditioned, _NEVER_CERTAIN, 1 - _NEVER_CERTAIN), settled)
+    conditioned = uncertain(conditioned)
+    if known is None:
+        for row, name in enumerate(names):
+            yield example(model.classes, name, conditioned[row], flags[row])
+        return
+    # What the rules deduce from the given labels is as certain as they are, or the numbers would break the rules.
+    deduced = prior.rules.deduce(known)
+    conditioned = np.where(np.isnan(deduced), conditioned, deduced)
     for row, name in enumerate(names):
-        given = [] if known is None else _classes(model, known[row] == 1)
-        yield Tagged(name, conditioned[row], _classes(model, flags[row]), given)
+        yield example(model.classes, name, conditioned[row], flags[row], known[row], deduced[row])
 
 
-def _classes(model: Model, flags: np.ndarray) -> list[str]:
-    return [model.classes[j] for j in np.flatnonzero(flags)]
+def uncertain(probabilities: np.ndarray) -> np.ndarray:
+    """The probabilities, with none that would be written as 0 or 1."""
+    return np.clip(probabilities, _NEVER_CERTAIN, 1 - _NEVER_CERTAIN)
+
+
+def example(
+    classes: Sequence[str],
+    name: str,
+    probabilities: np.ndarray,
+    tagged: np.ndarray,
+    given: np.ndarray | None = None,
+    deduced: np.ndarray | None = None,
+) -> Tagged:
+    """One example, from the (c,) arrays that `provenance.describe` takes."""
+    tags = [classes[j] for j in np.flatnonzero(tagged)]
+    own = [] if given is None else [classes[j] for j in np.flatnonzero(given == 1)]
+    return Tagged(name, probabilities, tags, own, provenance.describe(classes, tagged, probabilities, given, deduced))
 
 
 def tag_rows(
@@ -85,11 +106,17 @@ def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:
 
 
 def header(model: Model) -> list[str]:
-    """Of a table of predictions: the example, a probability for each class, and the tags."""
-    name, tags = name_column(model), "labels"
-    return [name, *class_titles(model.classes, (name, tags)), tags]
+    """Of a table of predictions: the example, a probability for each class, the tags, and where they came from."""
+    name, last = name_column(model), ["labels", provenance.TITLE]
+    return [name, *class_titles(model.classes, [name, *last]), *last]
+
+
+def header_of_all(classes: Sequence[str], first: Sequence[str]) -> list[str]:
+    """The header of a table of all examples, whose `first` columns stand before `source`."""
+    own = [*first, "source", "labels", "answer"]
+    return [*own, *class_titles(classes, [*own, "split", provenance.TITLE]), provenance.TITLE]
 
 
 def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
     """Writes a table of predictions in the format that the path's ending names."""
-    tables.write(path, header(model), ([each.name, each.probabilities, each.tags] for each in examples))
+    tables.write(path, header(model), ([each.name, each.probabilities, each.tags, each.as_written] for each in examples))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pclp_jax.data import provenance
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables
@@ -29,8 +30,7 @@ def write(folder: Path, model: Model, dataset: Dataset, findings: Findings) -> N
         probabilities[labeled] = findings.held_out
 
     with _replacing(folder / "all_labels.csv") as path:
-        own = [key, "split", "source", "labels", "answer"]
-        tables.write(path, [*own, *predictions.class_titles(classes, own)], _all_rows(model, dataset, probabilities))
+        tables.write(path, predictions.header_of_all(classes, [key, "split"]), _all_rows(model, dataset, probabilities))
     with _replacing(folder / "pseudo_labels.csv") as path:
         unlabeled = np.flatnonzero(~labeled)
         predictions.write(path, model, predictions.tag_rows(model, train, probabilities, unlabeled, use_given=False))
@@ -66,8 +66,9 @@ def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[T
     prior = model.prior
     for row in np.flatnonzero(train.labeled).tolist():
         beliefs = prior.condition(cleaned[row, None])
-        kept = [model.classes[j] for j in np.flatnonzero(prior.tags(beliefs, _CLEANED_FROM))]
-        yield Tagged(train.names[row], beliefs[0], kept, [])
+        kept, candidates = prior.tags(beliefs, _CLEANED_FROM)[0], train.labels[row]
+        written = np.where((candidates == 0) & (beliefs[0] == 0), 0, predictions.uncertain(beliefs[0]))
+        yield predictions.example(model.classes, train.names[row], written, kept, candidates)
 
 
 def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iterator[Sequence[Any]]:
@@ -78,9 +79,10 @@ def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iter
     sources = np.select([as_given, unknown.all(axis=1)], ["given", "predicted"], "completed").tolist()
     tagged = predictions.tag_rows(model, train, probabilities, np.arange(len(train)), use_given=True)
     for source, each in zip(sources, tagged, strict=True):
-        yield [each.name, "train", source, each.tags or _NO_TAGS, None, each.probabilities]
+        yield [each.name, "train", source, each.tags or _NO_TAGS, None, each.probabilities, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):
         for name, labels in zip(split.names, split.labels, strict=True) if split else ():
             tags = [model.classes[j] + ("" if labels[j] == 1 else "?") for j in np.flatnonzero(labels != 0)]
             cells = [None if np.isnan(value) else value for value in labels.tolist()]
-            yield [name, role, "given", tags or _NO_TAGS, None, *cells]
+            as_written = provenance.describe(model.classes, labels == 1, labels, labels)
+            yield [name, role, "given", tags or _NO_TAGS, None, *cells, as_written]

@@ -9,7 +9,7 @@ import numpy as np
 from pclp_jax.data import limits, tags
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import assemble
+from pclp_jax.data.readers import assemble, vocabularies
 from pclp_jax.data.readers.names import Index
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.tags import fold
@@ -30,6 +30,7 @@ class Annotations:
       groups: each row's value of `data.group_column`, if the file has that column.
       overrides: these are a person's later answers, which replace other labels instead of contradicting them.
       sets_order: the examples are to come in this file's order, on which a published split may depend.
+      from_run: this is one of our own tables, whose classes may have come later than those of any other file.
     """
 
     layout: Layout
@@ -42,6 +43,7 @@ class Annotations:
     overrides: bool = False
     sets_order: bool = False
     groups: Sequence[str] = ()
+    from_run: bool = False
 
     def place(self, row: int) -> str:
         """Of a row, for a message."""
@@ -57,6 +59,7 @@ class Annotations:
             labels=np.vstack([self.over(classes), other.over(classes)]),
             exhaustive=np.concatenate([self.exhaustive, other.exhaustive]),
             lines=[*self.lines, *other.lines],
+            groups=[*(self.groups or [""] * len(self.names)), *(other.groups or [""] * len(other.names))],
         )
 
     def over(self, classes: Sequence[str]) -> np.ndarray:
@@ -126,7 +129,7 @@ def join(
     by_name = _roles_by_name(files)
     for file, file_role in zip(files, by_name, strict=True):
         given = tags.in_order(file.labels, file.classes, names)
-        implied = _unnamed(names, file) & _shares_classes(file, files)
+        implied = vocabularies.left_out(names, file, files, by_name)
         for row, example in _matched(file, index, problems):
             role = file.roles[row] if file.roles else file_role
             disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
@@ -160,6 +163,7 @@ def lay_over(dataset: Dataset, index: Index, answers: Annotations, problems: lis
     if not answers.names:
         return dataset
     given, labels = answers.over(dataset.classes), dataset.train.labels.copy()
+    groups = np.full(len(labels), "", object) if dataset.train.groups is None else dataset.train.groups.astype(object)
     held_out = []
     for row, example in _matched(answers, index, problems):
         if example >= len(labels) or (answers.roles and answers.roles[row] != "train"):
@@ -167,9 +171,11 @@ def lay_over(dataset: Dataset, index: Index, answers: Annotations, problems: lis
             continue
         known = ~np.isnan(given[row])
         labels[example, known] = given[row, known]
+        if answers.groups and answers.groups[row]:
+            groups[example] = answers.groups[row]
     if held_out:
         log.warning("%s changes only training rows, so not %s.", answers.layout.source, some(held_out, 3))
-    train = dataclasses.replace(dataset.train, labels=labels)
+    train = dataclasses.replace(dataset.train, labels=labels, groups=groups.astype(str) if any(groups) else None)
     return dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, answers.shown()))
 
 
@@ -187,12 +193,6 @@ def _unnamed(names: Sequence[str], *files: Annotations) -> np.ndarray:
     return np.array([fold(name) not in own for name in names], bool)
 
 
-def _shares_classes(file: Annotations, files: Sequence[Annotations]) -> bool:
-    """Files with no class in common are about different things, and each says nothing of the other's classes."""
-    others = [other for other in files if other is not file]
-    return not others or not file.classes or any(not _unnamed(other.classes, file).all() for other in others)
-
-
 def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
     """Files that are given together may be named for their splits, or lie in folders that are."""
     paths = [Path(file.layout.source) for file in files]
@@ -206,7 +206,13 @@ def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[t
     """Each row of the file that names exactly one example, with that example."""
     source = Path(file.layout.source)
     home, elsewhere = index.home_of(source), []
+    names_folders = not any(index.knows(name, home) for name in file.names)
     for row, name in enumerate(file.names):
+        if index.leaves_out(name, home):
+            continue
+        if names_folders and (inside := index.in_folder(name)):
+            yield from ((row, example) for example in inside)
+            continue
         found = index.find(name, home)
         if fault := index.fault(name, found, source):
             problems.append(f"{file.place(row)}: {fault}")

@@ -1,46 +1,61 @@
 """The tables that a run or `predict` writes, read back. What a model guessed or asked never becomes a label."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pclp_jax.data import tags
+from pclp_jax.data import provenance, tags
 from pclp_jax.data.layout import VALUES, Layout, Role
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import NothingToRead, Options, log, some, two_readings
-from pclp_jax.data.readers.tables import columns, label_columns, labels, marks, meanings, separators
+from pclp_jax.data.readers.tables import columns, corrections, guess_columns, label_columns, labels, marks, meanings, separators, unrecorded
+from pclp_jax.data.readers.tables.corrections import Said
+from pclp_jax.data.readers.tables.guess_columns import GuessColumns
 from pclp_jax.data.readers.tables.header import Header
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _QUESTION_TITLES = ("class", "given", "probability")
-_NUMBER = re.compile(r"\d+([.,]\d*)?(e[-+]?\d+)?", re.IGNORECASE)
-_RENAMED = " (tag)"  # Follows the title of a class that is named like one of the table's own columns.
 
 
 def read(layout: Layout, header: Header, options: Options) -> list[Annotations] | None:
     """The labels and the answers in one of our own tables, which are known by their columns. None for other tables."""
     at = {title: position for position, title in enumerate(header.titles) if position != header.file}
-    if {"class", "probability"} <= at.keys() and (
-        "answer" in at or _holds_probabilities(header.body, at["probability"])
-    ):
+    options = dataclasses.replace(options, blank_cells="auto")  # An answer is all of an example's tags.
+    is_recorded = any(provenance.parse(row.get(at.get(provenance.TITLE))) for row in header.body)
+    asks = {"class", "probability"} <= at.keys() and not is_recorded
+    if asks and ("answer" in at or _holds_probabilities(header.body, at["probability"])):
         return _questions(dataclasses.replace(layout, format="a run's list of questions"), header, at, options)
-    if {"source", "labels", "answer"} <= at.keys():
-        return _all_examples(dataclasses.replace(layout, format="a run's table of all examples"), header, at, options)
-    if "labels" in at and header.titles[header.file] in ("file", "row"):
-        return _predictions(dataclasses.replace(layout, format="a table of predictions"), header, at, options)
-    return None
+    of_all_examples = {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(header.body, at["source"])
+    if not (is_recorded or of_all_examples or _has_predictions(header, at)):
+        return None
+    table = guess_columns.find(layout.source, header, options, of_all_examples)
+    said = (corrections if is_recorded else unrecorded).read(layout.source, table, header.body, options)
+    kind = "a run's table of all examples" if of_all_examples else "a table of predictions"
+    return _predictions(dataclasses.replace(layout, format=kind), header, table, list(said), options)
 
 
 def _holds_probabilities(rows: Sequence[Row], position: int) -> bool:
+    """Whether most cells are numbers from 0 to 1, and not all of those are 0 or 1."""
     cells = columns.filled(rows, position)
-    if not all(map(_NUMBER.fullmatch, cells)):
+    numbers = sum(count for cell, count in cells.items() if guess_columns.number(cell) is not None)
+    return 2 * numbers > cells.total() and any(map(guess_columns.is_fraction, cells))
+
+
+def _has_predictions(header: Header, at: Mapping[str, int]) -> bool:
+    """Whether `labels` stands beside a probability for each class."""
+    if "labels" not in at:
         return False
-    values = [float(cell.replace(",", ".")) for cell in cells]
-    return any(0 < value < 1 for value in values) and max(values) <= 1
+    scored = [fold(title) for title, position in at.items() if _holds_probabilities(header.body, position)]
+    cells = columns.filled(header.body, at["labels"])
+    written = {fold(tag.strip("[]\"'")) for cell in cells for tag in separators.split(cell, separators.USUAL)}
+    if any(title in written or title in map(fold, cells) for title in scored):
+        return True
+    # No guess is left under `labels`: the model made none, or a person replaced the few that there were.
+    is_ours = header.titles[header.file] in ("file", "row") and len(scored) > 1
+    return is_ours and 2 * sum(count for cell, count in cells.items() if cell != "[]") <= len(header.body)
 
 
 def _questions(layout: Layout, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations]:
@@ -110,78 +125,58 @@ def _answers(layout: Layout, rows: Sequence[Row], question: int | None, options:
     return dataclasses.replace(found, layout=layout, overrides=True)
 
 
-def _with_answers(layout: Layout, header: Header, at: Mapping[str, int], options: Options) -> Annotations:
-    """The `answer` column of a table that has a row for each example."""
-    split = at.get("split")
-    rows = [row for row in header.body if row.get(at["answer"])]
-    if held_out := [row.line for row in rows if row.get(split) not in ("", "train")]:
-        log.warning("%s: answers change only training rows, so not those on line %s.", layout.source, some(held_out))
-    layout = layout.with_roles(header.titles, {header.file: "file", at["answer"]: "answer"})
-    classes = tuple(
-        title.removesuffix(_RENAMED) for title in at if title not in ("split", "source", "labels", "answer")
-    )
-    options = dataclasses.replace(options, classes=classes)
-    return _answers(layout, [row for row in rows if row.line not in held_out], None, options)
+def _predictions(
+    layout: Layout, header: Header, table: GuessColumns, said: Sequence[Said], options: Options
+) -> list[Annotations]:
+    """The labels that the table was written with, if any, and the answers that a person has since given in it."""
+    roles: dict[int, Role] = dict.fromkeys([*table.classes.values(), *table.added.values()], "class")
+    roles |= {position: "answer" for position in (table.labels, *table.answers) if position is not None}
+    roles |= {header.file: "file"} | ({} if table.split is None else {table.split: "split"})
+    layout = layout.with_roles(header.titles, roles)
+    typed_tags = (name for each in said for name in (*each.known, *(each.answer or ())))
+    classes = list(dict.fromkeys([*table.classes, *typed_tags]))
+    splits = columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
 
-
-def _all_examples(layout: Layout, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations]:
-    """all_labels.csv. In its class columns, exactly 0 and 1 were given, and all other numbers predicted."""
-    own = ("split", "source", "labels", "answer")
-    numeric = [j for title, j in at.items() if title not in own and _holds_numbers(header.body, j)]
-    roles: dict[int, Role] = {header.file: "file", **dict.fromkeys(numeric, "class")}
-    if "split" in at:
-        roles[at["split"]] = "split"
-    rows = [row for row in header.body if row.get(at["source"]) != "predicted"]
-    if odd := [row.line for row in rows if row.get(at["source"]) not in ("given", "completed")]:
-        raise UserError(f"{layout.source}, line {some(odd)}: leave `source` as it was, and type tags under `answer`.")
-    titles = [title.removesuffix(_RENAMED) for title in header.titles]
-    exact = dataclasses.replace(layout.with_roles(titles, roles), marks={"1": "present", "0": "absent"})
-    given = labels.annotations(exact, rows)
-    for row, values in zip(rows, given.labels, strict=True):
-        written = set(map(fold, separators.split(row.get(at["labels"]), ";"))) - {"none"}
-        marked = {fold(name) for name, value in zip(given.classes, values, strict=True) if value == 1}
-        edited = row.get(at["source"]) == "given" and {tag for tag in written if not tag.endswith("?")} != marked
-        if edited and not row.get(at["answer"]) and not any(";" in name for name in given.classes):
-            log.warning(
-                "%s, line %d was edited, but not under `answer`. `labels` is not read.", layout.source, row.line
-            )
-    return [given, _with_answers(layout, header, at, options)]
-
-
-def _holds_numbers(rows: Sequence[Row], position: int) -> bool:
-    cells = columns.filled(rows, position)
-    return bool(cells) and all(map(_NUMBER.fullmatch, cells))
-
-
-def _predictions(layout: Layout, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations] | None:
-    """pseudo_labels.csv and the output of `predict`: a probability for each class, and then `labels`."""
-    rows, tags_at = header.body, at["labels"]
-    scored = {fold(title.removesuffix(_RENAMED)): j for title, j in at.items() if j < tags_at}
-    if not all(_holds_numbers(rows, j) for j in scored.values()):
-        return None
-    written = [set(map(fold, separators.split(row.get(tags_at), ";,"))) for row in rows]
-    names_its_columns = len(scored) > 1 or not scored.keys().isdisjoint(set().union(*written))
-    if not names_its_columns or not any(_holds_probabilities(rows, j) for j in scored.values()):
-        return None
-    added = [j for title, j in at.items() if j > tags_at and (title == "answer" or columns.is_tag_title(title))]
-    if added:
-        return [_with_answers(layout, header, {**at, "answer": added[0]}, options)]
-
-    def follows_scores(name: str, position: int) -> bool:
-        scores = np.array([float(row.get(position).replace(",", ".") or "nan") for row in rows])
-        tagged = np.array([name in each for each in written])
-        return bool(scores[tagged].min(initial=1) >= scores[~tagged].max(initial=0))
-
-    if all(each <= scored.keys() for each in written) and all(follows_scores(*each) for each in scored.items()):
+    given, changed, typed, held_out = [], [], [], []
+    for (row, known, answer), split in zip(said, splits, strict=True):
+        added = {name: guess_columns.entry(row.get(position)) for name, position in table.added.items()}
+        entries = {} if answer is None else dict.fromkeys(classes, 0.0) | dict(answer)
+        entries |= {name: value for name, value in added.items() if value is not None}
+        if split != "train":
+            given.append((row, {**known, **entries}, split))
+            held_out += [row.line] if entries or table.is_answered(row) else []
+            continue
+        # An entry that a person has reopened, as in "dog?", is no longer given.
+        if known := {name: value for name, value in known.items() if not np.isnan(entries.get(name, 0))}:
+            given.append((row, known, split))
+        if entries:
+            changed.append((row, entries, split))
+        if table.is_answered(row):
+            typed.append(row)
+    if held_out:
+        log.warning(
+            "%s, line %s: answers change only training rows. Correct validation and test rows in the file that gives "
+            "their labels.",
+            *(layout.source, some(held_out)),
+        )
+    if not (given or changed or table.answers or table.confirming):
         raise NothingToRead(
             f"{layout.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
-            "column `answer` with the tags of the rows that you checked; or if you checked every row, set "
+            "column `answer`, with yes or the tags for each row that you checked; or if you checked every row, set "
             "data.label_columns=labels."
         )
-    log.warning(
-        "%s holds predictions whose `labels` were corrected, so every row is taken as checked. If some were not, "
-        "put the tags of the checked rows in a column `answer`.",
-        layout.source,
-    )
-    layout = layout.with_roles(header.titles, {header.file: "file", tags_at: "tags"})
-    return [labels.annotations(meanings.complete(layout, rows, options), rows)]
+
+    def annotations(rows: Sequence[tuple[Row, Mapping[str, float], str]]) -> Annotations:
+        found, values = tags.to_matrix([each for _, each, _ in rows], classes, layout.source, others=np.nan)
+        names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
+        return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines, from_run=True)
+
+    answers = annotations(changed)
+    if typed:
+        titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
+        of_answers = layout.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})
+        answers = answers.followed_by(_answers(of_answers, typed, None, dataclasses.replace(options, classes=(*classes,))))
+    # A person saw the table's classes, and so said nothing of one that came later.
+    answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
+    roles_given = [split for _, _, split in given] if table.split is not None else ()
+    return [dataclasses.replace(annotations(given), roles=roles_given), answers] if given else [answers]
