@@ -65,7 +65,7 @@ def test_predict_writes_the_format_that_the_ending_names(ending, run, predict, t
     for _ in range(2):
         predict(f"--output={output}")
     rows, model, x = records(output), pclp_jax.load(run), np.load(run.parent / "t.npz")["X_test"]
-    assert list(rows[0]) == ["row", *TITLES, "labels"]
+    assert list(rows[0]) == ["row", *TITLES, "labels", "as_written"]
     np.testing.assert_allclose([[float(row[name]) for name in TITLES] for row in rows], model.predict_proba(x), 1e-4)
     tags = [[name for name, flag in zip(CLASSES, row, strict=True) if flag] for row in model.predict(x)]
     assert [row["labels"] or [] for row in rows] == [

@@ -66,7 +66,7 @@ def test_predictions_are_labels_only_once_they_are_corrected_or_vouched_for(read
     with pytest.raises(UserError, match=r"a model's predictions.*data\.label_columns=labels"):
         read(text.format("cat"))
     assert told(read(text.format("cat"), label_columns="labels")) == "a: cat | b: dog | c: cat"
-    assert told(read(text.format("dog"))) == "a: dog | b: dog | c: cat"
+    assert told(read(text.format("dog"))) == "a: dog"
 
 
 def test_the_table_of_all_examples_gives_what_was_given_and_answered(read):

@@ -1,8 +1,6 @@
 """`pclp label`: serves the labelling page for a folder of pictures, until it is interrupted."""
 
-import hashlib
 import logging
-import os
 import sys
 import threading
 import webbrowser
@@ -12,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from pclp_jax import config as settings
-from pclp_jax.cli.answers import PAGE_ANSWERS
+from pclp_jax.cli.answers import PAGE_ANSWERS, page_workdir
 from pclp_jax.data import readers, splits
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
@@ -42,7 +40,7 @@ def serve(config: ConfigDict, workdir: Path | None, port: int, browser: bool) ->
     folder = _checked_folder(config)
     if not 0 <= port <= _HIGHEST_PORT:
         raise UserError(f"--port must be from 0 to {_HIGHEST_PORT}, not {port}.")
-    answers = (workdir or default_workdir(folder)) / PAGE_ANSWERS
+    answers = (workdir or page_workdir(folder)) / PAGE_ANSWERS
     given = readers.label_files(config.data.labels)
     if len(given) == 1 and given[0].suffix == Path(PAGE_ANSWERS).suffix and given[0].is_file() and not workdir:
         answers, config = given[0], settings.updated(config, {"data.labels": "none"})
@@ -62,12 +60,6 @@ def serve(config: ConfigDict, workdir: Path | None, port: int, browser: bool) ->
         log.info("Stopped. The same command goes on from here. To train on the answers:\n%s", opened.training_command())
         state = opened.state()
     return {"answers": str(answers), "pictures": state["pictures"], "labeled": state["labeled"]}
-
-
-def default_workdir(folder: Path) -> Path:
-    """Named for the folder alone, so that its answers serve under any config."""
-    place = folder.resolve()
-    return Path("runs", f"label-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}")
 
 
 def _checked_folder(config: ConfigDict) -> Path:

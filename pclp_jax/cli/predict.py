@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from pclp_jax import config as settings
 from pclp_jax import model
+from pclp_jax.data import finding
 from pclp_jax.data.dataset import PictureFiles, Split
 from pclp_jax.data.readers import Options, for_model, label_files
 from pclp_jax.data.settings import ReadingSettings
@@ -92,28 +93,24 @@ def predict(
     if sidecars and leads():
         examples = map(keywords.add, examples)
     if output and leads():
-        replacing.keep_if_unsure(output)
-        predictions.write(output, fitted, examples)
-        replacing.note(output)
+        with replacing.replaced(output) as scratch:
+            predictions.write(scratch, fitted, examples)
     else:
         for _ in examples:
             pass
+    place = Path(input_path).expanduser()
+    unread = finding.survey(place, options.exclude).unread if pictures and place.is_dir() else {}
     summary: dict[str, Any] = {"output": str(output) if output else None}
-    summary |= {"rows": len(rows) - len(skipped), "skipped": skipped}
+    summary |= {"rows": len(rows) - len(skipped), "skipped": [*skipped, *unread]}
     if sidecars:
         summary |= {"sidecars": keywords.written, "sidecars_skipped": keywords.skipped}
     if options.labels:
-        summary["rule_breaches"] = _review_known(fitted, rows)
+        summary["rule_breaches"] = _breaches(fitted, rows)
     return summary
 
 
-def _review_known(fitted: model.Model, rows: Split) -> list[dict[str, str]]:
-    """Says if the known labels left nothing to infer, and gives those that break the model's rules."""
-    if not np.isnan(rows.labels[rows.labeled]).any():
-        log.warning(
-            "Every row of --labels gives all its classes, so those rows are copied as they are. If a row may lack tags "
-            "that apply, set --config.data.blank_cells=unknown."
-        )
+def _breaches(fitted: model.Model, rows: Split) -> list[dict[str, str]]:
+    """Gives the known labels that break the model's rules."""
     broken = fitted.prior.rules.breaches(rows.labels, fitted.classes)
     if broken:
         log.warning("The known labels break a rule %d time(s). The output obeys the rule.", len(broken))
@@ -144,7 +141,7 @@ class _Sidecars:
         try:
             sidecar = xmp.add_keywords(picture, example.tags, guessed, self.fitted.prior.rules, self.fitted.classes)
             self.written += sidecar is not None
-        except (UserError, PermissionError) as error:
+        except (UserError, OSError) as error:
             log.warning("%s gets no keywords: %s", example.name, error)
             self.skipped.append(example.name)
         return example

@@ -61,9 +61,9 @@ def _image(array: Any) -> Image.Image:
     pixels = pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels
     if pixels.dtype == np.uint8:
         return Image.fromarray(pixels)
-    white = 2**16 - 1 if pixels.dtype == np.uint16 else 255
-    if pixels.dtype.kind in "bf" and pixels.max() <= 1:
-        white = 1
+    if pixels.dtype == np.uint16:
+        return Image.fromarray(decoding.eight_bits(pixels))
+    white = 1 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else 255
     if not 0 <= pixels.min() <= pixels.max() <= white:
         raise decoding.BrokenPicture(
             f"its values run from {pixels.min():g} to {pixels.max():g}. Give 0 to 255 or 0 to 1, not normalised"
@@ -156,20 +156,22 @@ def labels(y: Any, classes: Sequence[Any] | None = None, partial: bool = False) 
         return _from_tags(list(y), classes, partial)
     matrix = _matrix(y)
     names = list(y.columns) if hasattr(y, "columns") else list(range(matrix.shape[1]))
-    if len(set(map(str, names))) < len(names):
+    keys = [tags.fold(str(name)) for name in names]
+    if len(set(keys)) < len(names):
         raise UserError("The labels have two columns of one name.")
     if classes is None:
         return names, matrix
-    position = {str(name): column for column, name in enumerate(classes)}
-    foreign = [name for name in names if str(name) not in position]
-    by_place = not hasattr(y, "columns") or len(foreign) == len(names)
+    position = {tags.fold(str(name)): column for column, name in enumerate(classes)}
+    foreign = [name for name, key in zip(names, keys, strict=True) if key not in position]
+    numbering = [str(column) for column in range(len(names))]  # What columns and classes with no names are called.
+    by_place = not hasattr(y, "columns") or (bool(foreign) and numbering in (keys, list(position)))
     if by_place and len(names) == len(classes):
         return list(classes), matrix
     if by_place or foreign:
         found = f"{len(names)} columns" if by_place else f"the columns {foreign[:8]}, which are not classes"
-        raise UserError(f"The labels have {found}. The {len(classes)} classes are {list(position)[:8]}.")
+        raise UserError(f"The labels have {found}. The {len(classes)} classes are {list(map(str, classes))[:8]}.")
     arranged = np.full((len(matrix), len(classes)), np.nan, np.float32)
-    arranged[:, [position[str(name)] for name in names]] = matrix
+    arranged[:, [position[key] for key in keys]] = matrix
     return list(classes), arranged
 
 
@@ -200,10 +202,15 @@ def _from_tags(rows: list[Any], classes: Sequence[Any] | None, partial: bool) ->
         if isinstance(row, str) or is_list_of_others or (isinstance(row, int | float) and not np.isnan(row)):
             raise UserError(f'{_WANTED}, such as ["cat", "dog"]. Row {number} is {row!r}.')
     named = [] if classes is None else [str(name) for name in classes]
-    found, matrix = tags.to_matrix([_entries(row) for row in rows], named, "Y", others=np.nan)
-    if not partial:
-        whole = np.array([hasattr(row, "__iter__") and not isinstance(row, Mapping) for row in rows], bool)
-        matrix[whole] = np.nan_to_num(matrix[whole])
+    entries = [_entries(row) for row in rows]
+    is_list = np.array([hasattr(row, "__iter__") and not isinstance(row, Mapping) for row in rows], bool)
+    # As in a table, the list ["none"] says that the row has no tag, unless that is a class.
+    word = {"none"} - set(map(tags.fold, named))
+    has_none = is_list & np.array([bool(each) and set(map(tags.fold, each or ())) == word for each in entries], bool)
+    entries = [{} if none else each for each, none in zip(entries, has_none, strict=True)]
+    found, matrix = tags.to_matrix(entries, named, "Y", others=np.nan)
+    whole = has_none if partial else is_list
+    matrix[whole] = np.nan_to_num(matrix[whole])
     if classes is None:
         return list(found), _matrix(matrix)
     if foreign := list(found[len(named) :]):

@@ -119,4 +119,6 @@ def header_of_all(classes: Sequence[str], first: Sequence[str]) -> list[str]:
 
 def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
     """Writes a table of predictions in the format that the path's ending names."""
-    tables.write(path, header(model), ([each.name, each.probabilities, each.tags, each.as_written] for each in examples))
+    tables.write(
+        path, header(model), ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
+    )

@@ -1,19 +1,23 @@
 """Which existing files `pclp predict --output` may replace: only its own, untouched."""
 
 import contextlib
-import csv
 import hashlib
 import itertools
+import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pclp_jax import files
+from pclp_jax.data import provenance
+from pclp_jax.data.readers import Options
+from pclp_jax.data.readers.tables import rows
 from pclp_jax.errors import UserError
 from pclp_jax.outputs import written
 
 _SAMPLED_ROWS = 50
+_CACHE_REMEDY = "Make room there, or set PCLP_CACHE to another folder."
 
 log = logging.getLogger("pclp_jax")
 
@@ -23,47 +27,71 @@ def _record(path: Path) -> Path:
     return files.cache_root() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
-def note(path: Path) -> None:
-    """Records a table of predictions that has just been written. Without the record, `check` is only more careful."""
-    with contextlib.suppress(OSError):
-        files.write_text(_record(path), written.digest(path))
-
-
 def check(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuses to replace an input, a table that a person has edited, or any file but an earlier prediction."""
-    if not path.exists() or not path.stat().st_size:
-        return
-    if any(each.exists() and path.samefile(each) for each in inputs):
-        raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
-    if _is_untouched(path):
-        return
-    if _record(path).exists():
-        raise UserError(f"--output={path} has changed since it was written, so it is not replaced. Name another file.")
-    if not _looks_predicted(path):
-        raise UserError(f"--output={path} is not an earlier prediction, so it is not replaced. Name another file.")
+    """Refuses to replace an input, a table that a person has edited or has open, or any file but a prediction."""
+    files.check_closed(path)
+    files.check_writable(path.parent, "Name another --output.")
+    if _has_content(path):
+        if any(each.exists() and path.samefile(each) for each in inputs):
+            raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
+        if _recorded(path) not in (None, written.digest(path)):
+            raise UserError(
+                f"--output={path} has changed since it was written, so it is not replaced. Name another file."
+            )
+        if _recorded(path) is None and not _looks_predicted(path):
+            raise UserError(f"--output={path} is not an earlier prediction, so it is not replaced. Name another file.")
+    try:
+        files.check_writable(_record(path).parent, _CACHE_REMEDY)
+    except UserError as error:
+        if _recorded(path) is not None and not os.access(_record(path).parent, os.W_OK):
+            raise  # The record could be neither renewed nor removed, and the new table would pass for an edited one.
+        log.warning("%s Until then, a copy is kept of each output that is replaced.", error)
 
 
-def keep_if_unsure(path: Path) -> None:
-    """Keeps a copy of an earlier prediction of which there is no record, since it may hold a person's corrections."""
-    if not path.exists() or not path.stat().st_size or _is_untouched(path):
-        return
-    places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    kept = next(place for place in places if not place.exists())
-    files.copy(path, kept)
-    log.warning("%s may have been edited, so a copy is kept as %s.", path, kept)
+@contextlib.contextmanager
+def replaced(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept."""
+    with files.atomic(path) as scratch:
+        yield scratch
+        digest = written.digest(scratch)
+        if _has_content(path) and written.digest(path) not in (_recorded(path), digest):
+            places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+            kept = next(place for place in places if not place.exists())
+            files.copy(path, kept)
+            log.warning("%s may have been edited, so a copy is kept as %s.", path, kept)
+        # With no record, the next run is only more careful. With an old one, it would refuse this table as edited.
+        with contextlib.suppress(OSError):
+            _record(path).unlink()
+    with contextlib.suppress(OSError):
+        files.write_text(_record(path), digest)
 
 
-def _is_untouched(path: Path) -> bool:
-    return _record(path).exists() and _record(path).read_bytes() == written.digest(path).encode()
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _recorded(path: Path) -> str | None:
+    try:
+        return _record(path).read_text(encoding="ascii", errors="replace")
+    except OSError:
+        return None
 
 
 def _looks_predicted(path: Path) -> bool:
-    """Whether it is a CSV file with our header, and probabilities where a label table has words or only 0 and 1."""
-    with path.open(encoding="utf-8-sig", newline="") as stream:
-        try:
-            header, *rows = itertools.islice(csv.reader(stream), _SAMPLED_ROWS)
-            numbers = [float(cell) for row in rows for cell in row[1:-1]]
-        except (ValueError, csv.Error):
+    """Whether it has the columns that we write, with probabilities where a label table has only 0 and 1."""
+    try:
+        if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+            with path.open(encoding="utf-8-sig") as stream:
+                lines = [line.rstrip(",\n") for line in itertools.islice(stream, _SAMPLED_ROWS) if line[0] == "{"]
+            records = list(map(json.loads, lines))
+            header, body = list(records[0]), [list(record.values()) for record in records]
+        else:
+            header, *body = (row.cells for row in itertools.islice(rows.read(path, Options())[1], _SAMPLED_ROWS))
+        if header[0] not in ("file", "row"):
             return False
-    has_our_header = header[:1] in (["file"], ["row"]) and header[-1] == "labels"
-    return has_our_header and all(0 <= p <= 1 for p in numbers) and any(0 < p < 1 for p in numbers)
+        if header[-2:] == ["labels", provenance.TITLE]:
+            return True
+        numbers = [float(cell) for cells in body for cell in cells[1 : len(header) - 1]]
+    except (UserError, ValueError, TypeError, IndexError, RecursionError):
+        return False
+    return header[-1] == "labels" and all(0 <= p <= 1 for p in numbers) and any(0 < p < 1 for p in numbers)

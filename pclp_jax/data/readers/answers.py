@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import annotations, label_sources, text
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.names import Index
@@ -22,19 +25,24 @@ def apply(
       dataset: as read from `place`.
       named: those from `data.labels`. A name among them that fits no example joins `problems`.
       place: `data.path`.
-      options: its `answers` are the run's own lists. They may be older than the data, so such a name is a warning.
+      options: its `answers` are lists of runs, or the page's file. They may be older than the data, so such a name is
+        a warning.
       problems: as in `annotations.join`.
     """
     if not named and not options.answers:
         return dataset
     index = index_of(dataset, place, options)
-    for answers in named:
+    for answers in sorted(named, key=lambda file: file.overrides):
         dataset = annotations.lay_over(dataset, index, answers, problems)
     stale: list[str] = []
+    own_classes = dataset.classes if dataset.train.labeled.any() else ()
     for path in map(Path, options.answers):
+        if path.suffix == ".sqlite":
+            dataset = annotations.lay_over(dataset, index, _of_the_page(path, index, own_classes), stale)
+            continue
         try:
             # The keys describe the user's own table, not ours.
-            files = label_sources.read(path, index, Options(classes=dataset.classes))
+            files = label_sources.read(path, index, Options(classes=dataset.classes, skip_bad=True))
         except NothingToRead as error:
             log.warning("%s is not used. %s", path, error)
             continue
@@ -45,11 +53,20 @@ def apply(
     return dataset
 
 
+def _of_the_page(path: Path, index: Index, own_classes: Sequence[str]) -> Annotations:
+    from pclp_jax.labelling import reader
+
+    classes, names, labels = reader.read_answers(path, index.folder, own_classes)
+    layout = Layout(str(path), "the answers of `pclp label`")
+    return Annotations(layout, classes, names, labels, np.zeros(len(names), bool), overrides=True)
+
+
 def index_of(dataset: Dataset, place: Path, options: Options) -> Index:
     """Of the training rows, and after them the others, so that an answer about a test row is known as that."""
     training = set(dataset.train.names)
     others = [name for split in (dataset.val, dataset.test) if split for name in split.names if name not in training]
-    return Index([*dataset.train.names, *others], place if dataset.has_pictures else None, options.name_suffix)
+    folder = place if dataset.has_pictures else None
+    return Index([*dataset.train.names, *others], folder, options.name_suffix, options.exclude)
 
 
 def beside_table(
@@ -63,6 +80,8 @@ def beside_table(
     index = index_of(dataset, path, options)
     # The keys that name columns are the feature table's.
     keys = Options(named=options.named, classes=options.classes, **{key: getattr(options, key) for key in _OF_CELLS})
+    if dataset.train.groups is None:
+        keys = dataclasses.replace(keys, group_column=options.group_column)
     files = [file for each in paths for file in label_sources.read(each, index, keys)]
     if dataset.classes or dataset.val or dataset.test:
         return dataset, files

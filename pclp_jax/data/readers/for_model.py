@@ -23,7 +23,7 @@ def inputs(path: str, options: Options) -> Split:
     place = Path(path).expanduser()
     if options.width is None and not path.startswith(tfds.PREFIX):
         if place.is_dir():
-            found = names.find_pictures(place)
+            found = names.find_pictures(place, options.exclude)
             return assemble.pictures(place, found, np.zeros((len(found), 0)))
         if not place.exists():
             raise UserError(f"{place} does not exist. Check --input.")
@@ -36,12 +36,19 @@ def inputs(path: str, options: Options) -> Split:
 
 
 def with_known(path: str, options: Options) -> Split:
-    """The rows of `inputs`, with what `options.labels` knows of them as (rows, the model's classes) labels."""
+    """The rows of `inputs`, with what `options.labels` knows of them as (rows, the model's classes) labels.
+
+    As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise.
+    """
     rows, place = inputs(path, options), Path(path).expanduser()
+    if options.blank_cells == "auto":
+        options = dataclasses.replace(options, blank_cells="unknown")
+    if options.empty_rows == "auto":
+        options = dataclasses.replace(options, empty_rows="unlabeled")
     unknown = np.full((len(rows), len(options.classes)), np.nan, np.float32)
     dataset = Dataset(options.classes, dataclasses.replace(rows, labels=unknown, truth=None))
     folder = None if options.width is not None else place if place.is_dir() else place.parent
-    index, unused = names.Index(rows.names, folder, options.name_suffix), list[str]()
+    index, unused = names.Index(rows.names, folder, options.name_suffix, options.exclude), list[str]()
     files = []
     if folder and "xmp" in map(str.strip, options.labels.split(",")):
         files.append(keywords.read(folder, rows.names, options, unused, asked=False))
@@ -52,7 +59,7 @@ def with_known(path: str, options: Options) -> Split:
         if folder is None and (known.samefile(place) or not is_table):
             return dataclasses.replace(dataset.train, labels=_own_labels(known, len(rows), options))
         files += label_sources.read(known, index, options)
-    for file in files:
+    for file in sorted(files, key=lambda file: file.overrides):
         dataset = annotations.lay_over(dataset, index, dataclasses.replace(file, roles=()), unused)
     if unused:
         log.warning("%d rows of the known labels are not used: %s.", len(unused), some(unused, 3))

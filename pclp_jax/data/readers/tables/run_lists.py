@@ -9,7 +9,17 @@ from pclp_jax.data import provenance, tags
 from pclp_jax.data.layout import VALUES, Layout, Role
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import NothingToRead, Options, log, some, two_readings
-from pclp_jax.data.readers.tables import columns, corrections, guess_columns, label_columns, labels, marks, meanings, separators, unrecorded
+from pclp_jax.data.readers.tables import (
+    columns,
+    corrections,
+    guess_columns,
+    label_columns,
+    labels,
+    marks,
+    meanings,
+    separators,
+    unrecorded,
+)
 from pclp_jax.data.readers.tables.corrections import Said
 from pclp_jax.data.readers.tables.guess_columns import GuessColumns
 from pclp_jax.data.readers.tables.header import Header
@@ -28,7 +38,9 @@ def read(layout: Layout, header: Header, options: Options) -> list[Annotations] 
     asks = {"class", "probability"} <= at.keys() and not is_recorded
     if asks and ("answer" in at or _holds_probabilities(header.body, at["probability"])):
         return _questions(dataclasses.replace(layout, format="a run's list of questions"), header, at, options)
-    of_all_examples = {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(header.body, at["source"])
+    of_all_examples = {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(
+        header.body, at["source"]
+    )
     if not (is_recorded or of_all_examples or _has_predictions(header, at)):
         return None
     table = guess_columns.find(layout.source, header, options, of_all_examples)
@@ -175,7 +187,9 @@ def _predictions(
     if typed:
         titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
         of_answers = layout.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})
-        answers = answers.followed_by(_answers(of_answers, typed, None, dataclasses.replace(options, classes=(*classes,))))
+        answers = answers.followed_by(
+            _answers(of_answers, typed, None, dataclasses.replace(options, classes=(*classes,)))
+        )
     # A person saw the table's classes, and so said nothing of one that came later.
     answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
     roles_given = [split for _, _, split in given] if table.split is not None else ()
