@@ -1,6 +1,5 @@
 """The tables that a run leaves in its workdir. One that a person has typed into is kept before it is written anew."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,17 @@ from pclp_jax.outputs.predictions import Tagged
 from pclp_jax.outputs.written import Written
 from pclp_jax.report.findings import Findings
 
+NAMES = (
+    *("all_labels.csv", "pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv"),
+    *("label_next.csv", "likely_mistakes.csv", "rule_breaches.csv"),
+)
+
 _CLEANED_FROM = 0.5  # A candidate is kept if it is more likely true than false.
 _NO_TAGS = "none"  # As the readers spell it; an empty cell could mean unlabelled.
 
 
-def write(folder: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
-    """Writes every table that applies to the run, and takes away those of an earlier round that no longer do."""
+def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
+    """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
     train, probabilities, key = dataset.train, findings.probabilities, predictions.name_column(model)
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
@@ -29,37 +33,35 @@ def write(folder: Path, model: Model, dataset: Dataset, findings: Findings) -> N
         probabilities = probabilities.copy()
         probabilities[labeled] = findings.held_out
 
-    with _replacing(folder / "all_labels.csv") as path:
-        tables.write(path, predictions.header_of_all(classes, [key, "split"]), _all_rows(model, dataset, probabilities))
-    with _replacing(folder / "pseudo_labels.csv") as path:
-        unlabeled = np.flatnonzero(~labeled)
-        predictions.write(path, model, predictions.tag_rows(model, train, probabilities, unlabeled, use_given=False))
-    with _replacing(folder / "completed_labels.csv", wanted=len(partly) > 0) as path:
-        if len(partly):
-            predictions.write(path, model, predictions.tag_rows(model, train, probabilities, partly, use_given=True))
-    with _replacing(folder / "cleaned_labels.csv", wanted=findings.cleaned is not None) as path:
-        if findings.cleaned is not None:
-            predictions.write(path, model, _cleaned_rows(model, train, findings.cleaned))
-    with _replacing(folder / "label_next.csv") as path:
-        asked = ([names[row], classes[j], p, None] for row, j, p in findings.label_next)
-        tables.write(path, [key, "class", "probability", "answer"], asked)
-    with _replacing(folder / "likely_mistakes.csv") as path:
-        doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in findings.mistakes)
-        tables.write(path, [key, "class", "given", "probability", "answer"], doubted)
-    with _replacing(folder / "rule_breaches.csv", wanted=bool(findings.breaches)) as path:
-        if findings.breaches:
-            tables.write(path, [key, "rule"], ([each.name, each.rule] for each in findings.breaches))
+    header = predictions.header_of_all(classes, [key, "split"])
+    tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
+    guessed = predictions.tag_rows(model, train, probabilities, np.flatnonzero(~labeled), use_given=False)
+    predictions.write(staged / "pseudo_labels.csv", model, guessed)
+    if len(partly):
+        completed = predictions.tag_rows(model, train, probabilities, partly, use_given=True)
+        predictions.write(staged / "completed_labels.csv", model, completed)
+    if findings.cleaned is not None:
+        predictions.write(staged / "cleaned_labels.csv", model, _cleaned_rows(model, train, findings.cleaned))
+    asked = ([names[row], classes[j], p, None] for row, j, p in findings.label_next)
+    tables.write(staged / "label_next.csv", [key, "class", "probability", "answer"], asked)
+    doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in findings.mistakes)
+    tables.write(staged / "likely_mistakes.csv", [key, "class", "given", "probability", "answer"], doubted)
+    if findings.breaches:
+        tables.write(
+            staged / "rule_breaches.csv", [key, "rule"], ([each.name, each.rule] for each in findings.breaches)
+        )
+    for path in (staged / name for name in NAMES):
+        if path.exists():
+            Written(staged).note(path)
+    Written(folder).copy_edited(NAMES, staged)
 
 
-@contextlib.contextmanager
-def _replacing(path: Path, wanted: bool = True) -> Iterator[Path]:
-    record = Written(path.parent)
-    record.keep_edited(path)
-    yield path
-    if wanted:
-        record.note(path)
-    else:
-        path.unlink(missing_ok=True)
+def write(folder: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
+    """Writes every table that applies to the run, and takes away those of an earlier round that no longer do."""
+    for name in NAMES:
+        Written(folder).keep_edited(folder / name)
+        (folder / name).unlink(missing_ok=True)
+    stage(folder, folder, model, dataset, findings)
 
 
 def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[Tagged]:

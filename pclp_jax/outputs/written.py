@@ -62,6 +62,16 @@ class Written:
         log.warning("%s %s, so it is kept as %s.", path.name, state, kept)
         return kept
 
+    def copy_edited(self, names: Sequence[str], staged: Path) -> None:
+        """Copies those of the files that are edited to where they are kept once `staged` is moved into the folder."""
+        last = max((number for number, _, _ in numbered_copies(self.folder / EDITED)), default=0)
+        edited = [self.folder / name for name in names if self.is_edited(self.folder / name)]
+        for number, path in enumerate(sorted(edited, key=lambda path: path.stat().st_mtime_ns), last + 1):
+            kept = Path(EDITED, f"{path.stem}.{number}{path.suffix}")
+            files.copy(path, staged / kept)
+            state = "was edited" if self._record(path).exists() else "may have been edited"
+            log.warning("%s %s, so it is kept as %s.", path.name, state, self.folder / kept)
+
     def edited(self, names: Sequence[str]) -> list[Path]:
         """Every edited version of these files, oldest first: those that were kept, then those in place."""
         kept = [path for _, name, path in numbered_copies(self.folder / EDITED) if name in names]
