@@ -8,16 +8,12 @@ import numpy as np
 from lxml import etree
 
 from pclp_jax import files
-from pclp_jax.data import pictures
-from pclp_jax.data.readers.xmp import NAMESPACES, keywords, sidecars
+from pclp_jax.data.readers import embedded, encodings, xmp
+from pclp_jax.data.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNLISTED
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Rules
 
-_KEYWORDS = "dc:subject"
-# A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
-_PREFERRED_LISTS = ("lr:hierarchicalSubject", "digiKam:TagsList")
-# The keywords that a model added, so that they are not taken for a person's.
-_PREDICTED = "pclp:predicted"
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}"/></x:xmpmeta>'.encode()
 
 
@@ -41,32 +37,41 @@ def add_keywords(
       The sidecar, or None if there was nothing to add.
 
     Raises:
-      UserError: the sidecar is not XMP. It is left as it is.
+      UserError: the sidecar is not XMP, or would hide keywords that cannot be copied. It is left as it is.
     """
-    sidecar = next((path for path in sidecars(picture) if path.exists()), sidecars(picture)[0])
+    sidecar = next((path for path in xmp.sidecars(picture) if path.exists()), xmp.sidecars(picture)[0])
     rdf = _parse(sidecar)
-    if not sidecar.exists():  # A manager would show the new sidecar's keywords in place of the picture's own.
-        _append(rdf, _KEYWORDS, _embedded_keywords(picture))
-    present, guessed = _folded(rdf, _KEYWORDS), _folded(rdf, _PREDICTED)
+    if not _keywords(rdf).given:  # The sidecar's keywords are shown in place of the picture's own, once it has any.
+        for name, entries in _embedded_lists(picture).items():
+            listed = _folded(rdf, name)
+            _append(rdf, name, [files.xml_text(entry) for entry in entries if fold(entry) not in listed])
+    before, guessed = _keywords(rdf), _folded(rdf, PREDICTED)
+    theirs = {name for each in before.given for stop in range(len(each)) for name in xmp.endings(each[: stop + 1])}
+    present = _folded(rdf, SUBJECT) | theirs
     given = [files.xml_text(tag) for tag in tags if tag not in predicted]
     guesses = [files.xml_text(tag) for tag in tags if tag in predicted]
+    given_folded = set(map(fold, given))
     barred = present | guessed
     if rules:
-        barred |= _ruled_out(rules, classes, present | {tag.casefold() for tag in given}, guessed)
-    guesses = [tag for tag in guesses if tag.casefold() not in barred]
-    new = [tag for tag in given if tag.casefold() not in present] + guesses
-    given_folded = {tag.casefold() for tag in given}
-    confirmed = [item for item in _items(rdf, _PREDICTED) if (item.text or "").casefold() in given_folded]
-    if not new and not confirmed:
+        barred |= _ruled_out(rules, classes, present | given_folded, guessed)
+    guesses = [tag for tag in guesses if fold(tag) not in barred]
+    new = [tag for tag in given if fold(tag) not in present] + guesses
+    marks = [*_items(rdf, PREDICTED), *_items(rdf, UNLISTED)]
+    confirmed = [item for item in marks if fold(item.text or "") in given_folded]
+    of_other_models = [tag for tag in given if fold(tag) in present - theirs - guessed]
+    if not new and not confirmed and not of_other_models:
         return None
 
     for item in confirmed:
         item.getparent().remove(item)
-    _append(rdf, _KEYWORDS, new)
-    _append(rdf, _PREDICTED, guesses)
-    for name in _PREFERRED_LISTS:
+    _append(rdf, SUBJECT, new)
+    _append(rdf, PREDICTED, guesses)
+    if before.given:
+        _append(rdf, UNLISTED, guesses)
+    # A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
+    for name in HIERARCHIES:
         if listed := _folded(rdf, name):
-            _append(rdf, name, [tag for tag in new if tag.casefold() not in listed])
+            _append(rdf, name, [tag for tag in (*new, *of_other_models) if fold(tag) not in listed])
     with files.atomic(sidecar.resolve()) as scratch:
         scratch.write_bytes(etree.tostring(rdf.getroottree(), encoding="utf-8", pretty_print=True))
         if sidecar.exists():
@@ -76,16 +81,30 @@ def add_keywords(
 
 def _ruled_out(rules: Rules, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
     """The classes that a `present` keyword excludes, or that imply one which was `guessed` and removed. All folded."""
-    names = [files.xml_text(name).casefold() for name in classes]
+    names = [fold(files.xml_text(name)) for name in classes]
     known = np.array([[1 if name in present else 0 if name in guessed else np.nan for name in names]])
     return {names[j] for j in np.flatnonzero(rules.deduce(known)[0] == 0)}
 
 
-def _embedded_keywords(picture: Path) -> list[str]:
+def _keywords(rdf: etree._Element) -> xmp.Keywords:
     try:
-        return keywords(pictures.embedded_xmp(picture.read_bytes()))
-    except (OSError, ValueError):  # No manager could read them either.
-        return []
+        return xmp.interpret(xmp.lists_in(etree.tostring(rdf)))
+    except ValueError as error:
+        raise UserError(f"Its sidecar is left as it is, since {error}.") from error
+
+
+def _embedded_lists(picture: Path) -> xmp.Lists:
+    try:
+        own = embedded.read(picture)
+    except ValueError:  # No manager could read them either.
+        return {}
+    try:
+        return own.decoded(encodings.detect(picture, b"\n".join(own.undeclared)) if own.undeclared else "utf-8")
+    except (UserError, UnicodeError) as error:
+        raise UserError(
+            f"The IPTC keywords of {picture} do not name their encoding, and a sidecar would hide them. "
+            "Have a photo manager save them as XMP."
+        ) from error
 
 
 def _parse(sidecar: Path) -> etree._Element:
@@ -111,7 +130,7 @@ def _items(rdf: etree._Element, name: str) -> list[etree._Element]:
 
 
 def _folded(rdf: etree._Element, name: str) -> set[str]:
-    return {(item.text or "").strip().casefold() for item in _items(rdf, name)}
+    return {fold(item.text or "") for item in _items(rdf, name)}
 
 
 def _append(rdf: etree._Element, name: str, values: Sequence[str]) -> None:

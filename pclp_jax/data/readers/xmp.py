@@ -1,6 +1,9 @@
-"""The keywords in an XMP packet."""
+"""The keywords in an XMP packet: which are a person's, and which a model's or a program's."""
 
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
@@ -14,9 +17,36 @@ NAMESPACES = {
     "digiKam": "http://www.digikam.org/ns/1.0/",
     "pclp": "urn:pclp-jax:xmp:1/",
 }
-# Each list of keywords, with what parts the levels of its entries.
-_LISTS = {"dc:subject": None, "lr:hierarchicalSubject": "|", "digiKam:TagsList": "/"}
-_OF_THE_PROGRAM = "darktable|"  # It notes a file's format and history as keywords.
+SUBJECT = "dc:subject"
+HIERARCHIES = {"lr:hierarchicalSubject": "|", "digiKam:TagsList": "/"}
+"""The lists of hierarchical keywords, each with what parts its levels."""
+PREDICTED = "pclp:predicted"
+"""The keywords that our model added."""
+UNLISTED = "pclp:unlisted"
+"""Those of `PREDICTED` that were added to a person's keywords, and that the person had therefore left out."""
+
+# The top levels below which programs keep notes, such as a file's format, and below which other models put guesses.
+_NOTES = re.compile(r"darktable|_Digikam_Internal_Tags_")
+_GUESSES = re.compile(r"auto|st|Excire.*|LrGeniusAI")
+
+Lists: TypeAlias = Mapping[str, Sequence[str]]
+"""The entries of each list, by its name in XMP."""
+Keyword: TypeAlias = tuple[str, ...]
+"""A keyword's levels, from the top."""
+
+
+class Keywords(NamedTuple):
+    """What one picture's lists say.
+
+    Attributes:
+      given: a person's keywords.
+      guessed: the keywords that a model added.
+      doubtful: those of which it cannot be told whether a person agrees. They are neither present nor absent.
+    """
+
+    given: list[Keyword]
+    guessed: list[Keyword]
+    doubtful: list[Keyword]
 
 
 def sidecars(picture: Path) -> list[Path]:
@@ -24,29 +54,89 @@ def sidecars(picture: Path) -> list[Path]:
     return [picture.with_name(stem + ending) for stem in (picture.name, picture.stem) for ending in (".xmp", ".XMP")]
 
 
-def keywords(packet: bytes) -> list[str]:
-    """The keywords of all three lists, each once. Of a hierarchical one, the last level.
+def lists_in(packet: bytes) -> dict[str, list[str]]:
+    """The entries of each list that bears on keywords.
 
     Raises:
       ValueError: the packet is not XML.
     """
     root = _parse(packet)
-    entries = {name: _entries(root, name) for name in _LISTS}
-    notes = [entry for entry in entries["lr:hierarchicalSubject"] if entry.startswith(_OF_THE_PROGRAM)]
-    left_out = {fold(level) for entry in notes for level in entry.split("|")}
-    flat = set(map(fold, entries["dc:subject"]))
+    return {name: _entries(root, name) for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED)}
+
+
+def keywords(packet: bytes) -> list[str]:
+    """The last level of each keyword that a person gave, once."""
     found: dict[str, str] = {}
-    for name, divider in _LISTS.items():
-        for entry in entries[name]:
-            keyword = entry if divider is None or fold(entry) in flat else entry.rpartition(divider)[2].strip()
-            if keyword and fold(keyword) not in left_out:
-                found.setdefault(fold(keyword), keyword)
+    for keyword in interpret(lists_in(packet)).given:
+        found.setdefault(fold(keyword[-1]), keyword[-1])
     return list(found.values())
 
 
-def predicted(packet: bytes) -> list[str]:
-    """The keywords that `predict --xmp` added."""
-    return _entries(_parse(packet), "pclp:predicted")
+def folded(keyword: Keyword) -> Keyword:
+    """The form in which keywords are compared."""
+    return tuple(map(fold, keyword))
+
+
+def endings(keyword: Keyword) -> set[str]:
+    """The folded names that a keyword goes by: orange and fruit/orange for Fruit|Orange."""
+    return {"/".join(folded(keyword[start:])) for start in range(len(keyword))}
+
+
+def interpret(lists: Lists) -> Keywords:
+    """Sorts a picture's keywords by who gave them. A flat keyword that repeats a level of another belongs to that."""
+    flat, paths = _split(lists)
+    notes = [path for path in paths if _NOTES.fullmatch(path[0])]
+    foreign = [path for path in paths if _GUESSES.fullmatch(path[0])]
+    own = [path for path in paths if path not in notes and path not in foreign]
+    predicted, unlisted = (set(map(fold, lists.get(name, ()))) for name in (PREDICTED, UNLISTED))
+    ours = [path for path in own if endings(path) & predicted]
+
+    # darktable copies its notes among the flat keywords, and a note holds the name of a style, which may be any word.
+    styles = {fold(note[-1]) for note in notes if note[1] == "style"}
+    notes_are_copied = {fold(note[-1]) for note in notes} <= set(map(fold, flat))
+    of_programs = {fold(level) for path in (*notes, *foreign) for level in path}
+    # A keyword that stands alone in a hierarchical list is no copy of a level.
+    of_programs -= {fold(entry) for name in HIERARCHIES for entry in lists.get(name, ())} - {
+        fold(path[0]) for path in (*notes, *foreign)
+    }
+    if not notes_are_copied:
+        of_programs -= styles - {fold(path[-1]) for path in foreign}
+
+    given: list[Keyword] = []
+    unclear: list[Keyword] = []
+    for word in flat:
+        if fold(word) in predicted:
+            ours.append((word,))
+        elif placed := _placed(word, [path for path in own if path not in ours]):
+            given += placed
+        elif fold(word) in styles & of_programs:
+            unclear.append((word,))
+        elif fold(word) not in of_programs and not _placed(word, ours):
+            given.append((word,))
+    given += [path for path in own if path not in ours]
+    guessed = [*ours, *(path[1:] for path in foreign)]
+    doubtful = [*unclear, *(keyword for keyword in guessed if not endings(keyword) & unlisted)]
+    return Keywords(*(list(dict.fromkeys(each)) for each in (given, guessed, doubtful)))
+
+
+def _split(lists: Lists) -> tuple[list[str], list[Keyword]]:
+    """The keywords of one level, and those of several."""
+    subjects = lists.get(SUBJECT, ())
+    whole = set(map(fold, subjects))
+    found = [_levels(entry, "|") for entry in subjects]
+    for name, divider in HIERARCHIES.items():
+        # AC/DC is one level if it stands so among the flat keywords.
+        found += [_levels(entry, "|" if fold(entry) in whole else divider) for entry in lists.get(name, ())]
+    return [keyword[0] for keyword in found if len(keyword) == 1], [keyword for keyword in found if len(keyword) > 1]
+
+
+def _levels(entry: str, divider: str) -> Keyword:
+    return tuple(filter(None, map(str.strip, entry.split(divider))))
+
+
+def _placed(word: str, paths: Sequence[Keyword]) -> list[Keyword]:
+    """A flat keyword with the levels above it, for each of `paths` that it is a level of."""
+    return [(*path[:depth], word) for path in paths for depth, level in enumerate(path) if fold(level) == fold(word)]
 
 
 def _parse(packet: bytes) -> Element:

@@ -1,64 +1,84 @@
-"""Keywords in XMP, as photo managers keep them: in a sidecar, or in the picture itself."""
+"""Keywords as photo managers keep them: in an XMP sidecar, or in the picture itself."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from pclp_jax.data import pictures
+import numpy as np
+
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import annotations, xmp
+from pclp_jax.data.readers import annotations, embedded, encodings, xmp
 from pclp_jax.data.readers.annotations import Annotations
+from pclp_jax.data.readers.embedded import Embedded
+from pclp_jax.data.readers.hierarchy import Hierarchy
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 
 def read(folder: Path, names: Sequence[str], options: Options, problems: list[str], asked: bool) -> Annotations:
-    """A picture with no keyword is unlabelled, unless `data.empty_rows` says otherwise.
+    """The keywords that people gave. A picture with none is unlabelled, unless `data.empty_rows` says otherwise.
 
     Args:
       folder, names: the pictures.
       options: with `named`, other keywords are left out, since a photo library has many.
-      problems: gains a line for each sidecar that cannot be read.
-      asked: `data.labels` says xmp. Only then are the keywords that `predict --xmp` added taken as labels.
+      problems: gains a line for each picture whose XMP cannot be read.
+      asked: `data.labels` says xmp, so it is an error if all the keywords are a model's.
     """
-    examples: list[list[str] | None] = []
-    guessed, left_out, wanted = 0, set(), set(map(fold, options.named))
-    for name in names:
-        try:
-            found, predicted = _of_picture(folder / name)
-        except ValueError as error:
-            problems.append(f"the XMP of {folder / name} cannot be read: {error}")
-            found, predicted = [], set()
-        guessed += any(fold(tag) in predicted for tag in found)
-        found = [tag for tag in found if asked or fold(tag) not in predicted]
-        kept = [tag for tag in found if not wanted or fold(tag) in wanted]
-        left_out.update(set(found) - set(kept))
-        examples.append(kept if found or options.empty_rows == "negative" else None)
-    if guessed:
-        taken = "They are taken as checked" if asked else "They are left out; data.labels=xmp takes them as checked"
-        log.warning("%d pictures have keywords that a model added. %s.", guessed, taken)
-        if not asked and not any(examples):
-            raise UserError(f"The only keywords in {folder} are a model's. If you checked them, set data.labels=xmp.")
+    found = _of_pictures(folder, names, options.encoding, problems)
+    if options.guesses == "confirmed":
+        found = [xmp.Keywords([*each.given, *each.guessed], [], []) for each in found]
+    if guessed := sum(bool(each.guessed) for each in found):
+        advice = "If you have checked them all, set data.guesses=confirmed."
+        if options.needs_labels and (asked or not options.named) and not any(each.given for each in found):
+            raise UserError(f"The only keywords in {folder} are a model's guesses. {advice}")
+        log.info("%d pictures have keywords that a model added, which are not labels. %s", guessed, advice)
+
+    hierarchy = Hierarchy((keyword for each in found for keyword in each.given), options.expected_classes)
+    in_use = {tag for each in found for keyword in each.given for tag in hierarchy.classes(keyword)[0]}
+    wanted = set(map(fold, options.named))
+    left_out = {tag for tag in in_use if wanted and fold(tag) not in wanted}
     if left_out:
-        log.warning("These keywords are not in data.classes, and are not used: %s.", some(sorted(left_out)))
-    layout = Layout(str(folder), "pictures with XMP keywords")
+        log.info("These keywords are not in data.classes, and are no classes: %s.", some(sorted(left_out)))
+    classes = set(map(fold, in_use - left_out))
+    untagged = {} if options.empty_rows == "negative" else None
+    examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
+    layout = Layout(str(folder), "pictures with keywords")
     return annotations.from_tags(layout, names, examples, options, empty_is_explicit=True)
 
 
-def _of_picture(picture: Path) -> tuple[list[str], set[str]]:
-    """A picture's keywords, and the folded ones that a model added.
+def _labels(keywords: xmp.Keywords, hierarchy: Hierarchy, classes: set[str]) -> dict[str, float]:
+    """The entries of one picture that are present or unknown, among the folded `classes`."""
+    present = [tag for keyword in keywords.given for tag in hierarchy.classes(keyword)[0]]
+    unknown = [tag for keyword in keywords.given for tag in hierarchy.classes(keyword)[1]]
+    unknown += [tag for keyword in keywords.doubtful for tags in hierarchy.classes(keyword) for tag in tags]
+    entries = [*((tag, np.nan) for tag in unknown), *((tag, 1.0) for tag in present)]
+    return dict({fold(tag): (tag, value) for tag, value in entries if fold(tag) in classes}.values())
 
-    A manager's sidecar replaces what the picture holds. One that `predict --xmp` began adds to it.
-    """
+
+def _of_pictures(folder: Path, names: Sequence[str], encoding: str, problems: list[str]) -> list[xmp.Keywords]:
+    found = []
+    for name in names:
+        try:
+            found.append(_of_picture(folder / name))
+        except (ValueError, OSError) as error:
+            problems.append(f"the XMP of {folder / name} cannot be read: {error}")
+            found.append(Embedded({}))
+    # The words of all the pictures together tell an encoding better than one picture's do.
+    if undeclared := b"\n".join(keyword for each in found for keyword in each.undeclared):
+        encoding = encodings.detect(f"The IPTC text in {folder}", undeclared, encoding)
+    try:
+        return [xmp.interpret(each.decoded(encoding)) for each in found]
+    except (LookupError, UnicodeError) as error:
+        raise UserError(f"The IPTC keywords in {folder} are not in {encoding}. Set data.encoding.") from error
+
+
+def _of_picture(picture: Path) -> Embedded:
+    """A sidecar that has a person's keywords replaces what the picture holds. Any other adds to it."""
     sidecar = next(filter(os.path.isfile, xmp.sidecars(picture)), None)
     packet = sidecar.read_bytes() if sidecar else b""
-    found, predicted = xmp.keywords(packet), set(map(fold, xmp.predicted(packet)))
-    if not predicted.issuperset(map(fold, found)):
-        return found, predicted
-    try:
-        embedded = pictures.embedded_xmp(picture.read_bytes())
-    except Exception:  # A broken picture is named when the pictures are checked.
-        embedded = b""
-    own = xmp.keywords(embedded)
-    return own + found, predicted - set(map(fold, own))
+    beside = xmp.lists_in(packet)
+    if xmp.keywords(packet):
+        return Embedded(beside)
+    own = embedded.read(picture)
+    return own._replace(lists={name: [*own.lists.get(name, ()), *entries] for name, entries in beside.items()})
