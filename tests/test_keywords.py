@@ -37,7 +37,9 @@ def labels(folder, classes=(), **options):
     return [
         None
         if np.isnan(row).all()
-        else {name if value == 1 else f"{name}?" for name, value in zip(dataset.classes, row, strict=True) if value != 0}
+        else {
+            name if value == 1 else f"{name}?" for name, value in zip(dataset.classes, row, strict=True) if value != 0
+        }
         for row in dataset.train.labels
     ]
 
@@ -90,14 +92,22 @@ def test_one_word_below_two_parents_is_two_classes(tmp_path):
     with_sidecar(tmp_path / "d.jpg", dc_subject=["Orange", "Sea"])
     expected = [{"Fruit/Orange"}, {"Colour/Orange"}, {"Fruit/Orange"}, {"Sea", "Fruit/Orange?", "Colour/Orange?"}]
     assert labels(tmp_path) == expected
-    assert labels(tmp_path, ["Fruit|Orange", "Sea"]) == [{"Fruit|Orange"}, set(), {"Fruit|Orange"}, {"Sea", "Fruit|Orange?"}]
+    assert labels(tmp_path, ["Fruit|Orange", "Sea"]) == [
+        {"Fruit|Orange"},
+        set(),
+        {"Fruit|Orange"},
+        {"Sea", "Fruit|Orange?"},
+    ]
     assert add_keywords(tmp_path / "a.jpg", ["Fruit/Orange"], ["Fruit/Orange"]) is None
     add_keywords(tmp_path / "b.jpg", ["Fruit/Orange"])
     assert labels(tmp_path)[:2] == [{"Fruit/Orange"}, {"Colour/Orange", "Fruit/Orange"}]
 
 
 def test_darktables_notes_are_no_keywords_and_remove_none(tmp_path):
-    notes, copies = ["darktable|style|sunset", "darktable|format|jpg"], ["darktable", "style", "sunset", "format", "jpg"]
+    notes, copies = (
+        ["darktable|style|sunset", "darktable|format|jpg"],
+        ["darktable", "style", "sunset", "format", "jpg"],
+    )
     with_sidecar(tmp_path / "a.jpg", dc_subject=copies, lr_hierarchicalSubject=[*notes, "Scene|sunset"])
     with_sidecar(tmp_path / "b.jpg", dc_subject=copies, lr_hierarchicalSubject=[*notes, "sunset", "style"])
     with_sidecar(tmp_path / "c.jpg", dc_subject=["sunset"], lr_hierarchicalSubject=notes)
@@ -135,3 +145,18 @@ def test_guesses_stay_guesses_when_a_manager_copies_or_files_them(tmp_path):
     assert labels(tmp_path) == [None, None, None, {"BMW", "dog?"}, {"dog"}]
     add_keywords(tmp_path / "c.jpg", ["dog"])
     assert labels(tmp_path)[2] == {"dog"}
+
+
+def test_a_class_that_nobody_answered_for_is_read_back_as_unknown(tmp_path):
+    photo(tmp_path / "a.jpg", dc_subject=["dog", "owl"])
+    add_keywords(photo(tmp_path / "b.jpg"), ["cat"], unanswered=["dog"])
+    assert labels(tmp_path)[1] == {"cat", "dog?"}
+    add_keywords(tmp_path / "b.jpg", ["cat"], unanswered=[])
+    assert labels(tmp_path)[1] == {"cat"}
+
+
+def test_guesses_do_not_displace_the_names_of_folders(tmp_path):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        add_keywords(photo(tmp_path / name / f"{name}.jpg"), ["owl"], predicted=["owl"])
+    assert labels(tmp_path, labels="") == [{"cat"}, {"dog"}]

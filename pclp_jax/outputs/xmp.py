@@ -9,7 +9,7 @@ from lxml import etree
 
 from pclp_jax import files
 from pclp_jax.data.readers import embedded, encodings, xmp
-from pclp_jax.data.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNLISTED
+from pclp_jax.data.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Rules
@@ -23,6 +23,7 @@ def add_keywords(
     predicted: Collection[str] = (),
     rules: Rules | None = None,
     classes: Sequence[str] = (),
+    unanswered: Sequence[str] = (),
 ) -> Path | None:
     """Adds tags to the picture's sidecar, and keeps all that it holds.
 
@@ -32,6 +33,7 @@ def add_keywords(
       predicted: those of the tags that no person gave. If a person removes one, it is not added again.
       rules: a predicted tag is left out if it would break one, beside what the sidecar has or a person removed.
       classes: the names of the columns that `rules` speak of.
+      unanswered: the classes that no person answered for. They stay unknown when the given tags are read back.
 
     Returns:
       The sidecar, or None if there was nothing to add.
@@ -58,6 +60,10 @@ def add_keywords(
     new = [tag for tag in given if fold(tag) not in present] + guesses
     marks = [*_items(rdf, PREDICTED), *_items(rdf, UNLISTED)]
     confirmed = [item for item in marks if fold(item.text or "") in given_folded]
+    still_open = [files.xml_text(name) for name in unanswered]
+    if given:
+        answered = _folded(rdf, UNANSWERED) - set(map(fold, still_open))
+        confirmed += [item for item in _items(rdf, UNANSWERED) if fold(item.text or "") in answered]
     of_other_models = [tag for tag in given if fold(tag) in present - theirs - guessed]
     if not new and not confirmed and not of_other_models:
         return None
@@ -68,6 +74,8 @@ def add_keywords(
     _append(rdf, PREDICTED, guesses)
     if before.given:
         _append(rdf, UNLISTED, guesses)
+    elif given:
+        _append(rdf, UNANSWERED, still_open)
     # A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
     for name in HIERARCHIES:
         if listed := _folded(rdf, name):

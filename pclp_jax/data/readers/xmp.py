@@ -24,6 +24,8 @@ PREDICTED = "pclp:predicted"
 """The keywords that our model added."""
 UNLISTED = "pclp:unlisted"
 """Those of `PREDICTED` that were added to a person's keywords, and that the person had therefore left out."""
+UNANSWERED = "pclp:unanswered"
+"""The classes that nobody had answered for when we wrote a person's first keywords."""
 
 # The top levels below which programs keep notes, such as a file's format, and below which other models put guesses.
 _NOTES = re.compile(r"darktable|_Digikam_Internal_Tags_")
@@ -61,7 +63,7 @@ def lists_in(packet: bytes) -> dict[str, list[str]]:
       ValueError: the packet is not XML.
     """
     root = _parse(packet)
-    return {name: _entries(root, name) for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED)}
+    return {name: _entries(root, name) for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED, UNANSWERED)}
 
 
 def keywords(packet: bytes) -> list[str]:
@@ -91,16 +93,7 @@ def interpret(lists: Lists) -> Keywords:
     predicted, unlisted = (set(map(fold, lists.get(name, ()))) for name in (PREDICTED, UNLISTED))
     ours = [path for path in own if endings(path) & predicted]
 
-    # darktable copies its notes among the flat keywords, and a note holds the name of a style, which may be any word.
-    styles = {fold(note[-1]) for note in notes if note[1] == "style"}
-    notes_are_copied = {fold(note[-1]) for note in notes} <= set(map(fold, flat))
-    of_programs = {fold(level) for path in (*notes, *foreign) for level in path}
-    # A keyword that stands alone in a hierarchical list is no copy of a level.
-    of_programs -= {fold(entry) for name in HIERARCHIES for entry in lists.get(name, ())} - {
-        fold(path[0]) for path in (*notes, *foreign)
-    }
-    if not notes_are_copied:
-        of_programs -= styles - {fold(path[-1]) for path in foreign}
+    of_programs, styles = _copied_levels(lists, flat, notes, foreign)
 
     given: list[Keyword] = []
     unclear: list[Keyword] = []
@@ -109,14 +102,33 @@ def interpret(lists: Lists) -> Keywords:
             ours.append((word,))
         elif placed := _placed(word, [path for path in own if path not in ours]):
             given += placed
-        elif fold(word) in styles & of_programs:
+        elif fold(word) in styles:
             unclear.append((word,))
         elif fold(word) not in of_programs and not _placed(word, ours):
             given.append((word,))
     given += [path for path in own if path not in ours]
     guessed = [*ours, *(path[1:] for path in foreign)]
+    unclear += [(name,) for name in lists.get(UNANSWERED, ())]
     doubtful = [*unclear, *(keyword for keyword in guessed if not endings(keyword) & unlisted)]
     return Keywords(*(list(dict.fromkeys(each)) for each in (given, guessed, doubtful)))
+
+
+def _copied_levels(
+    lists: Lists, flat: Sequence[str], notes: Sequence[Keyword], guesses: Sequence[Keyword]
+) -> tuple[set[str], set[str]]:
+    """The folded words that programs may have copied among the flat keywords; and those that are darktable's styles.
+
+    A style may be named by any word, which a person may also use as a keyword.
+    """
+    styles = {fold(note[-1]) for note in notes if note[1] == "style"}
+    copied = {fold(level) for note in notes for level in note}
+    if not {fold(note[-1]) for note in notes} <= set(map(fold, flat)):  # Then the notes were not copied.
+        copied -= styles
+    copied |= {fold(level) for guess in guesses for level in guess}
+    # A keyword that stands alone in a hierarchical list is no copy, unless it is the program's own top level.
+    alone = {fold(entry) for name in HIERARCHIES for entry in lists.get(name, ())}
+    copied -= alone - {fold(path[0]) for path in (*notes, *guesses)}
+    return copied, styles & copied
 
 
 def _split(lists: Lists) -> tuple[list[str], list[Keyword]]:

@@ -10,6 +10,7 @@ from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import annotations, embedded, encodings, xmp
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.embedded import Embedded
+from pclp_jax.data.readers.exports import tag_folders
 from pclp_jax.data.readers.hierarchy import Hierarchy
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.tags import fold
@@ -23,14 +24,18 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
       folder, names: the pictures.
       options: with `named`, other keywords are left out, since a photo library has many.
       problems: gains a line for each picture whose XMP cannot be read.
-      asked: `data.labels` says xmp, so it is an error if all the keywords are a model's.
+      asked: `data.labels` says xmp. Otherwise the labels may lie elsewhere.
+
+    Raises:
+      UserError: labels are needed from here, and all the keywords are a model's.
     """
     found = _of_pictures(folder, names, options.encoding, problems)
     if options.guesses == "confirmed":
         found = [xmp.Keywords([*each.given, *each.guessed], [], []) for each in found]
     if guessed := sum(bool(each.guessed) for each in found):
         advice = "If you have checked them all, set data.guesses=confirmed."
-        if options.needs_labels and (asked or not options.named) and not any(each.given for each in found):
+        is_only_source = asked or not (options.expected_classes or tag_folders.recognizes(names, options))
+        if options.needs_labels and is_only_source and not any(each.given for each in found):
             raise UserError(f"The only keywords in {folder} are a model's guesses. {advice}")
         log.info("%d pictures have keywords that a model added, which are not labels. %s", guessed, advice)
 
