@@ -26,7 +26,7 @@ from benchmarks import common
 from pclp_jax import config, config_files, files, metrics, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.splits import hold_out
+from pclp_jax.data.splits import hold_out_at_random
 from pclp_jax.errors import UserError
 
 METHODS = ["pard", "fpml", "particle_vls", "pml_ni", "pml_md", "upml_hl", "upml_rl", "pml_gan", "mili_pml"]
@@ -93,7 +93,7 @@ def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
 
 def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
     """A data set that has a test split of its own is not cross-validated."""
-    rest, val = hold_out(dataset.train, 0.1, seed)
+    rest, val = hold_out_at_random(dataset.train, 0.1, seed)
     if dataset.test:
         return [Dataset(dataset.classes, rest, val, dataset.test)]
     fold = np.random.default_rng(seed).permutation(len(rest)) % count

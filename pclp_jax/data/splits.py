@@ -48,7 +48,7 @@ def divide(dataset: Dataset, config: ConfigDict, as_released: bool = False) -> D
       as_released: divide row by row at random, for a stored run whose checkpoints were trained on such a division.
     """
     data, train, val, test = config.data, dataset.train, dataset.val, dataset.test
-    set_aside = _hold_out_at_random if as_released else hold_out
+    set_aside = hold_out_at_random if as_released else hold_out
     fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, config)
     if not as_released:
         _ask_about_ids(dataset, config)
@@ -87,7 +87,8 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | N
     return split.take(np.flatnonzero(~held)), split.take(np.flatnonzero(held))
 
 
-def _hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
+def hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
+    """`hold_out` row by row, with no regard to classes, copies or groups, as in PARD's published protocol."""
     rows = np.flatnonzero(split.labeled)
     held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
     return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)

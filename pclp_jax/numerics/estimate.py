@@ -82,8 +82,8 @@ def estimate(
     # Real labels leave the curves nothing to get wrong.
     deviation = _MODEL_ERROR * max(1, _SETTLED_FROM / len(labeled)) * np.isnan(ranked.given).mean()
     drawn = expit(logit(drawn.clip(0, 1)) + deviation * rng.standard_normal((draws, 1, 1)))
-    # With no positive or no negative, nothing has checked what a class's scores mean.
-    unchecked = ~((labels == 1).any(axis=0) & (labels == 0).any(axis=0))
+    # With no positive or no negative, nothing has checked a class's scores. One that is never predicted still counts.
+    unchecked = ~((labels == 1).any(axis=0) & (labels == 0).any(axis=0)) & (thresholds < 1)
     expected[:, unchecked], drawn[..., unchecked] = np.nan, np.nan
     by_class = (_interval(expected[measure], drawn[:, measure]) for measure in range(3))
     return Estimate(_interval(_over_classes(expected[0]), _over_classes(drawn[:, 0])), *by_class)
