@@ -92,6 +92,15 @@ def test_our_own_splits_are_stratified_and_keep_copies_and_groups_whole(seed):
     assert all(abs(len(rows) - 40) <= 4 for rows in parts[1:])
 
 
+def test_a_few_large_groups_still_give_a_test_set():
+    rng = np.random.default_rng(0)
+    rows = rows_of(rng.normal(size=(50, 2)), np.ones((50, 1)), np.repeat(["a", "b"], [26, 24]))
+    rest, held = splits.hold_out(rows, 0.2, seed=1)
+    assert (set(rest.groups), set(held.groups)) == ({"a"}, {"b"})
+    with pytest.raises(UserError, match="of one group"):
+        splits.hold_out(rest, 0.2, seed=1)
+
+
 def test_validation_rows_that_repeat_training_rows_are_not_used():
     x, labels = np.arange(12, dtype=np.float32).reshape(6, 2), np.ones((6, 1), np.float32)
     rows = rows_of(x, labels)
