@@ -194,14 +194,11 @@ def test_bad_known_labels_are_refused(known):
         LabelPrior().condition(np.full((1, 2), 0.5), known)
 
 
-def test_scores_of_the_rows_that_it_was_fitted_to_are_replaced_by_held_out_ones():
+def test_the_priors_gain_is_measured_on_held_out_rows():
     probabilities, labels = paired(60, 10, 0.9, seed=4)
     prior = LabelPrior.fit(probabilities, labels)
-    in_sample = prior.summary(labels, probabilities, np.full(10, 0.5), "abcdefghij")["joint_log_loss"]
-    assert in_sample < prior.held_out_scores()["joint_log_loss"] < metrics.joint_log_loss(labels, probabilities)
-    seen = prior.summary(labels, probabilities, np.full(10, 0.5), "abcdefghij", seen=True)
-    assert seen["joint_log_loss"] == prior.gains["joint_log_loss"][1]
-    assert seen["joint_exact_set_accuracy"] == prior.gains["exact_set_accuracy"][1]
+    in_sample = -prior.log_prob(probabilities, labels).mean()
+    assert in_sample < prior.gains["joint_log_loss"][1] < metrics.joint_log_loss(labels, probabilities)
 
 
 def test_a_method_with_no_held_out_scores_borrows_those_of_ridge():

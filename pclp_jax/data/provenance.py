@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 TITLE = "as_written"
+TINY = 9e-7
+"""A guess below this may become 0 even where six decimals are kept."""
 
 _CELL = re.compile(r"\[((?:given|shown):[^\]]*)\]")
 _RESERVED = re.compile(r"[%;|\]]")
@@ -27,6 +29,7 @@ class Provenance(NamedTuple):
       known: what a person gave, and then what the rules deduce from that.
       all_given: a person gave every entry, so the classes that `known` lacks are absent.
       unlikely: the guesses that their own probabilities would seem to contradict, once rounded.
+      tiny: how many guesses were below `TINY`. If fewer are left, a 0 in the row may come from rounding.
       remainder: whatever was typed after the closing bracket.
     """
 
@@ -34,6 +37,7 @@ class Provenance(NamedTuple):
     known: dict[str, float]
     all_given: bool = False
     unlikely: Sequence[str] = ()
+    tiny: int = 0
     remainder: str = ""
 
 
@@ -59,12 +63,15 @@ def describe(
 
     if given is not None and np.array_equal(given, probabilities):
         return _written({"given": named(given == 1)})
-    parts = {"unlikely": named(np.where(tagged, probabilities <= _ROUNDS_AWAY, probabilities >= 1 - _ROUNDS_AWAY))}
+    parts = {}
     if given is not None:
         parts |= {"yes": named(given == 1), "no": named(given == 0)}
         if deduced is not None:
             parts["ruled in"] = named((deduced == 1) & (given != 1))
             parts["ruled out"] = named((deduced == 0) & (given != 0))
+    parts["unlikely"] = named(np.where(tagged, probabilities <= _ROUNDS_AWAY, probabilities >= 1 - _ROUNDS_AWAY))
+    if tiny := np.count_nonzero((probabilities > 0) & (probabilities < TINY)):
+        parts["tiny"] = [str(tiny)]
     shown = named(tagged) + [f"{name}?" for name in named(np.isnan(probabilities))]
     return _written({"shown": shown} | {title: names for title, names in parts.items() if names})
 
@@ -88,4 +95,5 @@ def parse(cell: str) -> Provenance | None:
     values = {"ruled out": 0.0, "ruled in": 1.0, "no": 0.0, "yes": 1.0, "given": 1.0}  # A person's word comes last.
     known = {name: value for title, value in values.items() for name in parts.get(title, ())}
     shown = parts["given"] if "given" in parts else parts["shown"]
-    return Provenance(shown, known, "given" in parts, parts.get("unlikely", ()), cell[match.end() :])
+    tiny = sum(int(count) for count in parts.get("tiny", ()) if re.fullmatch(r"[0-9]{1,9}", count))
+    return Provenance(shown, known, "given" in parts, parts.get("unlikely", ()), tiny, cell[match.end() :])

@@ -12,8 +12,7 @@ from pclp_jax.model import Model
 from pclp_jax.outputs import tables
 
 _BLOCK_ENTRIES = 2**20  # Rows x classes that are worked on at once, so that no full-size copy is made.
-# A prediction is kept this far from 0 and 1, so that six digits still tell it from a label.
-_NEVER_CERTAIN = 1e-6
+_GUESSES = (1e-30, 0.999999)  # Within this range, six significant digits tell a prediction from a label.
 
 
 class Tagged(NamedTuple):
@@ -73,7 +72,7 @@ def tag(
 
 def uncertain(probabilities: np.ndarray) -> np.ndarray:
     """The probabilities, with none that would be written as 0 or 1."""
-    return np.clip(probabilities, _NEVER_CERTAIN, 1 - _NEVER_CERTAIN)
+    return np.clip(probabilities, *_GUESSES)
 
 
 def example(

@@ -52,13 +52,17 @@ def read(source: str, table: GuessColumns, rows: Sequence[Row], options: Options
             yield Said(row, known)
             continue
         shown = _shown(table, was)
-        # Where numbers were rounded, a 0 or 1 is a person's only if it goes against the guess.
-        changed = {
-            name: value
-            for name, value in typed.items()
-            if (value != shown.get(name, 0) and (name in exact or name not in was.unlikely))
-            or (name in exact and name not in known)
-        }
+        numbers = (guess_columns.number(row.get(position)) for position in table.classes.values())
+        zeros_are_exact = not was.tiny or sum(0 < (each or 0) < provenance.TINY for each in numbers) >= was.tiny
+        changed = {}
+        for name, value in typed.items():
+            goes_against = value != shown.get(name, 0)
+            if name in exact and (value != 0 or zeros_are_exact):
+                is_a_persons = goes_against or name not in known
+            else:  # Rounding may have made it, unless it goes against the guess.
+                is_a_persons = goes_against and name not in was.unlikely
+            if is_a_persons:
+                changed[name] = value
         if not has_fractions and any(name not in known and not np.isnan(shown.get(name, 0)) for name in changed):
             raise UserError(
                 f"{source}, line {row.line}: its probabilities were all rounded or set to 0 and 1, so it cannot be "
