@@ -322,7 +322,7 @@ def features_wide(folder, truth):
         [stem, n + 0.5, *("?" if mark is None else mark for mark in marks)]
         for n, (stem, _, _, marks) in enumerate(truth.rows())
     )
-    return put(folder / "t.csv", as_csv([["id", "size", *truth.classes], *rows])), ""
+    return put(folder / "t.csv", as_csv([["id", "f1", *truth.classes], *rows])), ""
 
 
 @writer("features, long")

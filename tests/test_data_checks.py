@@ -34,7 +34,7 @@ def divided(dataset, **data):
 
 
 def test_only_positives_and_unknowns_are_refused_with_a_remedy_that_works():
-    dataset = table(np.ones((3, 1)), [[1, NAN], [NAN, 1], [NAN, NAN]])
+    dataset = table(np.eye(3), [[1, NAN], [NAN, 1], [NAN, NAN]])
     with pytest.raises(UserError, match=r"data\.unknown_as_absent=True"):
         splits.check_trainable(dataset)
     mended = divided(dataset, unknown_as_absent=True)
@@ -43,7 +43,7 @@ def test_only_positives_and_unknowns_are_refused_with_a_remedy_that_works():
 
 
 def test_no_labels_at_all_suit_only_a_method_that_needs_none():
-    dataset = divided(table(np.ones((2, 1)), np.eye(2)), labeled_fraction=0)
+    dataset = divided(table(np.eye(2), np.eye(2)), labeled_fraction=0)
     assert np.isnan(dataset.train.labels).all()
     splits.check_trainable(dataset, needs_labels=False)
     with pytest.raises(UserError, match="0 labelled training rows"):
@@ -69,16 +69,6 @@ def test_near_duplicate_classes():
         "bicycle (30) and bicylce (1)",
         "cat dog (1) and its parts",
     ]
-
-
-def test_test_pictures_that_copy_training_ones_are_counted(tmp_path, caplog):
-    draw(tmp_path, "abc")
-    put(tmp_path / "d.png", (tmp_path / "a.png").read_bytes())
-    put(tmp_path / "t.csv", "file,tags,split\na,cat,\nb,dog,\nc,cat,test\nd,cat,test\n")
-    splits.check_trainable(read_dataset(tmp_path))
-    assert (
-        "1 of the 2 test pictures are copies of training pictures, so scores on them are too high: d.png" in caplog.text
-    )
 
 
 def test_a_jpeg_that_is_cut_short_is_read_with_a_warning(tmp_path, caplog):

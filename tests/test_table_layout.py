@@ -70,11 +70,23 @@ BOTH = "a: cat dog | b: cat | c: dog"
         ("file,tags\na.png,cat/dog\nb.png,cat\nc.png,dog", BOTH),
         ("file,tags\na.png,pet/cat\nb.png,pet/dog", "a: pet/cat | b: pet/dog"),
         ("id,attribute_ids\na,140 610\nb,50", "a: 140 610 | b: 50"),
-        ("tempo,rock,classical\n120,1,0\n80,0,1", "0: rock | 1: classical"),
+        ("tempo,rock,classical\n120,1,0\n80,0,1\n90,,", "0: rock | 1: classical"),
         ("400,410,420,fat\n.1,.2,.3,1\n.2,.1,.5,0", "0: fat | 1:"),
-        ("size,cat,dog,notes\n.5,1,0,fine\n.7,0,1,", "0: cat | 1: dog"),
+        ("x,cat,dog,notes\n.5,1,0,fine\n.7,0,1,", "0: cat | 1: dog"),
         ("id,size,tag,value\np,.5,cat,1\np,.5,dog,0\nq,.7,dog,1", "p: cat | q: cat? dog"),
-        ("id,size,cat,dog\np,.5,1,1\nq,.7,0,1\nTotal,1.2,1,2", "p: cat dog | q: dog"),
+        ("id,x,cat,dog\np,.5,1,1\nq,.7,0,1\nTotal,1.2,1,2", "p: cat dog | q: dog"),
+        ("400,410,420,430,tags\n.1,.2,.3,.4,fat\n.2,.1,.5,.3,salt", "0: fat | 1: salt"),
+        ("age,weight,y1,y2\n40,80,1,0\n50,70,0,1", "0: y1 | 1: y2"),
+        ('file,tags\na.png,"smile, ;d"\nb.png,"smile, |_|"', "a: ;d smile | b: smile |_|"),
+        ('file,tags\na.png,"hot dog, bun"\nb.png,dog', "a: bun hot dog | b: dog"),
+        (
+            "file,annotation_id,annotator,lead_time,cat,dog\na.png,1,1,2,Yes,\nb.png,2,1,2,,Yes",
+            "a: cat dog? | b: cat? dog",
+        ),
+        (
+            "ImageID,Source,LabelName,Confidence\na,human,cat,1\na,machine,dog,0.9\nb,human,dog,1\nc.png,machine,dog,1",
+            "a: cat dog? | b: cat? dog",
+        ),
         ("file,cat,remarks\na.png,1,checked", "a: cat"),
         ("id,size,tag\np,.5,cat\np,.6,dog", "p: cat | p: dog"),
     ],
@@ -100,6 +112,15 @@ def test_habits(read, text, expected):
         ("file,tags,cat,dog\na.png,dog,1,0\nb.png,cat,0,1", ["a: dog | b: cat", "a: cat | b: dog"]),
         ("file,tag,score\na.png,cat,0.9\na.png,dog,0.2", ["a: cat", "a: cat dog"]),
         ("file,tag,sure\na.png,cat,1\na.png,dog,0", ["a: cat", "a: cat dog"]),
+        ("age,weight,smoker,flu,cold\n40,80,1,1,0\n50,70,0,0,1", ["0: flu smoker |", "0: flu |", "0: | 1: cold"]),
+        ("flu,cold,male,age\n1,0,1,40\n0,1,0,50", ["0: flu male |", "0: flu | 1: cold", "0: flu | 1:"]),
+        ("age,smoker,flu\n40,1,1\n50,1,\n60,0,0\n70,,", ["0: flu smoker |", "0: flu"]),
+        ("f1,f2,cat\n.5,1,0\n.7,0,1", ["0: f2 | 1: cat", "0: | 1: cat"]),
+        (
+            'file,tags\na.png,cat dog\nb.png,cat\nc.png,dog cow\nd.png,"cow,cat"',
+            ["a: cat dog | b: cat | c: cow dog", "a: cat dog | b: cat | c: dog cow"],
+        ),
+        ('x,cat,dog,labels\n.5,1,0,"[1, 0]"\n.7,0,1,"[0, 1]"', ["0: cat | 1: dog", "0: 0 | 1: 1"]),
         ("age,class,label_a\n22,3,1\n38,1,0", ["0: 3 | 1: 1", "0: label_a | 1:"]),
     ],
 )
@@ -153,8 +174,8 @@ def test_a_file_that_says_what_empty_means_needs_no_question(read, name, text, e
         ("a.png,1,0\nb.png,0,1", {"named": {"cat": "", "dog": ""}}, "a: cat | b: dog"),
         ("file,labels\na.png,[0 1 1]", {"named": dict.fromkeys("xyz", "")}, "a: y z"),
         ("file,tags\na.png,\nb.png,", {"named": {"cat": ""}}, ""),
-        ("size,cat,dog\n.5,1,1", {"named": {"dog": ""}}, "0: cat dog"),
-        ("1,2,3\n.5,1,0\n.7,0,1", {"header_row": "1"}, "0: 2 | 1: 3"),
+        ("size,cat,dog\n.5,1,1", {"named": {"dog": "", "cat": ""}}, "0: cat dog"),
+        ("1,2,3\n.5,1,0\n.7,0,1", {"header_row": "1", "label_columns": "-2"}, "0: 2 | 1: 3"),
         ("file,tags\na.png,cat;dog\na.png,bird", {"table_shape": "long"}, "a: bird cat dog"),
         ("file,cat,dog\na.png,3,0\nb.png,0,2", {"marks": ">0=present", "label_columns": "cat,dog"}, "a: cat | b: dog"),
         ("file,tags\na.png,cat\nb.png,healthy", {"marks": "healthy=absent"}, "a: cat | b:"),
@@ -209,6 +230,36 @@ def test_a_sheet_can_be_chosen(read, tmp_path):
     with pytest.raises(UserError, match=r"(?s)sheet='Old'.*sheet='New'"):
         read(data, "t.xlsx")
     assert read(data, "t.xlsx", sheet="New").classes == ("dog",)
+
+
+@pytest.mark.parametrize("other", [[["picture", "animal"], ["c.png", "cow"]], [["Tag each picture"], ["Thanks"]]])
+def test_a_second_sheet_is_asked_about_if_it_may_hold_labels(read, tmp_path, other):
+    book = openpyxl.Workbook()
+    for title, rows in {"First": [["file", "tags"], ["a.png", "cat"], ["b.png", "dog"]], "Second": other}.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(tmp_path / "book")
+    if len(other[0]) == 1:
+        assert told(read((tmp_path / "book").read_bytes(), "t.xlsx")) == "a: cat | b: dog"
+    else:
+        with pytest.raises(UserError, match=r"(?s)sheet='First'.*sheet='Second'"):
+            read((tmp_path / "book").read_bytes(), "t.xlsx")
+
+
+def test_a_number_beside_the_pictures_numbers_is_not_taken_for_them(read, tmp_path):
+    draw(tmp_path / "photos", "12345")
+    assert told(read("id,image,cat,dog\n1,4,1,0\n2,5,0,1\n3,4,1,0", "u.csv")) == "4: cat | 5: dog"
+    patients = "ID,scan,cat,dog\n1,1,1,0\n1,2,1,0\n2,3,0,1"
+    with pytest.raises(UserError, match=r"(?s)file_column='ID'.*file_column='scan'"):
+        read(patients, "u.csv")
+    assert told(read(patients, "u.csv", file_column="scan")) == "1: cat | 2: cat | 3: dog"
+    assert told(read(patients, "u.csv", group_column="ID")) == "1: cat | 2: cat | 3: dog"
+
+
+def test_a_missing_picture_is_not_taken_for_a_total(read):
+    with pytest.raises(UserError, match=r"line 3.*summer"):
+        read("file,tags\na.png,cat\nsummer,dog")
 
 
 def test_names_that_tools_have_changed(read, tmp_path):

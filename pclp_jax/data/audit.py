@@ -1,4 +1,4 @@
-"""Warnings about data that reads well and would still spoil a result."""
+"""Checks of data that reads well and would still spoil a result."""
 
 import collections
 import contextlib
@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
-from pclp_jax.data.dataset import Dataset, PictureFiles
+from pclp_jax.data import leaks
+from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.layout import some
 from pclp_jax.data.tags import fold
+from pclp_jax.errors import UserError
 
 _RARE = 5  # A misspelling is at least this many times rarer than the tag that was meant.
 _SHORTEST_MISSPELT = 5  # Shorter words differ by one letter all the time: cat and car, boat and coat.
@@ -29,19 +31,32 @@ def warn(dataset: Dataset) -> None:
     """Logs whatever the checks below find. `dataset` has been divided already."""
     if pairs := near_duplicates(dataset.classes, (dataset.train.labels == 1).sum(axis=0).tolist()):
         log.warning("These classes may be one, spelled in two ways: %s. If so, correct the labels.", some(pairs))
-    for role, split in (("test", dataset.test), ("validation", dataset.val)):
-        if not (split and isinstance(split.inputs, PictureFiles) and isinstance(dataset.train.inputs, PictureFiles)):
-            continue
-        if copies := [split.names[row] for row in copied(split.inputs.paths, dataset.train.inputs.paths)]:
-            log.warning(
-                "%d of the %d %s pictures are copies of training pictures, so scores on them are too high: %s.",
-                *(len(copies), len(split), role, some(copies, 4)),
-            )
     if not dataset.has_pictures and (cells := list(_far_out_cells(dataset))):
         log.warning(
             "These features lie so far from the rest of their column that they can drown it: %s. "
             "If one stands for a missing value, leave its cell empty or write NaN.",
             some(cells),
+        )
+
+
+def check_features(dataset: Dataset) -> None:
+    """Refuses a table whose training rows all have the same features, or in which a feature repeats a label."""
+    features = dataset.train.inputs
+    if not isinstance(features, np.ndarray | scipy.sparse.csr_array) or len(dataset.train) < 2:
+        return
+    low, high = leaks.column_ranges(features)
+    if not (high > low).any():
+        what = "missing (NaN)" if np.isnan(low).all() else "constant"
+        raise UserError(
+            f"Every feature is {what} in all {len(dataset.train)} training rows, so nothing can be learned. Check "
+            "how the features were made, and that data.label_columns and data.ignore_columns leave some."
+        )
+    if repeats := leaks.repeated_labels(dataset):
+        titles = [dataset.columns[j] if dataset.columns else f"column {j + 1}" for j in repeats]
+        pairs = [f"{title} repeats {dataset.classes[k]}" for title, k in zip(titles, repeats.values(), strict=True)]
+        raise UserError(
+            f"Some features give the labels away, so any score would be too high: {some(pairs)}. Remove them, or leave "
+            f"them out with --config.data.ignore_columns='{','.join(titles)}'."
         )
 
 
@@ -56,12 +71,6 @@ def identical(paths: Sequence[str]) -> list[list[int]]:
             with contextlib.suppress(OSError):
                 by_content[hashlib.sha256(Path(paths[row]).read_bytes()).digest()].append(row)
     return [rows for rows in by_content.values() if len(rows) > 1]
-
-
-def copied(paths: Sequence[str], others: Sequence[str]) -> list[int]:
-    """The indices of those `paths` whose bytes are also among `others`."""
-    groups = (rows for rows in identical([*paths, *others]) if rows[-1] >= len(paths))
-    return sorted(row for rows in groups for row in rows if row < len(paths))
 
 
 def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-# An "id" column repeats values such as a patient's. It is not used, and is asked about before rows are divided.
+# An "id" column repeats values such as a patient's. It gives the groups, as a "group" column does by name.
 Role: TypeAlias = Literal[
     "file", "tags", "class", "value", "split", "group", "id", "feature", "question", "answer", "unused"
 ]

@@ -1,6 +1,8 @@
 """ARFF, dense or sparse. Mulan names the labels in an XML file; MEKA counts them in the relation's name."""
 
+import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,17 +10,19 @@ import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.layout import VALUES
+from pclp_jax.data.layout import VALUES, Layout, Role
 from pclp_jax.data.readers import assemble, numbers, text
 from pclp_jax.data.readers.options import Options, log, some
-from pclp_jax.data.readers.tables import marks
+from pclp_jax.data.readers.tables import group_columns, marks, split_columns
 from pclp_jax.data.readers.tables.columns import choose
+from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.errors import UserError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"(?:{_QUOTED}|[^,])+")
 _BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*")
+_SAMPLE = 200  # The rows from which the attributes' roles are worked out.
 _WEIGHT = re.compile(r"(?:,|(?<=\}))\s*\{\s*[-+.\deE]+\s*\}$")  # Of an instance, after its values.
 
 
@@ -69,7 +73,7 @@ def _label_positions(path: Path, relation: str, attributes: list[Attribute], opt
     if options.classes and set(options.classes) <= set(names.values()):
         return [j for j, name in names.items() if name in options.classes]
     if xml.exists():
-        listed = {name for node in text.read_xml(xml).iter() if (name := node.get("name"))}
+        listed = {name for node in text.read_xml(xml, options.encoding).iter() if (name := node.get("name"))}
         if missing := sorted(listed - set(names.values())):
             raise UserError(f"{xml} names labels that {path} lacks: {some(missing)}.")
         return [j for j, name in names.items() if name in listed]
@@ -116,6 +120,28 @@ def _label(name: str, token: str) -> float:
     return VALUES[meaning]
 
 
+def _other_roles(path: Path, titles: dict[int, str], sample: list[Row], options: Options) -> dict[int, Role]:
+    """Among the attributes that are no labels, the roles of those that are no features either."""
+    of_the_model = {title.partition("=")[0] for title in options.columns or ()} | set(options.columns or ())
+    ignored = choose(path, "ignore_columns", titles, options.ignore_columns)
+    titles = {j: title for j, title in titles.items() if j not in ignored and title not in of_the_model}
+    roles: dict[int, Role] = dict.fromkeys(group_columns.ids(titles, sample, options), "id")
+    roles |= dict.fromkeys(ignored, "unused")
+    roles |= dict.fromkeys(split_columns.find(path, titles, sample, options), "split")
+    group = group_columns.named(titles, options)
+    return roles if group is None else roles | {group: "group"}
+
+
+def _cells(path: Path, attributes: list[Attribute], number: int, line: str, wanted: Sequence[int]) -> Row:
+    """The `wanted` values of a line as a table's row. Where a sparse row has none, it is 0 or the first nominal one."""
+    try:
+        tokens = dict(_entries(line, len(attributes)))
+    except ValueError as error:
+        raise UserError(f"{path}, line {number}: {error}.") from error
+    cells = [_unquote(tokens[j]) if j in tokens else (attributes[j].values or ("0",))[0] for j in wanted]
+    return Row(number, ["" if cell == "?" else cell for cell in cells])
+
+
 def read(path: Path, options: Options) -> Dataset:
     """A nominal attribute with more than two values gets a column for each. Instance weights are not used."""
     lines = [(number, kept) for number, line in text.lines(path, options.encoding) if (kept := _uncommented(line))]
@@ -131,12 +157,15 @@ def read(path: Path, options: Options) -> Dataset:
     if body != lines[start + 1 :]:
         log.warning("%s gives weights to its rows. They are not used: every row counts the same.", path)
     limits.check_labels(path, len(body), len(classes))
+    titles = {j: attribute.name for j, attribute in enumerate(attributes) if j not in label_at}
+    sample = [_cells(path, attributes, *line, range(len(attributes))) for line in body[:_SAMPLE]]
+    roles = _other_roles(path, titles, sample, options)
 
     columns: list[str] = []
     offsets = {}
     for j, attribute in enumerate(attributes):
         offsets[j] = len(columns)
-        columns += [] if j in label_at else attribute.columns
+        columns += [] if j in label_at or j in roles else attribute.columns
     # A sparse row leaves out each nominal attribute that has its first value.
     implied = {
         j: values[0] for j, (_, values) in enumerate(attributes) if values and (len(values) != 2 or j in label_at)
@@ -149,10 +178,20 @@ def read(path: Path, options: Options) -> Dataset:
             for j, token in (implied | dict(_entries(line, len(attributes)))).items():
                 if j in label_at:
                     labels[i, label_at[j]] = _label(attributes[j].name, _unquote(token))
-                else:
+                elif j not in roles:
                     row += [(offsets[j] + k, value) for k, value in _features(attributes[j], _unquote(token))]
             features.add(row)
         except ValueError as error:
             raise UserError(f"{path}, line {number}: {error}.") from error
     rows = Split(assemble.row_numbers(len(body)), features.matrix(path, len(columns)), labels)
-    return Dataset(classes, rows, columns=tuple(columns))
+    if not roles:
+        return Dataset(classes, rows, columns=tuple(columns))
+
+    others = [_cells(path, attributes, *line, list(roles)) for line in body]
+    layout = Layout(str(path), "ARFF").with_roles([titles[j] for j in roles], dict(enumerate(roles.values())))
+    layout = group_columns.settled(layout, others, options).showing(rows.names, classes, labels)
+    groups = group_columns.values(layout, others)
+    rows = dataclasses.replace(rows, groups=np.array(groups) if groups else None)
+    divides = options.needs_labels and not options.keeps_order
+    dataset = assemble.by_role(classes, rows, np.array(split_columns.roles(layout, others) if divides else ["train"]))
+    return dataclasses.replace(dataset, columns=tuple(columns), layouts=(layout,))

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from pclp_jax.data import limits, memory
 from pclp_jax.data.dataset import Dataset, Matrix, Split, feature_matrix
-from pclp_jax.data.readers import assemble
+from pclp_jax.data.readers import assemble, untitled
 from pclp_jax.data.readers.options import Options, some
 from pclp_jax.errors import UserError
 
@@ -168,4 +168,4 @@ def read(path: Path, options: Options) -> Dataset:
             raise UserError(f"{path}: {key} has {len(names)} names, and there are {len(classes)} classes.")
         assemble.check_names(path, names)
         classes = names
-    return Dataset(classes, train, val, test)
+    return untitled.without_ignored(path, Dataset(classes, train, val, test), options)

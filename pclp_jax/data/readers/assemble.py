@@ -89,6 +89,17 @@ def empty_rows(source: object, empty: np.ndarray, explicit: bool, options: Optio
     raise two_readings(source, f"{empty.sum()} of its {len(empty)} rows have no tag", readings)
 
 
+def check_groups(dataset: Dataset, options: Options) -> None:
+    """Refuses a `data.group_column` that none of the tables has. Input for a saved model may lack it."""
+    if options.group_column in ("", "none") or options.classes or not options.needs_labels:
+        return
+    if not any(layout.having("group") for layout in dataset.layouts):
+        titles = [each.name for layout in dataset.layouts for each in layout.columns if each.name]
+        others = [each.name for layout in dataset.layouts for each in layout.having("id", "unused") if each.name]
+        has = f"It has {some(list(dict.fromkeys([*others, *titles])))}." if titles else "It has no named columns."
+        raise UserError(f"data.group_column: the data has no column {options.group_column!r} to group by. {has}")
+
+
 def first_folder(root: Path, *names: str) -> Path | None:
     """The first of these that is a folder below `root`."""
     return next((root / name for name in names if (root / name).is_dir()), None)

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split, feature_matrix
-from pclp_jax.data.readers import assemble, text
+from pclp_jax.data.readers import assemble, text, untitled
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.errors import UserError
 
@@ -26,14 +26,16 @@ def recognizes(path: Path) -> bool:
 
 def read(path: Path, options: Options) -> Dataset:
     """Features keep the file's order. They count from 0 if one has that index or there is a header, and else from 1."""
-    lines = [(number, re.sub(r",\s+", ",", line)) for number, line in text.lines(path) if line[0] != "#"]
+    lines = [
+        (number, re.sub(r",\s+", ",", line)) for number, line in text.lines(path, options.encoding) if line[0] != "#"
+    ]
     header = _HEADER.fullmatch(lines[0][1]) if lines else None
     lines = lines[1:] if header else lines
     features, tags = _parse(path, lines)
     declared = int(header[1]) if header else None
     limits.check_features(path, len(lines), max(features.shape[1] - 1, declared or 0), dense=False)
     base = _index_base(path, features, declared, options)
-    features = _in_columns(path, features, base, options.width or declared)
+    features = _in_columns(path, features, base, untitled.width_in_file(options) or declared)
 
     for (number, _), row in zip(lines, tags, strict=True):
         if not all(0 <= tag < limits.CLASSES and tag.is_integer() for tag in row):
@@ -46,7 +48,7 @@ def read(path: Path, options: Options) -> Dataset:
     if options.empty_rows == "unlabeled":
         labels[~labels.any(axis=1)] = np.nan
     rows = Split(assemble.row_numbers(len(tags)), feature_matrix(features, str(path)), labels)
-    return Dataset(tuple(map(str, ids)), rows, index_base=base)
+    return untitled.without_ignored(path, Dataset(tuple(map(str, ids)), rows, index_base=base), options)
 
 
 def _parse(path: Path, lines: list[tuple[int, str]]) -> tuple[Any, list[tuple[float, ...]]]:

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import assemble
-from pclp_jax.data.readers.options import Options, some, two_readings
-from pclp_jax.data.readers.tables import marks
+from pclp_jax.data.readers.options import Options, some
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -34,12 +32,9 @@ BOOKKEEPING_TITLES = ANNOTATOR_TITLES | {
 NUMBER_TITLES = {"id", "index", "row", "no", "nr", "sum", "count", "width", "height"}
 # With 1 and 0 below them, these are as likely to track the work as to be classes.
 STATUS_TITLES = {
-    *("checked", "reviewed", "verified", "done", "labeled", "labelled", "is valid", "is train", "is test"),
+    *("checked", "reviewed", "verified", "done", "labeled", "labelled"),
     *("fold", "kfold", "split", "subset", "weight", "sample weight", "confidence", "approved", "exclude", "skip"),
 }
-
-_SPLIT_TITLES = {"split", "subset"}
-_SPLIT_CELLS = assemble.SPLITS | {"": "train", "unlabeled": "train", "unlabelled": "train"}
 
 
 def words(title: str) -> str:
@@ -66,7 +61,7 @@ def choose(source: object, key: str, titles: Mapping[int, str], wanted: str) -> 
         return list(titles)[:count] if count > 0 else list(titles)[count:]
     names = {position: fold(title or f"column {position + 1}") for position, title in titles.items()}
     chosen = set()
-    for pattern in [fold(wanted)] if fold(wanted) in names.values() else map(fold, wanted.split(",")):
+    for pattern in [fold(wanted)] if fold(wanted) in names.values() else filter(None, map(fold, wanted.split(","))):
         exact = {position for position, name in names.items() if name == pattern}
         found = exact or {position for position, name in names.items() if fnmatchcase(name, pattern)}
         if not found:
@@ -83,42 +78,13 @@ def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str)
     return chosen[0] if chosen else None
 
 
-def find_split(source: object, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> int | None:
-    """The column that says train, val or test. `titles` are those of the columns that have no role yet."""
-    if options.split_column:
-        return choose_one(source, "split_column", titles, options.split_column)
-    claimed = {*map(fold, options.label_columns.split(",")), *map(fold, options.expected_classes)}
-    for position, title in titles.items():
-        if fold(title) in claimed - {""}:
-            continue
-        if words(title) in _SPLIT_TITLES:
-            cells = filled(rows, position)
-            if cells and all(cell in marks.USUAL for cell in cells):
-                readings = {"split_column=none": "it is a class", f"ignore_columns={title}": "it is not used"}
-                raise two_readings(source, f"the column {title} holds marks, not train, val or test", readings)
-            return position
-        if fold(rows[0].get(position)) in assemble.SPLITS:
-            found = {_SPLIT_CELLS.get(fold(cell)) for cell in filled(rows, position)}
-            if None not in found and len(found) > 1:
-                return position
-    return None
+def claimed(options: Options) -> set[str]:
+    """The folded titles that the user or a saved model names as labels or features, whatever they look like."""
+    return {*map(fold, (*options.label_columns.split(","), *options.expected_classes, *(options.columns or ())))} - {""}
 
 
 def roles(layout: Layout, rows: Sequence[Row]) -> list[str]:
-    """For each row, "train", "val" or "test". A column such as is_valid says it by marks."""
-    column = layout.position("split")
-    flagged = next((assemble.role_in(each.name) for each in layout.having("split")), None)
-    found = []
-    for row in rows:
-        cell = row.get(column)
-        if flagged and cell in marks.USUAL:
-            other = "test" if flagged == "train" else "train"
-            found.append(flagged if marks.USUAL.meaning(cell) == "present" else other)
-        elif fold(cell) in _SPLIT_CELLS:
-            found.append(_SPLIT_CELLS[fold(cell)])
-        else:
-            raise UserError(
-                f"{layout.source}, line {row.line}: the split {cell!r} is not train, val or test. "
-                "If that column is something else, set data.split_column=none."
-            )
-    return found
+    """For each row, "train", "val" or "test"."""
+    from pclp_jax.data.readers.tables import split_columns
+
+    return split_columns.roles(layout, rows)

@@ -1,26 +1,23 @@
 """The header of a table of features, and the role of each of its columns."""
 
 import dataclasses
-import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.layout import Layout, Role
-from pclp_jax.data.readers import assemble, names, numbers
-from pclp_jax.data.readers.options import Options, log, some, two_readings
-from pclp_jax.data.readers.tables import columns, header, marks, separators
-from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.readers import assemble, numbers
+from pclp_jax.data.readers.options import Options, log, some
+from pclp_jax.data.readers.tables import columns, feature_labels, group_columns, header, marks, split_columns
+from pclp_jax.data.readers.tables.rows import PARQUET, Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # In order of preference.
 _COUNTER_TITLES = ("row", "index")  # These may as well be measurements.
-_LABEL_PREFIXES = ("label", "class", "tag", "target", "y_")
-_LABEL_TITLE = re.compile(r"(labels?|class(es)?|tags?|targets?)( .*|\d.*)?")
 _TEXT_SAMPLE = 50
 
 
@@ -33,7 +30,11 @@ def find(layout: Layout, sample: list[Row], options: Options) -> tuple[Layout, i
             decimal = "," if any(re.fullmatch(r"-?\d+,\d+", cell) for row in sample for cell in row.cells) else decimal
     else:
         decimal = "," if options.decimal == "comma" else "."
-    titles, line, start = _header(Path(layout.source), sample, decimal, options)
+    if layout.format == PARQUET:
+        titles, line, start = sample[0].cells, "", 1
+        titles = titles + [""] * (max(len(row.cells) for row in sample) - len(titles))
+    else:
+        titles, line, start = _header(Path(layout.source), sample, decimal, options)
     limits.check(layout.source, "columns", len(titles), limits.FEATURES)
     rows = sample[start:]
     if not rows:
@@ -68,6 +69,8 @@ def _is_header(first: Row, below: Sequence[Row], decimal: str) -> bool:
         cells = columns.filled(below[:_TEXT_SAMPLE], j)
         return bool(cells) and all(numbers.is_number(cell, decimal) for cell in cells)
 
+    if any(columns.is_tag_title(first.cells[j]) or fold(first.cells[j]) in _NAME_TITLES for j in words):
+        return True
     # Wavelengths are titles too, if a word stands among them over a column of numbers.
     return any(only_numbers_below(j) and first.cells[j] not in marks.USUAL for j in words)
 
@@ -83,25 +86,27 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
-    assign("split", columns.find_split(source, titles, rows, options))
+    assign("split", *split_columns.find(source, titles, rows, options))
     naming = _naming_columns(source, titles, rows, options)
     assign("file", next((j for j in naming if all(row.get(j) for row in rows)), None))
     assign("unused", *naming)
+    features = set(map(fold, options.columns or ()))  # A saved model gets them, whatever they look like.
+    assign("group", group_columns.named({j: name for j, name in titles.items() if fold(name) not in features}, options))
+    assign("id", *group_columns.ids(titles, rows, options))
     if not options.label_columns and not options.columns:
         notes = [j for j, title in titles.items() if columns.words(title) in columns.NOTE_TITLES]
         assign("unused", *[j for j in notes if not columns.filled(rows, j)])
 
     rules = marks.with_given(options.marks)
-    chosen = _label_columns(source, titles, rows, rules, options)
+    chosen = feature_labels.find(source, titles, rows, rules, options)
     holds_tags = [not all(cell in rules for cell in columns.filled(rows, j)) for j in chosen]
     are_tags = all(holds_tags) and (len(chosen) == 1 or all(columns.is_tag_title(titles[j]) for j in chosen))
     assign("tags" if are_tags else "class", *chosen)
     if chosen and are_tags and not options.value_column:
         assign("value", _value_column(titles, rows, roles, rules))
 
-    wanted = set(map(fold, options.columns or ()))
-    if options.columns is not None and wanted <= set(map(fold, titles.values())):
-        assign("unused", *[j for j, title in titles.items() if fold(title) not in wanted])
+    if options.columns is not None and features <= set(map(fold, titles.values())):
+        assign("unused", *[j for j, title in titles.items() if fold(title) not in features])
     elif text := [j for j in titles if _holds_text(rows[:_TEXT_SAMPLE], j, decimal)]:
         log.warning("%s: these columns hold text, and are not used: %s.", source, some([titles[j] for j in text]))
         assign("unused", *text)
@@ -148,96 +153,3 @@ def _value_column(
         return None
     titled = (j for j, title in titles.items() if columns.words(title) in columns.VALUE_TITLES)
     return next((j for j in titled if all(cell in rules for cell in columns.filled(rows, j))), None)
-
-
-def _label_columns(
-    source: str, titles: Mapping[int, str], rows: Sequence[Row], rules: marks.Marks, options: Options
-) -> list[int]:
-    """By the key; by a model's classes; by a title such as `tags` or `label_a`; and last by their place."""
-    if options.label_columns:
-        return columns.choose(source, "label_columns", titles, options.label_columns)
-    if of_the_model := _titled(titles, options.classes):
-        return of_the_model
-    marked = {j for j in titles if all(row.get(j) in rules for row in rows if row.get(j))}
-    others = {j: title for j, title in titles.items() if j not in marked}
-    tags = _titled(others, columns.TAG_TITLES)
-    tags = tags or [j for j, title in others.items() if columns.is_tag_title(title) and _has_words(rows, j)]
-    if not options.needs_labels:
-        return [j for j in tags if j not in _titled(titles, options.columns or ())][:1]
-
-    first, last = _at_the_ends(list(titles), marked)
-    if not (first or last or tags):
-        first, last = _at_the_ends([j for j in titles if j in marked or not _has_words(rows, j)], marked)
-    prefixed = [j for j in sorted(marked) if fold(titles[j]).startswith(_LABEL_PREFIXES)]
-    named = [j for j in prefixed if _LABEL_TITLE.fullmatch(columns.words(titles[j])) or fold(titles[j])[:2] == "y_"]
-    if tags:
-        _check_tags(source, titles, rows, tags, named, last)
-        return tags
-    if not named and len(prefixed) > 1 and prefixed not in (first, last) and (first or last):
-        raise _either(
-            source, titles, "only some of its columns of marks are named like labels", prefixed, last or first
-        )
-    if named or len(prefixed) > 1:
-        return named or prefixed
-    return _by_place(source, titles, rows, first, last, options)
-
-
-def _titled(titles: Mapping[int, str], wanted: Iterable[str]) -> list[int]:
-    folded = set(map(fold, wanted))
-    return [j for j, title in titles.items() if fold(title) in folded]
-
-
-def _has_words(rows: Sequence[Row], position: int) -> bool:
-    return not all(any(numbers.is_number(row.get(position), decimal) for decimal in ".,") for row in rows)
-
-
-def _check_tags(
-    source: str, titles: Mapping[int, str], rows: Sequence[Row], tags: list[int], named: list[int], last: list[int]
-) -> None:
-    """Refuses `tags` if marks that are `named` like labels, or those that stand `last`, may be the labels instead."""
-    title = titles[tags[0]]
-    one_each = not any(set(cell) & set(separators.USUAL) for cell in columns.filled(rows, tags[0]))
-    may_be_feature = one_each and fold(title) not in columns.LIST_TITLES
-    if named or (may_be_feature and len(last) > 1):
-        raise _either(source, titles, f"{title} may hold the labels, or describe the rows", tags[:1], named or last)
-    if len(tags) > 1 and fold(title) in columns.TAG_TITLES:
-        raise _either(source, titles, "several columns may hold the tags", *([j] for j in tags))
-
-
-def _by_place(
-    source: str, titles: Mapping[int, str], rows: Sequence[Row], first: list[int], last: list[int], options: Options
-) -> list[int]:
-    """The marks that stand `first` or `last`, if only one end has any; or else the columns of `data.classes`."""
-    if options.labels and not (first or last):
-        return []
-    # With labels in another file, marks here may be features, unless they leave rows unlabelled.
-    has_gaps = any(not any(map(row.get, first or last)) for row in rows)
-    if (options.labels and not has_gaps) or bool(first) == bool(last):
-        if named := _titled(titles, options.named):
-            return named
-        raise _which(source, rows, options)
-    guessed = some([titles[j] for j in first or last], 30)
-    log.warning("%s: these are read as labels: %s. If that is wrong, set data.label_columns.", source, guessed)
-    return first or last
-
-
-def _either(source: str, titles: Mapping[int, str], cause: str, *choices: Sequence[int]) -> UserError:
-    listed = [",".join(titles[j] for j in choice) for choice in choices]
-    return two_readings(source, cause, {f"label_columns='{each}'": "these are the labels" for each in listed})
-
-
-def _at_the_ends(positions: Sequence[int], marked: set[int]) -> tuple[list[int], list[int]]:
-    """The unbroken runs of marked columns at the start and at the end."""
-    first, last = (list(itertools.takewhile(marked.__contains__, order)) for order in (positions, positions[::-1]))
-    return first, last[::-1]
-
-
-def _which(source: str, rows: Sequence[Row], options: Options) -> UserError:
-    if any(map(names.looks_like_picture, rows[0].cells)):
-        advice = " It names pictures: set data.path to their folder and data.labels to the table."
-    else:
-        advice = " If they are all in data.labels, set it to none." if options.labels else ""
-    return UserError(
-        f"{source}: which columns are labels? Set data.label_columns to their names, to a pattern such as tag_*, or "
-        f"to a count (6 for the first six, -6 for the last).{advice}"
-    )

@@ -1,4 +1,4 @@
-"""A text table or a workbook whose rows hold features and labels."""
+"""A text table, a workbook or a Parquet file whose rows hold features and labels."""
 
 import dataclasses
 import itertools
@@ -9,12 +9,13 @@ import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split, feature_matrix
-from pclp_jax.data.layout import Layout
+from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers import assemble, numbers
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options, log, two_readings
-from pclp_jax.data.readers.tables import columns, feature_layout, labels, late_tags, meanings, rows
+from pclp_jax.data.readers.tables import feature_layout, group_columns, labels, late_tags, meanings, rows, split_columns
 from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _SAMPLE = 1000  # The rows from which the columns' roles are worked out.
@@ -40,8 +41,11 @@ def read(path: Path, options: Options) -> Dataset:
     names = [str(number) if file is None else row.get(file) for number, row in enumerate(slim)]
 
     if not options.needs_labels or not layout.having("class", "tags"):
-        examples = Split(names, feature_matrix(features, str(path)), np.zeros((len(slim), 0), np.float32))
-        roles = np.array(columns.roles(slim_layout, slim) if options.needs_labels else ["train"] * len(slim))
+        layout, groups = _grouped(layout, slim_layout, slim, options)
+        unlabeled = np.zeros((len(slim), 0), np.float32)
+        examples = Split(names, feature_matrix(features, str(path)), unlabeled, groups=groups)
+        divides = options.needs_labels and not options.keeps_order
+        roles = np.array(split_columns.roles(slim_layout, slim) if divides else ["train"] * len(slim))
         return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, layouts=(layout,))
 
     options = _with_shape(slim_layout, slim, features, options)
@@ -54,11 +58,34 @@ def read(path: Path, options: Options) -> Dataset:
         features, names = features[firsts], [names[number] for number in firsts]
     if slim_layout.having("value") and len(set(names)) < len(names):
         raise UserError(f"{path} gives a class as both present and absent for one example, on line {_again(given)}.")
-    examples = Split(names, feature_matrix(features, str(path)), given.labels)
+    layout, groups = _grouped(layout, slim_layout, [slim[number] for number in firsts], options)
+    examples = Split(names, feature_matrix(features, str(path)), given.labels, groups=groups)
     roles = np.array(given.roles if given.roles and not options.keeps_order else ["train"] * len(names))
     dataset = assemble.by_role(given.classes, examples, roles)
     layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)
     return dataclasses.replace(dataset, columns=titles, layouts=(layout,))
+
+
+def _grouped(
+    layout: Layout, slim_layout: Layout, examples: list[Row], options: Options
+) -> tuple[Layout, np.ndarray | None]:
+    """The layout with the role of its ids settled, and each example's group. Rows' names may be their groups too."""
+    role: Role = "group" if options.group_column else "id"
+    file = slim_layout.position("file")
+    names_repeat = file is not None and 1 < len({row.get(file) for row in examples}) < len(examples)
+
+    def with_names(each: Layout) -> Layout:
+        again = (
+            column._replace(role=role)
+            for column in each.having("file")
+            if (fold(column.name) == fold(options.group_column) if options.group_column else names_repeat)
+        )
+        return dataclasses.replace(each, columns=(*each.columns, *again))
+
+    slim_layout = group_columns.settled(with_names(slim_layout), examples, options)
+    layout = group_columns.with_ids(with_names(layout), [column.name for column in slim_layout.having("id")])
+    groups = group_columns.values(slim_layout, examples)
+    return layout, np.array(groups) if groups else None
 
 
 def _without_totals(path: Path, table: Iterator[Row]) -> Iterator[Row]:
@@ -78,7 +105,7 @@ def _separate(layout: Layout, body: Iterable[Row]) -> tuple[np.ndarray, Layout, 
     """The features, and the other columns as a table of their own. So a long table costs little but its numbers."""
     titles = [column.name for column in layout.columns]
     features = {column.position: column.name for column in layout.having("feature")}
-    kept = layout.having("file", "split", "class", "tags", "value")
+    kept = layout.having("file", "split", "group", "id", "class", "tags", "value")
     spills = layout.columns[-1].role == "tags"
     decimal = "," if layout.decimal == "comma" else "."
     slim: list[Row] = []
@@ -107,7 +134,7 @@ def _values(source: str, row: Row, features: dict[int, str], decimal: str) -> np
     for position, title in features.items():
         if not numbers.is_number(row.get(position), decimal):
             raise UserError(f"{source}, line {row.line}, {title}: {row.get(position)[:40]!r} is not a number.")
-    return np.array([numbers.parse(row.get(position), decimal) for position in features])
+    return np.array([numbers.parse(row.get(position), decimal) for position in features], float)
 
 
 def _with_shape(layout: Layout, slim: list[Row], features: np.ndarray, options: Options) -> Options:

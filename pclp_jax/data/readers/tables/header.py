@@ -1,21 +1,19 @@
 """Where a label table begins: its header, and the column that names the examples."""
 
-import collections
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pclp_jax.data.readers import assemble, names
-from pclp_jax.data.readers.options import NothingToRead, Options, log, some
-from pclp_jax.data.readers.tables import columns, marks
+from pclp_jax.data.readers.options import NothingToRead, Options, log
+from pclp_jax.data.readers.tables import columns, file_column, marks
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _SEARCHED_ROWS = 500
-_SEARCHED_COLUMNS = 50  # From each end of a row.
-_TITLE_ROWS = 10
-_FOOTERS = ("total", "sum", "#")
+_FOOTER = re.compile(r"(totals?|sum)\b|#")
 
 
 class Header(NamedTuple):
@@ -32,7 +30,7 @@ def find(path: Path, rows: list[Row], index: names.Index, options: Options) -> H
     if not rows:
         raise NothingToRead(f"{path} is empty.")
     home = index.home_of(path)
-    file, naming = _file_column(path, rows, index, options)
+    file, naming = file_column.find(path, rows, index, options)
     start = _first_data_row(rows, file, naming, index)
     header = rows[start - 1] if start > 0 and len(rows[start - 1].cells) > 1 else None
     if start > 0 and header is None and len(rows[start].cells) == 2 and not rows[start - 1].cells[0].isdecimal():
@@ -46,7 +44,7 @@ def find(path: Path, rows: list[Row], index: names.Index, options: Options) -> H
     body = []
     for row in rows[start:]:
         name = row.get(file) or row.cells[0]
-        if fold(name).startswith(_FOOTERS) and not names.looks_like_picture(name) and not index.find(name, home):
+        if _FOOTER.match(fold(name)) and not names.looks_like_picture(name) and not index.knows(name, home):
             log.warning("%s, line %d is read as a total or a comment, and passed over.", path, row.line)
         elif header is None or row.cells != header.cells:
             body.append(row)
@@ -65,41 +63,6 @@ def at_line(path: Path, rows: Sequence[Row], line: str) -> int:
     return found
 
 
-def is_file_title(cell: str, index: names.Index) -> bool:
-    """Whether a cell is a usual title of the column that names examples."""
-    return columns.words(cell) in columns.FILE_TITLES or (index.folder is None and fold(cell) == "row")
-
-
-def _file_column(path: Path, rows: list[Row], index: names.Index, options: Options) -> tuple[int, set[str]]:
-    """The column's position, and those of its first cells that name examples."""
-    home = index.home_of(path)
-    # Where many pictures are missing, the first rows may name none, so rows from the whole table are tried too.
-    searched = rows[:_SEARCHED_ROWS] + rows[_SEARCHED_ROWS :: 1 + len(rows) // _SEARCHED_ROWS]
-    naming = collections.defaultdict(set)
-    for row in searched:
-        for j, cell in enumerate(row.cells):
-            if cell and min(j, len(row.cells) - j) < _SEARCHED_COLUMNS and index.find(cell, home):
-                naming[j].add(cell)
-    if options.file_column:
-        wanted = fold(options.file_column)
-        titled = [j for row in rows[:_TITLE_ROWS] for j, cell in enumerate(row.cells) if fold(cell) == wanted]
-        naming = {j: naming[j] for j in naming if j in titled or wanted == f"column {j + 1}"}  # type: ignore[assignment]
-    if not naming:
-        where = f" in a column {options.file_column!r}" if options.file_column else ""
-        suffixes = index.suffixes([cell for row in rows[:_TITLE_ROWS] for cell in row.cells[:2]])
-        remedy = (
-            f"Their names go on with {some(suffixes, 4)}: set data.name_suffix." if suffixes else "Check data.labels."
-        )
-        raise NothingToRead(f"{path} names none of the {index.noun}s{where}, such as {some(index.names, 3)}. {remedy}")
-
-    def fitness(j: int) -> tuple[bool, bool, int]:
-        titled = any(is_file_title(row.get(j), index) for row in rows[:_TITLE_ROWS])
-        return any(map(names.looks_like_picture, naming[j])), titled, len(naming[j])
-
-    best = max(naming, key=fitness)
-    return best, naming[best]
-
-
 def _first_data_row(rows: list[Row], file: int, naming: set[str], index: names.Index) -> int:
     """Rows above the first that names an example are data too if they look it: their pictures are missing."""
 
@@ -111,7 +74,7 @@ def _first_data_row(rows: list[Row], file: int, naming: set[str], index: names.I
         )
 
     start = next(number for number, row in enumerate(rows) if row.get(file) in naming)
-    titled = [number for number in range(start + 1) if is_file_title(rows[number].get(file), index)]
+    titled = [number for number in range(start + 1) if file_column.is_title(rows[number].get(file), index)]
     if titled := [number for number in titled if len(rows[number].cells) > 1]:
         return titled[-1] + 1
     while start > 0 and is_data(rows[start - 1]):

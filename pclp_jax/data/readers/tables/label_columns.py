@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pclp_jax.data.layout import Role
 from pclp_jax.data.readers import names
 from pclp_jax.data.readers.options import Options, some, two_readings
-from pclp_jax.data.readers.tables import columns, literals, marks, separators
+from pclp_jax.data.readers.tables import columns, group_columns, literals, marks, separators
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -30,6 +30,7 @@ class _Profile:
         self.cells = columns.filled(rows, position)
         marked = sum(count for cell, count in self.cells.items() if cell in rules)
         is_sex = {fold(cell) for cell in self.cells} == {"f", "m"}  # Its F is not "false".
+        self.holds_ids = group_columns.holds_ids(title, rows, position)
         self.only_marks = marked == self.cells.total()
         self.mostly_marks = 2 * marked >= self.cells.total() and not is_sex
 
@@ -107,6 +108,8 @@ def find(
 
 
 def _is_bookkeeping(profile: _Profile) -> bool:
+    if group_columns.is_id_title(profile.title) or (profile.holds_ids and profile.mostly_marks):
+        return True
     if profile.words in columns.NOTE_TITLES:
         return not (profile.cells and profile.only_marks)
     if profile.words in columns.NUMBER_TITLES:

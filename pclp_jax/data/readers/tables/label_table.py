@@ -8,13 +8,27 @@ from pclp_jax.data import limits
 from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers import assemble, names
 from pclp_jax.data.readers.annotations import Annotations
-from pclp_jax.data.readers.options import Options, log, some
-from pclp_jax.data.readers.tables import columns, header, label_columns, labels, late_tags, marks, meanings, run_lists
+from pclp_jax.data.readers.options import NothingToRead, Options, log, some
+from pclp_jax.data.readers.tables import (
+    columns,
+    file_column,
+    group_columns,
+    header,
+    label_columns,
+    labels,
+    late_tags,
+    marks,
+    meanings,
+    run_lists,
+    split_columns,
+)
 from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _OTHER_COLUMNS = 1000  # Beside the classes. A table that is wider still is refused before it is looked at.
 _LABEL_STUDIO_TITLES = {"annotation_id", "annotator", "lead_time"}
+_MODEL_SOURCES = {"machine", "auto", "model", "prediction", "predicted"}
 
 
 def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) -> list[Annotations]:
@@ -43,7 +57,11 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
         layout = dataclasses.replace(layout, format="a Label Studio export")
         if options.tag_separator == "auto":
             options = dataclasses.replace(options, tag_separator="none")
+    found, options = _without_guesses(layout, found, options)
     layout = layout.with_roles(found.titles, _roles(layout, found, options))
+    layout = group_columns.settled(layout, list({row.get(found.file): row for row in found.body}.values()), options)
+    if _LABEL_STUDIO_TITLES.issubset(found.titles) and layout.having("class") and options.blank_cells == "auto":
+        options = dataclasses.replace(options, blank_cells="unknown")  # A question that was not answered.
     _check_widths(layout, found.body)
     if unused := [column.name or f"column {column.position + 1}" for column in layout.having("unused")]:
         say = log.info if options.label_columns or options.ignore_columns else log.warning
@@ -51,6 +69,22 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
     table = labels.annotations(meanings.complete(layout, found.body, options), found.body)
     late_tags.handle(table, options)
     return [table]
+
+
+def _without_guesses(layout: Layout, found: header.Header, options: Options) -> tuple[header.Header, Options]:
+    """Leaves out the rows whose `source` is a model, as Open Images marks them. What they were about is unknown."""
+    source = next((j for j, title in enumerate(found.titles) if columns.words(title) == "source"), None)
+    guesses = [row for row in found.body if fold(row.get(source)) in _MODEL_SOURCES]
+    if not guesses or options.guesses == "confirmed" or "source" in columns.claimed(options):
+        return found, options
+    said = [row for row in found.body if fold(row.get(source)) not in _MODEL_SOURCES]
+    remedy = "If a person has checked them, set data.guesses=confirmed."
+    if not said:
+        raise NothingToRead(f"{layout.source} holds only a model's guesses. {remedy}")
+    log.warning("%s: %d rows are a model's guesses, and no labels. %s", layout.source, len(guesses), remedy)
+    if options.blank_cells == "auto" and columns.filled(guesses, found.file) & columns.filled(said, found.file):
+        options = dataclasses.replace(options, blank_cells="unknown")
+    return found._replace(body=said), options
 
 
 def _has_a_column_a_picture(rows: Sequence[Row]) -> bool:
@@ -69,9 +103,9 @@ def _named_by_position(layout: Layout, rows: list[Row], index: names.Index) -> l
     top, below = rows[0], rows[1:]
     firsts = columns.filled(below, 0)
     names_rows = len(firsts) > 2 and all(map(index.find, firsts)) and not columns.is_tag_title(top.cells[0])
-    if names_rows or any(header.is_file_title(cell, index) or not cell for row in rows[:3] for cell in row.cells[:1]):
+    if names_rows or any(file_column.is_title(cell, index) or not cell for row in rows[:3] for cell in row.cells[:1]):
         return rows
-    if any(header.is_file_title(cell, index) for cell in top.cells):
+    if any(file_column.is_title(cell, index) for cell in top.cells):
         return rows
     has_header = not all(cell in marks.USUAL for cell in top.cells)
     body, first_line = (below, top.line + 1) if has_header else (rows, top.line)
@@ -89,11 +123,15 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
     titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
     for position in columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns):
         del titles[position]
-    if (split := columns.find_split(layout.source, titles, found.body, options)) is not None:
-        roles[split] = "split"
-        del titles[split]
+    if (group := group_columns.named(dict(enumerate(found.titles)), options)) in titles:
+        roles[group] = "group"
+    for position in split_columns.find(layout.source, titles, found.body, options):
+        roles[position] = "split"
+    titles = {position: title for position, title in titles.items() if position not in roles}
     if found.line == "none" and not options.label_columns and all(map(columns.is_tag_title, titles.values())):
         return roles | dict.fromkeys(titles, "tags")
+    # A column such as `subject` or species_id may hold the tags, and is an id only if it does not.
+    roles |= dict.fromkeys(group_columns.ids(titles, found.body, options), "id")
     return roles | label_columns.find(layout.source, titles, found.body, found.file, options)
 
 

@@ -12,7 +12,7 @@ from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.layout import VALUES, Layout
 from pclp_jax.data.readers import assemble
 from pclp_jax.data.readers.annotations import Annotations
-from pclp_jax.data.readers.tables import columns, literals, marks, separators
+from pclp_jax.data.readers.tables import columns, group_columns, literals, marks, separators, split_columns
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 
@@ -42,7 +42,8 @@ def annotations(layout: Layout, rows: Sequence[Row]) -> Annotations:
         labels=read.labels,
         exhaustive=read.exhaustive,
         lines=[row.line for row in firsts],
-        roles=columns.roles(layout, firsts) if layout.having("split") else (),
+        roles=split_columns.roles(layout, firsts) if layout.having("split") else (),
+        groups=group_columns.values(layout, firsts),
     )
 
 

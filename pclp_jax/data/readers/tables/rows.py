@@ -1,4 +1,4 @@
-"""The cells of a table, from delimited text, a workbook or JSON records."""
+"""The cells of a table, from delimited text, a workbook, Parquet or JSON records."""
 
 import collections
 import csv
@@ -15,11 +15,12 @@ from pclp_jax.data import limits, pictures
 from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import text
 from pclp_jax.data.readers.options import Options
-from pclp_jax.data.readers.tables import workbooks
+from pclp_jax.data.readers.tables import parquet, workbooks
 from pclp_jax.errors import UserError
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
-ENDINGS = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_ENDINGS)
+ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOK_ENDINGS)
+PARQUET = "a Parquet table"
 
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _DELIMITERS = {"tab": "\t", ";": ";", ",": ",", "|": "|"}  # Of equally good ones, the first is taken.
@@ -46,6 +47,8 @@ def read(path: Path, options: Options, unless_unicode: bool = False) -> tuple[La
 
     With `unless_unicode`, `options.encoding` holds only for text that is not Unicode.
     """
+    if path.suffix.lower() == ".parquet":
+        return Layout(str(path), PARQUET), _rows(path, parquet.cells(path))
     if text.start_of(path, 4) in (_ZIP, _OLE):
         title, numbered = workbooks.sheet(path, options.sheet)
         return Layout(str(path), "a workbook", sheet=title), _rows(path, numbered)

@@ -3,9 +3,9 @@
 import collections
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from pclp_jax.data.readers.options import log, two_readings
+from pclp_jax.data.readers.options import two_readings
 from pclp_jax.data.readers.tables import marks
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -18,6 +18,8 @@ _SURELY_SHARED, _HARDLY_SHARED = 0.6, 0.2  # Shares of words that come in more t
 _WITHIN_WORDS = "_:-."  # These are suspected only where all the parts are tags by themselves.
 _SLIP = 2  # A habit of typing shows at most this often in the same words.
 _RECURS = 5  # Rows in which the same words must come together before that is taken for more than chance.
+_FEW_TAGS = 50  # Among more, a name such as "street light" often consists of other tags.
+_EMOTICON = 3  # Characters at most.
 _PATTERNS = {"space": r"\s", "comma": ",", "tab": r"\t", "and": rf"(?i)\sand\s|[{USUAL}]"}
 
 
@@ -49,6 +51,7 @@ def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat
         return "none"
     phrases = [phrase for phrase in phrases if phrase not in names]
     usual = "".join(each for each in USUAL if any(each in phrase for phrase in phrases))
+    usual = _without_emoticons(phrases, usual)
     alone = names.union(tag for phrase in phrases for tag in split(phrase, usual))
     for suspect in ("and", *("" if usual else _WITHIN_WORDS)):
         for phrase in sorted(alone - names):
@@ -58,6 +61,8 @@ def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat
                 raise _ambiguous(source, phrase, suspect, usual or "none")
     if usual:
         _check_commas(source, phrases, usual)
+        if not rows_repeat:
+            _check_spaces(source, counts, names, usual)
         return usual
 
     for character in _OTHERS:
@@ -73,8 +78,6 @@ def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat
         is_hierarchy = len(steps) == len(set(parts))
         if (share_alone > 0 or character == "#" or not is_hierarchy) and not rows_repeat:
             raise _ambiguous(source, several[0], character)
-        if not rows_repeat:
-            log.warning("%s: %r is read as one tag. If it is several, set data.tag_separator.", source, several[0])
     return _spaces(source, counts, phrases, alone, rows_repeat)
 
 
@@ -94,17 +97,41 @@ def _spaces(source: object, counts: dict[str, int], phrases: list[str], alone: s
     firsts, lasts = ({parts[end] for parts in several.values()} for end in (0, -1))
     compounds = len(words) == 2 * len(several) and not firsts & lasts and alone.isdisjoint(words)
     if shared > _SURELY_SHARED and not compounds and "and" not in words:
-        log.warning("%s: spaces are read as separating tags. If they do not, set data.tag_separator=none.", source)
         return "space"
     # "traffic light" beside "traffic sign" is one name if it recurs, and neither of its words ever comes alone.
     fixed = all(
         counts[phrase] >= _RECURS and min(company[word] for word in several[phrase]) == 1 for phrase in doubtful
     )
-    if shared <= _HARDLY_SHARED or (fixed and alone.isdisjoint(words)) or rows_repeat:
-        if doubtful and not rows_repeat:
-            log.warning("%s: %r is read as one tag. If it is several, set data.tag_separator.", source, doubtful[0])
+    if rows_repeat or (fixed and alone.isdisjoint(words)):
         return "none"
-    raise _ambiguous(source, doubtful[0], "space")
+    if shared > _HARDLY_SHARED:
+        raise _ambiguous(source, doubtful[0], "space")
+    if slips := [phrase for phrase in doubtful if alone.issuperset(several[phrase]) and counts[phrase] <= _SLIP]:
+        raise _ambiguous(source, slips[0], "space")
+    return "none"
+
+
+def _without_emoticons(phrases: Sequence[str], found: str) -> str:
+    """In "smile, ;d, |_|" only the commas separate."""
+    parts = {part for phrase in phrases for part in split(phrase, ",")} if "," in found else set()
+    within = [each for each in ";|" if parts and all(len(part) <= _EMOTICON for part in parts if each in part)]
+    return "".join(each for each in found if each not in within or any(len(split(part, each)) > 1 for part in parts))
+
+
+def _check_spaces(source: object, counts: Mapping[str, int], names: set[str], found: str) -> None:
+    """Refuses "cat dog" beside "cat, cow", where spaces are the table's habit, or a slip among a few tags."""
+    uses: collections.Counter[str] = collections.Counter()
+    for cell, count in counts.items():
+        uses.update(dict.fromkeys(split(cell, found), count))
+    company = collections.Counter(word for tag in uses for word in set(split(tag, "space")))
+    several = {tag: split(tag, "space") for tag in uses if " " in tag and tag not in names}
+    joined = [
+        tag for tag, words in several.items() if min(company[word] for word in words) > 1 and uses.keys() & set(words)
+    ]
+    is_habit = sum(uses[tag] for tag in joined) > sum(n for cell, n in counts.items() if len(split(cell, found)) > 1)
+    slips = [tag for tag in joined if uses[tag] <= _SLIP and all(uses[word] >= uses[tag] for word in several[tag])]
+    if is_habit or (slips and len(uses) <= _FEW_TAGS):
+        raise _ambiguous(source, (slips or joined)[0], f"{found} ", found)
 
 
 def _check_commas(source: object, phrases: Sequence[str], found: str) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 
 from defusedxml import ElementTree
 
-from pclp_jax.data import limits, memory
+from pclp_jax.data import limits, memory, pictures
 from pclp_jax.data.readers.options import log, some, two_readings
 from pclp_jax.errors import UserError
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+_TOP_ROWS = 10
 _CELL_BYTES = 100  # In calamine's matrix, as a Python object, and as text.
 
 
@@ -47,12 +48,22 @@ def sheet(path: Path, wanted: str) -> tuple[str, list[tuple[int, list[str]]]]:
         raise UserError(f"data.sheet: {path} has no sheet {wanted!r} among {some(filled)}.")
     title = wanted or max(filled, key=lambda title: len(sheets[title]), default="")
     if len(filled) > 1 and not wanted:
-        alike = [each for each in filled if sheets[each][0][1] == sheets[title][0][1]]
+        alike = [each for each in filled if each == title or _may_hold_the_same(sheets[each], sheets[title])]
         if len(alike) > 1:
             readings = {f"sheet='{each}'": f"gives its {len(sheets[each]) - 1} rows" for each in alike}
-            raise two_readings(path, "several of its sheets have the same header", readings)
-        log.warning("%s has the sheets %s. Only the longest, %r, is read. See data.sheet.", path, some(filled), title)
+            raise two_readings(path, "several of its sheets may hold the labels", readings)
+        log.info("%s has the sheets %s. The table is on %r.", path, some(filled), title)
     return title, sheets.get(title, [])
+
+
+def _may_hold_the_same(first: list[tuple[int, list[str]]], second: list[tuple[int, list[str]]]) -> bool:
+    """Whether two sheets are tables that share a title, or that both name pictures. Notes and lists do neither."""
+    tops = [[cells for _, cells in rows[:_TOP_ROWS] if sum(map(bool, cells)) > 1] for rows in (first, second)]
+    if not all(tops):
+        return False
+    titles = [{cell.casefold() for cell in top[0] if any(map(str.isalpha, cell))} for top in tops]
+    name_pictures = (any(cell.lower().endswith(pictures.ENDINGS) for cells in top for cell in cells) for top in tops)
+    return tops[0][0] == tops[1][0] or bool(titles[0] & titles[1]) or all(name_pictures)
 
 
 def _filled_rows(source: str, values: Iterable[Sequence[Any]]) -> Iterator[tuple[int, list[str]]]:
