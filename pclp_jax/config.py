@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from ml_collections import ConfigDict
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
 
 from pclp_jax import methods, outside, schema
 from pclp_jax.backbones.settings import BackboneSettings
@@ -35,7 +35,7 @@ class RunSettings:
     prior: Literal["scm", "factorized", "none"] = "scm"
     """The prior over labels: the causal model, independent labels, or no generative term. Only with scm
     does a model learn how its labels go together."""
-    alpha: NonNegativeFloat = 1.0
+    alpha: Annotated[float, Field(ge=0, le=10**6)] = 1.0
     """The weight of pseudo-labels in the predictor's loss, Eq. 1."""
     rules: str = ""
     """Rules that hold in every output, such as "ship implies water; day excludes night", or a file of them."""
@@ -133,7 +133,7 @@ def assign(config: ConfigDict, key: str, value: Any) -> None:
     kind = type(known[key])
     try:
         value = _converted(value, kind)
-    except (KeyError, ValueError, TypeError, SyntaxError) as error:
+    except (KeyError, ValueError, TypeError, SyntaxError, OverflowError, RecursionError) as error:
         wanted = {bool: "True or False", int: "a whole number", float: "a number"}.get(kind, "a Python literal")
         raise UserError(f"{key} must be {wanted}, not {value!r}.") from error
     section, _, name = key.rpartition(".")

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from pclp_jax import commits, files
 from pclp_jax import config as settings
-from pclp_jax import files
 from pclp_jax.errors import UserError
 
 FORMAT = 1
@@ -66,7 +66,7 @@ def load(name: str) -> ConfigDict:
         return _run(source)
     if source.variant:
         raise UserError(f"{source.path} has no variants. Leave out ':{source.variant}'.")
-    stored = files.read_versioned(source.path, FORMAT).get("config")
+    stored = files.read_versioned(commits.visible(source.path), FORMAT).get("config")
     if not isinstance(stored, dict):
         raise UserError(f"{source.path} is not the config.json of a run.")
     return settings.updated(settings.base(), stored)

@@ -48,7 +48,7 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
         yield scratch
         if durable:
             sync_tree(scratch)
-        if scratch.is_dir() and path.is_dir():  # A rename cannot replace a folder that holds files.
+        if scratch.is_dir() and path.is_dir():  # A rename cannot replace a folder. See `commits` for a gapless way.
             path.rename(old)
         scratch.replace(path)
         if durable:

@@ -41,6 +41,7 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
     runtime.prepare()
     if flags.coordinator:
+        runtime.leave_on_signals()
         runtime.join(flags.coordinator, flags.processes, flags.rank)
     if flags.command == "doctor":
         from pclp_jax.cli import doctor
@@ -88,6 +89,13 @@ def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str
     return predict.predict(flags.model, flags.input, output, **choices, **reading)
 
 
+def _about_cache(error: OSError) -> str:
+    from pclp_jax import files
+
+    is_in_cache = error.filename and Path(str(error.filename)).is_relative_to(files.cache_root())
+    return " That is the cache: set PCLP_CACHE to use another folder." if is_in_cache else ""
+
+
 def _explain(error: Exception) -> str | None:
     """The message for a fault that the user can mend, or None for one of ours, which deserves its traceback."""
     if isinstance(error, UserError):
@@ -95,7 +103,7 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return f"This machine ran out of memory ({error!r}). What was saved is intact. {_HOST_MEMORY}"
     if isinstance(error, OSError):
-        return f"{error}. What was saved before is intact; mend this and run the command again."
+        return f"{error}. What was saved before is intact; mend this and run the command again.{_about_cache(error)}"
     # XLA has one exception for all its faults, which JAX sometimes turns into a ValueError.
     if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
         cause = str(error).strip().splitlines()[0]

@@ -1,17 +1,20 @@
 """A model's folder: model.json says what it is, and weights.safetensors holds every array. No pickle is used."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import pydantic
 import safetensors.numpy
 from flax import traverse_util
 
-from pclp_jax import files, outside, schema
+from pclp_jax import commits, files, outside, schema
 from pclp_jax.errors import UserError
 from pclp_jax.methods import HEADS
 from pclp_jax.nets.heads import Head
@@ -27,6 +30,12 @@ _FORMAT_1_FIELDS = {
     "votes": {"width": "width"},
 }
 _NOT_STORED = ("classes", "parent", "name")  # Of a head's fields. The last two are Flax's.
+_PAUSES = (0.0, 0.0, 0.01, 0.02, 0.05)  # Seconds between readings of a model that may be changing.
+_T = TypeVar("_T")
+
+
+class _Mismatch(UserError):
+    """The weights are not those that model.json names."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,43 +126,80 @@ def encoder_of_format_1(inputs: Inputs) -> dict[str, Any] | None:
 
 
 def write(path: str | os.PathLike[str], record: Record, arrays: dict[str, Any]) -> None:
-    """Replaces the model at `path` as a whole, and nothing but a model. `arrays` is a nested dict."""
+    """Replaces the model at `path` as a whole, and nothing but a model. Other files in its folder stay.
+
+    `arrays` is a nested dict.
+    """
     folder = Path(path).expanduser().resolve()
     if folder.exists() and not _is_model(folder) and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{path} exists and is not a model, so it is not replaced.")
     flat = traverse_util.flatten_dict(arrays, sep="/")
     weights = safetensors.numpy.save({name: np.asarray(value, order="C") for name, value in flat.items()})
     about = record.model_dump(mode="json") | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
-    with files.atomic(folder) as scratch:
-        scratch.mkdir()
-        (scratch / WEIGHTS).write_bytes(weights)
-        files.write_json(scratch / RECORD, about)
-        # Whatever else the user keeps in the folder stays.
-        for other in folder.glob("*"):
-            if not (scratch / other.name).exists():
-                files.copy(other, scratch / other.name)
+    with contextlib.ExitStack() as stack:
+        if _is_model(folder):
+            stack.enter_context(files.exclusive(folder, wait=True))
+            staged = stack.enter_context(commits.together(folder))
+        else:
+            staged = stack.enter_context(files.atomic(folder))
+            staged.mkdir()
+        (staged / WEIGHTS).write_bytes(weights)
+        files.write_json(staged / RECORD, about)
 
 
 def _is_model(folder: Path) -> bool:
     """Other programs write a model.json too."""
-    return (folder / RECORD).is_file() and b'"weights_sha256"' in (folder / RECORD).read_bytes()
+    return _has(folder, RECORD) and b'"weights_sha256"' in _retried(lambda: _contents(folder / RECORD))
+
+
+def _has(folder: Path, name: str) -> bool:
+    """During a save the file is a link, and what that leads to may move at any moment."""
+    return os.path.lexists(commits.visible(folder / name)) or os.path.lexists(folder / name)
+
+
+def _contents(path: Path) -> bytes:
+    return commits.visible(path).read_bytes()
+
+
+def _retried(attempt: Callable[[], _T]) -> _T:
+    """Reads again if a save got in the way. A fault that is still there at the last reading is the files' own."""
+    for pause in _PAUSES:
+        with contextlib.suppress(OSError, _Mismatch):
+            return attempt()
+        time.sleep(pause)
+    return attempt()
 
 
 def find(path: str | os.PathLike[str]) -> Path:
     """The model folder at `path`, which may be the workdir that holds it."""
     folder = Path(path).expanduser()
-    folder = folder / "model" if (folder / "model" / RECORD).exists() else folder
+    folder = folder / "model" if _has(folder / "model", RECORD) else folder
     for name in (RECORD, WEIGHTS):
-        if not (folder / name).is_file():
-            raise UserError(f"{folder} is not a model: it has no {name}. A finished run leaves one in WORKDIR/model.")
+        if not _has(folder, name):
+            raise _not_a_model(folder, name)
     return folder
 
 
-def read(folder: Path) -> tuple[Record, dict[str, Any]]:
-    """The record in today's format, and the nested dict of arrays."""
-    about, weights = files.read_versioned(folder / RECORD, FORMAT), (folder / WEIGHTS).read_bytes()
+def _not_a_model(folder: Path, missing: str) -> UserError:
+    return UserError(f"{folder} is not a model: it has no {missing}. A finished run leaves one in WORKDIR/model.")
+
+
+def _matching_pair(folder: Path) -> tuple[dict[str, Any], bytes]:
+    """Both files are opened before either is read, which leaves a save next to no time to come between them."""
+    record_path, weights_path = (commits.visible(folder / name) for name in (RECORD, WEIGHTS))
+    with record_path.open("rb") as record, weights_path.open("rb") as stream:
+        about, weights = files.parse_versioned(record.read(), folder / RECORD, FORMAT), stream.read()
     if hashlib.sha256(weights).hexdigest() != about.get("weights_sha256"):
-        raise UserError(f"{folder / WEIGHTS} is damaged or belongs to another model. Copy it again.")
+        raise _Mismatch(f"{folder / WEIGHTS} is damaged or belongs to another model. Copy it again.")
+    return about, weights
+
+
+def read(folder: Path) -> tuple[Record, dict[str, Any]]:
+    """The record in today's format, and the nested dict of arrays. The model may be saved anew meanwhile."""
+    try:
+        about, weights = _retried(lambda: _matching_pair(folder))
+    except FileNotFoundError as error:
+        raise _not_a_model(folder, Path(error.filename).name) from error
     if about["format"] == 1:
         about["network"] = network_of_format_1(about["network"])
     record = Record.model_validate(about)

@@ -2,8 +2,12 @@
 
 import gc
 import ipaddress
+import logging
 import os
+import signal
 import socket
+import threading
+import time
 from collections.abc import Mapping
 
 import jax
@@ -14,15 +18,51 @@ from pclp_jax.training import allocator
 
 # Python looks for cycles after every 700 new objects. Importing and tracing make millions, and few are garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_ROOM_FOR_PROGRAMS = 2**24  # Bytes. A compiled program that a full disk cut short is never written again.
+_SECONDS_TO_LEAVE = 3.0
+
+log = logging.getLogger("pclp_jax")
 
 
 def prepare() -> None:
     """Keeps freed memory for reuse, and compiled programs on disk, so that a second start is quick."""
     allocator.keep_freed_blocks()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_root() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    folder = files.cache_root() / "compiled"
+    try:
+        files.check_writable(folder, "Free some room, or set PCLP_CACHE to another folder.", _ROOM_FOR_PROGRAMS)
+    except UserError as error:
+        log.warning("Compiled programs are not kept, so each start is slow: %s", error)
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def leave_on_signals() -> None:
+    """Makes Ctrl-C and SIGTERM end a process that is waiting for the others of its job.
+
+    Python's handlers do not run during such a wait, and a process that exits waits for the others once more. While
+    the training loop has its own handler, the first signal is left to it, so that the job saves a checkpoint.
+    """
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.fileno())
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def watch() -> None:
+        with reader, writer:
+            is_first = True
+            while True:
+                if (number := reader.recv(1)[0]) not in usual:
+                    continue
+                if not is_first or signal.getsignal(number) is usual[signal.Signals(number)]:
+                    time.sleep(_SECONDS_TO_LEAVE)
+                    os._exit(128 + number)
+                is_first = False
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def join(coordinator: str, processes: int | None, rank: int | None) -> None:

@@ -14,6 +14,14 @@ from typing import Annotated, Any
 import pydantic
 
 Probability = Annotated[float, pydantic.Field(ge=0, le=1)]
+Epochs = Annotated[int, pydantic.Field(ge=0, le=10**5)]
+Rounds = Annotated[int, pydantic.Field(ge=0, le=1000)]
+Folds = Annotated[int, pydantic.Field(ge=2, le=1000)]
+Width = Annotated[int, pydantic.Field(ge=1, le=2**14)]
+
+# The limits of the library's own keys that declare none. Products and squares of such numbers fit a float32.
+_LARGEST = {"integer": 10**6, "number": 1e9}
+_SMALLEST_POSITIVE = 1e-12
 
 _KINDS = {"boolean": "True or False", "integer": "a whole number", "number": "a number", "string": "text"}
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
@@ -47,6 +55,21 @@ def faults(kind: type, section: Mapping[str, Any]) -> Iterator[str]:
         else:
             if isinstance(value, float) and not math.isfinite(value):
                 yield f"{name} must be finite, not {value!r}"
+            elif limit := _exceeded_limit(kind, name, value):
+                yield f"{name} must be {limit}, not {value!r}"
+
+
+def _exceeded_limit(kind: type, name: str, value: Any) -> str:
+    """In words, the general limit that a number is beyond; or "". A user's own class is left to set its own."""
+    schema = _json_schema(kind, name)
+    if not kind.__module__.startswith(f"{__package__}.") or schema.get("type") not in _LARGEST:
+        return ""
+    largest = _LARGEST[schema["type"]]
+    if not {"maximum", "exclusiveMaximum"} & schema.keys() and value > largest:
+        return f"at most {largest:.10g}"
+    if schema.get("exclusiveMinimum") == 0 and value < _SMALLEST_POSITIVE:
+        return f"at least {_SMALLEST_POSITIVE:g}"
+    return ""
 
 
 def allowed(kind: type, name: str) -> str:

@@ -81,6 +81,21 @@ def test_no_number_may_be_negative_or_infinite():
         assert refusal(**dict.fromkeys(floats, value)).count(f"not {value}") == len(floats)
 
 
+def test_no_number_may_be_too_large_to_compute_with():
+    numbers = {key.name: type(key.default) for key in config.documented() if type(key.default) in (int, float)}
+    never = {"train.checkpoint_seconds": 1e12, "train.quick_compile": 10**12}
+    config.validate(config.updated(config.base(), never))
+    message = refusal(**{name: 10**12 if kind is int else 1e300 for name, kind in numbers.items()})
+    assert [name for name in numbers if f"{name} must be" not in message] == ["train.quick_compile"]
+    assert refusal(**{"tagger.penalty": 1e-300}) == "tagger.penalty must be at least 1e-12, not 1e-300."
+    assert "alpha must be a number" in refusal(alpha=10**400)
+
+
+def test_a_stage_of_too_many_steps_is_refused(table):
+    with pytest.raises(UserError, match="40,000,000 steps"):
+        fit(table, method="bce", **{"train.warmup_epochs": 10**5, "train.warmup_batch": 1})
+
+
 def test_a_refusal_says_what_came_and_what_is_allowed():
     assert refusal(prior="flat") == "prior must be one of scm, factorized, none, not 'flat'."
     assert refusal(**{"train.ema": 0}) == "train.ema must be from 0 (excluded) to 1, not 0.0."

@@ -10,13 +10,26 @@ import socket
 import time
 
 import filelock
+import jax
 import numpy as np
 import pytest
 
 import pclp_jax
 from pclp_jax import files
 from pclp_jax.training import checkpoints, dispatch
-from tests.support import QUICK, ROOT, assert_trees_close, finish, flags, pclp, read_csv, spawn, write, write_table
+from tests.support import (
+    QUICK,
+    ROOT,
+    assert_trees_close,
+    finish,
+    flags,
+    pclp,
+    read_csv,
+    spawn,
+    table,
+    write,
+    write_table,
+)
 
 
 @pytest.fixture
@@ -117,6 +130,59 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(arguments, tmp_path, c
     assert "Every checkpoint" in pclp(capsys, *arguments, status=2)
 
 
+def test_a_checkpoint_that_the_machine_fails_to_read_is_not_called_damaged(arguments, tmp_path, capsys, caplog):
+    import orbax.checkpoint as ocp
+
+    arguments.append(f"--workdir={tmp_path}/run")
+    first, restore = pclp(capsys, *arguments)["test"], ocp.CheckpointManager.restore
+    wrapped = Exception("Encountered error while reading array index")
+    wrapped.__cause__ = MemoryError()
+    faults = [
+        (MemoryError(), "machine ran out of memory"),
+        (wrapped, "machine ran out of memory"),
+        (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 4 GiB"), "device ran out of memory"),
+        (PermissionError(errno.EACCES, "Permission denied"), "Permission denied"),
+        (OSError(errno.EIO, "Input/output error"), "Input/output error"),
+        (ValueError("UNKNOWN: Too many open files [os_error_code='24']"), "Too many open files"),
+    ]
+    for fault, cause in faults:
+
+        def failing(manager, step, fault=fault, **options):
+            if step == 18:  # The one before it could be read, and must not take its place.
+                raise fault
+            return restore(manager, step, **options)
+
+        with pytest.MonkeyPatch.context() as patched:
+            patched.setattr(ocp.CheckpointManager, "restore", failing)
+            message = pclp(capsys, *arguments, status=2)
+        assert cause in message
+        assert "damaged" not in message + caplog.text
+        assert sorted(path.name for path in (tmp_path / "run/checkpoints/train").iterdir()) == ["12", "18"]
+    assert pclp(capsys, *arguments)["test"] == first
+
+
+def test_a_stopped_refit_with_checkpoints_leaves_the_old_run_and_resumes(arguments, tmp_path, capsys, caplog):
+    run = tmp_path / "run"
+    arguments.append(f"--workdir={run}")
+    pclp(capsys, *arguments)
+    shutil.rmtree(run / "checkpoints")
+    before = {name: (run / name).read_bytes() for name in ("config.json", "results.json", "model/model.json")}
+    write_table(tmp_path / "t.npz", table(seed=1))
+    with pytest.MonkeyPatch.context() as patched:
+        after_dispatch(patched, 3, lambda result: signal.raise_signal(signal.SIGINT) or result)
+        pclp(capsys, *arguments, status=130)
+    assert {name: (run / name).read_bytes() for name in before} == before
+
+    write_table(tmp_path / "t.npz")
+    assert "training rows" in pclp(capsys, *arguments, status=2)
+    write_table(tmp_path / "t.npz", table(seed=1))
+    caplog.set_level("INFO", "pclp_jax")
+    pclp(capsys, *arguments)
+    assert "Resuming train at step 6" in caplog.text
+    assert all((run / name).read_bytes() != content for name, content in before.items())
+    assert not (run / "next_config.json").exists()
+
+
 def test_a_newer_checkpoint_is_refused(arguments, tmp_path, capsys, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(checkpoints, "FORMAT", 99)
@@ -157,6 +223,51 @@ def test_a_workdir_in_use_or_with_the_users_files_is_refused(arguments, tmp_path
     mine = write(tmp_path / "results.json", "mine")
     assert "would replace" in pclp(capsys, *arguments, f"--workdir={tmp_path}", status=2)
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_sigterm_stops_a_process_that_waits_for_the_rest_of_its_job(arguments, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = probe.getsockname()
+
+    def is_listening():
+        with socket.socket() as client:
+            return client.connect_ex(address) == 0
+
+    cluster = [f"--coordinator=127.0.0.1:{address[1]}", "--processes=2", "--rank=0"]
+    process = spawn("-m", "pclp_jax.main", *arguments, f"--workdir={tmp_path}/run", *cluster, JAX_PLATFORMS="cpu")
+    try:
+        wait_for(is_listening, process)
+        process.terminate()
+        process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert process.returncode == 128 + signal.SIGTERM
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_sigterm_stops_predict_in_a_job_that_has_joined(tmp_path):
+    """Each process is held where it reads its input."""
+    script = (
+        "import sys, time, pathlib; from pclp_jax import main; from pclp_jax.cli import predict\n"
+        "mark = pathlib.Path(sys.argv.pop())\n"
+        "predict.predict = lambda *_, **__: (mark.touch(), time.sleep(600)); main.run()"
+    )
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
+    command = ["-c", script, "predict", "--model=model", "--input=rows.csv", *cluster]
+    job = [spawn(*command, f"--rank={rank}", tmp_path / str(rank), JAX_PLATFORMS="cpu") for rank in (0, 1)]
+    try:
+        wait_for(lambda: (tmp_path / "0").exists() and (tmp_path / "1").exists(), job[1])
+        job[1].terminate()  # The other has no signal, and never comes to the job's last meeting.
+        job[1].communicate(timeout=60)
+    finally:
+        for process in job:
+            process.kill()
+            process.communicate()
+    assert job[1].returncode == 128 + signal.SIGTERM
 
 
 def in_two_processes(*arguments, **environment):

@@ -13,8 +13,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from pclp_jax import commits, config_files, files
 from pclp_jax import config as settings
-from pclp_jax import config_files, files
 from pclp_jax.backbones.catalog import BACKBONES
 from pclp_jax.data.readers.label_sources import WORDS, label_files
 from pclp_jax.errors import UserError
@@ -37,6 +37,8 @@ WEIGHT_PLACES = ("backbone.weights", "backbone.name", "backbone.second")
 """Keys that may name the files of pretrained weights."""
 PLACES = ("data.path", "data.labels", "data.classes", "rules", "pclp.guide", *WEIGHT_PLACES)
 """Keys that may name files."""
+NEXT_CONFIG = "next_config.json"
+"""The record of a refit that is under way. Until it is done, config.json describes the model that is there."""
 
 # Values that keep their meaning where a file or a folder, such as the workdir, has the same name.
 _RESERVED = {
@@ -112,9 +114,9 @@ def listed(changes: Mapping[str, tuple[Any, Any]]) -> str:
     return "".join(f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
+def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | None:
     """A run's config.json, or None if the folder has none."""
-    path = folder / "config.json"
+    path = commits.visible(folder / name)
     if not path.exists():
         return None
     record = files.read_versioned(path, config_files.FORMAT)
@@ -190,7 +192,7 @@ class Command:
         """Whether --config names a config.json that still lies in its workdir, and is not a copy."""
         path = self.source.path
         traces = ("checkpoints", "model", "metrics.jsonl")
-        return path.name == "config.json" and any((path.parent / name).exists() for name in traces)
+        return path.name in ("config.json", NEXT_CONFIG) and any((path.parent / name).exists() for name in traces)
 
     def _name(self) -> str:
         """A hash of the settings. A key added since the first release counts only if it is off its default."""

@@ -57,14 +57,14 @@ def train(config: ConfigDict, folder: Path, command: identity.Command | None = N
         record = workdir.describe(config, command, dataset, encoder.identity if encoder else None)
         workdir.check_same_run(folder, record, command)
         if leads():
-            files.write_json(folder / "config.json", workdir.with_first_guide(folder, record))
+            workdir.check_room(folder, dataset, encoder.weights.variables if encoder and encoder.weights else None)
+            record = workdir.with_first_guide(folder, record)
+            workdir.begin(folder, record)
             Devices().any(True)
 
         began = time.monotonic()
         sources = pipeline.open_sources(config, dataset, encoder)
         trained = pipeline.train(config, dataset, sources, folder)
-        if leads():
-            trained.model.save(folder / "model")
         scores, held_out = results.measure(config, dataset, sources, trained)
         scores["seconds"] = {
             "total": time.monotonic() - began,
@@ -75,9 +75,11 @@ def train(config: ConfigDict, folder: Path, command: identity.Command | None = N
             return scores
 
         findings = results.advise(folder, dataset, sources, trained, scores, held_out)
-        run_tables.write(folder, trained.model, dataset, findings)
-        report.write(folder, findings)
-        files.write_json(folder / "results.json", findings.results)
+        with workdir.finishing(folder, record) as staged:
+            trained.model.save(staged / "model")
+            run_tables.write(staged, trained.model, dataset, findings)
+            report.write(staged, findings)
+            files.write_json(staged / "results.json", findings.results)
         return dict(findings.results)
 
 

@@ -4,29 +4,35 @@ import contextlib
 import hashlib
 import importlib.metadata
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 import pclp_jax
+from pclp_jax import commits, config_files, files, model_files
 from pclp_jax import config as settings
-from pclp_jax import config_files, files, model_files
 from pclp_jax.cli import identity
+from pclp_jax.cli.identity import NEXT_CONFIG
 from pclp_jax.data.dataset import Dataset, PictureFiles, Pictures
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
+from pclp_jax.outputs.written import Written
 
 LISTS = ("label_next.csv", "likely_mistakes.csv", "all_labels.csv")
 """The tables that have a column for answers."""
-OUTPUTS = (
-    *("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *LISTS),
-    *("pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv", "rule_breaches.csv"),
-)
+TABLES = (*LISTS, "pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv", "rule_breaches.csv")
+OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *TABLES)
+RESULTS_FORMAT = 1
+
+_NO_ROOM = "Free some room or allow writing there, or choose another --workdir."
+_BYTES_A_CELL = 8  # Of a probability in all_labels.csv.
 
 # What a person changes between rounds of labelling: the label files, the classes, and how files are read.
 _LABEL_KEYS = ("data.classes", *(f"data.{each.name}" for each in fields(ReadingSettings) if each.name != "path"))
@@ -52,14 +58,77 @@ def locked(folder: Path, config: ConfigDict) -> Iterator[None]:
         raise UserError(f"--workdir={folder} is a file. Name a folder.")
     if identity.read_record(folder) is None and (taken := [path.name for path in outputs if path.exists()]):
         raise UserError(f"{folder} has {', '.join(taken)}, which a run would replace. Choose another --workdir.")
+    files.check_writable(folder, _NO_ROOM)
+    if (folder / "model").is_dir():
+        files.check_writable(folder / "model", _NO_ROOM)
+    _check_tables_closed(folder)
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(files.exclusive(folder, wait=False))
         except filelock.Timeout as error:
             raise UserError(f"Another run is using {folder}. Wait for it, or choose another --workdir.") from error
-        for name in OUTPUTS:
+        commits.settle(folder)
+        commits.settle(folder / "model")
+        for name in (*OUTPUTS, NEXT_CONFIG):
             files.tidy(folder / name)
-        yield
+        _check_results(folder / "results.json")
+        try:
+            yield
+        finally:
+            if not has_progress(folder):
+                (folder / NEXT_CONFIG).unlink(missing_ok=True)
+
+
+def _check_results(path: Path) -> None:
+    """Refuses results of a newer version, or that are nested too deeply to read. Damaged ones are written anew."""
+    try:
+        files.read_versioned(path, RESULTS_FORMAT)
+    except FileNotFoundError:
+        return
+    except UserError as error:
+        if not isinstance(error.__cause__, ValueError | KeyError | TypeError):
+            raise
+
+
+def _check_tables_closed(folder: Path) -> None:
+    for name in TABLES:
+        files.check_closed(folder / name)
+
+
+def check_room(folder: Path, dataset: Dataset, weights: Any) -> None:
+    """Refuses a workdir that cannot take the tables and a model with these pretrained variables."""
+    size = _BYTES_A_CELL * dataset.train.labels.size + sum(leaf.nbytes for leaf in jax.tree.leaves(weights))
+    files.check_writable(folder, _NO_ROOM, size)
+
+
+def begin(folder: Path, record: dict[str, Any]) -> None:
+    """Records the run that is starting, which its checkpoints need. A finished run's config.json is left as it is."""
+    if (folder / "model").exists() or (folder / "results.json").exists():
+        if not has_progress(folder):
+            files.write_json(folder / NEXT_CONFIG, record)
+    else:
+        files.write_json(folder / "config.json", record)
+        (folder / NEXT_CONFIG).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def finishing(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
+    """Yields an empty folder for the run's outputs. With its record, they replace the earlier run's all at once."""
+    with commits.together(folder, outdated=(*TABLES, NEXT_CONFIG)) as staged:
+        yield staged
+        files.write_json(staged / "config.json", record)
+        if os.name == "nt":  # A table that was opened during the fit could not be replaced with the rest.
+            _check_tables_closed(folder)
+        Written(folder).copy_edited(TABLES, staged)
+
+
+def _record_name(folder: Path) -> str:
+    """The file that describes the folder's checkpoints if it has any, and otherwise its model."""
+    return NEXT_CONFIG if has_progress(folder) and (folder / NEXT_CONFIG).exists() else "config.json"
+
+
+def _record_of_progress(folder: Path) -> dict[str, Any] | None:
+    return identity.read_record(folder, _record_name(folder)) if has_progress(folder) else None
 
 
 def has_progress(folder: Path) -> bool:
@@ -69,7 +138,7 @@ def has_progress(folder: Path) -> bool:
 
 def resumes_with_zero_last(folder: Path) -> bool:
     """Whether the folder's steps were taken as the first release read a libsvm file, with feature 0 at the end."""
-    record = identity.read_record(folder) if has_progress(folder) else None
+    record = _record_of_progress(folder)
     if record is None:
         return False
     return "layouts" not in record or any(each.get("index_base") == "zero_last" for each in record["layouts"])
@@ -121,7 +190,7 @@ def _guide_identity(config: ConfigDict) -> str | None:
 
 def with_first_guide(folder: Path, new: dict[str, Any]) -> dict[str, Any]:
     """`new` with the guide whose soft labels the checkpoints hold. If that has since been refitted, it says so."""
-    first = (identity.read_record(folder) or {}).get("guide") if has_progress(folder) else None
+    first = (_record_of_progress(folder) or {}).get("guide")
     if first and new["guide"] and first != new["guide"]:
         log.warning(
             "The model in pclp.guide has changed, and this run keeps the soft labels that it began with. To learn from "
@@ -136,7 +205,7 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
     Data, weights and a guide may move. A run with nothing to resume also takes other labels, and a shipped config's new
     values.
     """
-    old = identity.read_record(folder)
+    old = identity.read_record(folder, _record_name(folder))
     if old is None or not any((folder / name).exists() for name in ("checkpoints", "model", "results.json")):
         return  # A start that failed, for want of memory say, leaves nothing to mix with.
     changes = identity.differences(identity.values(old["config"]), identity.values(new["config"]))
@@ -161,7 +230,7 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
         cause = "The shipped config has changed since it began. " if upgraded else ""
         raise UserError(
             f"{folder} holds a run that differs from this one:{identity.listed(changes)}\n{cause}Choose another "
-            f"--workdir, or go on with that run: --config={folder / 'config.json'}"
+            f"--workdir, or go on with that run: --config={folder / _record_name(folder)}"
         )
     elif not same_inputs and has_progress(folder):
         what = "the training rows or their labels" if old.get("data") != new["data"] else "the pretrained weights"

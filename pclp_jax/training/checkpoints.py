@@ -1,19 +1,30 @@
 """A stage's checkpoints, kept by orbax. Each holds a flat dict of arrays, a format number and a checksum."""
 
+import errno
 import logging
 import re
 import shutil
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from pclp_jax import files
 from pclp_jax.errors import UserError
 from pclp_jax.training.devices import Devices, leads
 
 FORMAT = 1
+
+_OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out of memory|bad_alloc|allocate memory", re.IGNORECASE)
+# Tensorstore raises a ValueError for everything, with a status or the system's error number in its text.
+_SYSTEM_FAULT = re.compile(
+    r"PERMISSION_DENIED|UNAVAILABLE|DEADLINE_EXCEEDED|Input/output error|start new thread|os_error_code='(?!2')"
+)
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+_BLOCK_BYTES = 2**20
 
 log = logging.getLogger("pclp_jax")
 
@@ -29,6 +40,36 @@ def _checksum(flat: dict[str, Any]) -> int:
     for name in sorted(flat):
         checksum = zlib.crc32(np.ascontiguousarray(flat[name]).data, checksum)
     return checksum
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and all that lie behind it. Orbax wraps them."""
+    if error is not None:
+        yield error
+        for inner in (*getattr(error, "exceptions", ()), error.__cause__ or error.__context__):
+            yield from _causes(inner)
+
+
+def _raise_unless_damage(error: Exception, folder: Path) -> None:
+    """Raises the true cause if a failed reading was the machine's fault, and so says nothing about the files."""
+    for cause in _causes(error):
+        if isinstance(cause, MemoryError | jax.errors.JaxRuntimeError) or _OUT_OF_MEMORY.search(str(cause)):
+            raise cause
+        if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError) and cause.errno not in _MISSING:
+            raise OSError(cause.errno, cause.strerror, cause.filename or str(folder)) if cause.errno else cause
+        if _SYSTEM_FAULT.search(str(cause)):
+            raise OSError(f"{folder} could not be read: {str(cause)[:300]}") from error
+    _read_through(folder)  # Orbax takes some files that it cannot read for missing ones.
+
+
+def _read_through(path: Path) -> None:
+    if path.is_dir():
+        for inner in path.iterdir():
+            _read_through(inner)
+    elif path.is_file():
+        with path.open("rb") as stream:
+            while stream.read(_BLOCK_BYTES):
+                pass
 
 
 class Checkpoints:
@@ -47,10 +88,16 @@ class Checkpoints:
         try:
             self._manager = ocp.CheckpointManager(self._folder, options=options, item_handlers=handlers)
         except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{folder} is damaged ({error}). Delete it to train that stage again.") from error
+            _raise_unless_damage(error, self._folder)
+            raise UserError(f"{folder} is damaged ({error}). Move it away to train that stage again.") from error
 
     def close(self) -> None:
         self._manager.close()
+
+    def check_room(self, tree: Any) -> None:
+        """Refuses a disk that cannot take one more checkpoint of `tree`."""
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+        files.check_writable(self._folder.parent, "Free some room for checkpoints, and run the command again.", size)
 
     def save(self, step: int, tree: Any) -> None:
         args, flat = self._ocp.args, _flat(tree)
@@ -71,6 +118,7 @@ class Checkpoints:
                 raise
             # Orbax and tensorstore raise many kinds of error on damaged files.
             except Exception as error:
+                _raise_unless_damage(error, self._folder / str(step))
                 log.warning("The checkpoint %s is damaged (%s).", self._folder / str(step), str(error)[:200])
                 continue
             for damaged in steps[: steps.index(step)] if leads() else ():
@@ -82,7 +130,7 @@ class Checkpoints:
             return step, tree
         if steps:
             raise UserError(
-                f"Every checkpoint in {self._folder} is damaged. Delete that folder to train the stage again."
+                f"Every checkpoint in {self._folder} is damaged. Move that folder away to train the stage again."
             )
         return None
 

@@ -20,7 +20,7 @@ class Curves:
         self.points: list[dict[str, Any]] = []
         if folder and (folder / "metrics.jsonl").exists():
             for line in (folder / "metrics.jsonl").read_text(errors="replace").splitlines():
-                with contextlib.suppress(ValueError):  # A kill can cut the last line short.
+                with contextlib.suppress(ValueError, RecursionError):  # A kill can cut the last line short.
                     self.points.append(json.loads(line))
         self._rewrite()
 

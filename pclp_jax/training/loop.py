@@ -1,6 +1,7 @@
 """The one loop that runs every stage of every method."""
 
 import contextlib
+import io
 import logging
 import math
 import signal
@@ -28,6 +29,7 @@ from pclp_jax.training.curves import Curves
 from pclp_jax.training.devices import Devices, leads
 
 LOG_EVERY = 10  # Dispatches. Reading the metrics makes the host wait for the device.
+_MOST_STEPS = 10**7  # Of a stage. Its plan is held in memory.
 
 # Scores a network's variables on rows that the method does not train on.
 Judge = Callable[[Network, Variables], float]
@@ -75,9 +77,9 @@ class Loop:
         path, arrays = self.folder and self.folder / "checkpoints" / f"{name}.npz", None
         if path and path.exists():
             try:
-                with np.load(path, allow_pickle=False) as stored:
+                with np.load(io.BytesIO(path.read_bytes()), allow_pickle=False) as stored:
                     arrays = dict(stored)
-            except (zipfile.BadZipFile, ValueError, EOFError, OSError):
+            except (zipfile.BadZipFile, ValueError, EOFError):
                 log.warning("%s is damaged, so it is computed again.", path)
         if self.mesh.any(arrays is None)[0] or arrays is None:
             arrays = compute()
@@ -87,6 +89,11 @@ class Loop:
         return self._remembered.setdefault(name, arrays)
 
     def run(self, stage: Stage) -> State:
+        if (steps := stage.batches.steps(stage.epochs)) > _MOST_STEPS:
+            raise UserError(
+                f"The stage {stage.name!r} would take {steps:,} steps, and {_MOST_STEPS:,} are the most. Lower its "
+                f"{stage.epochs:g} epochs, or raise its batch."
+            )
         began = time.monotonic()
         with contextlib.ExitStack() as stack:
             store = None
@@ -118,6 +125,8 @@ class _Progress:
         if todo:
             if self.step:
                 log.info("Resuming %s at step %d.", self.stage.name, self.step)
+            if self.store:
+                self.store.check_room((self.state, self.best))
             if self.store and leads():
                 announce.stage(self.stage, self.mesh)
             todo[0] = range(self.step, todo[0].stop)

@@ -3,18 +3,20 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat
+
+from pclp_jax.schema import Epochs, Rounds
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainSettings:
     """What all methods that take gradient steps share."""
 
-    warmup_epochs: NonNegativeInt = 5
+    warmup_epochs: Epochs = 5
     """Passes over the labelled rows, before any unlabelled row is used."""
     warmup_batch: Annotated[int, Field(ge=1, le=10**6)] = 32
     """The labelled rows of one update in the warm-up."""
-    epochs: NonNegativeInt = 6
+    epochs: Epochs = 6
     """Passes over the unlabelled rows."""
     labeled_batch: Annotated[int, Field(ge=1, le=10**6)] = 16
     """Batches are for one update, over all devices."""
@@ -44,13 +46,13 @@ class TrainSettings:
     """Of a backbone that trains, G and D: float32, bfloat16, or auto (by device)."""
     deterministic: bool = False
     """On a GPU, use only operations that give the same bits every time. It is slower; a CPU always does."""
-    quick_compile: NonNegativeInt = 0
+    quick_compile: Annotated[int, Field(ge=0, le=2**63)] = 0
     """On a CPU, a stage of at most this many steps is barely optimised. It starts sooner, and its steps are slower."""
     select: Literal["final", "mAP", "average_precision"] = "final"
     """Keep each stage's final weights; or its best epoch's, on val by this metric."""
     best_on_test: bool = False
     """Also report the papers' figure: the best epoch on the test set."""
-    folds: NonNegativeInt = 3
+    folds: Rounds = 3
     """With no test set: refits for a cross-validated estimate, where they are cheap."""
-    checkpoint_seconds: NonNegativeFloat = 300.0
+    checkpoint_seconds: Annotated[float, Field(ge=0, le=1e30)] = 300.0
     """The time between checkpoints."""

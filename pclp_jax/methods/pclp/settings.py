@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
+from pclp_jax.schema import Width
+
 
 @dataclasses.dataclass(frozen=True)
 class PclpSettings:
     """docs/equations.md gives the values of the paper and of its authors' code."""
 
-    epochs: NonNegativeFloat = 4.0
+    epochs: Annotated[float, Field(ge=0, le=10**5)] = 4.0
     """Of the adversarial stage. The predictor's are `train.epochs`."""
     labeled_batch: PositiveInt = 16
     """The labelled rows of one update in the adversarial stage, over all devices."""
@@ -32,13 +34,13 @@ class PclpSettings:
     """How G and D see d."""
     rate: NonNegativeFloat = 1e-3
     """The peak learning rate of G, F and D."""
-    latent: PositiveInt = 12
+    latent: Width = 12
     """k, the length of z."""
-    pieces: PositiveInt = 8
+    pieces: Annotated[int, Field(ge=1, le=1000)] = 8
     """Of g and h; 1 makes them affine."""
-    head_width: PositiveInt = 128
+    head_width: Width = 128
     """The units of a layer in the head of S and E."""
-    width: PositiveInt = 32
+    width: Annotated[int, Field(ge=1, le=1024)] = 32
     """w, the unit of the channels of G and D."""
     resolution: Literal[0, 32, 64, 128, 256] = 0
     """Of G and D. 0 takes the largest that fits the image size."""
