@@ -60,7 +60,7 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
 
 def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from pclp_jax.cli import answers, identity, train
+    from pclp_jax.cli import identity, train
 
     command = identity.Command.parse(flags.config, overrides)
     folder = Path(flags.workdir).expanduser() if flags.workdir else None
@@ -71,9 +71,7 @@ def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     elif flags.command == "check":
         _print(train.check(command.config, folder))
     else:
-        if folder is None:
-            folder = command.default_workdir()
-            answers.point_out_others(folder, command.config)
+        folder = folder or command.default_workdir()
         _print(results := train.train(command.config, folder, command))
         train.conclude(results, folder)
 

@@ -13,7 +13,7 @@ from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
 from pclp_jax.methods.semi.cap import Cap
 from pclp_jax.methods.supervised import Ridge
-from tests.support import pclp, write, write_table
+from tests.support import fit, pclp, write, write_table
 
 MINE = '''
 import dataclasses

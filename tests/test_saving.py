@@ -68,6 +68,7 @@ def around_each_operation(action):
         return call
 
     with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(os, "fsync", lambda _: None)  # It is slow, and no power is cut here.
         for name in OPERATIONS:
             patched.setattr(os, name, watched(getattr(os, name)))
         yield
@@ -89,10 +90,11 @@ def states_after_a_kill(folder, work):
 
 
 def contents(folder, hidden=False):
-    """What a person finds by opening each file."""
+    """What a person finds by opening each file, but for what a refit records about itself as it begins."""
     paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
     shown = [path for path in paths if hidden or not any(part.startswith(".") for part in path.parts)]
-    return {path.as_posix(): (folder / path).read_bytes() for path in shown if path.stem != "next_config"}
+    outputs = [path for path in shown if path.stem != "next_config" and path.parent.name != "answers"]
+    return {path.as_posix(): (folder / path).read_bytes() for path in outputs}
 
 
 def thresholds(model):
@@ -278,7 +280,7 @@ def test_json_that_is_nested_too_deeply_is_refused(finished, capsys):
     commands = {
         "config.json": ["--config=run/config.json"],
         "results.json": [*RIDGE, "--workdir=run"],
-        "model/model.json": ["predict", "--model=run", "--input=t.npz"],
+        "model/model.json": ["predict", "--model=run", "--input=t.npz", "--output=out.csv"],
     }
     for (name, command), depth in itertools.product(commands.items(), (600, 100_000)):
         text = (finished / name).read_text()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -11,12 +10,14 @@ import pytest
 import sklearn.datasets
 
 from pclp_jax import config, config_files
-from pclp_jax.cli import answers, identity, workdir
+from pclp_jax.cli import identity, workdir
 from pclp_jax.errors import UserError
 from tests.support import ROOT, fit, flags, pclp, read_csv, table, write, write_table
 
 RELEASED = json.loads((ROOT / "tests/released/format1/run/config.json").read_text())
 RIDGE = ("--config=fast", "--config.method=ridge", "--config.data.path=t.npz")
+RELEASED_DIVISION = "89869600fd376a1d36cae06ba875bd9e1eab27e2ffb3e125ed30e97fe9f65638"
+"""The fingerprint that the release recorded for 60 rows, of which it set aside a quarter twice."""
 
 
 @pytest.fixture(autouse=True)
@@ -116,6 +117,21 @@ def test_a_released_run_on_a_zero_based_libsvm_file_keeps_its_order_of_features(
         assert json.loads(Path("run/config.json").read_text())["data"] == record["data"]
 
 
+def test_a_released_run_with_checkpoints_keeps_its_division_of_the_rows(capsys):
+    rows = table(rows=60).train
+    np.savez("t.npz", X=rows.inputs, Y=rows.labels)
+    arguments = [*RIDGE, "--config.data.test_fraction=0.25", "--config.data.val_fraction=0.25", "--workdir=run"]
+    pclp(capsys, *arguments)
+    record = json.loads(Path("run/config.json").read_text())
+    assert record.pop("split") == "stratified"
+    assert record["data"] != RELEASED_DIVISION
+    write(Path("run/config.json"), json.dumps(record | {"data": RELEASED_DIVISION}))
+    Path("run/checkpoints").mkdir()
+    for _ in range(2):
+        pclp(capsys, *arguments)
+        assert json.loads(Path("run/config.json").read_text())["data"] == RELEASED_DIVISION
+
+
 def test_a_start_that_failed_does_not_bind_its_workdir(capsys):
     write_table("t.npz")
     assert "validation rows" in pclp(capsys, *RIDGE, "--workdir=run", "--config.train.select=mAP", status=2)
@@ -171,8 +187,7 @@ def test_what_is_typed_into_a_runs_tables_is_kept_and_its_answers_are_learned(ca
         assert {path.read_bytes() for path in (run / "edited").iterdir()} == typed
     assert not {row["row"] for row in asked} & {row["row"] for row in read_csv(run / "label_next.csv")}
     assert pclp(capsys, "check", *RIDGE, f"--workdir={run}") == after
-    assert pclp(capsys, *RIDGE, "--config.seed=2")["data"] == before
-    assert f"does not see what was typed into {run / 'edited/label_next'}" in caplog.text
+    assert pclp(capsys, *RIDGE, "--config.seed=2")["data"] == after
 
 
 def test_a_label_that_was_checked_is_not_listed_again(capsys):
@@ -190,17 +205,6 @@ def test_a_word_is_not_taken_for_a_folder_of_that_name():
     for word in words.values():
         Path(word).mkdir()
     assert words.items() <= identity.values(config.updated(config.base(), words)).items()
-
-
-def test_answers_that_lie_unread_in_the_workdir_are_named(capsys, caplog):
-    write_table("t.npz")
-    for name in ("answers.sqlite", "label_next.xlsx"):
-        write(Path("run", name), "")
-    pclp(capsys, "check", *RIDGE, "--workdir=run")
-    assert re.findall(r"run.(\S+) is not read", caplog.text) == ["answers.sqlite", "label_next.xlsx"]
-    caplog.clear()
-    answers.point_out_unread(Path("run"), config.updated(config.base(), {"data.labels": "run/answers.sqlite"}))
-    assert re.findall(r"run.(\S+) is not read", caplog.text) == ["label_next.xlsx"]
 
 
 def test_a_guide_may_move_and_a_refitted_one_is_pointed_out(capsys, caplog):

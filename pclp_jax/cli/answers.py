@@ -22,12 +22,11 @@ from pclp_jax.data.readers.tables import rows
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import reader
-from pclp_jax.outputs.written import EDITED, Written
+from pclp_jax.outputs.written import Written
 
 PAGE_ANSWERS = "answers.sqlite"
 """The file of a workdir in which `pclp label` keeps what was answered."""
 
-_WORKBOOKS = (".xlsx", ".xls", ".ods")  # What a spreadsheet offers to save a list as.
 _PREDICTIONS = ("pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv")
 _RUNS = Path("runs")
 _BEGUN_WITH = Path(".written", "answers")  # In a workdir, copies of the answers that its training steps rest on.
@@ -128,49 +127,6 @@ def _keep_copies(paths: Sequence[Path], target: Path) -> None:
                 reader.copy(path, scratch)
             else:
                 shutil.copyfile(path, scratch)
-
-
-def lists(folder: Path) -> list[Path]:
-    """The run's lists that a person has typed into, oldest first. A run that has taken steps cannot use them."""
-    if not (folder / "config.json").exists():
-        return []
-    record = Written(folder)
-    if not workdir.has_progress(folder):
-        return record.edited(workdir.LISTS)
-    if any(record.is_edited(folder / name) for name in workdir.LISTS):
-        log.warning(
-            "This run keeps the labels that it began with. To train on answers typed into its lists, which will be "
-            "kept in %s, add them to data.labels and choose another --workdir.",
-            folder / EDITED,
-        )
-    return []
-
-
-def point_out_others(folder: Path, config: ConfigDict) -> None:
-    """Before a default workdir is begun, names the answers that runs beside it hold for the same data."""
-    if folder.exists():
-        return
-    data, given = identity.values(config)["data.path"], identity.named_files("data.labels", config.data.labels)
-    for other in sorted(folder.parent.glob("*")):
-        record = identity.record_if_ours(other)
-        # Without a record of what was written, as in the first release's runs, every list would count as edited.
-        if not record or "command" not in record or record["config"]["data"]["path"] != data:
-            continue
-        if typed := [str(path) for path in Written(other).edited(workdir.LISTS) if path.resolve() not in given]:
-            log.warning(
-                "These settings start a new workdir, which does not see what was typed into %s. To use it, add that "
-                "to data.labels.",
-                ",".join(typed),
-            )
-
-
-def point_out_unread(folder: Path, config: ConfigDict) -> None:
-    """Names the answers in the workdir that no run reads by itself: the page's, and lists saved as workbooks."""
-    saved_as = [(folder / name).with_suffix(ending) for name in workdir.LISTS for ending in _WORKBOOKS]
-    given = identity.named_files("data.labels", config.data.labels)
-    for path in (folder / PAGE_ANSWERS, *saved_as):
-        if path.is_file() and path.resolve() not in given:
-            log.warning("%s is not read. To train on the answers in it, add it to data.labels.", path)
 
 
 def without_own_lists(config: ConfigDict, folder: Path) -> ConfigDict:

@@ -26,9 +26,8 @@ log = logging.getLogger("pclp_jax")
 def check(config: ConfigDict, folder: Path | None = None) -> dict[str, Any]:
     """Reads the data as a run in `folder` would, shows how, and gives its counts. Nothing is written there."""
     settings.validate(config)
-    if folder:
-        answers.point_out_unread(folder, config)
-    dataset = _read(config, None, answers.lists(folder) if folder else [])
+    as_released = folder is not None and workdir.resumes_with_random_split(folder)
+    dataset = _read(config, None, answers.gather(config, folder), as_released)
     try:
         splits.check_trainable(dataset, settings.method(config).needs_labels)
     except UserError as error:
@@ -54,7 +53,7 @@ def train(config: ConfigDict, folder: Path, command: identity.Command | None = N
             Devices().any(True)  # The first process may have to write the data.
         dataset = _read_for_training(config, folder)
         encoder = pipeline.pretrained(config, dataset)
-        record = workdir.describe(config, command, dataset, encoder.identity if encoder else None)
+        record = workdir.describe(config, command, dataset, encoder.identity if encoder else None, folder)
         workdir.check_same_run(folder, record, command)
         if leads():
             workdir.check_room(folder, dataset, encoder.weights.variables if encoder and encoder.weights else None)
@@ -77,9 +76,9 @@ def train(config: ConfigDict, folder: Path, command: identity.Command | None = N
         findings = results.advise(folder, dataset, sources, trained, scores, held_out)
         with workdir.finishing(folder, record) as staged:
             trained.model.save(staged / "model")
-            run_tables.write(staged, trained.model, dataset, findings)
             report.write(staged, findings)
             files.write_json(staged / "results.json", findings.results)
+            run_tables.stage(folder, staged, trained.model, dataset, findings)  # Last, to see the latest edits.
         return dict(findings.results)
 
 
@@ -91,11 +90,11 @@ def conclude(outcome: Mapping[str, Any], folder: Path) -> None:
         log.info("The model is in %s, and the report in %s.", folder / "model", folder / "report.html")
 
 
-def _read(config: ConfigDict, folder: Path | None, lists: list[Path]) -> Dataset:
+def _read(config: ConfigDict, folder: Path | None, lists: list[Path], as_released: bool) -> Dataset:
     dataset = splits.read(config, folder, lists)
     for line in layout.describe(dataset.layouts):
         log.info("%s", line)
-    dataset = splits.divide(dataset, config)
+    dataset = splits.divide(dataset, config, as_released)
     if broken := results.breaches(dataset, Rules.read(config.rules, dataset.classes)):
         examples = layout.some([f"{name} ({rule})" for name, rule in broken], 3)
         log.warning("The given labels break a rule %d time(s): %s.", len(broken), examples)
@@ -106,11 +105,11 @@ def _read_for_training(config: ConfigDict, folder: Path) -> Dataset:
     """Also says what the run will cost, and says it before a long download."""
     if not _is_at_hand(config.data.path):
         cost.warn_if_long(config, None)
-    answers.point_out_unread(folder, config)
-    dataset = _read(config, folder, answers.lists(folder))
+    typed, as_released = answers.gather(config, folder, begins=leads()), workdir.resumes_with_random_split(folder)
+    dataset = _read(config, folder, typed, as_released)
     if dataset.index_base == "0" and workdir.resumes_with_zero_last(folder):
         log.info("This run began with feature 0 at the end, so the file is read again in that order.")
-        dataset = _read(settings.updated(config, {"data.index_base": "zero_last"}), folder, [])
+        dataset = _read(settings.updated(config, {"data.index_base": "zero_last"}), folder, typed, as_released)
     splits.check_trainable(dataset, settings.method(config).needs_labels)
     counts = dataset.summary()
     log.info(

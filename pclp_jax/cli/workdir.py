@@ -23,14 +23,14 @@ from pclp_jax.cli.identity import NEXT_CONFIG
 from pclp_jax.data.dataset import Dataset, PictureFiles, Pictures
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.written import Written
+from pclp_jax.outputs import run_tables
 
 LISTS = ("label_next.csv", "likely_mistakes.csv", "all_labels.csv")
 """The tables that have a column for answers."""
-TABLES = (*LISTS, "pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv", "rule_breaches.csv")
-OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *TABLES)
+OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *run_tables.NAMES)
 RESULTS_FORMAT = 1
 
+_STRATIFIED = "stratified"
 _NO_ROOM = "Free some room or allow writing there, or choose another --workdir."
 _BYTES_A_CELL = 8  # Of a probability in all_labels.csv.
 
@@ -91,7 +91,7 @@ def _check_results(path: Path) -> None:
 
 
 def _check_tables_closed(folder: Path) -> None:
-    for name in TABLES:
+    for name in run_tables.NAMES:
         files.check_closed(folder / name)
 
 
@@ -114,12 +114,11 @@ def begin(folder: Path, record: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def finishing(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
     """Yields an empty folder for the run's outputs. With its record, they replace the earlier run's all at once."""
-    with commits.together(folder, outdated=(*TABLES, NEXT_CONFIG)) as staged:
+    with commits.together(folder, outdated=(*run_tables.NAMES, NEXT_CONFIG)) as staged:
         yield staged
         files.write_json(staged / "config.json", record)
         if os.name == "nt":  # A table that was opened during the fit could not be replaced with the rest.
             _check_tables_closed(folder)
-        Written(folder).copy_edited(TABLES, staged)
 
 
 def _record_name(folder: Path) -> str:
@@ -144,6 +143,12 @@ def resumes_with_zero_last(folder: Path) -> bool:
     return "layouts" not in record or any(each.get("index_base") == "zero_last" for each in record["layouts"])
 
 
+def resumes_with_random_split(folder: Path) -> bool:
+    """Whether the folder's steps were taken on rows that were divided as the earlier releases did, at random."""
+    record = _record_of_progress(folder)
+    return record is not None and record.get("split") != _STRATIFIED
+
+
 def fingerprint(dataset: Dataset) -> str:
     """Of the rows that training sees. Pictures count by their names and sizes."""
     digest = hashlib.sha256(repr(dataset.classes).encode())
@@ -161,9 +166,9 @@ def fingerprint(dataset: Dataset) -> str:
 
 
 def describe(
-    config: ConfigDict, command: identity.Command | None, dataset: Dataset, weights: str | None
+    config: ConfigDict, command: identity.Command | None, dataset: Dataset, weights: str | None, folder: Path
 ) -> dict[str, Any]:
-    """The contents of config.json. `weights` is the identity of the pretrained ones."""
+    """The contents of config.json for a run in `folder`. `weights` is the identity of the pretrained ones."""
     places = {key: value for key, value in identity.values(config).items() if key in identity.PLACES}
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"pclp-jax": pclp_jax.__version__}
     return {
@@ -172,6 +177,7 @@ def describe(
         "command": command and command.as_json(),
         "versions": versions,
         "data": fingerprint(dataset),
+        "split": "random" if resumes_with_random_split(folder) else _STRATIFIED,
         "classes": list(dataset.classes),
         "layouts": [each.as_json() for each in dataset.layouts],
         "weights": weights,

@@ -56,14 +56,6 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: 
     Written(folder).copy_edited(NAMES, staged)
 
 
-def write(folder: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
-    """Writes every table that applies to the run, and takes away those of an earlier round that no longer do."""
-    for name in NAMES:
-        Written(folder).keep_edited(folder / name)
-        (folder / name).unlink(missing_ok=True)
-    stage(folder, folder, model, dataset, findings)
-
-
 def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[Tagged]:
     prior = model.prior
     for row in np.flatnonzero(train.labeled).tolist():

@@ -25,7 +25,7 @@ def digest(path: Path) -> str:
 
 def numbered_copies(folder: Path) -> list[tuple[int, str, Path]]:
     """The files of a folder that are named like `a.1.csv`, in order: the number, the name `a.csv`, and the path."""
-    matches = (_NUMBERED.fullmatch(path.name) for path in folder.glob("*.*.*"))
+    matches = (_NUMBERED.fullmatch(path.name) for path in folder.glob("*.*.*") if path.is_file())
     return sorted((int(each["number"]), each["stem"] + each["ending"], folder / each[0]) for each in matches if each)
 
 
@@ -49,18 +49,6 @@ class Written:
         """Whether the file exists and may hold something that we did not write."""
         record = self._record(path)
         return path.is_file() and not (record.is_file() and record.read_bytes() == digest(path).encode())
-
-    def keep_edited(self, path: Path) -> Path | None:
-        """Moves the file out of a write's way if it is edited, and gives its new place."""
-        if not self.is_edited(path):
-            return None
-        last = max((number for number, _, _ in numbered_copies(self.folder / EDITED)), default=0)
-        kept = self.folder / EDITED / f"{path.stem}.{last + 1}{path.suffix}"
-        kept.parent.mkdir(exist_ok=True)
-        path.rename(kept)
-        state = "was edited" if self._record(path).exists() else "may have been edited"
-        log.warning("%s %s, so it is kept as %s.", path.name, state, kept)
-        return kept
 
     def copy_edited(self, names: Sequence[str], staged: Path) -> None:
         """Copies those of the files that are edited to where they are kept once `staged` is moved into the folder."""
