@@ -5,8 +5,9 @@ import logging
 import os
 
 import pytest
+from PIL import Image
 
-from pclp_jax.data.readers import names
+from pclp_jax.data.readers import Options, names, read_dataset
 from pclp_jax.errors import UserError
 
 
@@ -72,3 +73,29 @@ def test_raw_files_and_closed_folders_are_counted_with_the_reason(tmp_path, monk
     assert "Left out 1 (closed/): the folder cannot be listed (Permission denied)" in caplog.text
     with pytest.raises(UserError, match=r"no pictures.*raw files"):
         names.find_pictures(tmp_path / "raw")
+
+
+def drawn(folder, *files):
+    for shade, name in enumerate(files):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 30 * shade).save(folder / name)
+
+
+def test_a_row_that_names_a_picture_which_is_left_out_labels_no_other(tmp_path):
+    drawn(tmp_path, "a.png", "b.png", "old/a.png", "old/c.png", "#recycle/b.png")
+    rows = ["old/a.png,dog", "c.png,dog", "#recycle/b.png,cat", "a.png,cat", "b.png,dog"]
+    (tmp_path / "tags.csv").write_text("\n".join(["file,tags", *rows]))
+    dataset = read_dataset(tmp_path, Options(exclude="old"))
+    assert (dataset.classes, dataset.train.names) == (("cat", "dog"), ["a.png", "b.png"])
+    assert dataset.train.labels.tolist() == [[1, 0], [0, 1]]
+    (tmp_path / "tags.csv").write_text("\n".join(["file,tags", *rows[:2] * 200, *rows, "gone.png,cat"]))
+    with pytest.raises(UserError, match=r"(?s)1 problem.*no picture gone\.png"):
+        read_dataset(tmp_path, Options(exclude="old"))
+
+
+def test_a_row_that_names_a_folder_labels_each_picture_in_it(tmp_path):
+    drawn(tmp_path, "p7/s51/a.png", "p7/s51/b.png", "p7/s52/c.png", "p8/s53/d.png")
+    (tmp_path / "studies.csv").write_text("subject_id,study_id,Edema,Fracture\n7,51,1,0\n7,52,0,1\n8,53,1,1\n")
+    dataset = read_dataset(tmp_path)
+    assert dataset.classes == ("Edema", "Fracture")
+    assert dataset.train.labels.tolist() == [[1, 0], [1, 0], [0, 1], [1, 1]]

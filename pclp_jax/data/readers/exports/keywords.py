@@ -46,7 +46,7 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
     if left_out:
         log.info("These keywords are not in data.classes, and are no classes: %s.", some(sorted(left_out)))
     classes = set(map(fold, in_use - left_out))
-    untagged = {} if options.empty_rows == "negative" else None
+    untagged: dict[str, float] | None = {} if options.empty_rows == "negative" else None
     examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
     layout = Layout(str(folder), "pictures with keywords")
     return annotations.from_tags(layout, names, examples, options, empty_is_explicit=True)
