@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from pclp_jax.data import pictures
+from pclp_jax.data import given, pictures
 from pclp_jax.data.dataset import PictureFiles
 
 GREY = np.arange(256).reshape(16, 16)
@@ -82,6 +82,7 @@ def test_a_16_bit_file_is_scaled_by_the_bits_in_use(bits):
     grey, colours = (np.round(each * (2**bits - 1) / 255).astype(np.uint16) for each in (GREY, COLOURS))
     for kind in ("PNG", "TIFF"):
         np.testing.assert_array_equal(decoded(encoded(Image.fromarray(grey), kind)), np.dstack([GREY] * 3))
+    np.testing.assert_array_equal(decoded(given.pictures([colours]).read(0)), COLOURS)
     opaque = np.dstack([colours, np.full((16, 16), 65535)])
     tiffs = [deep_tiff(colours, order, deflated) for order in "<>" for deflated in (False, True)]
     for data in (deep_png(colours), deep_png(opaque), *tiffs):

@@ -13,6 +13,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from pclp_jax.data import colour, depth, finding, limits
 from pclp_jax.data.dataset import PictureFiles, Pictures
+from pclp_jax.data.depth import eight_bits
 from pclp_jax.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
@@ -140,7 +141,7 @@ def as_shown(image: Image.Image) -> Image.Image:
     image = _upright(image)
     if depth.is_deep_grey(image):
         profile = image.info.get("icc_profile")
-        image = Image.fromarray(depth.eight_bits(np.asarray(image)))
+        image = Image.fromarray(eight_bits(np.asarray(image)))
         image.info["icc_profile"] = profile
     image = colour.to_srgb(image)
     if image.has_transparency_data:
