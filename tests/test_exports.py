@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from pclp_jax.data.readers import Options, classes, read_dataset, xmp
+from pclp_jax.data.readers import Options, classes, read_dataset
 from pclp_jax.errors import UserError
 from tests.label_writers import draw, packet, put
 from tests.test_table_layout import told
@@ -121,29 +121,6 @@ def test_albums_are_not_taken_for_tags(tmp_path):
     with pytest.raises(UserError, match="holds no labels"):
         read_dataset(tmp_path)
     assert read_dataset(tmp_path, Options(named={"cat": ""})).summary()["unlabeled"] == 2
-
-
-def test_xmp_keywords():
-    lists = {
-        "dc_subject": ["Cat", "AC/DC", "darktable", "format", "jpg"],
-        "digiKam_TagsList": ["Pets/cat", "AC/DC", "A/sea"],
-    }
-    assert xmp.keywords(packet(**lists, lr_hierarchicalSubject=["darktable|format|jpg", "B|owl"])) == [
-        "Cat",
-        "AC/DC",
-        "owl",
-        "sea",
-    ]
-
-
-def test_a_sidecar_replaces_embedded_keywords_and_a_models_are_not_labels(tmp_path):
-    draw(tmp_path, "abc", ".jpg", xmp=packet(dc_subject=["cat"]))
-    draw(tmp_path, "de")
-    put(tmp_path / "a.xmp", packet(dc_subject=["dog"]))
-    for name in ("b.jpg", "d.png"):
-        put(tmp_path / f"{name}.xmp", packet(dc_subject=["owl"], pclp_predicted=["owl"]))
-    assert told(read_dataset(tmp_path)) == "a.jpg: dog | b.jpg: cat | c.jpg: cat"
-    assert told(read_dataset(tmp_path, Options(labels="xmp"))) == "a.jpg: dog | b.jpg: cat owl | c.jpg: cat | d: owl"
 
 
 def test_keywords_in_folders_that_may_be_tags_are_refused(tmp_path):

@@ -3,7 +3,8 @@
 Where a new reader goes:
 
 - A tool's export of labels for a folder of pictures: a module in `exports/` with `recognizes` and a `read` that gives
-  `Annotations`, and a line in `label_sources.read`. Matching names, joining files and reporting are done for it.
+  `Annotations`, and a line in `label_sources.read`. `exports/findings.py` keeps a model's guesses out.
+  Matching names, joining files and reporting are done for it.
 - A data set with a layout of its own: a module here with `locate` and `read`, added to `_LAYOUTS` below.
 - A file of features: a module here with `read`, and its ending in `_read_file`.
 - Another habit in tables: a part of `Layout` with a key in `ReadingSettings`, worked out in `tables/`.
@@ -12,10 +13,13 @@ Then add a writer to tests/label_writers.py, so that the round-trip test covers 
 """
 
 import dataclasses
+import os
 from pathlib import Path
 
-from pclp_jax.data import pictures
-from pclp_jax.data.dataset import Dataset, PictureFiles
+import numpy as np
+
+from pclp_jax.data import finding
+from pclp_jax.data.dataset import Dataset, PictureFiles, Split
 from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import (
     answers,
@@ -28,14 +32,16 @@ from pclp_jax.data.readers import (
     libsvm,
     nus,
     own_pictures,
+    shards,
     text,
     tfds,
     voc,
     yolo,
+    yolo_names,
 )
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.label_sources import label_files
-from pclp_jax.data.readers.options import Options, settle
+from pclp_jax.data.readers.options import Options, log, settle
 from pclp_jax.data.readers.tables import features, rows
 from pclp_jax.errors import UserError
 
@@ -44,7 +50,8 @@ __all__ = ["Options", "label_files", "read_dataset"]
 _LAYOUTS = {"CAP's lists": formatted, "PASCAL VOC": voc, "COCO": coco, "NUS-WIDE": nus, "YOLO": yolo}
 _CHOICES = """data.path takes one of these:
   your pictures  a folder, with data.labels set to a table or a labelling tool's export
-  a table        a .csv, .tsv, .xlsx, .npz, .mat, .arff or .svm file of features and labels
+  a table        a .csv, .tsv, .xlsx, .parquet, .npz, .mat, .arff or .svm file of features and labels
+  Hugging Face   Parquet files that hold pictures, or their folder
   YOLO           data.yaml, or images/ and labels/
   PASCAL VOC     VOCdevkit/VOC2012/{JPEGImages,ImageSets/Main}, from host.robots.ox.ac.uk/pascal/VOC
   COCO           annotations/instances_{train,val}2014.json, train2014/ and val2014/, from cocodataset.org
@@ -91,17 +98,32 @@ def _read(path: str | Path, options: Options, problems: list[str]) -> tuple[Data
     place = Path(path).expanduser()
     if not str(path) or not place.exists():
         raise UserError(f"{f'{place} does not exist' if str(path) else 'data.path is not set'}. {_CHOICES}")
-    if place.suffix.lower() in yolo.YAML_ENDINGS and place.is_file():
-        return _shown(yolo.read(place.parent, options, problems, place), place, "YOLO"), []
+    if yolo_names.is_yaml(place) and place.is_file():
+        return _shown(yolo.read(place.parent, options, problems, [place]), place, "YOLO"), []
+    if files := shards.locate(place, options):
+        return shards.read(files, options, problems)
     if not place.is_dir():
         return answers.beside_table(_read_file(place, options), place, options, problems)
     for name, layout in () if options.labels else _LAYOUTS.items():
         if root := layout.locate(place):
-            return _shown(layout.read(root, options, problems), root, name), []
-    if not options.labels and not any(file.suffix.lower() in pictures.ENDINGS for file in pictures.walk(place)):
+            dataset = layout.read(root, options, problems)
+            return _shown(dataset.map(lambda split: _not_excluded(split, place, options)), root, name), []
+    if not options.labels and not (survey := finding.survey(place)).pictures and not survey.unread:
         raise UserError(f"{place} holds no labels and no pictures. {_CHOICES}")
     dataset, later = own_pictures.read(place, options, problems)
     return _shown(dataset, options.labels or place, "YOLO") if dataset.classes else dataset, later
+
+
+def _not_excluded(split: Split, place: Path, options: Options) -> Split:
+    """Applies `data.exclude` to a layout that lists its own pictures."""
+    if not options.exclude or not isinstance(split.inputs, PictureFiles):
+        return split
+    exclusions = finding.Exclusions(options.exclude, place)
+    names = (Path(os.path.relpath(path, place)).as_posix() for path in split.inputs.paths)
+    kept = np.flatnonzero([not exclusions.fitting(name) for name in names])
+    if len(kept) < len(split):
+        log.info("Left out %d picture(s) by data.exclude.", len(split) - len(kept))
+    return split.take(kept)
 
 
 def _read_file(path: Path, options: Options) -> Dataset:

@@ -4,13 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pclp_jax.data import limits
+from pclp_jax.data import limits, tags
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import annotations, assemble, backgrounds, text
+from pclp_jax.data.readers import assemble, backgrounds, text
 from pclp_jax.data.readers.annotations import Annotations
+from pclp_jax.data.readers.exports import findings
+from pclp_jax.data.readers.exports.findings import Finding
 from pclp_jax.data.readers.options import Options
 from pclp_jax.errors import UserError
 
@@ -30,11 +30,12 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
     root = train_file.parents[1]
 
     def split(path: Path) -> tuple[tuple[str, ...], Split]:
-        classes, files, labels = _parse(path, text.read_json(path))
+        classes, files, examples = _parse(path, text.read_json(path, options.encoding))
         part = path.stem.removeprefix("instances_")
-        images = assemble.first_folder(root, part, f"images/{part}")
+        images = assemble.first_folder(root, part, f"images/{part}", "images")
         if images is None:
             raise UserError(f"{root / part} is missing. Unpack {part}.zip from cocodataset.org there.")
+        _, labels = tags.to_matrix(findings.labels(path, examples, options, classes), classes, path)
         return classes, assemble.pictures(images, files, labels)
 
     classes, train = split(train_file)
@@ -46,15 +47,15 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
 
 
 def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:
-    """One file, as the labels of a folder."""
-    classes, files, labels = _parse(path, document)
-    examples = [[classes[j] for j in np.flatnonzero(row)] for row in labels]
-    found = annotations.from_tags(Layout(str(path), "COCO"), files, examples, options, classes, empty_is_explicit=True)
+    """One file, as the labels of a folder. A picture that it lists with no annotation shows none of the classes."""
+    classes, files, examples = _parse(path, document)
+    layout = Layout(str(path), "COCO")
+    found = findings.annotations_of(layout, files, examples, options, classes, empty_is_explicit=True)
     return dataclasses.replace(found, sets_order=True)
 
 
-def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], np.ndarray]:
-    """Classes, file names and labels. Rows are in the order of their ids as text, like the papers'."""
+def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], list[list[Finding]]]:
+    """Classes, file names and annotations. Rows are in the order of their ids as text, like the papers'."""
     try:
         categories, images = _categories(document), sorted(document["images"], key=lambda image: str(image["id"]))
         limits.check_labels(path, len(images), len(categories))
@@ -62,20 +63,20 @@ def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], np.nd
         row = {str(image["id"]): i for i, image in enumerate(images)}
         if len(row) < len(images) or len(column) < len(categories):
             raise UserError(f"{path} gives one id to several images or categories. Number them again.")
-        labels = np.zeros((len(images), len(categories)), np.float32)
+        classes = tuple("" if each["name"] is None else str(each["name"]).strip() for each in categories)
+        examples: list[list[Finding]] = [[] for _ in images]
         for number, item in enumerate(document["annotations"]):
             image, category = str(item["image_id"]), str(item["category_id"])
             if image not in row or category not in column:
                 raise UserError(f"{path}, annotation {number}: image {image} or category {category} is not listed.")
-            labels[row[image], column[category]] = 1
-        classes = tuple("" if each["name"] is None else str(each["name"]).strip() for each in categories)
+            examples[row[image]].append(Finding(classes[column[category]], score=findings.score_in(item)))
         if "" in classes:
             raise UserError(f"{path}: category {categories[classes.index('')]['id']} has no name.")
         files = [str(image["file_name"]) for image in images]
     except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not COCO JSON with images, annotations and categories ({error!r}).") from error
     assemble.check_names(path, classes)
-    return classes, files, labels
+    return classes, files, examples
 
 
 def _categories(document: Any) -> list[dict[str, Any]]:

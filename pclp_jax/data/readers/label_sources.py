@@ -1,4 +1,4 @@
-"""The key `data.labels`: finding label files, and handing each to its reader."""
+"""The key `data.labels`: the files that it names, and handing each to its reader."""
 
 import glob
 import os
@@ -8,23 +8,18 @@ from typing import Any
 import numpy as np
 
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import assemble, coco, text
+from pclp_jax.data.readers import coco, text
 from pclp_jax.data.readers.annotations import Annotations
-from pclp_jax.data.readers.exports import cvat, fiftyone, hugging_face, label_studio, roboflow
+from pclp_jax.data.readers.exports import cvat, fiftyone, hugging_face, label_studio, roboflow, sagemaker, vertex, via
 from pclp_jax.data.readers.names import Index
-from pclp_jax.data.readers.options import Options, some
+from pclp_jax.data.readers.options import NothingToRead, Options
 from pclp_jax.data.readers.tables import label_table, rows
 from pclp_jax.errors import UserError
 
 WORDS = ("xmp", "folders", "none")  # Values of `data.labels` that are no files.
 
-_JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+JSON_ENDINGS = (".json", ".jsonl", ".ndjson", ".manifest")
 _SQLITE = b"SQLite format 3\0"
-_OUR_FILES = (
-    *("pseudo_labels.csv", "cleaned_labels.csv", "completed_labels.csv", "all_labels.csv", "rule_breaches.csv"),
-    *("likely_mistakes.csv", "label_next.csv", "config.json", "results.json", "metrics.jsonl"),
-)
-_NOT_LABELS = ("classes", "class_names", "sample_submission")
 
 
 def label_files(setting: str) -> list[Path]:
@@ -36,53 +31,47 @@ def label_files(setting: str) -> list[Path]:
     return [Path(path) for paths in matches for path in paths]
 
 
-def found_in(folder: Path, options: Options) -> list[Path]:
-    """The label files that lie in a folder of pictures, where `data.labels` names none.
-
-    Raises:
-      UserError: there are several, and nothing says that they belong together.
-    """
-    named_in = os.path.realpath(os.path.expanduser(options.classes_file))  # noqa: PTH111
-    class_files = [path for path in folder.glob("*.*") if options.named and os.path.realpath(path) == named_in]
-    own = [path for path in sorted(folder.glob("[!.~]*")) if path.name not in _OUR_FILES and path not in class_files]
-    tables = [path for path in own if path.suffix.lower() in (".csv", ".tsv", *rows.WORKBOOK_ENDINGS)]
-    # An xls or ods workbook, or a list of classes, counts only if there is no other table.
-    tables = [path for path in tables if path.suffix.lower() in (".csv", ".tsv", ".xlsx")] or tables
-    tables = [path for path in tables if path.stem.lower() not in _NOT_LABELS] or tables
-    known = [path for path in own if path.name in ("labels.json", "annotations.xml", roboflow.FILE_NAMES[1])]
-    found = tables or known or hugging_face.locate(folder) or roboflow.locate(folder)
-    if not found and options.needs_labels and not options.named:
-        stems = {path.stem for path in own if path.suffix.lower() not in (*_JSON_ENDINGS, ".xml")}
-        found = [path for path in own if path.suffix.lower() in (*_JSON_ENDINGS, ".xml") and path.stem not in stems]
-    in_splits = len({path.parent for path in found}) > 1 or all(assemble.role_in(path.name) for path in found)
-    if len(found) > 1 and not in_splits:
-        raise UserError(
-            f"{folder} holds several tables: {some([path.name for path in found])}. Name one in data.labels, or "
-            "several with commas between them."
-        )
-    return found
-
-
 def read(path: Path, index: Index, options: Options) -> list[Annotations]:
     """What one label file says about the examples in `index`. Its format is known by its structure."""
     if text.start_of(path, len(_SQLITE)) == _SQLITE:
         return [_page_answers(path, index)]
     if text.ending(path) == ".xml":
-        root = text.read_xml(path)
+        root = text.read_xml(path, options.encoding)
         if not cvat.recognizes(root):
             raise UserError(f"{path} is not CVAT's XML for images. For a file a picture, name their folder.")
         return [cvat.read(path, root, options)]
-    if text.ending(path) in _JSON_ENDINGS:
+    if text.ending(path) in JSON_ENDINGS:
         try:
-            return _from_json(path, text.read_json(path), index, options)
+            return _from_json(path, text.read_json(path, options.encoding), index, options)
         except (AttributeError, IndexError, KeyError, TypeError) as error:
             raise UserError(f"{path} lacks a part that its format has ({error!r}). Export it again.") from error
     layout, cells = rows.read(path, options)
-    tables = label_table.read(layout, list(cells), index, options)
+    table = list(cells)
+    if via.recognizes_table(table):
+        return [via.read_table(path, table, options)]
+    if vertex.recognizes_table(table):
+        return [vertex.read_table(path, table, index, options)]
+    tables = label_table.read(layout, table, index, options)
     return list(map(roboflow.tidied, tables)) if path.name == roboflow.FILE_NAMES[0] else tables
 
 
+def is_export(document: Any) -> bool:
+    """Whether parsed JSON has the structure of a labelling tool's export."""
+    records = _as_records(document)
+    in_lines = sagemaker.recognizes(records) or vertex.recognizes(records)
+    return in_lines or any(tool.recognizes(document) for tool in (coco, label_studio, fiftyone, via))
+
+
 def _from_json(path: Path, document: Any, index: Index, options: Options) -> list[Annotations]:
+    records = _as_records(document)
+    if sagemaker.recognizes(records):
+        return [sagemaker.read(path, records, index, options)]
+    if vertex.recognizes(records):
+        return [vertex.read(path, records, index, options)]
+    if records and {"image_id", "category_id", "score"} <= records[0].keys():
+        raise NothingToRead(f"{path} holds a model's results in COCO's format, which are not labels.")
+    if via.recognizes(document):
+        return [via.read(path, document, options)]
     if coco.recognizes(document):
         return [coco.read_annotations(path, document, options)]
     if label_studio.recognizes(document):
@@ -91,16 +80,21 @@ def _from_json(path: Path, document: Any, index: Index, options: Options) -> lis
         return [fiftyone.read(path, document, options)]
     if isinstance(document, dict):
         lists = [value for value in document.values() if value and _are_records(value)]
-        if len(lists) == 1 and not any(map(index.find, document)):
+        if len(lists) == 1 and not any(map(index.knows, document)):
             document = lists[0]
-        elif any(map(index.find, document)):  # From each picture's name to its tags.
+        elif any(map(index.knows, document)):  # From each picture's name to its tags.
             document = [{"file": name, "tags": tags} for name, tags in document.items()]
         else:
             document = [document]
     if not _are_records(document):
-        raise UserError(f"{path} is not COCO, Label Studio or FiftyOne JSON, nor a record for each {index.noun}.")
+        raise UserError(f"{path} is not a labelling tool's export, nor a record for each {index.noun}.")
     kind = "a Hugging Face image folder" if path.name in hugging_face.FILE_NAMES else "JSON records"
     return label_table.read(Layout(str(path), kind), rows.from_records(path, document), index, options)
+
+
+def _as_records(document: Any) -> list[dict[str, Any]]:
+    """JSON Lines with one line are parsed as that object alone."""
+    return [document] if isinstance(document, dict) else document if _are_records(document) else []
 
 
 def _are_records(value: Any) -> bool:

@@ -22,7 +22,7 @@ def locate(path: Path) -> Path | None:
 def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     """The official split. Every copy lacks the pictures that have left Flickr, so those are no fault of the user's."""
     concepts = (assemble.first_folder(root, "ConceptsList") or root) / "Concepts81.txt"
-    classes = tuple(line for _, line in text.lines(concepts))
+    classes = tuple(line for _, line in text.lines(concepts, options.encoding))
     truth = assemble.first_folder(root, "TrainTestLabels") or root / "Groundtruth" / "TrainTestLabels"
     folder = assemble.first_folder(root, "Flickr", "images", "Images")
     if folder is None:

@@ -51,7 +51,8 @@ class Options(ReadingSettings):
 
         keys = {field.name: data[field.name] for field in dataclasses.fields(ReadingSettings) if field.name in data}
         setting = data.get("classes", "")
-        return cls(**{**keys, "named": classes.read(setting), "classes_file": setting, **others})
+        named = classes.read(setting, data.get("encoding", "auto"))
+        return cls(**{**keys, "named": named, "classes_file": setting, **others})
 
     @property
     def expected_classes(self) -> tuple[str, ...]:

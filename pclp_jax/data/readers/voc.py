@@ -7,6 +7,8 @@ import numpy as np
 from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.readers import assemble, backgrounds, names, text
+from pclp_jax.data.readers.exports import findings
+from pclp_jax.data.readers.exports.findings import Finding
 from pclp_jax.data.readers.options import Options, log
 from pclp_jax.errors import UserError
 
@@ -31,17 +33,16 @@ def locate(path: Path) -> Path | None:
 def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     """The official `val` is the test set, as in the papers."""
     lists, images = root / "ImageSets" / "Main", root / "JPEGImages"
-    difficult = DIFFICULT[options.difficult]
     files = {name.rpartition(".")[0]: name for name in names.find_pictures(images)}
     training, scored = _subsets(lists)
     classes = tuple(sorted(path.stem.removesuffix(f"_{training}") for path in lists.glob(f"[!.]*_{training}.txt")))
     if classes:
         has_scored = (lists / f"{classes[0]}_{scored}.txt").exists()
-        parts = [_from_lists(lists, classes, subset, difficult) for subset in (training, scored)[: 1 + has_scored]]
+        parts = [_from_lists(lists, classes, subset, options) for subset in (training, scored)[: 1 + has_scored]]
     else:
-        held_out = _ids(lists / f"{scored}.txt")
-        listed = [_ids(lists / f"{training}.txt") or sorted(files.keys() - set(held_out)), held_out]
-        classes, labels = _from_xml(root, [key for keys in listed for key in keys], difficult, problems)
+        held_out = _ids(lists / f"{scored}.txt", options)
+        listed = [_ids(lists / f"{training}.txt", options) or sorted(files.keys() - set(held_out)), held_out]
+        classes, labels = _from_xml(root, [key for keys in listed for key in keys], options, problems)
         parts = [{key: labels[key] for key in keys if key in labels} for keys in listed]
 
     def split(rows: _Rows) -> Split:
@@ -73,16 +74,16 @@ def _subsets(lists: Path) -> tuple[str, str]:
     return training, first("val", "valid", "validation", *["test"] * is_cvat)
 
 
-def _ids(path: Path) -> list[str]:
-    return [line for _, line in text.lines(path)] if path.exists() else []
+def _ids(path: Path, options: Options) -> list[str]:
+    return [line for _, line in text.lines(path, options.encoding)] if path.exists() else []
 
 
-def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, difficult: float) -> _Rows:
-    values = {"1": 1.0, "-1": 0.0, "0": difficult}
+def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, options: Options) -> _Rows:
+    values = {"1": 1.0, "-1": 0.0, "0": DIFFICULT[options.difficult]}
     rows: _Rows = {}
     for j, name in enumerate(classes):
         path = lists / f"{name}_{subset}.txt"
-        for number, line in text.lines(path):
+        for number, line in text.lines(path, options.encoding):
             *key, flag = line.rsplit(maxsplit=1)
             if not key or flag not in values:
                 raise UserError(f"{path}, line {number}: expected a name and 1, 0 or -1, not {line[:60]!r}.")
@@ -92,22 +93,28 @@ def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, difficult: f
     return rows
 
 
-def _from_xml(root: Path, keys: list[str], difficult: float, problems: list[str]) -> tuple[tuple[str, ...], _Rows]:
-    examples: dict[str, tags.Tags] = {}
+def _from_xml(root: Path, keys: list[str], options: Options, problems: list[str]) -> tuple[tuple[str, ...], _Rows]:
+    examples: dict[str, findings.Findings] = {}
     for key in keys:
         path = root / "Annotations" / f"{key}.xml"
         try:
-            examples[key] = objects(path, difficult) if path.exists() else None
+            examples[key] = objects(path, DIFFICULT[options.difficult], options.encoding) if path.exists() else None
         except UserError as error:
             problems.append(str(error))
-    classes, labels = tags.to_matrix(list(examples.values()), source=root)
+    listed = {each.tag for found in examples.values() for each in found or () if each.score is None}
+    classes, labels = tags.to_matrix(findings.labels(root, list(examples.values()), options, listed), source=root)
     return classes, dict(zip(examples, labels, strict=True))
 
 
-def objects(path: Path, difficult: float) -> dict[str, float]:
-    """The classes in one XML file: 1, or `difficult` for one that has only difficult objects."""
+def objects(path: Path, difficult: float, encoding: str) -> list[Finding]:
+    """The objects in one XML file. A difficult one has the value `difficult`."""
     # Only top-level objects: a person's head and hands are <part>s.
-    items = text.read_xml(path).findall("object")
-    found = [(item.findtext("name", "").strip(), item.findtext("difficult", "").strip() == "1") for item in items]
-    hard = {name: difficult for name, is_hard in found if name and is_hard}
-    return hard | {name: 1.0 for name, is_hard in found if name and not is_hard}
+    items = [
+        {part.tag: (part.text or "").strip() for part in item}
+        for item in text.read_xml(path, encoding).findall("object")
+    ]
+    return [
+        Finding(item["name"], difficult if item.get("difficult") == "1" else 1.0, score=findings.score_in(item))
+        for item in items
+        if item.get("name")
+    ]

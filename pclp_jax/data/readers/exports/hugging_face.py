@@ -1,14 +1,7 @@
-"""Hugging Face's image folders: metadata.jsonl or metadata.csv beside the pictures, or in each split's folder.
+"""Hugging Face's image folders: a metadata file beside the pictures, or in each split's folder.
 
-Both are tables with a column `file_name`, and are read as such.
+It is a table with a column `file_name`, and is read as such. Pictures within Parquet files are read by `shards`.
 """
 
-from pathlib import Path
-
-FILE_NAMES = ("metadata.jsonl", "metadata.csv")
-
-
-def locate(folder: Path) -> list[Path]:
-    """The metadata of the folder, or of each of its splits, or none."""
-    patterns = (depth + name for depth in ("", "*/", "data/*/") for name in FILE_NAMES)
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+FILE_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+PATTERNS = tuple(depth + name for depth in ("", "*/", "data/*/") for name in FILE_NAMES)

@@ -1,19 +1,14 @@
 """Roboflow's exports: a folder for each split, with its pictures and one label file."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data.readers.annotations import Annotations
 
 FILE_NAMES = ("_classes.csv", "_annotations.coco.json", "_annotations.csv")
+PATTERNS = tuple(f"*/{name}" for name in FILE_NAMES)
 _UNLABELED = "Unlabeled"  # A column of _classes.csv that marks the pictures that have no class.
-
-
-def locate(folder: Path) -> list[Path]:
-    """The label file of each split, or none."""
-    return next(filter(None, (sorted(folder.glob(f"*/{name}")) for name in FILE_NAMES)), [])
 
 
 def tidied(table: Annotations) -> Annotations:

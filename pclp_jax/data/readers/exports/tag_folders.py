@@ -10,7 +10,7 @@ import numpy as np
 from pclp_jax.data import audit, tags
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import assemble
+from pclp_jax.data.readers import assemble, split_folders
 from pclp_jax.data.readers.options import Options, log
 from pclp_jax.data.readers.tables import marks, separators
 from pclp_jax.data.tags import fold
@@ -22,17 +22,29 @@ _OF_A_CAMERA = re.compile(r"\d{3}|dcim")  # Also dates.
 
 
 def recognizes(names: Sequence[str], options: Options) -> bool:
-    """Whether the folders of these pictures can only be meant as tags."""
+    """Whether the folders of these pictures can only be meant as tags.
+
+    Where classes are named, most folders must be among them, or all of them among the folders.
+    """
     found = {fold(tag) for each in _tags(names, options) for tag in each or ()}
-    if options.named:
-        return bool(found) and found <= set(map(fold, options.named))
-    return len(found) > 1 and not any(map(_OF_A_CAMERA.search, found))
+    named = set(map(fold, options.named))
+    if any(map(_OF_A_CAMERA.search, found - named)):
+        return False
+    if named:
+        return 2 * len(found & named) > len(found) or named <= found
+    return len(found) > 1
+
+
+def named_among(names: Sequence[str], options: Options) -> list[str]:
+    """The classes of `data.classes` that a folder is named for."""
+    found = {fold(tag) for each in _tags(names, options) for tag in each or ()}
+    return [name for name in options.named if fold(name) in found]
 
 
 def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
     """Each folder above a picture is a tag. Copies of a picture in several folders are one example with all those."""
     examples = _tags(names, options)
-    roles = np.array([_role(name) for name in names])
+    roles = np.array(["train" if options.split_column == "none" else role for role, _ in _folders(names)])
     copies = set()
     for group in audit.identical([str(folder / name) for name in names]):
         # Only copies that kept their name were put there to tag the picture.
@@ -52,21 +64,27 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
     return dataclasses.replace(dataset, layouts=(layout,))
 
 
-def _role(name: str) -> str:
-    return next(
-        (assemble.SPLITS[fold(part)] for part in name.split("/")[:-2] if fold(part) in assemble.SPLITS), "train"
-    )
-
-
-def _tags(names: Sequence[str], options: Options) -> list[list[str] | None]:
-    """Of each picture; None if it lies in no folder that names any."""
+def _folders(names: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Of each picture, its split and the other folders above it."""
     paths = [name.split("/")[:-1] for name in names]
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
     # A folder `train` with pictures in it, and no val or test beside it, is the vehicle.
-    has_splits = len({assemble.SPLITS.get(fold(part)) for path in paths for part in path} - {None}) > 1
-    skipped = _CONTAINERS | (assemble.SPLITS.keys() if has_splits else set())
-    paths = [[part for part in path if fold(part) not in skipped] for path in paths]
+    has_splits = len({split_folders.role_of(part) for part in set().union(*paths)} - {None}) > 1
+    found = []
+    for path in paths:
+        split = next(filter(split_folders.role_of, path), "") if has_splits else ""
+        if split:
+            path.remove(split)
+        found.append(
+            (split_folders.role_of(split) or "train", [part for part in path if fold(part) not in _CONTAINERS])
+        )
+    return found
+
+
+def _tags(names: Sequence[str], options: Options) -> list[list[str] | None]:
+    """Of each picture; None if it lies in no folder that names any."""
+    paths = [path for _, path in _folders(names)]
     folders = {part for path in paths for part in path}
     alone = set(map(fold, [*folders, *options.named]))
     parts = {name: _parts(name, alone, options) for name in folders}
