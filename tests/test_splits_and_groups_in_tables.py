@@ -1,5 +1,7 @@
 """Columns that give a row's split or its group, and so are neither features nor classes."""
 
+import itertools
+
 import pytest
 
 from pclp_jax.data.readers import Options, assemble, read_dataset
@@ -117,6 +119,13 @@ def test_a_model_that_was_trained_on_such_columns_still_gets_them(tmp_path, kind
     keys = {"classes": ("cat", "dog"), "columns": columns, "width": 3, "needs_labels": False}
     dataset = read(tmp_path, kind, "patient_id,is_valid", ["5,0", "5,1", "6,0", "6,1"], **keys)
     assert (dataset.columns, dataset.train.inputs[1].tolist()) == (columns, [1.5, 5, 1])
+
+
+@pytest.mark.parametrize("kind", ["features", "arff"])
+def test_words_of_a_vocabulary_stay_features(tmp_path, kind):
+    words = ["test", "patient", "split", *map("".join, itertools.product("qwxyz", repeat=3))]
+    counts = [",".join([first] + ["0"] * (len(words) - 3)) for first in ("0,0,0", "1,2,0", "0,0,1", "0,2,0")]
+    assert read(tmp_path, kind, ",".join(words), counts, label_columns="2").columns == ("f1", *words)
 
 
 def test_a_group_column_that_no_table_has(tmp_path):

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers.options import Options, some
+from pclp_jax.data.readers.tables import marks
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -36,6 +37,8 @@ STATUS_TITLES = {
     *("fold", "kfold", "split", "subset", "weight", "sample weight", "confidence", "approved", "exclude", "skip"),
 }
 
+_SMALLEST_VOCABULARY = 100
+
 
 def words(title: str) -> str:
     """A title in lower case, with single spaces between its words: "ImageID" and "image_id" are "image id"."""
@@ -45,6 +48,13 @@ def words(title: str) -> str:
 def is_tag_title(title: str) -> bool:
     """Such as "tags", or "tag 2"."""
     return words(title).rstrip(" 0123456789") in TAG_TITLES
+
+
+def counts_a_word(position: int, titles: Mapping[int, str], rows: Sequence[Row]) -> bool:
+    """Whether a column is one of many that each count a word. There `test` and `patient` are only words."""
+    if not titles[position].isalpha() or sum(map(str.isalpha, titles.values())) < _SMALLEST_VOCABULARY:
+        return False
+    return 4 * sum(marks.spelling(row.get(position)) == "0" for row in rows) >= len(rows)
 
 
 def filled(rows: Sequence[Row], column: int) -> collections.Counter[str]:

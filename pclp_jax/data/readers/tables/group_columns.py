@@ -50,7 +50,8 @@ def holds_ids(title: str, rows: Sequence[Row], position: int) -> bool:
 def ids(titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
     """The columns among `titles` that identify something, but for those that the user or a model lays claim to."""
     claimed = columns.claimed(options)
-    return [j for j, title in titles.items() if fold(title) not in claimed and holds_ids(title, rows, j)]
+    found = (j for j, title in titles.items() if fold(title) not in claimed and holds_ids(title, rows, j))
+    return [j for j in found if not columns.counts_a_word(j, titles, rows)]
 
 
 def settled(layout: Layout, examples: Sequence[Row], options: Options) -> Layout:

@@ -32,6 +32,9 @@ def find(source: object, titles: Mapping[int, str], rows: Sequence[Row], options
         return columns.choose(source, "split_column", titles, options.split_column)
     claimed = columns.claimed(options)
     free = {position: title for position, title in titles.items() if fold(title) not in claimed}
+    suspects = [j for j, title in free.items() if _FLAG.fullmatch(fold(title)) or fold(title) in _SURE_TITLES]
+    for position in [j for j in suspects if columns.counts_a_word(j, titles, rows)]:
+        del free[position]
     in_words = next((j for j, title in free.items() if _names_splits(source, j, title, rows)), None)
     flags = [j for j in free if j != in_words and _flags_a_split(source, j, free, rows, in_words is not None)]
     return flags if in_words is None else [in_words, *flags]
