@@ -16,7 +16,6 @@ from pclp_jax.joint import Rules
 from pclp_jax.numerics import scaling
 from pclp_jax.report.findings import Breach, Findings
 
-FORMAT = 1
 _CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
 
 
@@ -28,7 +27,12 @@ def measure(
     Returns:
       The scores for results.json, and (labelled rows, c) held-out probabilities if there are any.
     """
-    results: dict[str, Any] = {"format": FORMAT, "method": config.method, "data": dataset.summary(), "test": None}
+    results: dict[str, Any] = {
+        "format": workdir.RESULTS_FORMAT,
+        "method": config.method,
+        "data": dataset.summary(),
+        "test": None,
+    }
     held_out = trained.held_out
     if dataset.test and sources.test:
         results["test"] = test = pipeline.score_test(trained, sources.test, dataset.test)
@@ -121,6 +125,6 @@ def _comparable(source: Source, kind: str) -> Matrix | None:
 def _history(folder: Path) -> list[dict[str, Any]]:
     """The earlier rounds in this workdir. A run does not fail for want of them."""
     try:
-        return list(files.read_versioned(folder / "results.json", FORMAT)["estimate"]["history"])
+        return list(files.read_versioned(folder / "results.json", workdir.RESULTS_FORMAT)["estimate"]["history"])
     except (FileNotFoundError, UserError, KeyError):
         return []

@@ -160,6 +160,7 @@ def check_trainable(dataset: Dataset, needs_labels: bool = True) -> None:
     labels, classes = dataset.train.labels, np.array(dataset.classes)
     if not len(dataset.train):
         raise UserError("The data has no training rows.")
+    audit.check_features(dataset)
     audit.warn(dataset)
     if not needs_labels:
         return

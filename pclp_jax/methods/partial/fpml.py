@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 
+from pclp_jax import schema
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.numerics import linear
@@ -56,9 +57,9 @@ class Fpml(Method):
     """The weight of the predictor's fit to the denoised candidates."""
     ridge: NonNegativeFloat = 10.0
     """The penalty on the predictor's weights."""
-    rank_share: NonNegativeFloat = 0.8
+    rank_share: schema.Probability = 0.8
     """The rank, as a share of the classes."""
-    iterations: NonNegativeInt = 20
+    iterations: schema.Epochs = 20
     """The turns through all four factors. At least one is made."""
 
     def factorize(self, z: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> Iterator[Factors]:

@@ -8,9 +8,9 @@ import dataclasses
 from typing import ClassVar
 
 import numpy as np
-from pydantic import NonNegativeInt
 from scipy.special import expit
 
+from pclp_jax import schema
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.numerics import calibration, linear
@@ -44,7 +44,7 @@ class MiliPml(Method):
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
 
-    iterations: NonNegativeInt = 5
+    iterations: schema.Rounds = 5
     """How often the labels are chosen anew. With 0, every candidate is taken as true."""
 
     def fit(self, task: Task) -> FitResult:

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from pclp_jax import schema
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.methods.partial import pard_training, tuning
 from pclp_jax.methods.partial.refit import Blend, Refit
@@ -17,7 +18,7 @@ class Pard(Method):
 
     reads_candidates: ClassVar[bool] = True
 
-    epochs: NonNegativeInt = 15
+    epochs: schema.Epochs = 15
     """Passes over the labelled rows."""
     batch: PositiveInt = 128
     """The rows of one update."""
@@ -25,9 +26,9 @@ class Pard(Method):
     """The weight of the KL term."""
     temperature: NonNegativeFloat = 2 / 3
     """Of the binary Concrete samples."""
-    samples: PositiveInt = 1
+    samples: Annotated[int, Field(ge=1, le=1000)] = 1
     """L, the number of those samples."""
-    width: PositiveInt = 32
+    width: schema.Width = 32
     """Of the hidden layers of the inference and the generative model."""
     rate: NonNegativeFloat = 1e-4
     """Their learning rate. Much higher, and rho grows until it explains the true labels too."""

@@ -13,6 +13,7 @@ import scipy.optimize
 import scipy.sparse
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from pclp_jax import schema
 from pclp_jax.backbones.features import Features
 from pclp_jax.data.dataset import dense
 from pclp_jax.errors import UserError
@@ -77,7 +78,7 @@ class ParticleVls(Method):
 
     neighbors: PositiveInt = 10
     """The paper's k."""
-    propagation: NonNegativeFloat = 0.95
+    propagation: schema.Probability = 0.95
     """Its alpha: the share of a row's confidences that comes from its neighbours in each round."""
     threshold: NonNegativeFloat = 0.9
     """The confidence, from 0 to 1 within a row, at which a label is credible."""

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from scipy.special import expit
 
-from pclp_jax import axis, losses
+from pclp_jax import axis, losses, schema
 from pclp_jax.data import stream
 from pclp_jax.data.batches import Batch
 from pclp_jax.data.dataset import dense
@@ -146,11 +146,11 @@ class PmlGan(Method):
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
 
-    epochs: NonNegativeInt = 5
+    epochs: schema.Epochs = 5
     """Passes over the labelled rows."""
     batch: PositiveInt = 128
     """The rows of one update."""
-    width: PositiveInt = 32
+    width: schema.Width = 32
     """Of the hidden layers of the disambiguation network, the generator and the discriminator."""
     rate: NonNegativeFloat = 1e-2
     """The peak learning rate of those three."""

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
+from pclp_jax import schema
 from pclp_jax.backbones.features import Features
 from pclp_jax.data.batches import Batch
 from pclp_jax.methods import start
@@ -106,7 +107,7 @@ class PmlMd(Method):
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
 
-    epochs: NonNegativeInt = 5
+    epochs: schema.Epochs = 5
     """Passes over the labelled rows."""
     batch: PositiveInt = 100
     """The training rows of one update. As many validation rows are drawn."""

@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat
 
+from pclp_jax import schema
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.numerics import linear
@@ -44,7 +45,7 @@ class PmlNi(Method):
     """Its beta, on the trace norm of the classifier U."""
     sparsity: NonNegativeFloat = 0.5
     """Its gamma, on the L1 norm of the noise V."""
-    iterations: NonNegativeInt = 200
+    iterations: schema.Epochs = 200
     """The most that ADMM makes."""
 
     def split(self, x: Any, targets: np.ndarray, basis: linear.Basis) -> tuple[np.ndarray, np.ndarray]:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
+from pclp_jax import schema
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.methods.partial import noise
@@ -51,7 +52,7 @@ class UpmlHamming(Rule):
 
     margin: Literal["square", "hinge", "sigmoid"] = "square"
     """The loss on each margin."""
-    epochs: NonNegativeInt = 5
+    epochs: schema.Epochs = 5
     """Passes over the labelled rows."""
     batch: PositiveInt = 128
     """The rows of one update."""

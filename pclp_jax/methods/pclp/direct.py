@@ -6,11 +6,12 @@ Folds of the labelled rows decide between each step's alternatives, of which pla
 import dataclasses
 import functools
 import math
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from pclp_jax import schema
 from pclp_jax.backbones.cache import Cache
 from pclp_jax.backbones.features import Features
 from pclp_jax.data.sources import Vectors
@@ -74,9 +75,9 @@ class PclpDirect(Method):
 
     needs_vectors: ClassVar[bool] = True
 
-    folds: Annotated[int, Field(ge=2)] = 4
+    folds: schema.Folds = 4
     """Of the labelled rows. They weigh the alternatives, and give the held-out scores."""
-    rounds: NonNegativeInt = 3
+    rounds: schema.Rounds = 3
     """Of labelling and refitting, on pictures. A table gets one."""
     weight: NonNegativeFloat = 0.3
     """Of a soft label against a given one. It is multiplied by `alpha`."""

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat
 from scipy.special import expit
 
+from pclp_jax import schema
 from pclp_jax.axis import masked_mean
 from pclp_jax.backbones.architecture import STAGES
 from pclp_jax.backbones.features import Features
@@ -99,7 +100,7 @@ class Dicap(Rule):
     """Of the labelled rows, those that set the weights. They are trained on only at the end."""
     contrast: NonNegativeFloat = 0.02
     """The weight of the contrastive loss, on the entries between the two thresholds."""
-    final_epochs: NonNegativeInt = 2
+    final_epochs: schema.Epochs = 2
     """Of the last stage, in which the head alone learns from the estimation rows."""
 
     def network(self, task: Task) -> Network:

@@ -1,11 +1,12 @@
 """The tagger's fit: names and labels make the generator, and `pclp_direct`'s rounds on its soft labels follow."""
 
 import dataclasses
-from typing import Annotated, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
+from pclp_jax import schema
 from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import FitResult, Method, Task
@@ -52,9 +53,9 @@ class Tagger(Method):
     needs_labels: ClassVar[bool] = False
     reads_second: ClassVar[bool] = True
 
-    folds: Annotated[int, Field(ge=2)] = 4
+    folds: schema.Folds = 4
     """Of the labelled rows. They weigh each name against the labels, and give the held-out scores."""
-    rounds: NonNegativeInt = 2
+    rounds: schema.Rounds = 2
     """Of labelling all pictures and refitting. With 0, only the names and the labelled rows count."""
     weight: NonNegativeFloat = 0.3
     """Of a soft label against a given one. It is multiplied by `alpha`."""
