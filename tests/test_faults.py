@@ -257,7 +257,7 @@ def test_sigterm_stops_predict_in_a_job_that_has_joined(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         cluster = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
-    command = ["-c", script, "predict", "--model=model", "--input=rows.csv", *cluster]
+    command = ["-c", script, "predict", "--model=model", "--input=rows.csv", "--output=out.csv", *cluster]
     job = [spawn(*command, f"--rank={rank}", tmp_path / str(rank), JAX_PLATFORMS="cpu") for rank in (0, 1)]
     try:
         wait_for(lambda: (tmp_path / "0").exists() and (tmp_path / "1").exists(), job[1])

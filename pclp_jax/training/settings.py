@@ -27,9 +27,9 @@ class TrainSettings:
     rate: NonNegativeFloat = 1e-4
     """The peak learning rate of the backbone."""
     head_rate: NonNegativeFloat = 5e-4
-    """Of the layers above it."""
+    """The peak learning rate of the layers above the backbone."""
     weight_decay: NonNegativeFloat = 1e-4
-    """AdamW's."""
+    """The weight decay of AdamW."""
     ema: Annotated[float, Field(gt=0, le=1)] = 0.9997
     """The teacher's largest decay. It is lower early on, so short runs work too."""
     ema_ramp: bool = True
@@ -53,6 +53,6 @@ class TrainSettings:
     best_on_test: bool = False
     """Also report the papers' figure: the best epoch on the test set."""
     folds: Rounds = 3
-    """With no test set: refits for a cross-validated estimate, where they are cheap."""
+    """With no test set: whole refits for the cross-validated scores, where they are cheap. 0 skips them."""
     checkpoint_seconds: Annotated[float, Field(ge=0, le=1e30)] = 300.0
     """The time between checkpoints."""
