@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from pclp_jax import files
 from pclp_jax.data import limits, pictures, stream
-from pclp_jax.data.dataset import PictureFiles, Split
+from pclp_jax.data.dataset import PictureFiles, Pictures, Split
 
 _AT_ONCE = 256
 _CHECKS = 2  # Raise it when `pictures.decode` refuses more, so that pictures are checked again.
@@ -20,8 +20,9 @@ _WORTH_REMEMBERING = 1000  # Pictures. Fewer are decoded again in well under a s
 def without(split: Split, problems: list[str]) -> Split:
     """The rows whose pictures decode. The others join `problems`."""
     source = split.inputs
-    assert isinstance(source, PictureFiles)
-    record = _record(source)
+    assert isinstance(source, Pictures)
+    names = source.paths if isinstance(source, PictureFiles) else split.names
+    record = _record(source) if isinstance(source, PictureFiles) else None
     if record and os.path.exists(record):  # noqa: PTH110, which raises no error for a closed cache.
         return split
 
@@ -31,7 +32,7 @@ def without(split: Split, problems: list[str]) -> Split:
             try:
                 pictures.decode(pictures.read(source, row), min_side=1)
             except pictures.BrokenPicture as error:
-                found[row] = f"{source.paths[row]}: {error}"
+                found[row] = f"{names[row]}: {error}"
         return found
 
     blocks = stream.blocks(len(split), _AT_ONCE)

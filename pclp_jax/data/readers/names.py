@@ -77,6 +77,7 @@ class Index:
 
     def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
         self.names, self.folder, self._suffix = names, folder, suffix
+        self._own_path = folder.absolute().parts if folder else ()
         self._exclusions = finding.Exclusions(exclude, folder or Path())
         self.noun = "picture" if folder else "row"
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
@@ -122,18 +123,17 @@ class Index:
         """Whether a name is that of a picture which is excluded or lies in a bin. Its row is then passed over."""
         if self.folder is None:
             return False
-        if self._exclusions.typed and (fits := self._with_excluded.find(typed, home)):
-            return all(self._exclusions.fitting(self._with_excluded.names[row]) for row in fits)
+        fits = self._with_excluded.find(typed, home) if self._exclusions.typed else []
+        if fits and all(self._exclusions.fitting(self._with_excluded.names[row]) for row in fits):
+            return True
         name = next(_spellings(typed))
         folders = name.split("/")[:-1]
-        if not (self._exclusions.fitting(name) or any(map(finding.is_housekeeping, folders, ["", *folders]))):
-            return False
-        # The pictures' own folder may lie in a hidden one, and a name may begin with all of that path.
-        own = self.folder.absolute().parts
-        return not self.find(typed, home) or any(
-            finding.is_housekeeping(part, parent) and part not in own and not part.startswith(".")
+        # A name may begin with the whole path of the pictures' own folder, here or on another machine.
+        in_bin = any(
+            finding.is_housekeeping(part, parent) and not part.startswith(".") and part not in self._own_path
             for parent, part in zip(["", *folders], folders, strict=False)
         )
+        return in_bin or (bool(self._exclusions.fitting(name)) and not self.find(typed, home))
 
     def knows(self, typed: str, home: str = "") -> bool:
         """Whether a name fits a row, or a picture that `data.exclude` left out."""
