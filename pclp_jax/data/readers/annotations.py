@@ -1,5 +1,6 @@
 """What one label file says, and how several are joined to the examples that they name."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ class Annotations:
       groups: each row's value of `data.group_column`, if the file has that column.
       overrides: these are a person's later answers, which replace other labels instead of contradicting them.
       sets_order: the examples are to come in this file's order, on which a published split may depend.
-      from_run: this is one of our own tables, whose classes may have come later than those of any other file.
+      from_run: these are the copies of given labels in one of our own tables. They may be older or newer than the rest.
     """
 
     layout: Layout
@@ -154,29 +155,49 @@ def join(
     return dataclasses.replace(dataset, layouts=tuple(file.shown() for file in files))
 
 
-def lay_over(dataset: Dataset, index: Index, answers: Annotations, problems: list[str]) -> Dataset:
-    """Replaces labels of the training rows, which come first in `index`, by the entries that `answers` knows.
+def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, list[str]]]) -> Dataset:
+    """Replaces labels of the training rows, which come first in `index`, by the entries that `files` know.
 
-    A class that is new is unknown in all the other rows.
+    A later file wins, and answers win over other labels. A run's copy of given labels only fills the gaps, and must
+    agree with whatever no answer has settled. A class that is new is unknown in all the other rows.
+
+    Args:
+      dataset: the labels so far.
+      index: of its rows' names.
+      files: each with the list that gains its problems, as in `join`.
     """
-    dataset = dataset.with_classes(_all_classes([dataset.classes, answers.classes]))
-    if not answers.names:
-        return dataset
-    given, labels = answers.over(dataset.classes), dataset.train.labels.copy()
-    groups = np.full(len(labels), "", object) if dataset.train.groups is None else dataset.train.groups.astype(object)
-    held_out = []
-    for row, example in _matched(answers, index, problems):
-        if example >= len(labels) or (answers.roles and answers.roles[row] != "train"):
-            held_out.append(answers.names[row])
+    answered: dict[str, list[int]] = collections.defaultdict(list)  # The examples, by folded class.
+    for file, problems in sorted(files, key=lambda each: (each[0].from_run, each[0].overrides)):
+        dataset = dataset.with_classes(_all_classes([dataset.classes, file.classes]))
+        if not file.names:
             continue
-        known = ~np.isnan(given[row])
-        labels[example, known] = given[row, known]
-        if answers.groups and answers.groups[row]:
-            groups[example] = answers.groups[row]
-    if held_out:
-        log.warning("%s changes only training rows, so not %s.", answers.layout.source, some(held_out, 3))
-    train = dataclasses.replace(dataset.train, labels=labels, groups=groups.astype(str) if any(groups) else None)
-    return dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, answers.shown()))
+        train, given = dataset.train, file.over(dataset.classes)
+        labels, is_answer = train.labels.copy(), np.zeros(train.labels.shape, bool)
+        for column, name in enumerate(dataset.classes):
+            is_answer[answered[fold(name)], column] = True
+        groups = np.full(len(train), "", object) if train.groups is None else train.groups.astype(object)
+        held_out = []
+        for row, example in _matched(file, index, problems):
+            if example >= len(train) or (file.roles and file.roles[row] != "train"):
+                held_out.append(file.names[row])
+                continue
+            known = ~np.isnan(given[row])
+            if file.from_run:
+                known &= ~is_answer[example]
+                if (np.abs(labels[example] - given[row])[known] == 1).any():
+                    problems.append(f"{file.place(row)} was written with other labels for {index.names[example]}")
+                    continue
+            elif file.overrides:
+                is_answer[example] |= known
+            labels[example, known] = given[row, known]
+            if file.groups and file.groups[row]:
+                groups[example] = file.groups[row]
+        answered |= {fold(name): np.flatnonzero(is_answer[:, j]).tolist() for j, name in enumerate(dataset.classes)}
+        if held_out and not file.from_run:
+            log.warning("%s changes only training rows, so not %s.", file.layout.source, some(held_out, 3))
+        train = dataclasses.replace(train, labels=labels, groups=groups.astype(str) if any(groups) else None)
+        dataset = dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, file.shown()))
+    return dataset
 
 
 def _all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:

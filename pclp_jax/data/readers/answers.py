@@ -32,22 +32,23 @@ def apply(
     if not named and not options.answers:
         return dataset
     index = index_of(dataset, place, options)
-    for answers in sorted(named, key=lambda file: file.overrides):
-        dataset = annotations.lay_over(dataset, index, answers, problems)
     stale: list[str] = []
-    own_classes = dataset.classes if dataset.train.labeled.any() else ()
+    files = [(file, problems) for file in named]
+    has_labels = dataset.train.labeled.any() or any(file.names for file in named)
+    classes = tuple(dict.fromkeys([*dataset.classes, *(name for file in named for name in file.classes)]))
     for path in map(Path, options.answers):
         if path.suffix == ".sqlite":
-            dataset = annotations.lay_over(dataset, index, _of_the_page(path, index, own_classes), stale)
+            files.append((_of_the_page(path, index, classes if has_labels else ()), stale))
             continue
         try:
             # The keys describe the user's own table, not ours.
-            files = label_sources.read(path, index, Options(classes=dataset.classes, skip_bad=True))
+            read = label_sources.read(path, index, Options(classes=classes, skip_bad=True))
         except NothingToRead as error:
             log.warning("%s is not used. %s", path, error)
             continue
-        for answers in (file for file in files if file.overrides):
-            dataset = annotations.lay_over(dataset, index, answers, stale)
+        files += [(file, stale) for file in read if file.overrides and not file.from_run]
+        classes = tuple(dict.fromkeys([*classes, *(name for file in read for name in file.classes)]))
+    dataset = annotations.lay_over(dataset, index, files)
     if stale:
         log.warning("%d answers are not used: %s.", len(stale), some(stale, 3))
     return dataset

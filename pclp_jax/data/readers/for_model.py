@@ -59,8 +59,7 @@ def with_known(path: str, options: Options) -> Split:
         if folder is None and (known.samefile(place) or not is_table):
             return dataclasses.replace(dataset.train, labels=_own_labels(known, len(rows), options))
         files += label_sources.read(known, index, options)
-    for file in sorted(files, key=lambda file: file.overrides):
-        dataset = annotations.lay_over(dataset, index, dataclasses.replace(file, roles=()), unused)
+    dataset = annotations.lay_over(dataset, index, [(dataclasses.replace(file, roles=()), unused) for file in files])
     if unused:
         log.warning("%d rows of the known labels are not used: %s.", len(unused), some(unused, 3))
     labels = _classes_in_order(options.labels, dataset.train.labels, dataset.classes, options.classes)

@@ -181,7 +181,7 @@ def _predictions(
     def annotations(rows: Sequence[tuple[Row, Mapping[str, float], str]]) -> Annotations:
         found, values = tags.to_matrix([each for _, each, _ in rows], classes, layout.source, others=np.nan)
         names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
-        return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines, from_run=True)
+        return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines)
 
     answers = annotations(changed)
     if typed:
@@ -192,5 +192,9 @@ def _predictions(
         )
     # A person saw the table's classes, and so said nothing of one that came later.
     answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
-    roles_given = [split for _, _, split in given] if table.split is not None else ()
-    return [dataclasses.replace(annotations(given), roles=roles_given), answers] if given else [answers]
+    parts = []
+    if aside := [each for each in given if each[2] != "train"]:
+        parts.append(dataclasses.replace(annotations(aside), roles=[split for _, _, split in aside], from_run=True))
+    if copies := [each for each in given if each[2] == "train"]:
+        parts.append(dataclasses.replace(annotations(copies), overrides=True, from_run=True))
+    return [*parts, answers]
