@@ -13,7 +13,7 @@ from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.names import Index
 from pclp_jax.data.readers.options import NothingToRead, Options, log, some
 
-_OF_CELLS = ("tag_separator", "marks", "empty_rows", "blank_cells", "late_tags", "table_shape", "encoding")
+_OF_CELLS = ("tag_separator", "marks", "empty_rows", "blank_cells", "late_tags", "table_shape", "encoding", "skip_bad")
 
 
 def apply(

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, PictureFiles, Split
-from pclp_jax.data.readers import annotations, assemble, label_sources, names, read_dataset, text, tfds
+from pclp_jax.data.readers import annotations, assemble, label_sources, names, read_dataset, shards, text, tfds
 from pclp_jax.data.readers.exports import keywords
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.readers.tables import rows as tables
@@ -22,6 +22,8 @@ def inputs(path: str, options: Options) -> Split:
     """Every row to be predicted. `options.width` is None for a model of pictures."""
     place = Path(path).expanduser()
     if options.width is None and not path.startswith(tfds.PREFIX):
+        if files := shards.locate(place, options):
+            return shards.pictures(files)
         if place.is_dir():
             found = names.find_pictures(place, options.exclude)
             return assemble.pictures(place, found, np.zeros((len(found), 0)))

@@ -149,8 +149,13 @@ def _predictions(
     classes = list(dict.fromkeys([*table.classes, *typed_tags]))
     splits = columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
 
-    given, changed, typed, held_out = [], [], [], []
+    given, changed, is_whole, typed, held_out = [], [], [], [], []
     for (row, known, answer), split in zip(said, splits, strict=True):
+        if table.is_answered(row) and split == "train":
+            answer = table.tags(";".join(filter(None, map(row.get, table.answers))))
+            if answer is None or answer.keys() - table.classes.keys():  # It is read with the care due to any table.
+                answer = None
+                typed.append(row)
         added = {name: guess_columns.entry(row.get(position)) for name, position in table.added.items()}
         entries = {} if answer is None else dict.fromkeys(classes, 0.0) | dict(answer)
         entries |= {name: value for name, value in added.items() if value is not None}
@@ -163,8 +168,7 @@ def _predictions(
             given.append((row, known, split))
         if entries:
             changed.append((row, entries, split))
-        if table.is_answered(row):
-            typed.append(row)
+            is_whole.append(answer is not None)
     if held_out:
         log.warning(
             "%s, line %s: answers change only training rows. Correct validation and test rows in the file that gives "
@@ -174,7 +178,7 @@ def _predictions(
     if not (given or changed or table.answers or table.confirming):
         raise NothingToRead(
             f"{layout.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
-            "column `answer`, with yes or the tags for each row that you checked; or if you checked every row, set "
+            "column `answer`, with yes or the tags for each row that you checked; or if you checked every picture, set "
             "data.label_columns=labels."
         )
 
@@ -183,7 +187,7 @@ def _predictions(
         names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
         return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines)
 
-    answers = annotations(changed)
+    answers = dataclasses.replace(annotations(changed), exhaustive=np.array(is_whole, bool))
     if typed:
         titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
         of_answers = layout.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})

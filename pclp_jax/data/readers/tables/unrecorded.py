@@ -93,5 +93,5 @@ def _settle(source: str, table: GuessColumns, lines: Sequence[int], options: Opt
         return
     raise NothingToRead(
         f"{doubt} Write the tags of the rows that you checked in a column `answer`; or leave those lines out with "
-        "data.skip_bad=True; or if you checked every row, set data.label_columns=labels."
+        "data.skip_bad=True; or if you checked every picture, set data.label_columns=labels."
     )
