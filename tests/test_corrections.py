@@ -217,6 +217,14 @@ def test_columns_that_a_person_removed_or_added(folder, tmp_path):
         np.testing.assert_array_equal(labels[30:32], [[NAN, 0, 1, 0], [each in tags_in(rows[1]) for each in CLASSES]])
 
 
+@pytest.mark.parametrize("retitle", [str.upper, lambda title: {"labels": "tags", "as_written": "x"}.get(title, title)])
+def test_retitled_columns_do_not_turn_guesses_into_answers(folder, tmp_path, retitle):
+    rows = load(folder / "run/pseudo_labels.csv")
+    rows[0]["answer"], rows[1]["ship"] = "ship", "n/a"
+    table = save(tmp_path / "t.csv", [{retitle(title): cell for title, cell in row.items()} for row in rows])
+    assert labelled(known(folder, table)) == [30]
+
+
 def test_what_cannot_be_told_from_a_guess_is_refused(folder, tmp_path):
     rows = load(folder / "run/pseudo_labels.csv")
     wiped = save(

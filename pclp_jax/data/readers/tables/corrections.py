@@ -13,7 +13,7 @@ from pclp_jax.data.readers.tables.guess_columns import GuessColumns
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.errors import UserError
 
-_CLEARED = 5  # With this many cells of `labels` emptied and none left, the column may have been wiped to start afresh.
+_CLEARED = 3  # With this many cells of `labels` emptied and none left, the column may have been wiped to start afresh.
 
 
 class Said(NamedTuple):
@@ -36,18 +36,22 @@ def read(source: str, table: GuessColumns, rows: Sequence[Row], options: Options
     exact = {name for name in cells if guess_columns.has_all_digits(cells[name])}
     has_fractions = any(guess_columns.is_fraction(cell) for each in cells.values() for cell in each)
     records = [provenance.parse(row.get(table.as_written)) for row in rows]
+    records = [was and _respelled(table, was) for was in records]
+    mentioned = {name for was in records if was for name in (*was.shown, *was.known)}
     if noted := [row.line for row, was in zip(rows, records, strict=True) if was and was.remainder]:
         log.warning("%s, line %s: text that was added to `%s` is not read.", source, some(noted), provenance.TITLE)
     blank_is_answer = _blank_is_answer(source, table, rows, records, options)
 
     for row, was in zip(rows, records, strict=True):
         entries = {name: guess_columns.entry(row.get(position)) for name, position in table.classes.items()}
-        typed = {name: value for name, value in entries.items() if value is not None}
+        typed = {name: value for name, value in entries.items() if value is not None and not np.isnan(value)}
+        left_open = {name: value for name, value in entries.items() if value is not None and np.isnan(value)}
         if was is None:
             yield _new_row(source, table, row, typed)
             continue
         known = dict.fromkeys(typed, 0.0) | was.known if was.all_given else was.known
-        known = {name: known[name] for name in known if name not in entries or row.get(table.classes[name])}
+        erased = {name for name, position in table.classes.items() if not row.get(position)} | left_open.keys()
+        known = {name: value for name, value in known.items() if name not in erased}
         if table.is_answered(row):
             yield Said(row, known)
             continue
@@ -68,13 +72,21 @@ def read(source: str, table: GuessColumns, rows: Sequence[Row], options: Options
                 f"{source}, line {row.line}: its probabilities were all rounded or set to 0 and 1, so it cannot be "
                 "told which a person chose. Write the tags of the rows that you checked in a column `answer`."
             )
+        if changed.keys() - mentioned and (lost := was.known.keys() - table.classes.keys()):
+            raise UserError(f"{source}, line {row.line}: the column {min(lost)} was renamed. Give it its title back.")
         tags = _tags_now(table, row, was, shown, blank_is_answer)
         if tags is None or not (changed or not _same(tags, shown) or table.is_confirmed(row)):
             yield Said(row, known)
             continue
         if torn := [name for name, value in changed.items() if value == shown.get(name, 0) == 1 - tags.get(name, 0)]:
             raise UserError(f"{source}, line {row.line}: `labels` and the column {torn[0]} disagree. Mend one.")
-        yield Said(row, known, {**tags, **changed})
+        yield Said(row, known, {**tags, **changed, **left_open})
+
+
+def _respelled(table: GuessColumns, was: Provenance) -> Provenance:
+    known = {table.spelled(name): value for name, value in was.known.items()}
+    shown, unlikely = (list(map(table.spelled, names)) for names in (was.shown, was.unlikely))
+    return was._replace(shown=shown, known=known, unlikely=unlikely)
 
 
 def _shown(table: GuessColumns, was: Provenance) -> dict[str, float]:
@@ -108,7 +120,7 @@ def _blank_is_answer(
     """Whether taking the last tag out of `labels` says that the row has none, as it does unless all are gone."""
     tagged = [(row.get(table.labels), was.shown) for row, was in zip(rows, records, strict=True) if was and was.shown]
     emptied = sum(not cell for cell, _ in tagged)
-    if table.labels is None or emptied < _CLEARED or any(cell == ";".join(shown) for cell, shown in tagged):
+    if table.labels is None or emptied < _CLEARED or any(fold(cell) == fold(";".join(shown)) for cell, shown in tagged):
         return True
     if options.empty_rows == "auto":
         readings = {"empty_rows=unlabeled": "they are not checked yet", "empty_rows=negative": "they have no tags"}

@@ -102,6 +102,10 @@ class GuessColumns:
                 return None
         return found
 
+    def spelled(self, name: str) -> str:
+        """A class's name as its column has it."""
+        return self._spellings.get(fold(name), name)
+
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
         return {fold(name): name for name in self.classes}

@@ -28,10 +28,13 @@ from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _QUESTION_TITLES = ("class", "given", "probability")
+_OWN_TITLES = ("labels", "answer", "source", "split", *_QUESTION_TITLES)
+_SAMPLED_ROWS = 50
 
 
 def read(layout: Layout, header: Header, options: Options) -> list[Annotations] | None:
     """The labels and the answers in one of our own tables, which are known by their columns. None for other tables."""
+    header = header._replace(titles=_as_we_title(header))
     at = {title: position for position, title in enumerate(header.titles) if position != header.file}
     options = dataclasses.replace(options, blank_cells="auto")  # An answer is all of an example's tags.
     is_recorded = any(provenance.parse(row.get(at.get(provenance.TITLE))) for row in header.body)
@@ -47,6 +50,23 @@ def read(layout: Layout, header: Header, options: Options) -> list[Annotations] 
     said = (corrections if is_recorded else unrecorded).read(layout.source, table, header.body, options)
     kind = "a run's table of all examples" if of_all_examples else "a table of predictions"
     return _predictions(dataclasses.replace(layout, format=kind), header, table, list(said), options)
+
+
+def _as_we_title(header: Header) -> list[str]:
+    """The titles, with those of our own columns spelled as we wrote them."""
+    titles, sample = list(header.titles), header.body[:_SAMPLED_ROWS]
+    for position, title in enumerate(header.titles):
+        if fold(title) in _OWN_TITLES and fold(title) not in titles:
+            if fold(title) == "probability" or not _holds_probabilities(sample, position):
+                titles[position] = fold(title)
+        elif provenance.TITLE not in titles and any(provenance.parse(row.get(position)) for row in sample):
+            titles[position] = provenance.TITLE
+    if provenance.TITLE in titles and "labels" not in titles:
+        # Retitled `tags`, the model's guesses would pass for a column that a person filled.
+        before = titles[: titles.index(provenance.TITLE)]
+        if renamed := [position for position, title in enumerate(before) if columns.is_tag_title(title)]:
+            titles[renamed[-1]] = "labels"
+    return titles
 
 
 def _holds_probabilities(rows: Sequence[Row], position: int) -> bool:
