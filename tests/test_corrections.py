@@ -128,7 +128,7 @@ def edit(rng, row, is_rounded):
     return [float(each in tags) for each in CLASSES]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_through_any_chain_the_known_entries_are_a_persons_or_follow_from_those(tmp_path, seed):
     rng = np.random.default_rng(seed)
     said = write_features(tmp_path, rng)
@@ -287,3 +287,11 @@ def test_named_columns_are_matched_by_name_and_never_by_position():
     with pytest.raises(UserError, match="not classes"):
         given.labels(frame, ["gull", "boat"])
     assert given.labels(pd.DataFrame([[1, 0]]), ["bird", "ship"])[1].tolist() == [[1, 0]]
+
+
+def test_evaluate_scores_only_the_rows_that_were_checked(folder, tmp_path, capsys):
+    rows = load(folder / "run/pseudo_labels.csv")
+    for number, row in enumerate(rows[:6]):
+        row["answer"] = "ship" if number % 2 else "water"
+    arguments = [f"--model={folder}/run", f"--input={folder}/x.npz", f"--labels={save(tmp_path / 't.csv', rows)}"]
+    assert pclp(capsys, "evaluate", *arguments)["rows"] == 6

@@ -11,6 +11,7 @@ from pclp_jax.data.readers.options import Options, log, some, two_readings
 from pclp_jax.data.readers.tables import columns, guess_columns
 from pclp_jax.data.readers.tables.guess_columns import GuessColumns
 from pclp_jax.data.readers.tables.rows import Row
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _CLEARED = 3  # With this many cells of `labels` emptied and none left, the column may have been wiped to start afresh.
