@@ -6,6 +6,7 @@ import pytest
 
 from pclp_jax.data.papers import is_papers_data
 from pclp_jax.data.readers import Options, read_dataset, voc
+from tests.export_support import offered
 from tests.support import picture, write
 
 
@@ -51,3 +52,31 @@ def test_only_voc_itself_loses_its_backgrounds(tmp_path, stem, kept):
 )
 def test_the_papers_data_sets_are_known_by_classes_and_names(classes, name, expected):
     assert is_papers_data(list(map(str, classes)), [name]) is expected
+
+
+def test_held_out_yolo_pictures_with_no_label_file_are_backgrounds(tmp_path):
+    write(tmp_path / "data.yaml", "names: [cat]")
+    for name in ("train/a", "train/b", "val/c", "val/d", "val/e"):
+        picture(tmp_path / f"images/{name}.jpg")
+    for name in ("train/a", "val/c"):
+        write(tmp_path / f"labels/{name}.txt", "0 .5 .5 .1 .1")
+    dataset = read_dataset(tmp_path)
+    assert (dataset.test.labels.tolist(), dataset.train.labeled.tolist()) == ([[1], [0], [0]], [True, False])
+    picture(tmp_path / "images/train/f.jpg")
+    assert offered(tmp_path) == {"images/train/a: cat", "images/train/a: cat | images/train/b: | images/train/f:"}
+
+
+def test_a_users_own_test_lists_are_scored(tmp_path):
+    for stem, subset in {"a": "train", "b": "val", "c": "test"}.items():
+        picture(tmp_path / f"voc/JPEGImages/{stem}.jpg")
+        write(tmp_path / f"voc/ImageSets/Main/cat_{subset}.txt", f"{stem} 1\n")
+        picture(tmp_path / f"coco/{subset}/{stem}.jpg")
+        document = {
+            "images": [{"id": 1, "file_name": f"{stem}.jpg"}],
+            "annotations": [{"image_id": 1, "category_id": 1}],
+            "categories": [{"id": 1, "name": "cat"}],
+        }
+        write(tmp_path / f"coco/annotations/instances_{subset}.json", json.dumps(document))
+    for layout in ("voc", "coco"):
+        dataset = read_dataset(tmp_path / layout)
+        assert (dataset.val.names, dataset.test.names) == (["b.jpg"], ["c.jpg"])

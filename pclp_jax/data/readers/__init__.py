@@ -25,6 +25,7 @@ from pclp_jax.data.readers import (
     answers,
     arff,
     arrays,
+    assemble,
     broken,
     classes,
     coco,
@@ -85,6 +86,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
         settle(problems, options.skip_bad)
         advice = " Only its column `answer` is read, and that is empty." if later else ""
         raise UserError(f"No class is named in {options.labels or path}.{advice} Add labels, or set data.classes.")
+    assemble.check_groups(dataset, options)
     if isinstance(dataset.train.inputs, PictureFiles) and options.check_pictures:
         dataset = dataset.map(lambda split: broken.without(split, problems))
     settle(problems, options.skip_bad)

@@ -7,7 +7,7 @@ from typing import Any
 from pclp_jax.data import limits, tags
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import Layout
-from pclp_jax.data.readers import assemble, backgrounds, text
+from pclp_jax.data.readers import assemble, backgrounds, split_folders, text
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.exports import findings
 from pclp_jax.data.readers.exports.findings import Finding
@@ -26,7 +26,7 @@ def recognizes(document: Any) -> bool:
 
 
 def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
-    """The official layout, whose `val` is the test set."""
+    """The official layout, whose `val` is the test set unless there are annotations for `test` too."""
     root = train_file.parents[1]
 
     def split(path: Path) -> tuple[tuple[str, ...], Split]:
@@ -39,11 +39,15 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
         return classes, assemble.pictures(images, files, labels)
 
     classes, train = split(train_file)
-    val_file = train_file.with_name(train_file.name.replace("train", "val"))
-    test_classes, test = split(val_file) if val_file.exists() else (classes, None)
-    if test_classes != classes:
-        raise UserError(f"{train_file} and {val_file} list different categories.")
-    return backgrounds.settle(Dataset(classes, train, test=test), root, options)
+    held_out = []
+    for path in (train_file.with_name(train_file.name.replace("train", role, 1)) for role in ("val", "test")):
+        if path.exists():
+            own_classes, rows = split(path)
+            if own_classes != classes:
+                raise UserError(f"{train_file} and {path} list different categories.")
+            # A test set whose annotations are withheld lists its pictures all the same.
+            held_out += [rows] if (rows.labels == 1).any() or not held_out else []
+    return backgrounds.settle(split_folders.with_held_out(classes, train, *held_out), root, options)
 
 
 def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:

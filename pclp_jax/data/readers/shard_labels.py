@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pclp_jax.data.layout import Layout
+from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.exports import choices, findings
 from pclp_jax.data.readers.names import Index
@@ -74,6 +74,10 @@ def read(
         left_open = [title for title, tags in made.items() if tags is None]
         return None if left_open == used else found + questions.left_open(left_open)
 
+    roles: dict[int, Role] = {
+        at: "tags" if title in used else "group" for at, title in titles.items() if title in (*used, *groups)
+    }
+    layout = layout.with_roles(list(titles.values()), roles)
     listed = [name for title in used for name in questions.classes(title)]
     found = findings.annotations_of(layout, names, list(map(of_row, records)), options, listed, empty_is_explicit=True)
     cells = [record.get(groups[0]) for record in records] if groups else []

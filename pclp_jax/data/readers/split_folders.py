@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.readers import assemble
 from pclp_jax.data.readers.options import Options, log
 from pclp_jax.data.tags import fold
@@ -26,6 +26,12 @@ def role_of(folder: str) -> str | None:
 def roles(names: Sequence[str]) -> np.ndarray:
     """For each picture, the split of the outermost folder that is named for one, or else "train"."""
     return np.array([next(filter(None, map(role_of, name.split("/")[:-1])), "train") for name in names], "U5")
+
+
+def with_held_out(classes: tuple[str, ...], train: Split, *held_out: Split) -> Dataset:
+    """Of a validation and a test split, those that have labels. One alone is the test set."""
+    labeled = [split for split in held_out if split.labeled.any()]
+    return Dataset(classes, train, val=labeled[0] if len(labeled) > 1 else None, test=labeled[-1] if labeled else None)
 
 
 def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Dataset:

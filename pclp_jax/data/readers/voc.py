@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.data import tags
+from pclp_jax.data import papers, tags
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.readers import assemble, backgrounds, names, text
+from pclp_jax.data.readers import assemble, backgrounds, names, split_folders, text
 from pclp_jax.data.readers.exports import findings
 from pclp_jax.data.readers.exports.findings import Finding
 from pclp_jax.data.readers.options import Options, log
@@ -31,17 +31,19 @@ def locate(path: Path) -> Path | None:
 
 
 def read(root: Path, options: Options, problems: list[str]) -> Dataset:
-    """The official `val` is the test set, as in the papers."""
+    """The official `val` is the test set, as in the papers. A user's own `test` is used if it has labels."""
     lists, images = root / "ImageSets" / "Main", root / "JPEGImages"
     files = {name.rpartition(".")[0]: name for name in names.find_pictures(images)}
-    training, scored = _subsets(lists)
+    training, val, test = _subsets(lists)
+    is_official = papers.is_papers_data(CLASSES, list(files.values()))
+    held_out = [test] if training == "trainval" else [val] if is_official else [val, test]
     classes = tuple(sorted(path.stem.removesuffix(f"_{training}") for path in lists.glob(f"[!.]*_{training}.txt")))
     if classes:
-        has_scored = (lists / f"{classes[0]}_{scored}.txt").exists()
-        parts = [_from_lists(lists, classes, subset, options) for subset in (training, scored)[: 1 + has_scored]]
+        held_out = [subset for subset in held_out if (lists / f"{classes[0]}_{subset}.txt").exists()]
+        parts = [_from_lists(lists, classes, subset, options) for subset in (training, *held_out)]
     else:
-        held_out = _ids(lists / f"{scored}.txt", options)
-        listed = [_ids(lists / f"{training}.txt", options) or sorted(files.keys() - set(held_out)), held_out]
+        listed = [_ids(lists / f"{subset}.txt", options) for subset in held_out]
+        listed.insert(0, _ids(lists / f"{training}.txt", options) or sorted(set(files).difference(*listed)))
         classes, labels = _from_xml(root, [key for keys in listed for key in keys], options, problems)
         parts = [{key: labels[key] for key in keys if key in labels} for keys in listed]
 
@@ -50,15 +52,15 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
         labels = np.array([rows[key] for key in keys]).reshape(len(keys), len(classes))
         return assemble.pictures(images, [files.get(key, f"{key}.jpg") for key in keys], labels)
 
-    dataset = Dataset(classes, split(parts[0]), test=split(parts[1]) if parts[1:] and parts[1] else None)
+    dataset = split_folders.with_held_out(classes, *map(split, parts))
     if "background" in classes and not (dataset.train.labels[:, classes.index("background")] == 1).any():
         log.info("The class `background`, which CVAT adds and no picture has, is left out.")
         dataset = dataset.with_classes(tuple(name for name in classes if name != "background"))
     return backgrounds.settle(dataset, root, options)
 
 
-def _subsets(lists: Path) -> tuple[str, str]:
-    """The names of the lists to train on and to score. CVAT writes the user's own, or `default`."""
+def _subsets(lists: Path) -> tuple[str, str, str]:
+    """The names of the lists for training, validation and test. CVAT writes the user's own, or `default`."""
     stems = sorted(path.stem for path in lists.glob("[!.]*.txt"))
     subsets = {stem.rpartition("_")[2] for stem in stems}
 
@@ -67,11 +69,7 @@ def _subsets(lists: Path) -> tuple[str, str]:
             (each for name in wanted for each in sorted(subsets, reverse=True) if each.lower() == name), wanted[0]
         )
 
-    training = first("train", "training", "default", "trainval")
-    if training == "trainval":
-        return training, "test"
-    is_cvat = (lists.parents[1] / "labelmap.txt").exists()
-    return training, first("val", "valid", "validation", *["test"] * is_cvat)
+    return first("train", "training", "default", "trainval"), first("val", "valid", "validation"), first("test")
 
 
 def _ids(path: Path, options: Options) -> list[str]:
