@@ -58,6 +58,7 @@ def test_real_tables(shared_data, name, rows, features, classes, per_row):
     ("name", "text"),
     [
         ("t.csv", CSV),
+        ("t.csv", f"```csv\n{CSV}```\n"),
         ("t.csv", "Pets\n\n" + CSV.replace(",", ";").replace(".", ",").replace("1200", "1.200,0")),
         ("t.tsv", CSV.replace(",", "\t").replace("1200", "1,200.0")),
         ("t.csv", "id,height,mass,tags\np,0.5,1200,cat\nq,-1.25,3,dog\nr,2,NA,?\n"),

@@ -115,7 +115,7 @@ def _writer(kind: Any, names: list[str] | None, width: int | None) -> Callable[[
         assert width is not None
         if value and len(value) != width:
             raise ValueError(f"a list has {len(value)} numbers, and the first of its column {width}")
-        return list(map(workbooks.as_text, value or [None] * width))
+        return list(map(workbooks.as_text, value)) if value else [""] * width
 
     def name_of(number: int | None) -> str:
         assert names is not None

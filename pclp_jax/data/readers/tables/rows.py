@@ -54,6 +54,7 @@ def read(path: Path, options: Options, unless_unicode: bool = False) -> tuple[La
         return Layout(str(path), "a workbook", sheet=title), _rows(path, numbered)
     content, encoding = text.decode(path, options.encoding, unless_unicode=unless_unicode)
     content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
+    content = re.sub(r"(?m)^```\w*$", "", content) if content.startswith("```") else content  # Pasted from Markdown.
     delimiter = _delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
     if delimiter not in ("tab", "space") and (len(delimiter) != 1 or delimiter in '"\n\r'):
         raise UserError(f"data.delimiter={delimiter} must be one character, tab or space.")
