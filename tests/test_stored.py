@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config_files, pipeline
-from pclp_jax.data import splits
 from tests.released.make import CASES, write_data
 from tests.support import pclp
 
@@ -44,15 +42,13 @@ def test_a_model_predicts_what_it_did_and_still_does_when_saved_again(inputs):
 
 
 @pytest.mark.parametrize("archive", [path for path in RUNS if path.stem != "pclp_pixels"], ids=label)
-def test_a_run_resumes_and_ends_where_it_would_have(archive, inputs, caplog):
+def test_a_run_resumes_and_ends_where_it_would_have(archive, inputs, capsys, caplog):
     caplog.set_level("INFO", "pclp_jax")
-    settings = config_files.load("run/config.json")
-    dataset = splits.divide(splits.read(settings), settings)
-    trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset), Path("run"))
+    pclp(capsys, "--config=run/config.json", "--workdir=run")
     assert "Resuming" in caplog.text
     assert "damaged" not in caplog.text
     expected = pclp_jax.load("model")
-    np.testing.assert_allclose(trained.model.scores(inputs[0]), expected.scores(inputs[0]), atol=2e-3)
+    np.testing.assert_allclose(pclp_jax.load("run").scores(inputs[0]), expected.scores(inputs[0]), atol=2e-3)
 
 
 @pytest.mark.parametrize("archive", [RELEASED / "format1/pclp_pixels.zip"], ids=label)
