@@ -88,7 +88,9 @@ def test_a_row_that_names_a_picture_which_is_left_out_labels_no_other(tmp_path):
     dataset = read_dataset(tmp_path, Options(exclude="old"))
     assert (dataset.classes, dataset.train.names) == (("cat", "dog"), ["a.png", "b.png"])
     assert dataset.train.labels.tolist() == [[1, 0], [0, 1]]
-    (tmp_path / "tags.csv").write_text("\n".join(["file,tags", *rows[:2] * 200, *rows, "gone.png,cat"]))
+    (tmp_path / "tags.csv").write_text(
+        "\n".join(["file,tags", *["old/a.png,cat", "c.png,dog"] * 200, *rows, "gone.png,cat"])
+    )
     with pytest.raises(UserError, match=r"(?s)1 problem.*no picture gone\.png"):
         read_dataset(tmp_path, Options(exclude="old"))
 
