@@ -108,10 +108,10 @@ def summary(
     thresholds: np.ndarray,
     classes: Sequence[str],
     *,
-    logits: np.ndarray | None = None,
     tags: np.ndarray | None = None,
     likeliest: np.ndarray | None = None,
     log_prob: np.ndarray | None = None,
+    logits: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """The `test` object of results.json. A score that the targets cannot support is None.
 
@@ -120,10 +120,10 @@ def summary(
       probabilities: (rows, classes).
       thresholds: (classes,).
       classes: their names.
-      logits: (rows, classes), ranked in place of the probabilities, which tie where they round to 0 or 1.
       tags: (rows, classes), if they are not simply the probabilities above the thresholds.
       likeliest: (rows, classes), a joint model's likeliest sets. By default, labels are taken to be independent.
       log_prob: as in `joint_log_loss`.
+      logits: (rows, classes), ranked in place of the probabilities, which tie where they round to 0 or 1.
     """
     tags = probabilities > thresholds if tags is None else tags
     likeliest = probabilities > 0.5 if likeliest is None else likeliest

@@ -36,7 +36,7 @@ class Pard(Method):
     """On the predictor's weights, as a multiple of what leave-one-out chooses from the candidates."""
     refit: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The share of the prediction that comes from a kernel regression to the cleaned labels."""
-    refit_sharpness: PositiveFloat = 2.5
+    refit_sharpness: Annotated[float, Field(gt=0, le=100)] = 2.5
     """Two typical rows have a nearness of exp(-sharpness)."""
     refit_penalty: PositiveFloat = 1.0
     """That regression's. It is divided by the square of the share of the candidates that seem true."""
