@@ -15,6 +15,7 @@ from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
 from tests.export_support import said
 from tests.label_writers import draw, put
+from tests.support import pclp, read_csv
 
 PETS = {"names": ["dog", "cat"], "_type": "ClassLabel"}
 
@@ -98,3 +99,28 @@ def test_metadata_beside_pictures_and_a_table_of_features(tmp_path):
     assert said(tmp_path / "set") == "train/a: cat dog"
     parquet.write_table(pyarrow.table({"size": [0.5, 1.5], "tags": [["cat"], ["dog"]]}), tmp_path / "t.parquet")
     assert read_dataset(tmp_path / "t.parquet").train.inputs.tolist() == [[0.5], [1.5]]
+
+
+def test_a_broken_picture_in_a_shard_is_named(tmp_path):
+    stored = [{"bytes": png(1), "path": "a.png"}, {"bytes": b"words", "path": "b.png"}]
+    path = shard(tmp_path / "set.parquet", "", {"label": PETS}, stored, label=[1, 0])
+    with pytest.raises(UserError, match=r"b\.png: it is not a picture"):
+        said(path)
+    assert said(path, skip_bad=True) == "a: cat"
+
+
+def test_a_run_predict_and_evaluate_on_shards(tmp_path, tiny_weights, capsys):
+    data, run = tmp_path / "data", tmp_path / "run"
+    for split, stems in {"train": "abcdefghijkl", "test": "wxyz"}.items():
+        shard(data / f"{split}-00000-of-00001.parquet", stems, {"label": PETS}, label=[0, 1] * (len(stems) // 2))
+    backbone = [
+        "--config.backbone.name=tiny",
+        f"--config.backbone.weights={tiny_weights}",
+        "--config.backbone.image_size=32",
+    ]
+    trained = pclp(capsys, "train", "--config=fast", f"--config.data.path={data}", f"--workdir={run}", *backbone)
+    assert (trained["data"]["labeled"], trained["data"]["test"]) == (12, 4)
+    test = data / "test-00000-of-00001.parquet"
+    pclp(capsys, "predict", f"--model={run}", f"--input={test}", f"--output={tmp_path / 'out.csv'}")
+    assert [row["file"] for row in read_csv(tmp_path / "out.csv")] == ["w.png", "x.png", "y.png", "z.png"]
+    assert pclp(capsys, "evaluate", f"--model={run}", f"--input={data}")["rows"] == 4

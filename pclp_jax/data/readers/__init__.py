@@ -43,6 +43,7 @@ from pclp_jax.data.readers import (
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.label_sources import label_files
 from pclp_jax.data.readers.options import Options, log, settle
+from pclp_jax.data.readers.parquet_pictures import ParquetPictures
 from pclp_jax.data.readers.tables import features, rows
 from pclp_jax.errors import UserError
 
@@ -87,7 +88,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
         advice = " Only its column `answer` is read, and that is empty." if later else ""
         raise UserError(f"No class is named in {options.labels or path}.{advice} Add labels, or set data.classes.")
     assemble.check_groups(dataset, options)
-    if isinstance(dataset.train.inputs, PictureFiles) and options.check_pictures:
+    if isinstance(dataset.train.inputs, PictureFiles | ParquetPictures) and options.check_pictures:
         dataset = dataset.map(lambda split: broken.without(split, problems))
     settle(problems, options.skip_bad)
     return dataset

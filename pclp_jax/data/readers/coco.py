@@ -39,7 +39,7 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
         return classes, assemble.pictures(images, files, labels)
 
     classes, train = split(train_file)
-    held_out = []
+    held_out: list[Split] = []
     for path in (train_file.with_name(train_file.name.replace("train", role, 1)) for role in ("val", "test")):
         if path.exists():
             own_classes, rows = split(path)

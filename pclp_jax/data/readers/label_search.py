@@ -42,8 +42,8 @@ def find(folder: Path, index: names.Index, options: Options) -> list[Path]:
     # Any other kind of table, or a list of classes, counts only if there is no usual one.
     tables = [path for path in tables if path.suffix.lower() in _USUAL_TABLES] or tables
     lists = [path for path in tables if path.stem.lower() in _NOT_LABELS]
-    known = (matching(folder, pattern, options) for pattern in _KNOWN)
-    found = [path for path in tables if path not in lists] or next(filter(None, known), None)
+    known = (paths for pattern in _KNOWN if (paths := matching(folder, pattern, options)))
+    found = [path for path in tables if path not in lists] or next(known, [])
     found = found or _documents(own, index, options.encoding) or lists
     in_splits = len({path.parent for path in found}) > 1 or all(assemble.role_in(path.name) for path in found)
     if len(found) > 1 and not in_splits:

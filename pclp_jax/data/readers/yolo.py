@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from pclp_jax.data import limits, pictures
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.data.readers import assemble, names, split_folders, text, yolo_names
 from pclp_jax.data.readers.exports import companions, findings
 from pclp_jax.data.readers.exports.findings import Finding
@@ -78,7 +78,7 @@ def read(root: Path, options: Options, problems: list[str], named: Sequence[Path
     listed = _listed_roles(config, root, found, options) if config else {}
     roles = np.array([listed.get(name, role) for name, role in zip(found, split_folders.roles(found), strict=True)])
     has_no_file = np.array([each is None for each in boxes.values()], bool)
-    labels[_backgrounds(root, has_no_file, ~np.isnan(labels).all(axis=1), roles, options)] = 0
+    labels[_backgrounds(root, has_no_file, is_labeled(labels), roles, options)] = 0
     rows = assemble.pictures(root, found, labels)
     return assemble.by_role(classes, rows, assemble.val_as_test(rows, roles))
 

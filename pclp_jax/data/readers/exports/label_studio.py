@@ -42,7 +42,7 @@ def read(path: Path, tasks: list[_Json], options: Options) -> Annotations:
     items = [item for _, annotation in made for item in annotation.get("result") or ()]
     controls = dict(enumerate(sorted(set(map(_control, items)))))
     wanted = {controls[at] for at in columns.choose(path, "label_columns", controls, options.label_columns) or controls}
-    asked = collections.defaultdict(list)
+    asked: dict[str, list[str]] = collections.defaultdict(list)
     for item in (item for item in items if _control(item) in wanted and _choices(item)):
         asked[_control(item)] += _choices(item)
     questions = choices.Questions(path, asked, options)

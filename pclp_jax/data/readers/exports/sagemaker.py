@@ -35,7 +35,7 @@ def read(path: Path, records: list[_Json], index: Index, options: Options) -> An
         )
     wanted = {jobs[at] for at in columns.choose(path, "label_columns", jobs, options.label_columns) or jobs}
     said = [{job: _findings(path, record, job) for job in _jobs(record) if job in wanted} for record in records]
-    classes = collections.defaultdict(set)
+    classes: dict[str, set[str]] = collections.defaultdict(set)
     for record in records:
         for job in wanted.intersection(_jobs(record)):
             classes[job].update(map(str, record[job + _METADATA].get("class-map", {}).values()))
