@@ -73,7 +73,7 @@ def test_faults_are_named(tmp_path, monkeypatch):
     path = write(tmp_path / "t.parquet", {"x": [[0.5, 1.5], [2.5]], "tags": ["cat", "dog"]})
     with pytest.raises(UserError, match="row 2: a list has 1 numbers"):
         read_dataset(path)
-    with pytest.raises(UserError, match="no readable Parquet"):
+    with pytest.raises(UserError, match=r"cut\.parquet is .* Parquet file"):
         read_dataset(put(tmp_path / "cut.parquet", path.read_bytes()[:-20]))
     monkeypatch.setattr(limits, "CELLS", 4)
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", pytest.fail)

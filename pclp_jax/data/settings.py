@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,5 +82,5 @@ class DataSettings(ReadingSettings):
     """The same for validation rows, which serve selection and calibration."""
     clean_val: bool = False
     """Where a file has candidates and truth: validation rows get their true labels."""
-    workers: NonNegativeInt = 0
+    workers: Annotated[int, Field(ge=0, le=1024)] = 0
     """Processes that decode and augment pictures. 0 uses threads."""
