@@ -14,7 +14,7 @@ from pclp_jax.cli import identity
 from pclp_jax.cli.predict import reading_options
 from pclp_jax.data import copies
 from pclp_jax.data.copies import Fingerprints
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import some
 from pclp_jax.data.readers import Options, for_model
 from pclp_jax.errors import UserError
@@ -42,7 +42,7 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
         raise UserError(f"{reading.get('labels') or input_path} has no labelled rows to score.")
     if fitted.seen is None:
         fitted = dataclasses.replace(fitted, seen=_seen_by_old_model(model_path, input_path, dataset))
-    new, left_out = [], []
+    new, left_out = list[Split](), list[str]()
     for part in parts:
         seen = fitted.has_seen(part)
         new += [part.take(rows) for rows in np.split(np.flatnonzero(~seen), range(_BLOCK, (~seen).sum(), _BLOCK))]
