@@ -63,7 +63,7 @@ def describe(
 
     if given is not None and np.array_equal(given, probabilities):
         return _written({"given": named(given == 1)})
-    parts = {}
+    parts: dict[str, list[str]] = {}
     if given is not None:
         parts |= {"yes": named(given == 1), "no": named(given == 0)}
         if deduced is not None:

@@ -84,8 +84,8 @@ def example(
     deduced: np.ndarray | None = None,
 ) -> Tagged:
     """One example, from the (c,) arrays that `provenance.describe` takes."""
-    tags = [classes[j] for j in np.flatnonzero(tagged)]
-    own = [] if given is None else [classes[j] for j in np.flatnonzero(given == 1)]
+    tags = [classes[j] for j in np.flatnonzero(tagged).tolist()]
+    own = [] if given is None else [classes[j] for j in np.flatnonzero(given == 1).tolist()]
     return Tagged(name, probabilities, tags, own, provenance.describe(classes, tagged, probabilities, given, deduced))
 
 

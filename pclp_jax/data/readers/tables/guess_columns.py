@@ -118,7 +118,7 @@ class GuessColumns:
         between = f"[{re.escape(separators.USUAL)}]"
         whole = sorted((name for name in spellings.values() if re.search(between, name)), key=len, reverse=True)
         choices = [rf"{re.escape(name)}\??(?=\s*(?:{between}|$))" for name in whole]
-        tags = []
+        tags: list[str] = []
         for tag in re.findall(rf"\s*({'|'.join([*choices, f'[^{between[1:]}+'])})", cell, re.IGNORECASE):
             are_several = fold(tag) not in spellings and all(fold(word) in spellings for word in tag.split())
             tags += tag.split() if are_several else [" ".join(tag.split())]

@@ -90,7 +90,7 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
     starts_late = [j for j in range(classes) if are_bunched(positives[j], rows - firsts[j], rows, classes)]
     steady = np.delete(tagged, [*starts_late, *declared], axis=1)
 
-    found, doubtful = [], []
+    found, doubtful = list[int](), list[int]()
     for j in starts_late:
         # A tag that also stops early belongs to one stretch of the rows, such as a holiday.
         stops_early = are_bunched(positives[j], lasts[j] + 1 - firsts[j], rows - firsts[j], 1)

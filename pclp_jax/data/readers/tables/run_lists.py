@@ -163,7 +163,9 @@ def _predictions(
     """The labels that the table was written with, if any, and the answers that a person has since given in it."""
     roles: dict[int, Role] = dict.fromkeys([*table.classes.values(), *table.added.values()], "class")
     roles |= {position: "answer" for position in (table.labels, *table.answers) if position is not None}
-    roles |= {header.file: "file"} | ({} if table.split is None else {table.split: "split"})
+    roles[header.file] = "file"
+    if table.split is not None:
+        roles[table.split] = "split"
     layout = layout.with_roles(header.titles, roles)
     typed_tags = (name for each in said for name in (*each.known, *(each.answer or ())))
     classes = list(dict.fromkeys([*table.classes, *typed_tags]))

@@ -36,8 +36,8 @@ def read(source: str, table: GuessColumns, rows: Sequence[Row], options: Options
     is_rounded = not guess_columns.has_all_digits(row.get(j) for row in rows for j in positions)
     if table.source is not None and not is_rounded:  # There, no guess was written as 0 or 1.
         by_cell = (kinds == "predicted") & is_exact.any(axis=1)
-        for row in np.flatnonzero(by_cell):
-            written[row] = (written[row] or {}) | {names[j]: values[row, j] for j in np.flatnonzero(is_exact[row])}
+        for at in np.flatnonzero(by_cell).tolist():
+            written[at] = (written[at] or {}) | {names[j]: values[at, j] for j in np.flatnonzero(is_exact[at])}
         sure, doubtful = sure | by_cell, doubtful & ~by_cell
     sure &= ~doubtful
     is_answered = np.array([table.is_answered(row) for row in rows])
@@ -45,8 +45,9 @@ def read(source: str, table: GuessColumns, rows: Sequence[Row], options: Options
     unread = ((kinds == "completed") & is_rounded) | doubtful
     doubtful = unread | _out_of_order(np.where(is_guess & ~(sure | is_answered)[:, None], values, np.nan), tagged)
     doubtful &= ~(sure | is_answered | is_confirmed)
-    _settle(source, table, [rows[row].line for row in np.flatnonzero(doubtful)], options)
-    if changed := [rows[row].line for row in np.flatnonzero(sure & ~is_answered & ~is_confirmed)]:
+    lines = np.array([row.line for row in rows])
+    _settle(source, table, lines[doubtful].tolist(), options)
+    if changed := lines[sure & ~is_answered & ~is_confirmed].tolist():
         log.warning(
             "%s does not record what the model wrote. Its probabilities show a correction on line %s. A change to a "
             "class of middling probability leaves no trace: repeat it in a column `answer`.",
