@@ -126,7 +126,8 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
                 "The estimator requires y to be passed, but the target y is None. "
                 'For pictures with no labels, give method="tagger" and classes.'
             )
-        classes, labels = given.labels([None] * count if y is None else _decoded(y), list(described) or None)
+        y = [None] * count if y is None else _decoded(y)
+        classes, labels = given.labels(y, list(described) or None, unused_is_unknown=True)
         if len(labels) != count:
             raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
         dataset = Dataset(

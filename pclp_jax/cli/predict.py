@@ -139,7 +139,8 @@ class _Sidecars:
     def add(self, example: Tagged) -> Tagged:
         picture, guessed = self.pictures[example.name], set(example.tags) - set(example.given)
         try:
-            sidecar = xmp.add_keywords(picture, example.tags, guessed, self.fitted.prior.rules, self.fitted.classes)
+            rules, classes = self.fitted.prior.rules, self.fitted.classes
+            sidecar = xmp.add_keywords(picture, example.tags, guessed, rules, classes, example.unanswered)
             self.written += sidecar is not None
         except (UserError, OSError) as error:
             log.warning("%s gets no keywords: %s", example.name, error)

@@ -142,7 +142,9 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
         raise UserError(f"{wanted} ({error}).") from error
 
 
-def labels(y: Any, classes: Sequence[Any] | None = None, partial: bool = False) -> tuple[list[Any], np.ndarray]:
+def labels(
+    y: Any, classes: Sequence[Any] | None = None, partial: bool = False, unused_is_unknown: bool = False
+) -> tuple[list[Any], np.ndarray]:
     """The classes, and an (n, c) float32 matrix of 1, 0 and NaN for unknown.
 
     Args:
@@ -151,9 +153,10 @@ def labels(y: Any, classes: Sequence[Any] | None = None, partial: bool = False) 
       classes: the columns that are wanted. Named columns and tags are matched to them by name, and a class that a
         data frame lacks is unknown. By default they are those of `y`, or the numbers of its columns.
       partial: whether a tag that a row's list leaves out is unknown, instead of absent.
+      unused_is_unknown: whether one of `classes` that no row mentions is unknown, as with `data.classes`.
     """
     if _are_tags(y):
-        return _from_tags(list(y), classes, partial)
+        return _from_tags(list(y), classes, partial, unused_is_unknown)
     matrix = _matrix(y)
     names = list(y.columns) if hasattr(y, "columns") else list(range(matrix.shape[1]))
     keys = [tags.fold(str(name)) for name in names]
@@ -196,21 +199,28 @@ def _are_tags(y: Any) -> bool:
     return has_words or any(isinstance(row, Mapping | Set) for row in y) or not any(map(len, lists))
 
 
-def _from_tags(rows: list[Any], classes: Sequence[Any] | None, partial: bool) -> tuple[list[Any], np.ndarray]:
+def _from_tags(
+    rows: list[Any], classes: Sequence[Any] | None, partial: bool, unused_is_unknown: bool
+) -> tuple[list[Any], np.ndarray]:
     for number, row in enumerate(rows):
         is_list_of_others = isinstance(row, _LISTS) and not all(isinstance(tag, str) for tag in row)
         if isinstance(row, str) or is_list_of_others or (isinstance(row, int | float) and not np.isnan(row)):
             raise UserError(f'{_WANTED}, such as ["cat", "dog"]. Row {number} is {row!r}.')
     named = [] if classes is None else [str(name) for name in classes]
-    entries = [_entries(row) for row in rows]
+    entries = [_entries(row, named) for row in rows]
     is_list = np.array([hasattr(row, "__iter__") and not isinstance(row, Mapping) for row in rows], bool)
     # As in a table, the list ["none"] says that the row has no tag, unless that is a class.
     word = {"none"} - set(map(tags.fold, named))
     has_none = is_list & np.array([bool(each) and set(map(tags.fold, each or ())) == word for each in entries], bool)
     entries = [{} if none else each for each, none in zip(entries, has_none, strict=True)]
+    # So does "?" say that the classes which the list leaves out are unknown.
+    is_open = np.array([each is not None and each.pop("?", None) is not None for each in entries], bool)
     found, matrix = tags.to_matrix(entries, named, "Y", others=np.nan)
-    whole = has_none if partial else is_list
-    matrix[whole] = np.nan_to_num(matrix[whole])
+    is_mentioned = tags.to_matrix([dict.fromkeys(each or (), 1.0) for each in entries], found)[1] == 1
+    is_absent = (has_none if partial else is_list & ~is_open)[:, None] & ~is_mentioned
+    if unused_is_unknown:
+        is_absent &= is_mentioned.any(axis=0)
+    matrix[is_absent] = 0
     if classes is None:
         return list(found), _matrix(matrix)
     if foreign := list(found[len(named) :]):
@@ -220,8 +230,13 @@ def _from_tags(rows: list[Any], classes: Sequence[Any] | None, partial: bool) ->
     return list(classes), _matrix(matrix[:, : len(named)])
 
 
-def _entries(row: Any) -> dict[str, float] | None:
-    """Whatever cannot be iterated over is a missing value: None, NaN or pandas' NA."""
+def _entries(row: Any, classes: Sequence[str]) -> dict[str, float] | None:
+    """Whatever cannot be iterated over is a missing value: None, NaN or pandas' NA. In a list, "dog?" is unknown."""
     if isinstance(row, Mapping):
         return {str(tag): np.nan if value is None else value for tag, value in row.items()}
-    return dict.fromkeys(map(str, row), 1.0) if hasattr(row, "__iter__") else None
+    if not hasattr(row, "__iter__"):
+        return None
+    unsure = {tag for tag in map(str, row) if tag.endswith("?") and tag.rstrip("? ") and tag not in classes}
+    return {tag.rstrip("? "): np.nan for tag in sorted(unsure)} | {
+        tag: 1.0 for tag in map(str, row) if tag not in unsure
+    }

@@ -47,7 +47,7 @@ def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
         try:
             if tags and path.exists():
                 guessed = set(tags) - set(each.given)
-                written += xmp.add_keywords(path, tags, guessed, rules, fit.sheet.names) is not None
+                written += xmp.add_keywords(path, tags, guessed, rules, fit.sheet.names, each.unanswered) is not None
         except (UserError, OSError) as error:
             problems.append(str(error))
     if len(problems) > _PROBLEMS_SHOWN:

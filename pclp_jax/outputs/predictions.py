@@ -23,6 +23,7 @@ class Tagged(NamedTuple):
       probabilities: (c,).
       tags: the classes that it has, given or predicted.
       given: those of its tags that were given.
+      unanswered: where some labels were given, the classes that no person answered for.
       as_written: where each of its entries came from. See `data.provenance`.
     """
 
@@ -30,6 +31,7 @@ class Tagged(NamedTuple):
     probabilities: np.ndarray
     tags: list[str]
     given: list[str]
+    unanswered: list[str]
     as_written: str
 
 
@@ -84,9 +86,14 @@ def example(
     deduced: np.ndarray | None = None,
 ) -> Tagged:
     """One example, from the (c,) arrays that `provenance.describe` takes."""
-    tags = [classes[j] for j in np.flatnonzero(tagged).tolist()]
-    own = [] if given is None else [classes[j] for j in np.flatnonzero(given == 1).tolist()]
-    return Tagged(name, probabilities, tags, own, provenance.describe(classes, tagged, probabilities, given, deduced))
+
+    def named(flags: np.ndarray) -> list[str]:
+        return [classes[j] for j in np.flatnonzero(flags).tolist()]
+
+    as_written = provenance.describe(classes, tagged, probabilities, given, deduced)
+    if given is None or np.isnan(given).all():
+        return Tagged(name, probabilities, named(tagged), [], [], as_written)
+    return Tagged(name, probabilities, named(tagged), named(given == 1), named(np.isnan(given)), as_written)
 
 
 def tag_rows(

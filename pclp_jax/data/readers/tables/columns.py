@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers.options import Options, some
 from pclp_jax.data.readers.tables import marks
 from pclp_jax.data.readers.tables.rows import Row
@@ -91,10 +90,3 @@ def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str)
 def claimed(options: Options) -> set[str]:
     """The folded titles that the user or a saved model names as labels or features, whatever they look like."""
     return {*map(fold, (*options.label_columns.split(","), *options.expected_classes, *(options.columns or ())))} - {""}
-
-
-def roles(layout: Layout, rows: Sequence[Row]) -> list[str]:
-    """For each row, "train", "val" or "test"."""
-    from pclp_jax.data.readers.tables import split_columns
-
-    return split_columns.roles(layout, rows)

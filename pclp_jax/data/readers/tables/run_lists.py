@@ -18,6 +18,7 @@ from pclp_jax.data.readers.tables import (
     marks,
     meanings,
     separators,
+    split_columns,
     unrecorded,
 )
 from pclp_jax.data.readers.tables.corrections import Said
@@ -169,7 +170,7 @@ def _predictions(
     layout = layout.with_roles(header.titles, roles)
     typed_tags = (name for each in said for name in (*each.known, *(each.answer or ())))
     classes = list(dict.fromkeys([*table.classes, *typed_tags]))
-    splits = columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
+    splits = split_columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
 
     given, changed, is_whole, typed, held_out = [], [], [], [], []
     for (row, known, answer), split in zip(said, splits, strict=True):
