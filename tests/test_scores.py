@@ -1,17 +1,19 @@
 """Only unseen rows give a score, and only labels that can support one."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import ImageEnhance
 from sklearn.model_selection import KFold, cross_val_score
 
 import pclp_jax
-from pclp_jax import advice, metrics, pipeline
-from pclp_jax.data.dataset import Dataset, PictureFiles, Split
+from pclp_jax import advice, metrics
+from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError
-from tests import support
+from tests import labelling_support, support
 from tests.support import NAN, pclp, photo
 
 CLASSES = ["label_a", "label_b", "label_c"]
@@ -154,18 +156,23 @@ def test_random_labels_on_repeated_pictures_score_at_chance(capsys, tmp_path, re
     assert (scores["rows"], scores["left_out"]) == (90, 90)
 
 
-def test_the_pages_refits_keep_copies_together(repeated_pictures, tiny_weights):
-    rows = support.read_csv(repeated_pictures / "labels.csv")
-    labels = np.array([[row[name] for name in "abc"] for row in rows], np.float32)
-    files = PictureFiles([str(repeated_pictures / row["file"]) for row in rows])
-    backbone = {"name": "tiny", "weights": str(tiny_weights), "image_size": 32}
-    dataset = Dataset(tuple("abc"), Split([row["file"] for row in rows], files, labels))
-    session = pipeline.Session(support.settings(method="pclp_direct", backbone=backbone), dataset)
-    trained = session.fit(labels)
-    adviser = advice.Adviser(
-        labels, trained.probabilities, trained.model.thresholds, trained.held_out, session.features
-    )
-    assert adviser.estimate("abc")["mAP"] < CHANCE
+def test_the_pages_estimate_is_at_chance_on_repeated_pictures(tmp_path, repeated_pictures, tiny_weights):
+    folder = shutil.copytree(repeated_pictures, tmp_path / "pictures")
+    with labelling_support.client(folder, labelling_support.tiny(tiny_weights)) as page:
+        assert page.settle().estimate["mAP"] < CHANCE
+
+
+def test_the_pages_estimate_is_at_chance_on_groups(tmp_path, tiny_weights):
+    folder, rng, lines = tmp_path / "pictures", np.random.default_rng(0), ["file,site,a,b,c"]
+    folder.mkdir()
+    for site in range(50):
+        marks = ",".join(map(str, rng.integers(0, 2, 3)))
+        for shot in range(3):
+            ImageEnhance.Brightness(photo(site)).enhance(1 - shot / 5).save(folder / f"{site}-{shot}.png")
+            lines.append(f"{site}-{shot}.png,s{site},{marks}")
+    support.write(folder / "labels.csv", "\n".join(lines))
+    with labelling_support.client(folder, labelling_support.tiny(tiny_weights) | {"data.group_column": "site"}) as page:
+        assert page.settle().estimate["mAP"] < CHANCE
 
 
 def test_the_estimator_scores_at_chance_with_any_folds():

@@ -23,12 +23,13 @@ class Album:
     Attributes:
       folder: as data.path names it.
       paths, names, keys: for each row its file, its path below the folder, and its key.
+      groups: each row's value of `data.group_column`, if the user's table has one.
       shuffled: the rows in a fixed random order, which serves until there are features to choose by.
       faults: by row, why a picture cannot be read. Any thread adds to it.
     """
 
-    def __init__(self, folder: Path, paths: Sequence[str], seed: int) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, paths: Sequence[str], seed: int, groups: np.ndarray | None = None) -> None:
+        self.folder, self.groups = folder, groups
         self.paths = [Path(path) for path in paths]
         self.names = [os.path.relpath(path, folder).replace(os.sep, "/") for path in paths]
         self.keys = [hashlib.sha256(os.fsencode(name)).hexdigest()[:16] for name in self.names]

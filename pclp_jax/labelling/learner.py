@@ -140,7 +140,8 @@ class Learner:
             return
         album = self._book.album
         files = PictureFiles([str(album.paths[row]) for row in rows])
-        dataset = Dataset((), Split([album.names[row] for row in rows], files, np.zeros((len(rows), 0), np.float32)))
+        names, groups = [album.names[row] for row in rows], None if album.groups is None else album.groups[rows]
+        dataset = Dataset((), Split(names, files, np.zeros((len(rows), 0), np.float32), groups=groups))
         sources = pipeline.Sources(self._source(rows), None, None, self._features.encoder)
         self._pool, self._session = rows, pipeline.Session(self._config, dataset, sources)
 

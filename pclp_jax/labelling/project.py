@@ -88,7 +88,7 @@ class Project:
         chosen = {
             key: value
             for key, value in settings.flatten(self.config)
-            if value != defaults.get(key) and not key.startswith("data.")
+            if value != defaults.get(key) and (key == "data.exclude" or not key.startswith("data."))
         }
         chosen |= {"data.path": self.book.album.folder.resolve(), "data.labels": self.book.path.resolve()}
         if self.book.album.faults:
@@ -107,7 +107,7 @@ def opened(config: ConfigDict, dataset: Dataset, answers: Path) -> Iterator[Proj
     """
     if not isinstance(dataset.train.inputs, PictureFiles) or not len(dataset.train):
         raise UserError(f"`pclp label` needs a folder with pictures to label, and {config.data.path} is not one.")
-    album = Album(Path(config.data.path).expanduser(), dataset.train.inputs.paths, config.seed)
+    album = Album(Path(config.data.path).expanduser(), dataset.train.inputs.paths, config.seed, dataset.train.groups)
     answers.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
