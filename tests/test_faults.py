@@ -287,7 +287,7 @@ def test_two_processes_predict_what_one_does(scenes, tmp_path, capsys):
     pclp(capsys, *predict, f"--output={tmp_path}/one.csv")
     one, two = ([list(row.values()) for row in read_csv(tmp_path / name)] for name in ("one.csv", "two.csv"))
     assert [row[0] for row in two] == sorted(path.name for path in scenes.glob("*.png"))
-    np.testing.assert_allclose(*(np.array([row[1:-1] for row in rows], float) for rows in (one, two)), atol=5e-3)
+    np.testing.assert_allclose(*(np.array([row[1:-2] for row in rows], float) for rows in (one, two)), atol=5e-3)
 
 
 def test_two_processes_match_one_and_their_checkpoint_resumes_on_one_device(arguments, tmp_path, capsys):

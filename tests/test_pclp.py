@@ -98,7 +98,8 @@ def test_a_run_with_no_labels_learns_from_another_runs_model(tmp_path):
 
 
 def test_labelled_rows_can_keep_the_weak_view(scenes):
-    chosen = config.updated(config_files.load("demo"), {"data.path": scenes, "train.labeled_view": "weak"})
+    changes = {"data.path": scenes, "data.labeled_fraction": 0.2, "train.labeled_view": "weak"}
+    chosen = config.updated(config_files.load("demo"), changes)
     dataset = support.splits.divide(support.splits.read(chosen), chosen)
     task = pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen))
     batch = task.joint_batches(task.network, weak=True).at(0)

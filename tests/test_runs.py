@@ -62,7 +62,10 @@ def test_frozen_features_from_training_to_prediction(method, scenes, tiny_weight
     write(tmp_path / "new" / "broken.jpg", "no picture")
     done = pclp(capsys, "predict", f"--model={tmp_path}", f"--input={tmp_path}/new", f"--output={tmp_path}/out.csv")
     (row,) = read_csv(tmp_path / "out.csv")
-    assert (done["skipped"], list(row)) == (["broken.jpg"], ["file", *results["data"]["classes"], "labels"])
+    assert (done["skipped"], list(row)) == (
+        ["broken.jpg"],
+        ["file", *results["data"]["classes"], "labels", "as_written"],
+    )
     assert float(row["sun"]) == pytest.approx(float(pseudo["sun"]), abs=1e-3)
 
 
