@@ -59,7 +59,7 @@ def describe(
     """
 
     def named(flags: np.ndarray) -> list[str]:
-        return [classes[j] for j in np.flatnonzero(flags)]
+        return [classes[j] for j in np.flatnonzero(flags).tolist()]
 
     if given is not None and np.array_equal(given, probabilities):
         return _written({"given": named(given == 1)})
