@@ -42,7 +42,7 @@ def reading_options(fitted: model.Model, reading: Mapping[str, Any]) -> Options:
     return Options(classes=fitted.classes, columns=inputs.columns, width=inputs.width, **keys)
 
 
-def readable(fitted: model.Model, rows: Split, skipped: list[str]) -> Iterator[tuple[int, np.ndarray]]:
+def _readable(fitted: model.Model, rows: Split, skipped: list[str]) -> Iterator[tuple[int, np.ndarray]]:
     """Each row's number and probabilities. A picture that cannot be read joins `skipped` instead."""
     results = fitted.stream(rows.inputs, divided=jax.process_count() > 1)
     results = tqdm(results, "predicting", len(rows), delay=2, mininterval=1, disable=not leads())
@@ -118,7 +118,7 @@ def _breaches(fitted: model.Model, rows: Split) -> list[dict[str, str]]:
 
 
 def _tagged(fitted: model.Model, rows: Split, has_known: bool, joint: bool, skipped: list[str]) -> Iterator[Tagged]:
-    results = readable(fitted, rows, skipped)
+    results = _readable(fitted, rows, skipped)
     while block := list(itertools.islice(results, predictions.block_rows(fitted))):
         numbers, probabilities = map(np.array, zip(*block, strict=True))
         known = rows.labels[numbers] if has_known else None

@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pclp_jax import metrics
-from pclp_jax.data import copies, stratify
+from pclp_jax.data import stratify
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.layout import some
@@ -89,10 +89,11 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
     if count < 2 or not len(rows):
         return None
     labeled = everything.take(rows)
-    groups = copies.groups_of_labeled(labeled)
+    fingerprints = Fingerprints.of(labeled)
+    groups = fingerprints.groups()
     if len(rows) < _ROWS_A_FOLD * count or groups.max() + 1 < count:
         return None
-    if trained.guide_saw and (trained.guide_saw.find(Fingerprints.of(labeled)) >= 0).any():
+    if trained.guide_saw and (trained.guide_saw.find(fingerprints) >= 0).any():
         return None
     folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(config.seed))
     log.info("Cross-validating in %d folds. train.folds=0 skips this.", count)
