@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -14,8 +14,21 @@ from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Matrix, Pictures
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
+from pclp_jax.methods.base import GUIDE_CHECKPOINT, Runner
 
 log = logging.getLogger("pclp_jax")
+
+
+class Guidance(NamedTuple):
+    """What a run takes from another run's model.
+
+    Attributes:
+      probabilities: (n, c), for the training rows.
+      seen: of the rows whose labels that model learned from, if it knows them. Those labels reach this run through it.
+    """
+
+    probabilities: np.ndarray
+    seen: Fingerprints | None
 
 
 def probabilities(
@@ -36,7 +49,29 @@ def probabilities(
             "train.select": "final",
         }
         return fit(settings.updated(config, changes), dataclasses.replace(dataset, val=None, test=None))
-    guide = _load(name)
+    return _predict(_load(name), dataset, name)
+
+
+def of_saved_model(config: ConfigDict, dataset: Dataset, runner: Runner) -> Guidance | None:
+    """What the run's guide gives, if that is another run's model.
+
+    The soft labels and the rows behind them are checkpointed as one, so a run that resumes needs no guide, and is not
+    misled by one that was refitted meanwhile.
+    """
+    name = config.pclp.guide if config.method == "pclp" else ""
+    if name in ("", "pclp_direct"):
+        return None
+
+    def consult() -> dict[str, np.ndarray]:
+        log.info("Labelling the training rows with the guide %s.", name)
+        guide = _load(name)
+        return {"probabilities": _predict(guide, dataset, name), **(guide.seen.arrays() if guide.seen else {})}
+
+    arrays = runner.remember(GUIDE_CHECKPOINT, consult)
+    return Guidance(arrays["probabilities"], Fingerprints.from_arrays(arrays) if "hashes" in arrays else None)
+
+
+def _predict(guide: model.Model, dataset: Dataset, name: str) -> np.ndarray:
     columns = _places(dataset.classes, guide.classes, f"pclp.guide={name} does not know these classes of the data")
     inputs = dataset.train.inputs
     if isinstance(inputs, Pictures) != bool(guide.inputs.backbone):
@@ -44,15 +79,6 @@ def probabilities(
     if not isinstance(inputs, Pictures):
         inputs = _features(inputs, dataset.columns, guide.inputs, name)
     return guide.predict_proba(inputs)[:, columns]
-
-
-def seen_rows(config: ConfigDict) -> Fingerprints | None:
-    """Of the rows whose labels the guide learned from, if it is another run's model. They reach this run through it."""
-    name = config.pclp.guide if config.method == "pclp" else ""
-    # A run that resumes has kept its guide's soft labels, and goes on without the guide itself.
-    if name in ("", "pclp_direct") or not Path(name).expanduser().exists():
-        return None
-    return _load(name).seen
 
 
 def _load(name: str) -> model.Model:

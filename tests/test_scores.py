@@ -134,6 +134,21 @@ def test_rows_that_a_guide_learned_from_are_not_scored(capsys, tmp_path):
     assert (scores["rows"], scores["left_out"]) == (30, 30)
 
 
+@pytest.mark.parametrize("fate", ["deleted", "refitted"])
+def test_a_resumed_run_knows_what_its_first_guide_learned_from(capsys, tmp_path, fate):
+    x, labels, _ = noise(100, 1)
+    run(capsys, tmp_path / "guide", write(tmp_path / "g.csv", x[:70], labels[:70]), method="ridge")
+    table = write(tmp_path / "t.csv", x, labels, split=["train"] * 40 + ["test"] * 60)
+    changes = {"method": "pclp", "pclp.guide": tmp_path / "guide", "pclp.epochs": 0}
+    changes |= {"train.epochs": 0, "train.warmup_epochs": 0}
+    first = run(capsys, tmp_path / "run", table, **changes)["test"]
+    shutil.rmtree(tmp_path / "guide")
+    if fate == "refitted":
+        run(capsys, tmp_path / "guide", write(tmp_path / "g.csv", x[:20], labels[:20]), method="ridge")
+    assert run(capsys, tmp_path / "run", table, **changes)["test"] == first
+    assert (first["rows"], first["left_out"]) == (30, 30)
+
+
 @pytest.fixture(scope="module")
 def repeated_pictures(tmp_path_factory):
     """60 pictures with random labels, each also saved again and resized."""

@@ -115,13 +115,13 @@ def predict(capsys, model, table, output, status=0):
 
 def test_an_output_that_is_edited_while_predict_runs_is_kept(model, capsys, monkeypatch):
     predict(capsys, model, "one.npz", "out.csv")
-    edited, readable = Path("out.csv").read_bytes() + b"my,own,row\r\n", predicting.readable
+    edited, readable = Path("out.csv").read_bytes() + b"my,own,row\r\n", predicting._readable
 
     def while_a_person_saves(*arguments):
         yield from readable(*arguments)
         Path("out.csv").write_bytes(edited)
 
-    monkeypatch.setattr(predicting, "readable", while_a_person_saves)
+    monkeypatch.setattr(predicting, "_readable", while_a_person_saves)
     predict(capsys, model, "two.npz", "out.csv")
     assert (Path("out.csv.1.bak").read_bytes(), len(load(Path("out.csv")))) == (edited, 60)
 

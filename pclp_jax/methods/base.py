@@ -86,6 +86,9 @@ class Runner(Protocol):
         """One of the network's outputs on the plain view of these rows."""
 
 
+GUIDE_CHECKPOINT = "guide"  # The name under which a runner remembers the guide's "probabilities".
+
+
 def _no_guide(name: str) -> np.ndarray:
     raise ValueError(f"This task was made without a way to reach the guide {name}.")
 

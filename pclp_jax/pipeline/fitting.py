@@ -79,14 +79,14 @@ class Trained:
       fit: what the method handed back.
       scores: (n, c), the network's on the training rows.
       loop: with the curves and the times of the stages.
-      guide_saw: of the rows whose labels the run's guide learned from, if that is another run's model.
+      guidance: what the run's guide gave, if that is another run's model.
     """
 
     model: Model
     fit: FitResult
     scores: np.ndarray
     loop: Loop
-    guide_saw: Fingerprints | None = None
+    guidance: guide.Guidance | None = None
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -114,6 +114,7 @@ def train(
     folder: Path | None = None,
     label_free: dict[str, Any] | None = None,
     rules: Rules | None = None,
+    guidance: guide.Guidance | None = None,
 ) -> Trained:
     """Fits the config's method to the training rows, and calibrates it.
 
@@ -124,15 +125,19 @@ def train(
       folder: where stages are checkpointed, and resume from.
       label_free: see `Task`. Pass the same dict to each fit to these sources.
       rules: in place of `config.rules`.
+      guidance: that of an earlier fit to these rows, in place of the model that `pclp.guide` names.
     """
     loop, method = Loop(config, folder), settings.method(config)
     rules = Rules.read(config.rules, dataset.classes) if rules is None else rules
     task = make_task(config, dataset, sources, loop)
     if label_free is not None:
         task = dataclasses.replace(task, label_free=label_free)
-    seen, guide_saw = copies.learned_from(dataset), guide.seen_rows(config)
-    if guide_saw and guide_saw.sketches.shape[1] == seen.sketches.shape[1]:
-        seen += guide_saw
+    seen = copies.learned_from(dataset)
+    if guidance := guidance or guide.of_saved_model(config, dataset, loop):
+        soft_labels = guidance.probabilities
+        task = dataclasses.replace(task, guide=lambda _: soft_labels)
+        if guidance.seen:
+            seen += guidance.seen
     if config.train.best_on_test and dataset.test and sources.test:
         is_new = seen.find(Fingerprints.of(dataset.test)) < 0
         loop.watch = _judge(loop, sources.test, np.where(is_new[:, None], dataset.test.targets, np.nan), "mAP")
@@ -152,7 +157,7 @@ def train(
         assert isinstance(sources.train, Vectors)
         inputs = Inputs(width=sources.train.matrix.shape[1], columns=dataset.columns, index_base=dataset.index_base)
     model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior, seen)
-    return Trained(model, fit, scores, loop, guide_saw)
+    return Trained(model, fit, scores, loop, guidance)
 
 
 def _evidence(task: Task, method: Method, fit: FitResult) -> tuple[np.ndarray, HeldOut | None]:

@@ -93,7 +93,8 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
     groups = fingerprints.groups()
     if len(rows) < _ROWS_A_FOLD * count or groups.max() + 1 < count:
         return None
-    if trained.guide_saw and (trained.guide_saw.find(fingerprints) >= 0).any():
+    guidance = trained.guidance
+    if guidance and guidance.seen and (guidance.seen.find(fingerprints) >= 0).any():
         return None
     folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(config.seed))
     log.info("Cross-validating in %d folds. train.folds=0 skips this.", count)
@@ -103,7 +104,7 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
         held, labels = rows[folds == fold], everything.labels.copy()
         labels[held] = np.nan
         rest = dataclasses.replace(dataset, train=dataclasses.replace(everything, labels=labels), test=None)
-        refit = train(config, rest, sources, label_free=label_free)
+        refit = train(config, rest, sources, label_free=label_free, guidance=guidance)
         by_fold.append(Predictions.of(refit.model, refit.scores[held], everything.targets[held]))
         if baseline := refit.fit.baseline:
             baselines.append(refit.loop.score(baseline.network, baseline.variables, sources.train, held))

@@ -10,7 +10,7 @@ from pclp_jax import scm
 from pclp_jax.data.sources import Pixels
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
-from pclp_jax.methods.base import FitResult, Method, Stage, State, Task
+from pclp_jax.methods.base import GUIDE_CHECKPOINT, FitResult, Method, Stage, State, Task
 from pclp_jax.methods.pclp import heads
 from pclp_jax.methods.pclp.adversarial import AdversarialStep
 from pclp_jax.methods.pclp.predictor import OnePassStep, Predictor, matched_logits, soft_labels
@@ -125,8 +125,8 @@ class Pclp(PclpSettings, Method):
 
     def _guided_labels(self, task: Task) -> np.ndarray:
         """The labels, with the guide's probabilities in their unknown entries."""
-        guide = task.runner.remember("guide", lambda: {"probabilities": task.guide(self.guide)})["probabilities"]
-        return np.where(np.isnan(task.labels), guide, task.labels).astype(np.float32)
+        guide = task.runner.remember(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
+        return np.where(np.isnan(task.labels), guide["probabilities"], task.labels).astype(np.float32)
 
     def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
         if task.config.prior == "none":
