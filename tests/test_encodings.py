@@ -74,6 +74,15 @@ def test_the_setting_reaches_a_list_of_classes_unless_that_is_unicode(tmp_path):
         assert list(classes.read(str(put(tmp_path / "c.txt", "猫\n犬".encode(encoding))), "cp932")) == ["猫", "犬"]
 
 
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig", "utf-16", "cp932"])
+def test_the_setting_does_not_garble_a_table_that_is_unicode(tmp_path, saved_as):
+    assert read_dataset(table(tmp_path, ["猫"], saved_as, 2), Options(encoding="cp932")).classes == ("猫",)
+
+
+def test_an_encoding_that_passes_for_ascii_can_be_named(tmp_path):
+    assert read_dataset(table(tmp_path, ["猫"], "iso2022_jp", 2), Options(encoding="iso2022_jp")).classes == ("猫",)
+
+
 def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path):
     document = '<?xml version="1.0" encoding="Shift_JIS"?><name>猫</name>'
     assert text.read_xml(put(tmp_path / "a.xml", document.encode("cp932"))).text == "猫"

@@ -50,9 +50,10 @@ def test_rules_are_read_as_people_write_them(text, expected):
         ("outline.csv", 'day,\r\n,café\r\n,"bus, coach"\r\n'),
     ],
 )
-def test_files_from_windows_and_spreadsheets_give_the_same_rules(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode("utf-8-sig"))
-    assert Rules.read(str(tmp_path / name), CLASSES) == Rules(implies=((7, 2), (6, 2)))
+@pytest.mark.parametrize(("saved_as", "setting"), [("utf-8-sig", "auto"), ("mac_roman",) * 2, ("utf-8", "mac_roman")])
+def test_files_from_windows_and_spreadsheets_give_the_same_rules(tmp_path, name, text, saved_as, setting):
+    (tmp_path / name).write_bytes(text.encode(saved_as))
+    assert Rules.read(str(tmp_path / name), CLASSES, encoding=setting) == Rules(implies=((7, 2), (6, 2)))
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_habits(read, text, expected):
         ("file,cat,split\na.png,1,1\nb.png,0,0", ["a: cat split | b:", "a: cat | b:"]),
         ("file,tags,dark,blurred\na.png,cat,1,0\nb.png,dog,0,1", ["a: cat | b: dog", "a: dark | b: blurred"]),
         ("file,tags,cat,dog\na.png,dog,1,0\nb.png,cat,0,1", ["a: dog | b: cat", "a: cat | b: dog"]),
-        ("file,tag,score\na.png,cat,0.9\na.png,dog,0.2", ["a: cat", "a: cat dog"]),
+        ("file,tag,correct\na.png,cat,yes\nb.png,cat,no", ["a: cat | b:", "a: cat | b: cat"]),
         ("file,tag,sure\na.png,cat,1\na.png,dog,0", ["a: cat", "a: cat dog"]),
         ("age,weight,smoker,flu,cold\n40,80,1,1,0\n50,70,0,0,1", ["0: flu smoker |", "0: flu |", "0: | 1: cold"]),
         ("flu,cold,male,age\n1,0,1,40\n0,1,0,50", ["0: flu male |", "0: flu | 1: cold", "0: flu | 1:"]),
@@ -136,6 +136,99 @@ def test_an_ambiguous_table_is_refused_and_each_setting_that_is_offered_gives_it
         results.append(told(read(text, **keys)))
         assert results[-1].startswith(expected)
     assert len(set(results)) == len(results)
+
+
+@pytest.mark.parametrize("title", ["value", "present", "label"])
+@pytest.mark.parametrize("slip", ["about 1", "#DIV/0!", "2"])
+def test_a_slip_among_the_values_of_a_long_table_does_not_turn_its_noes_into_yeses(read, title, slip):
+    text = f"file,class,{title}\na.png,cat,{slip}\na.png,dog,1\nb.png,cat,0\nb.png,dog,1"
+    with pytest.raises(UserError, match=f"line 2, {title}: '{slip}'"):
+        read(text)
+    assert told(read(text, marks=f"{slip}=unknown")) == "a: cat? dog | b: dog"
+
+
+def test_a_slip_among_the_values_of_a_long_table_of_features_is_named(read):
+    with pytest.raises(UserError, match="line 4, value: '2'"):
+        read("id,size,tag,value\np,.5,cat,1\np,.5,dog,0\nq,.7,dog,2\nq,.7,cat,1")
+
+
+def test_a_slip_in_a_column_that_may_hold_the_values_does_not_spare_the_question(read):
+    with pytest.raises(UserError, match="value_column='sure'"):
+        read("file,tag,sure\na.png,cat,1\na.png,dog,0\nb.png,dog,about 1")
+
+
+@pytest.mark.parametrize("title", ["patient", "photographer"])
+def test_another_column_does_not_stand_in_for_tags_that_are_still_to_be_filled_in(read, title):
+    dataset = read(f"file,{title},tags\na.png,Ann,\nb.png,Ann,\nc.png,Bob,", named={"cat": ""})
+    assert (dataset.classes, told(dataset)) == (("cat",), "")
+
+
+def test_owners_are_classes_only_if_they_are_named_as_such(read):
+    text = "file,speaker\na.png,Ann\nb.png,Bob"
+    with pytest.raises(UserError, match=r"data\.label_columns"):
+        read(text)
+    assert told(read(text, label_columns="speaker")) == "a: Ann | b: Bob"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("file,tags,label_source\na.png,cat,manual\nb.png,dog,AI", "a: cat"),
+        ("file,tags,annotator\na.png,cat,Ann\nb.png,dog,auto-generated", "a: cat"),
+        ("file,cat,dog,is_pseudo\na.png,1,0,False\nb.png,0,1,True", "a: cat"),
+        ("file,tag,confidence\na.png,cat,\nb.png,dog,0.8", "a: cat"),
+        ("file,cat,dog,pred_cat,dog_pred\na.png,1,0,0,1\nb.png,0,1,1,1", "a: cat | b: dog"),
+        ("x,tags,source\n.5,cat,human\n.7,dog,model\n.9,owl,human", "0: cat | 2: owl"),
+        ("x,cat,dog,is_pseudo\n.5,1,0,0\n.7,0,1,1", "0: cat"),
+        ("x,cat,dog,pred_cat,pred_dog\n.5,1,0,0,1\n.7,0,1,1,1", "0: cat | 1: dog"),
+        # These only look as if a model had made them.
+        ("file,tags,source\na.png,cat,camera\nb.png,dog,AI", "a: cat | b: dog"),
+        ("file,tags,score\na.png,cat,85\nb.png,dog,3", "a: cat | b: dog"),
+        ("file,tags,value\na.png,cat,0.5\nb.png,dog,12.99", "a: cat | b: dog"),
+        ("file,predator,ai_generated\na.png,1,0\nb.png,0,1", "a: predator | b: ai_generated"),
+        ("file,tags\na.png,f:0.95;lens\nb.png,lens;night", "a: f:0.95 lens | b: lens night"),
+    ],
+)
+def test_another_tools_guesses_beside_a_persons_labels_are_left_out(read, text, expected):
+    dataset = read(text)
+    assert told(dataset) == expected
+    assert dataset.columns in (None, ("x",))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,label,confidence\na.png,cat,0.93\nb.png,dog,1.0",
+        "file;label;prob\na.png;cat;0,93\nb.png;dog;0,6",
+        "file,label,confidence\na.png,cat,98.2\nb.png,dog,71",
+        "file,label,score\na.png,cat,93%\nb.png,dog,60%",
+        "file,predicted_label\na.png,cat\nb.png,dog",
+        "file,auto_tags\na.png,cat\nb.png,dog",
+        "file,labels\na.png,\"[{'name': 'cat', 'score': 0.9}]\"\nb.png,\"[{'name': 'dog', 'score': 0.8}]\"",
+    ],
+)
+def test_a_table_of_another_tools_guesses_gives_labels_only_once_they_are_confirmed(read, text):
+    with pytest.raises(UserError, match=r"a model's guesses.*data\.guesses=confirmed"):
+        read(text)
+    assert told(read(text, guesses="confirmed")) == "a: cat | b: dog"
+
+
+def test_low_scores_of_confirmed_guesses_are_asked_about(read):
+    text = "file,tag,score\na.png,cat,0.9\na.png,dog,0.2"
+    with pytest.raises(UserError, match=r"(?s)value_column='score'.*ignore_columns='score'"):
+        read(text, guesses="confirmed")
+    assert told(read(text, value_column="score", marks=">=0.5=present, <0.5=absent")) == "a: cat"
+    assert told(read(text, ignore_columns="score")) == "a: cat dog"
+
+
+@pytest.mark.parametrize("cell", ["cat:0.93;dog:0.4", "cat (93%);dog (40%)"])
+def test_tags_that_carry_their_scores_are_no_classes(read, tmp_path, cell):
+    with pytest.raises(UserError, match="carry scores"):
+        read(f"file,tags\na.png,{cell}")
+    for name in "abcdef":
+        put(tmp_path / f"photos/{name}.txt", cell)
+    with pytest.raises(UserError, match="carry scores"):
+        read_dataset(tmp_path / "photos")
 
 
 def test_words_that_keep_coming_together_are_one_tag(read):

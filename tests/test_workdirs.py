@@ -1,5 +1,6 @@
 """Which folder a command means, across upgrades too, and that nothing typed into it is lost."""
 
+import csv
 import dataclasses
 import json
 import shutil
@@ -198,6 +199,20 @@ def test_a_label_that_was_checked_is_not_listed_again(capsys):
     (checked,) = answer("run/likely_mistakes.csv", ["no"])
     assert pclp(capsys, *RIDGE, "--workdir=run", "--config.data.labels=run/likely_mistakes.csv")["data"] == before
     assert checked["row"] not in [row["row"] for row in read_csv("run/likely_mistakes.csv") if row["class"] == "a"]
+
+
+def test_a_label_that_was_checked_in_a_list_saved_in_a_code_page_is_not_listed_again(capsys):
+    dataset = dataclasses.replace(table(), classes=("кошка", "b", "c", "d"))
+    dataset.train.labels[np.argmax(dataset.train.inputs[:, 0]), 0] = 0
+    write_table("t.npz", dataset)
+    command, listed = [*RIDGE, "--workdir=run", "--config.data.encoding=cp1251"], Path("run/likely_mistakes.csv")
+    pclp(capsys, *command)
+    listed.write_text(listed.read_text("utf-8-sig"))
+    (checked,) = answer(listed, ["no"])
+    listed.write_bytes(listed.read_text().encode("cp1251"))
+    pclp(capsys, *command)
+    rows = csv.DictReader(listed.read_text("utf-8-sig").splitlines())
+    assert checked["row"] not in [row["row"] for row in rows if row["class"] == "кошка"]
 
 
 def test_a_word_is_not_taken_for_a_folder_of_that_name():

@@ -140,18 +140,18 @@ def without_own_lists(config: ConfigDict, folder: Path) -> ConfigDict:
     return settings.updated(config, {"data.labels": ",".join(source for source in given if source not in own)})
 
 
-def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry]) -> list[Entry]:
+def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry], encoding: str) -> list[Entry]:
     """The likely mistakes without those that an earlier list asked about and got an answer to."""
-    reviewed = {pair for path in _typed_in(folder, ["likely_mistakes.csv"]) for pair in _answered(path)}
+    reviewed = {pair for path in _typed_in(folder, ["likely_mistakes.csv"]) for pair in _answered(path, encoding)}
     names, classes = dataset.train.names, dataset.classes
     return [each for each in mistakes if (fold(names[each.row]), fold(classes[each.column])) not in reviewed]
 
 
-def _answered(path: Path) -> Iterator[tuple[str, str]]:
+def _answered(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
     """The folded example and class of each row that has an answer."""
     titles: list[str] = []
     with contextlib.suppress(UserError):  # A run that learns from the file has already said what is wrong with it.
-        for row in rows.read(path, Options())[1]:
+        for row in rows.read(path, Options(encoding=encoding))[1]:
             cells = list(map(fold, row.cells))
             if "answer" not in titles:  # Until the header is found.
                 titles = cells

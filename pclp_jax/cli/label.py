@@ -72,7 +72,7 @@ def _checked_folder(config: ConfigDict) -> Path:
     if not config.data.path or not folder.is_dir():
         found = f"{folder} is not one" if config.data.path else "it is not set"
         raise UserError(f"`pclp label` needs a folder of pictures in --config.data.path, and {found}.")
-    Rules.read(config.rules, (), skip_unknown=True)
+    Rules.read(config.rules, (), skip_unknown=True, encoding=config.data.encoding)
     return folder
 
 

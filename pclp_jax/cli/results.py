@@ -69,6 +69,7 @@ def _baseline(name: str, targets: np.ndarray, scores: np.ndarray) -> dict[str, A
 
 
 def advise(
+    config: ConfigDict,
     folder: Path,
     dataset: Dataset,
     sources: pipeline.Sources,
@@ -85,6 +86,7 @@ def advise(
     # Against candidates, some of them false, an estimate would not be of the true labels.
     if fit.cleaned is None and (estimate := adviser.estimate(dataset.classes, _history(folder))):
         results["estimate"] = estimate
+    mistakes = adviser.likely_mistakes(prior, fit.cleaned)
     return Findings(
         classes=dataset.classes,
         train=train,
@@ -96,7 +98,7 @@ def advise(
         curves=trained.loop.curves.points,
         results=results,
         label_next=adviser.label_next(),
-        mistakes=answers.unreviewed(folder, dataset, adviser.likely_mistakes(prior, fit.cleaned)),
+        mistakes=answers.unreviewed(folder, dataset, mistakes, config.data.encoding),
         breaches=breaches(dataset, prior.rules),
         takes_answers=not workdir.has_progress(folder),
         rules=prior.rules,

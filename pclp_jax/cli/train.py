@@ -73,7 +73,7 @@ def train(config: ConfigDict, folder: Path, command: identity.Command | None = N
         if not leads():
             return scores
 
-        findings = results.advise(folder, dataset, sources, trained, scores, held_out)
+        findings = results.advise(config, folder, dataset, sources, trained, scores, held_out)
         with workdir.finishing(folder, record) as staged:
             trained.model.save(staged / "model")
             report.write(staged, findings)
@@ -95,7 +95,8 @@ def _read(config: ConfigDict, folder: Path | None, lists: list[Path], as_release
     for line in layout.describe(dataset.layouts):
         log.info("%s", line)
     dataset = splits.divide(dataset, config, as_released)
-    if broken := results.breaches(dataset, Rules.read(config.rules, dataset.classes)):
+    rules = Rules.read(config.rules, dataset.classes, encoding=config.data.encoding)
+    if broken := results.breaches(dataset, rules):
         examples = layout.some([f"{name} ({rule})" for name, rule in broken], 3)
         log.warning("The given labels break a rule %d time(s): %s.", len(broken), examples)
     return dataset

@@ -38,18 +38,19 @@ class Rules:
     excludes: Pairs = ()
 
     @classmethod
-    def read(cls, source: str, classes: Sequence[str], skip_unknown: bool = False) -> "Rules":
+    def read(cls, source: str, classes: Sequence[str], skip_unknown: bool = False, encoding: str = "auto") -> "Rules":
         """The rules in a text such as "ship implies water; day excludes night", or in the file of that name.
 
         Args:
           source: the text or the file's path. Empty means no rules.
           classes: the names of the label columns.
           skip_unknown: leave out what is said of a name that is no class, rather than refuse it.
+          encoding: of a file that is not Unicode.
 
         Raises:
           UserError: a rule cannot be read, or the rules leave a class no row that could have it.
         """
-        implies, excludes = statements.read(source, classes, skip_unknown)
+        implies, excludes = statements.read(source, classes, skip_unknown, encoding)
         rules = cls(tuple(dict.fromkeys(implies)), tuple(dict.fromkeys(excludes)))
         rules._refuse_contradictions(classes)
         return rules

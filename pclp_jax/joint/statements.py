@@ -42,11 +42,11 @@ class _Statement:
     verbs: list[str] = dataclasses.field(default_factory=list)
 
 
-def read(source: str, classes: Sequence[str], skip_unknown: bool = False) -> tuple[list[Pair], list[Pair]]:
+def read(source: str, classes: Sequence[str], skip_unknown: bool, encoding: str) -> tuple[list[Pair], list[Pair]]:
     """The pairs of columns (a, b) in which a implies b, and those in which a excludes b. See `Rules.read`."""
     where, lines = "rules", list(enumerate(source.splitlines(), 1))
     if os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113  (`Path` raises on a long text.)
-        where, lines = path, _lines(Path(path), classes)
+        where, lines = path, _lines(Path(path), classes, encoding)
     elif source.strip() and not re.search(rf"\n|{_SIGNS}", source, re.IGNORECASE):
         raise UserError(f"rules={source} is neither a file nor a rule. {_FORMS}")
 
@@ -61,13 +61,13 @@ def read(source: str, classes: Sequence[str], skip_unknown: bool = False) -> tup
     return reader.implies, reader.excludes
 
 
-def _lines(path: Path, classes: Sequence[str]) -> list[tuple[int, str]]:
+def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int, str]]:
     """A file's lines with their numbers. A spreadsheet's row is read as its cells, indented by its empty ones."""
     if path.suffix.lower() not in _SPREADSHEETS:
-        return list(enumerate(text.read(path).splitlines(), 1))
-    layout, table = rows.read(path, Options())
+        return list(enumerate(text.read(path, encoding).splitlines(), 1))
+    layout, table = rows.read(path, Options(encoding=encoding))
     if layout.delimiter == "space":  # One column of whole rules.
-        _, table = rows.read(path, Options(delimiter=","))
+        _, table = rows.read(path, Options(encoding=encoding, delimiter=","))
     names, lines = set(map(fold, classes)), []
     for row in table:
         cells = [f'"{cell}"' if fold(cell) in names else cell for cell in row.cells]

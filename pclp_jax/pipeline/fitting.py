@@ -128,7 +128,7 @@ def train(
       guidance: that of an earlier fit to these rows, in place of the model that `pclp.guide` names.
     """
     loop, method = Loop(config, folder), settings.method(config)
-    rules = Rules.read(config.rules, dataset.classes) if rules is None else rules
+    rules = Rules.read(config.rules, dataset.classes, encoding=config.data.encoding) if rules is None else rules
     task = make_task(config, dataset, sources, loop)
     if label_free is not None:
         task = dataclasses.replace(task, label_free=label_free)

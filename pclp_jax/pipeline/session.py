@@ -72,5 +72,6 @@ class Session:
         config = self.config
         if quick:
             config = settings.updated(config, {"method": settings.method(config).quick()})
-        rules = Rules.read(config.rules, classes, skip_unknown=True)  # Classes come and go.
+        # Classes come and go.
+        rules = Rules.read(config.rules, classes, skip_unknown=True, encoding=config.data.encoding)
         return train(config, dataset, self.sources, label_free=self._label_free, rules=rules)

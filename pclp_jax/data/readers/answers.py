@@ -41,8 +41,8 @@ def apply(
             files.append((_of_the_page(path, index, classes if has_labels else ()), stale))
             continue
         try:
-            # The keys describe the user's own table, not ours.
-            read = label_sources.read(path, index, Options(classes=classes, skip_bad=True))
+            # The keys describe the user's own table, not ours. But their spreadsheet saves both in one encoding.
+            read = label_sources.read(path, index, Options(classes=classes, encoding=options.encoding, skip_bad=True))
         except NothingToRead as error:
             log.warning("%s is not used. %s", path, error)
             continue

@@ -58,7 +58,7 @@ def _from_file(path: Path, encoding: str) -> list[tuple[str, str]]:
     if path.suffix.lower() in _DOCUMENTS:
         return _from_document(path, text.read_yaml(path, encoding))
     if path.suffix.lower() in _TABLES:
-        return _from_table(path, list(tables.read(path, Options(encoding=encoding), unless_unicode=True)[1]))
+        return _from_table(path, list(tables.read(path, Options(encoding=encoding))[1]))
     lines = [line for _, line in text.lines(path, encoding) if not line.startswith("# ")]
     if len(lines) == 1 and ":" not in lines[0]:
         return _from_line(lines[0])

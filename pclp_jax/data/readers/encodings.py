@@ -10,6 +10,7 @@ from pclp_jax.data.readers.options import two_readings
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 WESTERN = "cp1252"
+_SEVEN_BIT = ("iso2022", "iso-2022")  # Their bytes pass for ASCII.
 
 # On a few words chardet often mistakes one of these for another. So they are offered to the user, and never assumed.
 _OTHERS = (
@@ -39,10 +40,10 @@ def detect(source: object, data: bytes, otherwise: str = "auto") -> str:
         sample, ignore_threshold=True, include_encodings=(*UNICODE, WESTERN, *_OTHERS), compat_names=False
     )
     best = guesses[0]
+    if otherwise != "auto" and (best["encoding"] not in UNICODE or otherwise.lower().startswith(_SEVEN_BIT)):
+        return otherwise
     if best["encoding"] in UNICODE or is_wide:
         return best["encoding"] or "utf-8"
-    if otherwise != "auto":
-        return otherwise
     readings = {name: sample.decode(name, "replace") for guess in guesses if (name := guess["encoding"])}
     western = sample.decode(WESTERN, "replace")
     close = [guess["encoding"] for guess in guesses if guess["confidence"] >= _CLOSE_SECOND * best["confidence"]]

@@ -67,20 +67,18 @@ def _checked_size(path: Path, rows_are_lines: bool) -> int:
     return size
 
 
-def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True, unless_unicode: bool = False) -> Text:
+def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> Text:
     """Reads a text file, which may be compressed.
 
     Args:
       path: the file.
-      encoding: the value of `data.encoding`.
+      encoding: the value of `data.encoding`. A file in Unicode is read as such, since that may be meant for another.
       rows_are_lines: whether the limit on rows applies to its lines.
-      unless_unicode: a file in Unicode is read as such, since `encoding` may be meant for another file.
     """
     size = _checked_size(path, rows_are_lines)
     memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
     data = start_of(path, size)
-    if encoding == "auto" or unless_unicode:
-        encoding = encodings.detect(path, data, encoding)
+    encoding = encodings.detect(path, data, encoding)
     try:
         content = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
     except LookupError as error:
@@ -93,8 +91,8 @@ def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True, unle
 
 
 def read(path: Path, encoding: str = "auto") -> str:
-    """The characters of a text file. Here and below, `encoding` is that of a file that is not Unicode."""
-    return decode(path, encoding, unless_unicode=True).content
+    """The characters of a text file."""
+    return decode(path, encoding).content
 
 
 def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
@@ -105,7 +103,7 @@ def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
 
 def read_json(path: Path, encoding: str = "auto") -> Any:
     """A JSON document; or of JSON Lines, the list of its records."""
-    content = decode(path, encoding, rows_are_lines=False, unless_unicode=True).content
+    content = decode(path, encoding, rows_are_lines=False).content
     try:
         return json.loads(content)
     except RecursionError:
@@ -143,7 +141,7 @@ def read_xml(path: Path, encoding: str = "auto") -> Element:
     """The root of an XML document, in the code page that it declares, if any. Entities are refused."""
     if encoding == "auto" and (declared := _XML_ENCODING.match(start_of(path, 200))):
         encoding = declared[1].decode()
-    content = decode(path, encoding, rows_are_lines=False, unless_unicode=True).content
+    content = decode(path, encoding, rows_are_lines=False).content
     try:
         return ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, ValueError) as error:

@@ -18,6 +18,12 @@ FILE_TITLES = {
 }
 LIST_TITLES = {"tags", "labels", "classes", "keywords", "categories"}
 TAG_TITLES = LIST_TITLES | {"tag", "label", "class", "category"}
+# A title that ends in one of these, as "Finding Labels" and "attribute_ids" do, suggests tags.
+_TAG_ENDINGS = (
+    *TAG_TITLES,
+    *("label name", "class name", "category name", "label names", "class names", "choice", "choices", "target"),
+    *("targets", "attribute", "attributes", "ids", "genre", "genres", "subject"),
+)
 VALUE_TITLES = {"value", "confidence", "score", "present", "is present", "presence"}
 ANNOTATOR_TITLES = {"annotator", "annotator id", "annotation id", "worker", "worker id", "rater", "labeler", "labeller"}
 # These are classes only if they hold marks.
@@ -47,6 +53,12 @@ def words(title: str) -> str:
 def is_tag_title(title: str) -> bool:
     """Such as "tags", or "tag 2"."""
     return words(title).rstrip(" 0123456789") in TAG_TITLES
+
+
+def suggests_tags(title: str) -> bool:
+    """Such as "Finding Labels", or "genre"."""
+    spaced = f" {words(title)}"
+    return any(spaced.endswith(f" {ending}") for ending in _TAG_ENDINGS)
 
 
 def counts_a_word(position: int, titles: Mapping[int, str], rows: Sequence[Row]) -> bool:

@@ -11,7 +11,15 @@ from pclp_jax.data import limits
 from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers import assemble, numbers
 from pclp_jax.data.readers.options import Options, log, some
-from pclp_jax.data.readers.tables import columns, feature_labels, group_columns, header, marks, split_columns
+from pclp_jax.data.readers.tables import (
+    columns,
+    feature_labels,
+    foreign_guesses,
+    group_columns,
+    header,
+    marks,
+    split_columns,
+)
 from pclp_jax.data.readers.tables.rows import PARQUET, Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -85,6 +93,7 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
                 roles[position] = role
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
+    assign("unused", *foreign_guesses.flag_columns(titles, options))
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
     assign("split", *split_columns.find(source, titles, rows, options))
     naming = _naming_columns(source, titles, rows, options)
@@ -99,6 +108,10 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
 
     rules = marks.with_given(options.marks)
     chosen = feature_labels.find(source, titles, rows, rules, options)
+    if guessed := foreign_guesses.predicted_columns(source, {j: titles[j] for j in chosen}, options):
+        log.warning("%s: these columns hold guesses, and are not used: %s.", source, some([titles[j] for j in guessed]))
+        assign("unused", *guessed)
+        chosen = [j for j in chosen if j not in guessed]
     holds_tags = [not all(cell in rules for cell in columns.filled(rows, j)) for j in chosen]
     are_tags = all(holds_tags) and (len(chosen) == 1 or all(columns.is_tag_title(titles[j]) for j in chosen))
     assign("tags" if are_tags else "class", *chosen)
@@ -151,5 +164,9 @@ def _value_column(
     file = next((position for position, role in roles.items() if role == "file"), None)
     if file is None or len(columns.filled(rows, file)) == len(rows):
         return None
-    titled = (j for j, title in titles.items() if columns.words(title) in columns.VALUE_TITLES)
-    return next((j for j in titled if all(cell in rules for cell in columns.filled(rows, j))), None)
+    for position in (j for j, title in titles.items() if columns.words(title) in columns.VALUE_TITLES):
+        meanings = [rules.meaning(cell) for cell in columns.filled(rows, position).elements()]
+        # A slip among the marks is named later. Without this column, each of its noes would be read as a yes.
+        if None not in meanings or ("absent" in meanings and 2 * meanings.count(None) < len(meanings)):
+            return position
+    return None

@@ -9,11 +9,21 @@ import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split, feature_matrix
-from pclp_jax.data.layout import Layout, Role
+from pclp_jax.data.layout import Column, Layout, Role
 from pclp_jax.data.readers import assemble, numbers
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options, log, two_readings
-from pclp_jax.data.readers.tables import feature_layout, group_columns, labels, late_tags, meanings, rows, split_columns
+from pclp_jax.data.readers.tables import (
+    columns,
+    feature_layout,
+    foreign_guesses,
+    group_columns,
+    labels,
+    late_tags,
+    meanings,
+    rows,
+    split_columns,
+)
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
@@ -35,7 +45,8 @@ def read(path: Path, options: Options) -> Dataset:
     if not sample:
         raise UserError(f"{path} is empty.")
     layout, start = feature_layout.find(layout, sample, options)
-    features, slim_layout, slim = _separate(layout, itertools.chain(sample[start:], remaining))
+    of_authors = _columns_of_authors(layout, options)
+    features, slim_layout, slim, authors = _separate(layout, itertools.chain(sample[start:], remaining), of_authors)
     titles = tuple(column.name for column in layout.having("feature"))
     file = slim_layout.position("file")
     names = [str(number) if file is None else row.get(file) for number, row in enumerate(slim)]
@@ -49,6 +60,9 @@ def read(path: Path, options: Options) -> Dataset:
         return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, layouts=(layout,))
 
     options = _with_shape(slim_layout, slim, features, options)
+    author_titles = {j: column.name for j, column in enumerate(of_authors)}
+    guessed = foreign_guesses.guessed_lines(layout.source, author_titles, authors, options)
+    slim = [_unlabeled(slim_layout, row) if row.line in guessed else row for row in slim]
     slim_layout = meanings.complete(slim_layout, slim, options)
     given = labels.annotations(slim_layout, slim)
     late_tags.handle(given, options)
@@ -64,6 +78,20 @@ def read(path: Path, options: Options) -> Dataset:
     dataset = assemble.by_role(given.classes, examples, roles)
     layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)
     return dataclasses.replace(dataset, columns=titles, layouts=(layout,))
+
+
+def _columns_of_authors(layout: Layout, options: Options) -> list[Column]:
+    """The columns that may say who labelled each row."""
+    titles = {column.position: column.name for column in layout.columns}
+    ignored = columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns)
+    unused = (column for column in layout.having("unused") if column.position not in ignored)
+    return [column for column in unused if foreign_guesses.may_name_authors(column.name)]
+
+
+def _unlabeled(layout: Layout, row: Row) -> Row:
+    """The row with "?" in place of its labels."""
+    of_labels = set(layout.having("value") or layout.having("class", "tags"))
+    return Row(row.line, ["?" if column in of_labels else row.get(column.position) for column in layout.columns])
 
 
 def _grouped(
@@ -101,14 +129,21 @@ def _without_totals(path: Path, table: Iterator[Row]) -> Iterator[Row]:
         yield last
 
 
-def _separate(layout: Layout, body: Iterable[Row]) -> tuple[np.ndarray, Layout, list[Row]]:
-    """The features, and the other columns as a table of their own. So a long table costs little but its numbers."""
+def _separate(
+    layout: Layout, body: Iterable[Row], of_authors: list[Column]
+) -> tuple[np.ndarray, Layout, list[Row], list[Row]]:
+    """Takes a table apart, so that a long one costs little but its numbers.
+
+    Returns:
+      The features; the layout and the rows of the other columns that have a role; and the rows of `of_authors`.
+    """
     titles = [column.name for column in layout.columns]
     features = {column.position: column.name for column in layout.having("feature")}
     kept = layout.having("file", "split", "group", "id", "class", "tags", "value")
     spills = layout.columns[-1].role == "tags"
     decimal = "," if layout.decimal == "comma" else "."
     slim: list[Row] = []
+    authors: list[Row] = []
     values: list[np.ndarray] = []
     for row in body:
         if len(row.cells) > len(titles) and not spills:
@@ -121,8 +156,11 @@ def _separate(layout: Layout, body: Iterable[Row]) -> tuple[np.ndarray, Layout, 
             with np.errstate(over="ignore"):
                 values.append(_values(layout.source, row, features, decimal).astype(np.float32))
             slim.append(Row(row.line, [row.get(column.position) for column in kept] + row.cells[len(titles) :]))
+            if of_authors:
+                authors.append(Row(row.line, [row.get(column.position) for column in of_authors]))
     moved = tuple(column._replace(position=position) for position, column in enumerate(kept))
-    return np.array(values).reshape(len(values), len(features)), dataclasses.replace(layout, columns=moved), slim
+    matrix = np.array(values).reshape(len(values), len(features))
+    return matrix, dataclasses.replace(layout, columns=moved), slim, authors
 
 
 def _values(source: str, row: Row, features: dict[int, str], decimal: str) -> np.ndarray:

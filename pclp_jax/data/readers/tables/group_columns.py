@@ -27,6 +27,11 @@ def named(titles: Mapping[int, str], options: Options) -> int | None:
     return next((j for j, title in titles.items() if fold(title or f"column {j + 1}") == wanted), None)
 
 
+def is_owner_title(title: str) -> bool:
+    """Whether a title, such as `patient` or patient_id, may say whose the row is."""
+    return bool(_OWNER.fullmatch(columns.words(title)))
+
+
 def is_id_title(title: str) -> bool:
     """Whether a title, such as patient_id, leaves no doubt that its column says whose the row is."""
     match = _OWNER.fullmatch(columns.words(title))
@@ -40,7 +45,7 @@ def holds_ids(title: str, rows: Sequence[Row], position: int) -> bool:
         return words not in columns.ANNOTATOR_TITLES and _LABEL_WORDS.isdisjoint((match[1] or "").split())
     if is_id_title(title):
         return True
-    if words != "id" and not _OWNER.fullmatch(words):
+    if words != "id" and not is_owner_title(title):
         return False
     cells = columns.filled(rows, position)
     are_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", marks.spelling(cell)) for cell in cells)
@@ -65,7 +70,7 @@ def settled(layout: Layout, examples: Sequence[Row], options: Options) -> Layout
         return 1 < len(cells) < cells.total()
 
     repeated = [] if options.group_column else [each for each in layout.having("id") if repeats(each.position)]
-    kept = max(repeated, key=lambda each: bool(_OWNER.fullmatch(columns.words(each.name))), default=None)
+    kept = max(repeated, key=lambda each: is_owner_title(each.name), default=None)
     return with_ids(layout, [] if kept is None else [kept.name])
 
 

@@ -8,18 +8,14 @@ from collections.abc import Mapping, Sequence
 from pclp_jax.data.layout import Role
 from pclp_jax.data.readers import names
 from pclp_jax.data.readers.options import Options, some, two_readings
-from pclp_jax.data.readers.tables import columns, group_columns, literals, marks, separators
+from pclp_jax.data.readers.tables import columns, group_columns, guess_columns, literals, marks, separators
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
-# A title that ends in one of these, as "Finding Labels" and "attribute_ids" do, suggests tags.
-_TAG_ENDINGS = (
-    *columns.TAG_TITLES,
-    *("label name", "class name", "category name", "label names", "class names", "choice", "choices", "target"),
-    *("targets", "attribute", "attributes", "ids", "genre", "genres", "subject"),
-)
-_SCORE_TITLES = {"confidence", "score", "probability"}
+_SCORE_TITLES = {"confidence", "conf", "score", "probability", "prob"}
+# Beside a row's one tag, a no under these may mean that the tag is wrong.
+_VERDICT_TITLES = {"answer", "correct", "is correct", "right", "accept", "accepted", "verdict", "truth"}
 
 
 class _Profile:
@@ -33,6 +29,7 @@ class _Profile:
         self.holds_ids = group_columns.holds_ids(title, rows, position)
         self.only_marks = marked == self.cells.total()
         self.mostly_marks = 2 * marked >= self.cells.total() and not is_sex
+        self.has_noes = any(rules.meaning(cell) == "absent" for cell in self.cells)
 
     @functools.cached_property
     def tags(self) -> dict[str, Sequence[str]]:
@@ -48,8 +45,13 @@ class _Profile:
         return quoted or any(fold(tag) in alone for tags in several for tag in tags)
 
     @property
+    def has_low_scores(self) -> bool:
+        scores = map(guess_columns.number, self.cells)
+        return self.has_noes or any(score < 0.5 for score in scores if score is not None)
+
+    @property
     def suggests_tags(self) -> bool:
-        return any(f" {self.words}".endswith(f" {ending}") for ending in _TAG_ENDINGS) or self.has_lists
+        return columns.suggests_tags(self.title) or self.has_lists
 
 
 def _rough_tags(cell: str) -> Sequence[str]:
@@ -130,14 +132,16 @@ def _tag_columns(source: object, profiles: Sequence[_Profile], chosen: bool) -> 
         return numbered if set(found) <= set(numbered) else found
     if len(own_names := [each for each in texts if set(map(fold, each.cells)) == {fold(each.title)}]) > 1:
         return own_names  # Under `cat` stands cat, or nothing.
-    if titled and not any(each.cells or each not in titled for each in profiles):
-        return titled  # A table that is still to be filled.
     suggestive = [each for each in texts if each.suggests_tags]
+    filled = [each for each in profiles if each.cells]
+    others_only_describe = bool(texts) and filled == texts and not suggestive
+    if titled and (others_only_describe or (titled == profiles and not filled)):
+        return titled  # A table that is still to be filled.
     if len(suggestive) > 1:
         readings = {f"label_columns='{each.title}'": f"gives {_examples(each)}" for each in suggestive}
         readings[f"label_columns='{_listed(suggestive)}'"] = "gives the tags of them all"
         raise two_readings(source, "several columns may hold the tags", readings)
-    filled = [each for each in profiles if each.cells]
+    texts = [each for each in texts if not group_columns.is_owner_title(each.title)]
     beside_value = len(texts) == 1 and len(filled) == 2 and any(each.words in columns.VALUE_TITLES for each in filled)
     if len(filled) == 1 and not texts and filled[0].suggests_tags and not filled[0].only_marks:
         return filled
@@ -149,21 +153,24 @@ def _value_column(source: object, tag: _Profile, others: Sequence[_Profile], fil
     if tag.words in columns.LIST_TITLES and any(len(tags) > 1 for tags in tag.tags.values()):
         return None
     rows_repeat = len(set(files)) < len(files)
-    flags = [each for each in others if each.cells and each.only_marks and not _is_bookkeeping(each)]
+    # A slip in one cell must not hide such a column: without it, each of its noes would be read as a yes.
+    marked = [each for each in others if each.cells and each.mostly_marks and not _is_bookkeeping(each)]
+    flags = [each for each in marked if each.only_marks] or [each for each in marked if each.has_noes]
     for each in others:
         if not each.cells or not (
             each.words in columns.VALUE_TITLES | _SCORE_TITLES or (each in flags and each.words == "label")
         ):
             continue
-        if each.only_marks and (rows_repeat or flags == [each]):
+        holds_values = each.only_marks or (each.has_noes and each.words not in _SCORE_TITLES)
+        if holds_values and (rows_repeat or flags == [each]):
             return each.position
-        if each.words in _SCORE_TITLES and any(cell[:3] < "0.5" for cell in each.cells):
+        if each.words in _SCORE_TITLES and each.has_low_scores:
             readings = {
                 f"value_column='{each.title}' --config.data.marks='>=0.5=present, <0.5=absent'": "a cut decides",
                 f"ignore_columns='{each.title}'": "every row's tag is present",
             }
             raise two_readings(source, f"some of its tags have a low {each.title}", readings)
-    if rows_repeat and len(flags) == 1 and len(flags[0].cells) > 1:
+    if len(flags) == 1 and len(flags[0].cells) > 1 and (rows_repeat or flags[0].words in _VERDICT_TITLES):
         readings = {
             f"value_column='{flags[0].title}'": "it says whether the row's tag is present",
             f"ignore_columns='{flags[0].title}'": "every row's tag is present",

@@ -8,10 +8,11 @@ from pclp_jax.data import limits
 from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers import assemble, names
 from pclp_jax.data.readers.annotations import Annotations
-from pclp_jax.data.readers.options import NothingToRead, Options, log, some
+from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.readers.tables import (
     columns,
     file_column,
+    foreign_guesses,
     group_columns,
     header,
     label_columns,
@@ -23,12 +24,10 @@ from pclp_jax.data.readers.tables import (
     split_columns,
 )
 from pclp_jax.data.readers.tables.rows import Row
-from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
 _OTHER_COLUMNS = 1000  # Beside the classes. A table that is wider still is refused before it is looked at.
 _LABEL_STUDIO_TITLES = {"annotation_id", "annotator", "lead_time"}
-_MODEL_SOURCES = {"machine", "auto", "model", "prediction", "predicted"}
 
 
 def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) -> list[Annotations]:
@@ -72,16 +71,14 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
 
 
 def _without_guesses(layout: Layout, found: header.Header, options: Options) -> tuple[header.Header, Options]:
-    """Leaves out the rows whose `source` is a model, as Open Images marks them. What they were about is unknown."""
-    source = next((j for j, title in enumerate(found.titles) if columns.words(title) == "source"), None)
-    guesses = [row for row in found.body if fold(row.get(source)) in _MODEL_SOURCES]
-    if not guesses or options.guesses == "confirmed" or "source" in columns.claimed(options):
-        return found, options
-    said = [row for row in found.body if fold(row.get(source)) not in _MODEL_SOURCES]
-    remedy = "If a person has checked them, set data.guesses=confirmed."
-    if not said:
-        raise NothingToRead(f"{layout.source} holds only a model's guesses. {remedy}")
-    log.warning("%s: %d rows are a model's guesses, and no labels. %s", layout.source, len(guesses), remedy)
+    """Leaves out the rows that a model labelled. What they were about is unknown."""
+    titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
+    for key, wanted in (("ignore_columns", options.ignore_columns), ("value_column", options.value_column)):
+        for position in columns.choose(layout.source, key, titles, wanted):
+            del titles[position]
+    lines = foreign_guesses.guessed_lines(layout.source, titles, found.body, options)
+    guesses = [row for row in found.body if row.line in lines]
+    said = [row for row in found.body if row.line not in lines]
     if options.blank_cells == "auto" and columns.filled(guesses, found.file) & columns.filled(said, found.file):
         options = dataclasses.replace(options, blank_cells="unknown")
     return found._replace(body=said), options
@@ -123,6 +120,8 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
     titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
     for position in columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns):
         del titles[position]
+    for position in foreign_guesses.flag_columns(titles, options):
+        del titles[position]
     if (group := group_columns.named(dict(enumerate(found.titles)), options)) in titles:
         roles[group] = "group"
     for position in split_columns.find(layout.source, titles, found.body, options):
@@ -132,7 +131,10 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
         return roles | dict.fromkeys(titles, "tags")
     # A column such as `subject` or species_id may hold the tags, and is an id only if it does not.
     roles |= dict.fromkeys(group_columns.ids(titles, found.body, options), "id")
-    return roles | label_columns.find(layout.source, titles, found.body, found.file, options)
+    chosen = label_columns.find(layout.source, titles, found.body, found.file, options)
+    of_labels = {position: titles[position] for position, role in chosen.items() if role != "value"}
+    guessed = foreign_guesses.predicted_columns(layout.source, of_labels, options)
+    return roles | {position: role for position, role in chosen.items() if position not in guessed}
 
 
 def _check_widths(layout: Layout, rows: Sequence[Row]) -> None:

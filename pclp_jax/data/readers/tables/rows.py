@@ -42,17 +42,14 @@ class Row(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-def read(path: Path, options: Options, unless_unicode: bool = False) -> tuple[Layout, Iterator[Row]]:
-    """What the format itself settles of a table's layout, and its rows that are not empty.
-
-    With `unless_unicode`, `options.encoding` holds only for text that is not Unicode.
-    """
+def read(path: Path, options: Options) -> tuple[Layout, Iterator[Row]]:
+    """What the format itself settles of a table's layout, and its rows that are not empty."""
     if path.suffix.lower() == ".parquet":
         return Layout(str(path), PARQUET), _rows(path, parquet.cells(path))
     if text.start_of(path, 4) in (_ZIP, _OLE):
         title, numbered = workbooks.sheet(path, options.sheet)
         return Layout(str(path), "a workbook", sheet=title), _rows(path, numbered)
-    content, encoding = text.decode(path, options.encoding, unless_unicode=unless_unicode)
+    content, encoding = text.decode(path, options.encoding)
     content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
     content = re.sub(r"(?m)^```\w*$", "", content) if content.startswith("```") else content  # Pasted from Markdown.
     delimiter = _delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
