@@ -38,6 +38,15 @@ def test_a_label_among_the_features_is_refused_however_it_is_coded(form, copy):
         audit.check_features(table(form(np.column_stack([X, copy])), labels))
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_a_feature_that_numbers_the_sets_of_labels_is_refused(form):
+    numbers = Y @ [2, 1]
+    with pytest.raises(UserError, match="column 3 repeats the labels as numbers"):
+        audit.check_features(table(form(np.column_stack([X, numbers]))))
+    audit.check_features(table(form(np.column_stack([X, numbers[::-1]]))))
+    audit.check_features(table(form(np.column_stack([X, numbers])[:8]), Y[:8]))
+
+
 def test_a_match_that_may_be_chance_passes():
     audit.check_features(table(np.column_stack([X, Y])[:8], Y[:8]))
     nearly = Y.copy()

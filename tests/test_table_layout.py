@@ -121,6 +121,7 @@ def test_habits(read, text, expected):
             ["a: cat dog | b: cat | c: cow dog", "a: cat dog | b: cat | c: dog cow"],
         ),
         ('x,cat,dog,labels\n.5,1,0,"[1, 0]"\n.7,0,1,"[0, 1]"', ["0: cat | 1: dog", "0: 0 | 1: 1"]),
+        ("f1,f2,cat,fold\n.5,.1,1,1\n.7,.2,0,0", ["0: cat | 1:", "0: cat fold | 1:"]),
         ("age,class,label_a\n22,3,1\n38,1,0", ["0: 3 | 1: 1", "0: label_a | 1:"]),
     ],
 )
@@ -211,6 +212,29 @@ def test_a_table_of_another_tools_guesses_gives_labels_only_once_they_are_confir
     with pytest.raises(UserError, match=r"a model's guesses.*data\.guesses=confirmed"):
         read(text)
     assert told(read(text, guesses="confirmed")) == "a: cat | b: dog"
+
+
+@pytest.mark.parametrize(
+    ("title", "labeled", "unlabeled"),
+    [("is_labeled", "1", "0"), ("Labelled", "x", ""), ("unlabeled", "False", "True"), ("has_labels", "yes", "no")],
+)
+def test_rows_that_a_column_calls_unlabelled_are_no_negatives(read, title, labeled, unlabeled):
+    cells = [f"1,0,{labeled}", f"0,0,{unlabeled}", f"0,0,{labeled}", f"1,1,{unlabeled}"]
+    pictures = f"file,cat,dog,{title}\n" + "".join(f"{n}.png,{row}\n" for n, row in zip("abcd", cells, strict=True))
+    assert told(read(pictures)) == "a: cat | c:"
+    assert title in read(pictures, label_columns=f"cat,dog,{title}").classes
+    table = read(f"x,cat,dog,{title}\n" + "".join(f"{n}.5,{row}\n" for n, row in enumerate(cells)))
+    assert (told(table), table.columns, len(table.train)) == ("0: cat | 2:", ("x",), 4)
+
+
+def test_a_count_of_the_tags_is_no_feature(read):
+    assert read("x,n_labels,tags\n.5,1,cat\n.7,2,cat;dog").columns == ("x",)
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#NAME?"])
+def test_a_spreadsheets_error_is_no_tag(read, error):
+    with pytest.raises(UserError, match=f"line 3: {re.escape(error)} is a spreadsheet's error"):
+        read(f"file,tags\na.png,cat\nb.png,{error}")
 
 
 def test_low_scores_of_confirmed_guesses_are_asked_about(read):

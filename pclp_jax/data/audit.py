@@ -51,9 +51,11 @@ def check_features(dataset: Dataset) -> None:
             f"Every feature is {what} in all {len(dataset.train)} training rows, so nothing can be learned. Check "
             "how the features were made, and that data.label_columns and data.ignore_columns leave some."
         )
-    if repeats := leaks.repeated_labels(dataset):
+    repeats = {j: dataset.classes[k] for j, k in leaks.repeated_labels(dataset).items()}
+    repeats |= dict.fromkeys(leaks.label_codes(dataset), "the labels as numbers")
+    if repeats:
         titles = [dataset.columns[j] if dataset.columns else f"column {j + 1}" for j in repeats]
-        pairs = [f"{title} repeats {dataset.classes[k]}" for title, k in zip(titles, repeats.values(), strict=True)]
+        pairs = [f"{title} repeats {what}" for title, what in zip(titles, repeats.values(), strict=True)]
         raise UserError(
             f"Some features give the labels away, so any score would be too high: {some(pairs)}. Remove them, or leave "
             f"them out with --config.data.ignore_columns='{','.join(titles)}'."

@@ -9,6 +9,7 @@ from pclp_jax.data.tags import fold
 
 _FALSE_ALARMS = 1e-3  # The chance that some feature of an honest table matches some label.
 _FEWEST = 3  # Rows on the rarer side of a label.
+_FEWEST_REPEATS = 12  # Rows whose set of labels an earlier row has too.
 # Among many words, one often decides a rare class for good reason. There it takes more rows, or most of the classes.
 _MANY_FLAGS, _FEWEST_AMONG_MANY = 100, 100
 _SAMPLED_ROWS, _BLOCK = 5000, 1024
@@ -45,6 +46,27 @@ def repeated_labels(dataset: Dataset) -> dict[int, int]:
         if min(present, absent) >= fewest and np.log(tries) - orders < np.log(_FALSE_ALARMS):
             found.setdefault(feature, label)
     return found
+
+
+def label_codes(dataset: Dataset) -> list[int]:
+    """The features that number the sets of labels, as a `label_id` beside a `label` does: a number for each set."""
+    features, labels = dataset.train.inputs, dataset.train.labels
+    assert isinstance(features, np.ndarray | scipy.sparse.csr_array)
+    rows = np.flatnonzero(~np.isnan(labels).any(axis=1))
+    rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
+    _, firsts, set_of_row = np.unique(labels[rows], axis=0, return_index=True, return_inverse=True)
+    if len(firsts) < _FEWEST or len(rows) - len(firsts) < _FEWEST_REPEATS:
+        return []
+    # Three rows rule out nearly every column, so that a wide table costs little.
+    few = dense(features[rows[firsts[:_FEWEST]]])
+    are_whole, differ = (few == few.round()).all(axis=0), (np.diff(np.sort(few, axis=0), axis=0) > 0).all(axis=0)
+    candidates = np.flatnonzero(are_whole & differ)
+    values = dense(features[rows][:, candidates]) if len(candidates) else np.zeros((len(rows), 0))
+    follows_set = (values == values[firsts][set_of_row.ravel()]).all(axis=0)
+    codes = np.sort(values[firsts], axis=0)
+    # The rows may lack some of the sets, and so skip their numbers.
+    are_numbers = (np.diff(codes, axis=0) >= 1).all(axis=0) & (codes[-1] - codes[0] < 2 * len(firsts))
+    return candidates[follows_set & are_numbers].tolist()
 
 
 def _matches(

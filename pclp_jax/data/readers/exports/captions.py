@@ -10,7 +10,7 @@ from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import annotations, text
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options
-from pclp_jax.data.readers.tables import foreign_guesses, marks, separators
+from pclp_jax.data.readers.tables import authorship, marks, separators
 from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 
@@ -61,7 +61,7 @@ def read(layout: Layout, files: Mapping[str, Path], options: Options, problems: 
         examples.append(None if is_unknown else [tag for tag in tags if tag not in marks.TAG_WORDS])
     layout = dataclasses.replace(layout, tag_separator=separator)
     found = annotations.from_tags(layout, list(lines), examples, options, empty_is_explicit=True)
-    foreign_guesses.refuse_scored_tags(layout.source, found.classes)
+    authorship.refuse_scored_tags(layout.source, found.classes)
     return found
 
 

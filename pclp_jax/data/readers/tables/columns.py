@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from pclp_jax.data.readers.options import Options, some
+from pclp_jax.data.readers.options import Options, some, two_readings
 from pclp_jax.data.readers.tables import marks
 from pclp_jax.data.readers.tables.rows import Row
 from pclp_jax.data.tags import fold
@@ -28,17 +28,19 @@ VALUE_TITLES = {"value", "confidence", "score", "present", "is present", "presen
 ANNOTATOR_TITLES = {"annotator", "annotator id", "annotation id", "worker", "worker id", "rater", "labeler", "labeller"}
 # These are classes only if they hold marks.
 NOTE_TITLES = {"note", "notes", "comment", "comments", "remarks", "description", "reviewer", "date", "source", "status"}
+TAG_COUNT_TITLES = {"num tags", "num labels", "n tags", "n labels", "tag count", "label count"}
 # Labelling tools and data frames add these. They are no classes, whatever numbers they hold.
-BOOKKEEPING_TITLES = ANNOTATOR_TITLES | {
-    *("", "unnamed 0", "lead time", "created at", "updated at", "agreement"),
-    *("total", "num tags", "num labels", "n tags", "n labels"),
+BOOKKEEPING_TITLES = {
+    *ANNOTATOR_TITLES,
+    *TAG_COUNT_TITLES,
+    *("", "unnamed 0", "lead time", "created at", "updated at", "agreement", "total"),
     *("xmin", "ymin", "xmax", "ymax", "x min", "y min", "x max", "y max"),
 }
 # These count or measure, unless they hold only marks, and some of those more than once.
 NUMBER_TITLES = {"id", "index", "row", "no", "nr", "sum", "count", "width", "height"}
 # With 1 and 0 below them, these are as likely to track the work as to be classes.
 STATUS_TITLES = {
-    *("checked", "reviewed", "verified", "done", "labeled", "labelled"),
+    *("checked", "reviewed", "verified", "done"),
     *("fold", "kfold", "split", "subset", "weight", "sample weight", "confidence", "approved", "exclude", "skip"),
 }
 
@@ -102,3 +104,17 @@ def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str)
 def claimed(options: Options) -> set[str]:
     """The folded titles that the user or a saved model names as labels or features, whatever they look like."""
     return {*map(fold, (*options.label_columns.split(","), *options.expected_classes, *(options.columns or ())))} - {""}
+
+
+def refuse_status_columns(source: object, classes: Sequence[str], options: Options) -> None:
+    """Asks about a column such as `reviewed` or `fold` among those that were taken for `classes` by their marks."""
+    if options.label_columns or options.split_column == "none":
+        return
+    named = claimed(options)
+    for title in classes:
+        if words(title) in STATUS_TITLES and fold(title) not in named:
+            readings = {
+                f"ignore_columns='{title}'": "it is not used",
+                f"label_columns='{','.join(classes)}'": "it is a class",
+            }
+            raise two_readings(source, f"the column {title} may be a class, or a note on the work", readings)

@@ -12,9 +12,9 @@ from pclp_jax.data.layout import Layout, Role
 from pclp_jax.data.readers import assemble, numbers
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.readers.tables import (
+    authorship,
     columns,
     feature_labels,
-    foreign_guesses,
     group_columns,
     header,
     marks,
@@ -93,7 +93,7 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
                 roles[position] = role
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
-    assign("unused", *foreign_guesses.flag_columns(titles, options))
+    assign("unused", *authorship.flag_columns(titles, options))
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
     assign("split", *split_columns.find(source, titles, rows, options))
     naming = _naming_columns(source, titles, rows, options)
@@ -105,15 +105,20 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     if not options.label_columns and not options.columns:
         notes = [j for j, title in titles.items() if columns.words(title) in columns.NOTE_TITLES]
         assign("unused", *[j for j in notes if not columns.filled(rows, j)])
+    claimed = columns.claimed(options)
+    counts = [j for j, title in titles.items() if columns.words(title) in columns.TAG_COUNT_TITLES]
+    assign("unused", *[j for j in counts if fold(titles[j]) not in claimed])  # They would give the labels away.
 
     rules = marks.with_given(options.marks)
     chosen = feature_labels.find(source, titles, rows, rules, options)
-    if guessed := foreign_guesses.predicted_columns(source, {j: titles[j] for j in chosen}, options):
+    if guessed := authorship.predicted_columns(source, {j: titles[j] for j in chosen}, options):
         log.warning("%s: these columns hold guesses, and are not used: %s.", source, some([titles[j] for j in guessed]))
         assign("unused", *guessed)
         chosen = [j for j in chosen if j not in guessed]
     holds_tags = [not all(cell in rules for cell in columns.filled(rows, j)) for j in chosen]
     are_tags = all(holds_tags) and (len(chosen) == 1 or all(columns.is_tag_title(titles[j]) for j in chosen))
+    if not are_tags:
+        columns.refuse_status_columns(source, [titles[j] for j in chosen], options)
     assign("tags" if are_tags else "class", *chosen)
     if chosen and are_tags and not options.value_column:
         assign("value", _value_column(titles, rows, roles, rules))

@@ -14,9 +14,9 @@ from pclp_jax.data.readers import assemble, numbers
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options, log, two_readings
 from pclp_jax.data.readers.tables import (
+    authorship,
     columns,
     feature_layout,
-    foreign_guesses,
     group_columns,
     labels,
     late_tags,
@@ -61,8 +61,8 @@ def read(path: Path, options: Options) -> Dataset:
 
     options = _with_shape(slim_layout, slim, features, options)
     author_titles = {j: column.name for j, column in enumerate(of_authors)}
-    guessed = foreign_guesses.guessed_lines(layout.source, author_titles, authors, options)
-    slim = [_unlabeled(slim_layout, row) if row.line in guessed else row for row in slim]
+    unsaid = authorship.lines_of_no_person(layout.source, author_titles, authors, options)
+    slim = [_unlabeled(slim_layout, row) if row.line in unsaid else row for row in slim]
     slim_layout = meanings.complete(slim_layout, slim, options)
     given = labels.annotations(slim_layout, slim)
     late_tags.handle(given, options)
@@ -85,7 +85,7 @@ def _columns_of_authors(layout: Layout, options: Options) -> list[Column]:
     titles = {column.position: column.name for column in layout.columns}
     ignored = columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns)
     unused = (column for column in layout.having("unused") if column.position not in ignored)
-    return [column for column in unused if foreign_guesses.may_name_authors(column.name)]
+    return [column for column in unused if authorship.may_name_authors(column.name)]
 
 
 def _unlabeled(layout: Layout, row: Row) -> Row:

@@ -99,13 +99,7 @@ def find(
     if not marked:
         candidates = some([title for title in titles.values() if title]) or "no other column"
         raise UserError(f"{source}: which columns hold labels? Name them in data.label_columns. It has {candidates}.")
-    for each in () if chosen or options.split_column == "none" else marked:
-        if each.words in columns.STATUS_TITLES and fold(each.title) not in expected:
-            readings = {
-                f"ignore_columns='{each.title}'": "it is not used",
-                f"label_columns='{_listed(marked)}'": "it is a class",
-            }
-            raise two_readings(source, f"the column {each.title} may be a class, or a note on the work", readings)
+    columns.refuse_status_columns(source, [each.title for each in marked], options)
     return {each.position: "class" for each in marked}
 
 

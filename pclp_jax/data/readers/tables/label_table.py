@@ -10,9 +10,9 @@ from pclp_jax.data.readers import assemble, names
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.options import Options, log, some
 from pclp_jax.data.readers.tables import (
+    authorship,
     columns,
     file_column,
-    foreign_guesses,
     group_columns,
     header,
     label_columns,
@@ -56,7 +56,7 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
         layout = dataclasses.replace(layout, format="a Label Studio export")
         if options.tag_separator == "auto":
             options = dataclasses.replace(options, tag_separator="none")
-    found, options = _without_guesses(layout, found, options)
+    found, options = _rows_of_people(layout, found, options)
     layout = layout.with_roles(found.titles, _roles(layout, found, options))
     layout = group_columns.settled(layout, list({row.get(found.file): row for row in found.body}.values()), options)
     if _LABEL_STUDIO_TITLES.issubset(found.titles) and layout.having("class") and options.blank_cells == "auto":
@@ -70,16 +70,16 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
     return [table]
 
 
-def _without_guesses(layout: Layout, found: header.Header, options: Options) -> tuple[header.Header, Options]:
-    """Leaves out the rows that a model labelled. What they were about is unknown."""
+def _rows_of_people(layout: Layout, found: header.Header, options: Options) -> tuple[header.Header, Options]:
+    """Leaves out the rows that no person labelled. What they were about is unknown."""
     titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
     for key, wanted in (("ignore_columns", options.ignore_columns), ("value_column", options.value_column)):
         for position in columns.choose(layout.source, key, titles, wanted):
             del titles[position]
-    lines = foreign_guesses.guessed_lines(layout.source, titles, found.body, options)
-    guesses = [row for row in found.body if row.line in lines]
+    lines = authorship.lines_of_no_person(layout.source, titles, found.body, options)
+    left_out = [row for row in found.body if row.line in lines]
     said = [row for row in found.body if row.line not in lines]
-    if options.blank_cells == "auto" and columns.filled(guesses, found.file) & columns.filled(said, found.file):
+    if options.blank_cells == "auto" and columns.filled(left_out, found.file) & columns.filled(said, found.file):
         options = dataclasses.replace(options, blank_cells="unknown")
     return found._replace(body=said), options
 
@@ -120,7 +120,7 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
     titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
     for position in columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns):
         del titles[position]
-    for position in foreign_guesses.flag_columns(titles, options):
+    for position in authorship.flag_columns(titles, options):
         del titles[position]
     if (group := group_columns.named(dict(enumerate(found.titles)), options)) in titles:
         roles[group] = "group"
@@ -133,7 +133,7 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
     roles |= dict.fromkeys(group_columns.ids(titles, found.body, options), "id")
     chosen = label_columns.find(layout.source, titles, found.body, found.file, options)
     of_labels = {position: titles[position] for position, role in chosen.items() if role != "value"}
-    guessed = foreign_guesses.predicted_columns(layout.source, of_labels, options)
+    guessed = authorship.predicted_columns(layout.source, of_labels, options)
     return roles | {position: role for position, role in chosen.items() if position not in guessed}
 
 

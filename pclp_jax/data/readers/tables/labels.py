@@ -13,8 +13,8 @@ from pclp_jax.data.layout import VALUES, Layout
 from pclp_jax.data.readers import assemble
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.tables import (
+    authorship,
     columns,
-    foreign_guesses,
     group_columns,
     literals,
     marks,
@@ -145,7 +145,7 @@ def _from_tags(layout: Layout, rows: Sequence[Row]) -> _Read:
         is_partial = has_unknown_word or (layout.blank_cells == "unknown" and bool(own))
         rest_unknown[number] = is_partial if written else layout.empty_rows == "unlabeled"
     classes, labels = tags.to_matrix(named, source=layout.source)
-    foreign_guesses.refuse_scored_tags(layout.source, classes)
+    authorship.refuse_scored_tags(layout.source, classes)
     labels[rest_unknown] = np.where(labels[rest_unknown] == 1, np.float32(1), np.float32(np.nan))
     return _Read(classes, labels, [group[0] for group in groups], ~rest_unknown)
 

@@ -29,6 +29,7 @@ _DOUBTFUL_TAGS = {
     "tbd",
     "skip",
 }
+_SPREADSHEET_ERRORS = {"#REF!", "#NAME?", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 _FILLERS = {"0", "-1", "false", "nothing"}  # The same, among tags that are words.
 
 
@@ -126,6 +127,9 @@ def _of_values(layout: Layout, rows: Sequence[Row], options: Options) -> Layout:
 
 def _of_tags(layout: Layout, rows: Sequence[Row], options: Options) -> Layout:
     cells = [labels.tag_cells(layout, row) for row in rows]
+    for row, own in zip(rows, cells, strict=True):
+        if errors := _SPREADSHEET_ERRORS.intersection(own):
+            raise UserError(f"{layout.source}, line {row.line}: {min(errors)} is a spreadsheet's error, not a tag.")
     plain = [cell for row, own in zip(rows, cells, strict=True) for cell in own if not _is_literal(layout, row, cell)]
     examples = labels.examples(layout, rows)
     rows_repeat = len(examples) < len(rows) or len(layout.having("tags")) > 1

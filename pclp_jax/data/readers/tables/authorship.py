@@ -1,4 +1,4 @@
-"""Another tool's guesses in a table: the rows and the columns that say that a model made them."""
+"""The rows and columns of a table that no person labelled: another tool's guesses, and rows marked as unlabelled."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ _MACHINE = r"(?:ai|auto|machine|ml|model|pseudo|suggested)"
 _PREDICTED = r"(?:preds?|predicted|predictions?)"
 _PREDICTED_TITLE = re.compile(rf"{_PREDICTED}|(?:pred|predicted) .+|.+ (?:pred|predicted)|{_MACHINE} ?{_TAG}")
 _FLAG_TITLE = re.compile(rf"is (?:pseudo|predicted|{_MACHINE} ?{_TAG})|(?:is )?{_MACHINE} ?(?:tagged|labell?ed)")
+_MASK_TITLE = re.compile(r"(?:is )?(?P<negated>un|not )?(?:labell?ed|annotated)(?: mask| flag)?|has labels?")
 _AUTHOR_TITLE = re.compile(rf"{_TAG} (?:source|origin)|(?:tagged|labell?ed|annotated) by|annotator|labell?er")
 _A_MODEL = re.compile(rf"{_PREDICTED}|(?:auto|machine|model|pseudo)(?: ?(?:generated|labell?ed|{_TAG}))?|automatic")
 _SCORE_TITLE = re.compile(r"(?:\w+ )?(?:confidence|conf|probability|proba?)|score|likelihood|value")
@@ -26,20 +27,46 @@ _SCORE_IN_JSON = re.compile(r"""["'](?:score|confidence|probability)["']\s*:\s*\
 _SCORED_TAG = re.compile(r".*[^\W\d]\s*[:=(]\s*(?:0?\.\d+|\d\d?(?:\.\d+)? ?%)\)?")
 
 
-def guessed_lines(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
-    """The lines whose labels are a model's, by a column such as `source`, `is_pseudo` or `confidence`.
+def lines_of_no_person(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
+    """The lines whose labels are a model's or nobody's, by a column such as `source`, `confidence` or `is_labeled`.
 
     Args:
       source: the table, for messages.
       titles: of the columns that may tell, by position.
       body: the rows below the header.
-      options: a column that is named as a class says nothing here, and with `guesses=confirmed` none does.
+      options: a column that is named as a class says nothing here. With `guesses=confirmed`, no row is a model's.
 
     Raises:
       NothingToRead: every row is a guess.
     """
+    unlabeled = _unlabeled_lines(source, titles, body, options)
     if options.guesses == "confirmed":
-        return set()
+        return unlabeled
+    return unlabeled | _guessed_lines(source, titles, [row for row in body if row.line not in unlabeled], options)
+
+
+def _unlabeled_lines(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
+    lines = set[int]()
+    for position in _titled(titles, _MASK_TITLE, options):
+        title, cells = titles[position], columns.filled(body, position)
+        match = _MASK_TITLE.fullmatch(columns.words(title))
+        if not (match and cells and all(cell in marks.USUAL for cell in cells)):
+            continue
+        meanings = {row.line: marks.USUAL.meaning(row.get(position)) for row in body}
+        # A blank is a no in a column of ticks. Beside noes it says nothing.
+        no = "absent" if "absent" in meanings.values() else None
+        unlabeled = "present" if match["negated"] else no
+        if found := {line for line, meaning in meanings.items() if meaning == unlabeled}:
+            log.warning(
+                "%s: %d rows are not labelled, as the column %s says. If it is a class, name it in data.classes or "
+                "data.label_columns.",
+                *(source, len(found), title),
+            )
+            lines |= found
+    return lines
+
+
+def _guessed_lines(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
     has_tags, claimed = any(map(columns.suggests_tags, titles.values())), columns.claimed(options)
     lines, remedies = set[int](), [_REMEDY]
     for position, title in titles.items():
@@ -83,12 +110,12 @@ def _cells_of_guesses(title: str, body: Sequence[Row], position: int, has_tags: 
 def may_name_authors(title: str) -> bool:
     """Whether a column may say who labelled each row."""
     words = columns.words(title)
-    return bool(words == "source" or _AUTHOR_TITLE.fullmatch(words) or _FLAG_TITLE.fullmatch(words))
+    return words == "source" or any(each.fullmatch(words) for each in (_AUTHOR_TITLE, _FLAG_TITLE, _MASK_TITLE))
 
 
 def flag_columns(titles: Mapping[int, str], options: Options) -> list[int]:
-    """The columns such as `is_pseudo`, which mark a model's rows and are neither classes nor features."""
-    return _titled(titles, _FLAG_TITLE, options)
+    """The columns such as `is_pseudo` and `is_labeled`, which are neither classes nor features."""
+    return [*_titled(titles, _FLAG_TITLE, options), *_titled(titles, _MASK_TITLE, options)]
 
 
 def predicted_columns(source: str, labels: Mapping[int, str], options: Options) -> list[int]:
