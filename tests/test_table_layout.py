@@ -87,6 +87,8 @@ BOTH = "a: cat dog | b: cat | c: dog"
             "ImageID,Source,LabelName,Confidence\na,human,cat,1\na,machine,dog,0.9\nb,human,dog,1\nc.png,machine,dog,1",
             "a: cat dog? | b: cat? dog",
         ),
+        ("file,labels\na.png,[1 0 0]\nb.png,?\nc.png,[0 0 1]\nd.png,NA", "a: 0 | c: 2"),
+        ("x,labels,is_labeled\n.5,[1 0],1\n.7,[0 0],0\n.9,[0 1],1", "0: 0 | 2: 1"),
         ("file,cat,remarks\na.png,1,checked", "a: cat"),
         ("id,size,tag\np,.5,cat\np,.6,dog", "p: cat | p: dog"),
     ],
@@ -227,6 +229,12 @@ def test_rows_that_a_column_calls_unlabelled_are_no_negatives(read, title, label
     assert (told(table), table.columns, len(table.train)) == ("0: cat | 2:", ("x",), 4)
 
 
+def test_among_counts_of_words_labeled_is_only_a_word(read):
+    words = ["labeled", *(first + second for first in "abcdefghijklm" for second in "pqrstuvw")]
+    dataset = read(",".join([*words, "tags"]) + "\n" + "0," * len(words) + "cat\n" + "1," * len(words) + "dog")
+    assert (told(dataset), dataset.columns) == ("0: cat | 1: dog", tuple(words))
+
+
 def test_a_count_of_the_tags_is_no_feature(read):
     assert read("x,n_labels,tags\n.5,1,cat\n.7,2,cat;dog").columns == ("x",)
 
@@ -235,6 +243,21 @@ def test_a_count_of_the_tags_is_no_feature(read):
 def test_a_spreadsheets_error_is_no_tag(read, error):
     with pytest.raises(UserError, match=f"line 3: {re.escape(error)} is a spreadsheet's error"):
         read(f"file,tags\na.png,cat\nb.png,{error}")
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "clip_preds_v2.csv", "sample_submission.csv"])
+def test_a_table_that_is_named_as_predictions_gives_labels_only_once_they_are_confirmed(read, name):
+    text = "file,tags\na.png,cat\nb.png,dog"
+    with pytest.raises(UserError, match=r"by its name.*data\.guesses=confirmed"):
+        read(text, name)
+    assert told(read(text, name, guesses="confirmed")) == told(read(text, "tag_prediction.csv")) == "a: cat | b: dog"
+
+
+def test_pictures_in_a_folder_that_is_still_to_be_labelled_are_unlabelled(tmp_path):
+    for folder, name in (("cat", "a"), ("dog", "d"), ("to_label", "b"), ("To sort", "c")):
+        draw(tmp_path / folder, name)
+    dataset = read_dataset(tmp_path)
+    assert (dataset.classes, told(dataset)) == (("cat", "dog"), "cat/a: cat | dog/d: dog")
 
 
 def test_low_scores_of_confirmed_guesses_are_asked_about(read):

@@ -16,6 +16,7 @@ from pclp_jax.data.readers.tables import marks, separators
 from pclp_jax.data.tags import fold
 
 _UNLABELED = {"unlabeled", "unlabelled", "untagged", "unsorted", "unknown", "inbox", "todo"}
+_UNLABELED |= {f"to{gap}{verb}" for gap in ("", " ", "_", "-") for verb in ("label", "tag", "sort")}
 _NO_TAGS = marks.NO_TAGS | {"neither", "nothing"}
 _CONTAINERS = {"images", "imgs", "img", "pictures", "photos", "data", "jpegimages"}
 _OF_A_CAMERA = re.compile(r"\d{3}|dcim")  # Also dates.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pclp_jax.data.readers.options import NothingToRead, Options, log, some
 from pclp_jax.data.readers.tables import columns, marks
@@ -16,13 +17,17 @@ _TAG = r"(?:tags?|labels?|keywords?|class(?:es)?|annotations?)"
 _MACHINE = r"(?:ai|auto|machine|ml|model|pseudo|suggested)"
 _PREDICTED = r"(?:preds?|predicted|predictions?)"
 _PREDICTED_TITLE = re.compile(rf"{_PREDICTED}|(?:pred|predicted) .+|.+ (?:pred|predicted)|{_MACHINE} ?{_TAG}")
+# A data set may be named for its task, as in genre_prediction.csv.
+_PREDICTED_FILE = re.compile(
+    rf"(?:prediction|(?:.+ )?(?:preds?|predicted|predictions|pseudo ?labels?|submission))(?: {_TAG})?(?: v?\d+)?"
+)
 _FLAG_TITLE = re.compile(rf"is (?:pseudo|predicted|{_MACHINE} ?{_TAG})|(?:is )?{_MACHINE} ?(?:tagged|labell?ed)")
 _MASK_TITLE = re.compile(r"(?:is )?(?P<negated>un|not )?(?:labell?ed|annotated)(?: mask| flag)?|has labels?")
 _AUTHOR_TITLE = re.compile(rf"{_TAG} (?:source|origin)|(?:tagged|labell?ed|annotated) by|annotator|labell?er")
 _A_MODEL = re.compile(rf"{_PREDICTED}|(?:auto|machine|model|pseudo)(?: ?(?:generated|labell?ed|{_TAG}))?|automatic")
 _SCORE_TITLE = re.compile(r"(?:\w+ )?(?:confidence|conf|probability|proba?)|score|likelihood|value")
 _FRACTION = re.compile(r"0?[.,]\d*[1-9]\d*(?:e-\d+)?|\d(?:\.\d+)?e-\d+|\d\d?(?:[.,]\d+)? ?%", re.IGNORECASE)
-_OUT_OF_100 = re.compile(r"\d\d(?:[.,]\d+)?")
+_OUT_OF_100 = re.compile(r"(?!10$)\d\d(?:[.,]\d+)?")  # People rate their own confidence out of 10.
 _SCORE_IN_JSON = re.compile(r"""["'](?:score|confidence|probability)["']\s*:\s*\d\d?\.\d*[1-9]""", re.IGNORECASE)
 _SCORED_TAG = re.compile(r".*[^\W\d]\s*[:=(]\s*(?:0?\.\d+|\d\d?(?:\.\d+)? ?%)\)?")
 
@@ -47,7 +52,7 @@ def lines_of_no_person(source: str, titles: Mapping[int, str], body: Sequence[Ro
 
 def _unlabeled_lines(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
     lines = set[int]()
-    for position in _titled(titles, _MASK_TITLE, options):
+    for position in flag_columns(titles, body, options):
         title, cells = titles[position], columns.filled(body, position)
         match = _MASK_TITLE.fullmatch(columns.words(title))
         if not (match and cells and all(cell in marks.USUAL for cell in cells)):
@@ -113,9 +118,10 @@ def may_name_authors(title: str) -> bool:
     return words == "source" or any(each.fullmatch(words) for each in (_AUTHOR_TITLE, _FLAG_TITLE, _MASK_TITLE))
 
 
-def flag_columns(titles: Mapping[int, str], options: Options) -> list[int]:
+def flag_columns(titles: Mapping[int, str], body: Sequence[Row], options: Options) -> list[int]:
     """The columns such as `is_pseudo` and `is_labeled`, which are neither classes nor features."""
-    return [*_titled(titles, _FLAG_TITLE, options), *_titled(titles, _MASK_TITLE, options)]
+    titled = (*_titled(titles, _FLAG_TITLE, options), *_titled(titles, _MASK_TITLE, options))
+    return [position for position in titled if not columns.counts_a_word(position, titles, body)]
 
 
 def predicted_columns(source: str, labels: Mapping[int, str], options: Options) -> list[int]:
@@ -138,6 +144,14 @@ def predicted_columns(source: str, labels: Mapping[int, str], options: Options) 
 def _titled(titles: Mapping[int, str], pattern: re.Pattern[str], options: Options) -> list[int]:
     claimed = columns.claimed(options)
     return [j for j, title in titles.items() if pattern.fullmatch(columns.words(title)) and fold(title) not in claimed]
+
+
+def refuse_predicted_file(path: Path, options: Options) -> None:
+    """Refuses a table named like predictions.csv, unless a key says that it holds labels."""
+    if options.label_columns or options.guesses == "confirmed":
+        return
+    if _PREDICTED_FILE.fullmatch(columns.words(path.stem)):
+        raise NothingToRead(f"{path} holds a model's guesses, by its name. {_REMEDY}")
 
 
 def refuse_scored_tags(source: str, classes: Sequence[str]) -> None:

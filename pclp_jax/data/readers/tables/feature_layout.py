@@ -93,7 +93,7 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
                 roles[position] = role
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
-    assign("unused", *authorship.flag_columns(titles, options))
+    assign("unused", *authorship.flag_columns(titles, rows, options))
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
     assign("split", *split_columns.find(source, titles, rows, options))
     naming = _naming_columns(source, titles, rows, options)

@@ -51,6 +51,7 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
     layout = dataclasses.replace(layout, header_row=found.line if found.line != "0" else "")
     if not options.label_columns and (own := run_lists.read(layout, found, options)) is not None:
         return own
+    authorship.refuse_predicted_file(Path(layout.source), options)
     if _LABEL_STUDIO_TITLES.issubset(found.titles):
         # It writes several choices as JSON, so a bare string is one choice, whatever it holds.
         layout = dataclasses.replace(layout, format="a Label Studio export")
@@ -120,7 +121,7 @@ def _roles(layout: Layout, found: header.Header, options: Options) -> dict[int, 
     titles = {position: title for position, title in enumerate(found.titles) if position != found.file}
     for position in columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns):
         del titles[position]
-    for position in authorship.flag_columns(titles, options):
+    for position in authorship.flag_columns(titles, found.body, options):
         del titles[position]
     if (group := group_columns.named(dict(enumerate(found.titles)), options)) in titles:
         roles[group] = "group"

@@ -87,7 +87,9 @@ def tags_of(layout: Layout, row: Row) -> list[str]:
 
 
 def vector(cell: str) -> Sequence[str]:
-    """The marks in a cell such as [0 1 1], "0,1,1" or 011."""
+    """The marks in a cell such as [0 1 1], "0,1,1" or 011. A lone ? or NA has none."""
+    if marks.USUAL.meaning(cell) == "unknown":
+        return []
     if cell.isdecimal():
         return list(cell)
     return literals.parse(cell) or cell.replace(",", " ").replace(";", " ").split()
@@ -124,6 +126,7 @@ def _from_vectors(layout: Layout, rows: Sequence[Row]) -> _Read:
     width = max(map(len, vectors))
     limits.check_labels(layout.source, len(rows), width)
     labels = np.full((len(rows), width), _empty_value(layout), np.float32)
+    labels[[marks.USUAL.meaning(row.get(layout.position("tags"))) == "unknown" for row in rows]] = np.nan
     given = _values(layout, [entry for each in vectors for entry in each], np.nan)
     labels[np.array([bool(each) for each in vectors])] = given.reshape(-1, width)
     return _Read(assemble.numbered(width), labels, list(range(len(rows))), np.zeros(len(rows), bool))

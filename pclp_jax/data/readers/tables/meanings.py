@@ -184,7 +184,7 @@ def _is_literal(layout: Layout, row: Row, cell: str) -> bool:
 
 def _are_vectors(cells: Sequence[Sequence[str]]) -> bool:
     """Whether the cells are marks of one length, such as [0 1 1], that cannot be the numbers of classes."""
-    distinct = {cell for own in cells for cell in own}
+    distinct = {cell for own in cells for cell in own if marks.USUAL.meaning(cell) != "unknown"}
     if any(len(own) > 1 for own in cells) or not all(re.search(r"\d|true|false", cell, re.I) for cell in distinct):
         return False
     vectors = [labels.vector(cell) for cell in distinct]
