@@ -17,20 +17,16 @@ _OTHERS = (
     *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "cp850"),
     *("mac-roman", "koi8-r", "cp932", "big5", "gb18030", "cp949"),
 )
-_CLOSE_SECOND = 0.35  # Of the best confidence. Short Western words fit Baltic and Central European code pages as well.
+_ICELANDIC = "is"  # Turkish letters have the bytes of Icelandic ones, so this answer of chardet's leaves two readings.
 _WORD = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")  # A word with a byte that is not ASCII.
 _SAMPLED_WORDS, _SAMPLED_BYTES = 5000, 200_000
-# What the letters of other alphabets turn into under Windows-1252, and Western spelling does not have.
-_NOT_WESTERN = re.compile(
-    r"[ðþýÐÞÝŠŽšžŸƒˆ˜†‡‰¤¦¨¬¯¸¶]|õ(?!e)|[a-z][À-ÖØ-Þ]|[^\W\d][¡¿£¥¹¼½¾§©±¢‚„‹]|[¹³¼½¾][^\W\d]|”[^\W\d]|[^\0-\x7f]{4}"
-)
 
 
 def detect(source: object, data: bytes, otherwise: str = "auto") -> str:
     """The encoding of `data`: a form of Unicode, or else `otherwise`, or with "auto" Windows-1252.
 
     Raises:
-      UserError: the text is neither Unicode nor Western. The message shows its words in the likeliest encodings.
+      UserError: chardet finds it neither Unicode nor Western. The message shows its words in the likeliest encodings.
     """
     words = [] if data.isascii() else [word[0] for word in itertools.islice(_WORD.finditer(data), _SAMPLED_WORDS)]
     # A table is mostly file names and digits, which drown the few words that tell code pages apart.
@@ -46,8 +42,7 @@ def detect(source: object, data: bytes, otherwise: str = "auto") -> str:
         return best["encoding"] or "utf-8"
     readings = {name: sample.decode(name, "replace") for guess in guesses if (name := guess["encoding"])}
     western = sample.decode(WESTERN, "replace")
-    close = [guess["encoding"] for guess in guesses if guess["confidence"] >= _CLOSE_SECOND * best["confidence"]]
-    if any(readings.get(name or "") == western for name in close) and not _NOT_WESTERN.search(western):
+    if readings.get(best["encoding"] or "") == western and best["language"] != _ICELANDIC:
         return WESTERN
     likeliest = dict(itertools.islice(readings.items(), 4)) | {WESTERN: western}
     raise two_readings(
