@@ -1,6 +1,5 @@
 """The scikit-learn face."""
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -130,9 +129,10 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         classes, labels = given.labels(y, list(described) or None, unused_is_unknown=True)
         if len(labels) != count:
             raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
+        names, from_list = list(map(str, range(count))), given.from_list(y, labels)
         dataset = Dataset(
             tuple(map(str, classes)),
-            Split(list(map(str, range(count))), inputs, labels, groups=group_names(groups, count)),
+            Split(names, inputs, labels, groups=group_names(groups, count), from_list=from_list),
             columns=tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None,
             descriptions=tuple(text or "" for text in described.values()),
         )
@@ -156,8 +156,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 
     def _model_with_thresholds(self) -> Model:
         """`thresholds_` may have been set since the fit."""
-        thresholds = np.broadcast_to(np.asarray(self.thresholds_, float), self.classes_.shape)
-        return dataclasses.replace(self.model_, calibration=self.model_.calibration._replace(thresholds=thresholds))
+        return self.model_.with_thresholds(self.thresholds_)
 
     def score(self, X: Any, y: Any, groups: Any = None) -> float:
         """The mAP as a fraction of 1, over the known entries. Named columns and tags are matched by name.

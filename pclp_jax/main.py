@@ -83,7 +83,7 @@ def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str
     if flags.command == "evaluate":
         return evaluate.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
     output = Path(flags.output).expanduser() if flags.output else None
-    choices = {"joint": flags.joint, "sidecars": flags.xmp, "allow": flags.allow}
+    choices = {"joint": flags.joint, "precision": flags.precision, "sidecars": flags.xmp, "allow": flags.allow}
     return predict.predict(flags.model, flags.input, output, **choices, **reading)
 
 

@@ -1,8 +1,10 @@
 """A trained model: predicting with it, saving it and loading it. `model_files` has the format."""
 
 import dataclasses
+import logging
+import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flax.errors
@@ -17,12 +19,15 @@ from pclp_jax.backbones.features import Features
 from pclp_jax.data import given, stream
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Matrix, Pictures, Split, feature_matrix
+from pclp_jax.data.layout import some
 from pclp_jax.data.sources import Vectors
+from pclp_jax.data.tags import fold
 from pclp_jax.errors import UserError
 from pclp_jax.joint import LabelPrior
 from pclp_jax.model_files import Inputs, Record
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics.calibration import Calibration
+from pclp_jax.numerics.precision import PrecisionCurves
 from pclp_jax.training import scoring
 from pclp_jax.training.devices import Devices
 
@@ -30,6 +35,8 @@ __all__ = ["Inputs", "Model", "load"]
 
 _BLOCK = 2**14  # The rows of a table that are scored at a time.
 _TINY = 1e-9
+
+log = logging.getLogger("pclp_jax")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Model:
       encoder: for pictures, the backbone. The variables of one that was trained are the network's.
       prior: how the labels go together, and the user's rules.
       seen: of the rows whose labels it learned from. None if it was stored without that record.
+      precision_curves: what `at_precision` goes by. None if it had no held-out scores, or was stored without them.
     """
 
     method: str
@@ -60,11 +68,55 @@ class Model:
     encoder: Encoder | None = dataclasses.field(default=None, repr=False)
     prior: LabelPrior = dataclasses.field(default_factory=LabelPrior, repr=False)
     seen: Fingerprints | None = dataclasses.field(default=None, repr=False)
+    precision_curves: PrecisionCurves | None = dataclasses.field(default=None, repr=False)
 
     @property
     def thresholds(self) -> np.ndarray:
         """(c,). A class is predicted where its probability is above its threshold."""
         return self.calibration.thresholds
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The classes that it never predicts, since their threshold is 1. They still have probabilities."""
+        return tuple(self.classes[j] for j in np.flatnonzero(self.thresholds >= 1))
+
+    def with_thresholds(self, thresholds: Any) -> "Model":
+        """A copy with other thresholds, from 0 to 1: one for all classes, one for each, or a dict for some by name."""
+        if hasattr(thresholds, "items"):  # Also a pandas Series, whose order need not be the model's.
+            thresholds = self._by_name(dict(thresholds.items()))
+        values = given.numbers(thresholds, "Thresholds must be numbers")
+        if values.shape not in ((), (len(self.classes),)):
+            raise UserError(f"Give one threshold, or one for each of {len(self.classes)} classes, not {values.shape}.")
+        values = np.full(len(self.classes), thresholds, float)
+        if len(outside_range := values[~((values >= 0) & (values <= 1))]):
+            raise UserError(f"A threshold is a probability from 0 to 1, not {outside_range[0]:g}.")
+        return dataclasses.replace(self, calibration=self.calibration._replace(thresholds=values))
+
+    def at_precision(self, precision: float) -> "Model":
+        """A copy that gives as many tags as it can while that share of each class's tags, such as 0.95, is right.
+
+        A class for which the labels cannot support that precision gets no tags. It is logged, and is in `withheld`.
+        """
+        if not (isinstance(precision, numbers.Real) and 0 < precision < 1):
+            raise UserError(f"The precision must be a number above 0 and below 1, such as 0.95, not {precision!r}.")
+        if self.precision_curves is None:
+            raise UserError(
+                "This model has no record of its precision: it was saved by an earlier release, or none of its labels "
+                "were held out. Train it again with the config tagger or fast, or with data.val_fraction."
+            )
+        strict = self.with_thresholds(self.precision_curves.thresholds_for(precision))
+        if strict.withheld:
+            log.warning(
+                "The labels cannot support a precision of %g for these classes, so they get no tags: %s.",
+                *(precision, some(strict.withheld, 50)),
+            )
+        return strict
+
+    def _by_name(self, thresholds: Mapping[Any, Any]) -> list[Any]:
+        wanted = {fold(str(name)): value for name, value in thresholds.items()}
+        if strange := [str(name) for name in thresholds if fold(str(name)) not in set(map(fold, self.classes))]:
+            raise UserError(f"The model has no class {some(strange)}. Its classes are {some(self.classes, 20)}.")
+        return [wanted.get(fold(name), now) for name, now in zip(self.classes, self.thresholds, strict=True)]
 
     def checked(self, x: Any) -> Pictures | Matrix:
         """`x` as pictures, or as rows of features in the model's order."""
@@ -100,8 +152,14 @@ class Model:
         """
         probabilities, known = self.calibration.probabilities(self.scores(x)), self._known(known)
         if joint:
-            return self.prior.likeliest(probabilities, known).astype(int)
+            return self.likeliest(probabilities, known).astype(int)
         return self.prior.tags(self.prior.condition(probabilities, known), self.thresholds, known).astype(int)
+
+    def likeliest(self, probabilities: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+        """From (n, c) `probabilities` to each row's likeliest whole set of tags, less the `withheld` classes."""
+        is_guess = True if known is None else np.isnan(known)
+        tags = np.where((self.thresholds >= 1) & is_guess, 0, self.prior.likeliest(probabilities, known))
+        return self.prior.rules.hold_tags(tags, probabilities)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """From (n, c) `scores` to probabilities, in which the rules hold."""
@@ -164,6 +222,8 @@ class Model:
             record.encoder, arrays["frozen"] = self.encoder.record(), self.encoder.frozen_variables or {}
         if self.seen is not None:
             arrays["seen"] = self.seen.arrays()
+        if self.precision_curves is not None:
+            arrays["precision"] = self.precision_curves._asdict()
         model_files.write(path, record, arrays)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -209,6 +269,7 @@ def _assemble(record: Record, arrays: dict[str, Any], allow: outside.Allowed) ->
         encoder=encoder,
         prior=LabelPrior.from_arrays(arrays["prior"]) if "prior" in arrays else LabelPrior(),
         seen=Fingerprints.from_arrays(arrays["seen"]) if "seen" in arrays else None,
+        precision_curves=PrecisionCurves(**arrays["precision"]) if "precision" in arrays else None,
     )
 
 

@@ -29,7 +29,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_format_1_opens(tmp_path):
     """It holds a table's copy, a rename, a merge, a removal, an unsure answer, a skip and an undo."""
-    tags, names, labels = reader.read_answers(Path(shutil.copy(FORMAT_1, tmp_path)))
+    tags, names, labels, _ = reader.read_answers(Path(shutil.copy(FORMAT_1, tmp_path)))
     assert (tags, names) == (("pet", "Straße"), ["00.png", "01.png", "02.png", "sub/é.png"])
     np.testing.assert_array_equal(labels, [[1, NAN], [0, 1], [1, NAN], [0, 0]])
 
@@ -150,7 +150,7 @@ def test_an_answer_that_the_disk_refuses_is_not_shown_as_saved(folder):
         database.execute("DROP TRIGGER full")
         client.answer("01.png", a=0)
         client.answer("00.png", a=1)
-        tags, names, labels = reader.read_answers(client.project.book.path)
+        tags, names, labels, _ = reader.read_answers(client.project.book.path)
     assert (tags, names, labels.tolist()) == (("a",), ["00.png", "01.png"], [[1], [0]])
 
 

@@ -60,6 +60,7 @@ def predict(
     output: Path | None,
     *,
     joint: bool = False,
+    precision: float | None = None,
     sidecars: bool = False,
     allow: Sequence[str] = (),
     **reading: Any,
@@ -73,11 +74,16 @@ def predict(
       input_path: a picture, a folder or a table.
       output: the table to write, in the format that its ending names.
       joint: give each example its likeliest whole set of tags.
+      precision: the share of each class's tags that must be right. See `Model.at_precision`.
       sidecars: add the tags to an XMP file beside each picture.
       allow: the user's own code that the model may import, as module:name.
       **reading: keys of `config.data`. `labels` holds labels that are known, and are kept.
     """
+    if joint and precision is not None:
+        raise UserError("--precision sets each class's threshold, and --joint uses no thresholds. Give one of them.")
     fitted = model.load(model_path, allow)
+    if precision is not None:
+        fitted = fitted.at_precision(precision)
     options = reading_options(fitted, reading)
     rows = for_model.with_known(input_path, options) if options.labels else for_model.inputs(input_path, options)
     pictures = list(map(Path, rows.inputs.paths)) if isinstance(rows.inputs, PictureFiles) else []
@@ -102,6 +108,8 @@ def predict(
     unread = finding.survey(place, options.exclude).unread if pictures and place.is_dir() else {}
     summary: dict[str, Any] = {"output": str(output) if output else None}
     summary |= {"rows": len(rows) - len(skipped), "skipped": [*skipped, *unread]}
+    if fitted.withheld or precision is not None:
+        summary["withheld"] = list(fitted.withheld)
     if sidecars:
         summary |= {"sidecars": keywords.written, "sidecars_skipped": keywords.skipped}
     if options.labels:

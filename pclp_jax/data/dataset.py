@@ -57,6 +57,8 @@ class Split:
       labels: (n, c). Where a file has both candidates and true labels, the candidates.
       truth: the true labels of such a file. They serve to score, and never reach training.
       groups: (n,) text, each row's value of `data.group_column`. It is empty for a row that has none.
+      from_list: (n, c) booleans, the labels that only a list of tags gave: 1 where it names the class, and 0 where it
+        leaves it out. Such a 0 may be an omission, while every other 0 is a person's no. None if there is no list.
     """
 
     names: Sequence[str]
@@ -64,6 +66,7 @@ class Split:
     labels: np.ndarray
     truth: np.ndarray | None = None
     groups: np.ndarray | None = None
+    from_list: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -72,6 +75,13 @@ class Split:
     def labeled(self) -> np.ndarray:
         """Whether each row has at least one known entry."""
         return is_labeled(self.labels)
+
+    @property
+    def is_from_list(self) -> np.ndarray:
+        """`from_list` for any split, without the entries that have since been hidden."""
+        if self.from_list is None:
+            return np.zeros(self.labels.shape, bool)
+        return self.from_list & ~np.isnan(self.labels)
 
     @property
     def targets(self) -> np.ndarray:
@@ -86,6 +96,7 @@ class Split:
             labels=self.labels[rows],
             truth=None if self.truth is None else self.truth[rows],
             groups=None if self.groups is None else self.groups[rows],
+            from_list=None if self.from_list is None else self.from_list[rows],
         )
 
 
@@ -133,7 +144,9 @@ class Dataset:
 
         def arranged(split: Split) -> Split:
             truth = None if split.truth is None else tags.in_order(split.truth, self.classes, classes)
-            return dataclasses.replace(split, labels=tags.in_order(split.labels, self.classes, classes), truth=truth)
+            from_list = None if split.from_list is None else tags.in_order(split.from_list, self.classes, classes) == 1
+            labels = tags.in_order(split.labels, self.classes, classes)
+            return dataclasses.replace(split, labels=labels, truth=truth, from_list=from_list)
 
         described = dict(zip(map(tags.fold, self.classes), self.descriptions, strict=False))
         descriptions = tuple(described.get(tags.fold(name), "") for name in classes) if described else ()

@@ -178,6 +178,13 @@ def labels(
     return list(classes), arranged
 
 
+def from_list(y: Any, matrix: np.ndarray) -> np.ndarray | None:
+    """`Split.from_list` for the `matrix` that `labels` made of `y`. A dict, like a matrix, states each of its noes."""
+    if not _are_tags(y):
+        return None
+    return tags.from_list(matrix, np.array([not isinstance(row, Mapping) for row in y], bool)[:, None])
+
+
 def _matrix(y: Any) -> np.ndarray:
     if isinstance(y, list | tuple) and any(row is None for row in y):
         unlabeled = [np.nan] * max(len(row) for row in y if isinstance(row, _LISTS))

@@ -40,6 +40,8 @@ class ReadingSettings:
     """A row with no tag at all: negative or unlabeled. With auto, a file that does not say which is refused."""
     blank_cells: Literal["auto", "negative", "unknown"] = "auto"
     """A blank cell in a row that has others filled, and a class that a long table or a list of tags leaves out."""
+    tag_lists: Literal["auto", "complete", "incomplete"] = "auto"
+    """Whether a list of tags names all that its example has. With auto, the run estimates how much is left out."""
     late_tags: str = ""
     """Tags that are unknown above their first use, beside those that are found to be; `none` finds no others."""
     name_suffix: str = ""

@@ -52,6 +52,15 @@ def to_matrix(
     return tuple(names.values()), labels
 
 
+def from_list(labels: np.ndarray, in_list: np.ndarray | bool = True) -> np.ndarray:
+    """`Split.from_list` for (rows, classes) labels, of which those `in_list` were read from lists of tags.
+
+    A row with no tag is no list: it says `none`. Nor is one with no class left out but for unknown ones.
+    """
+    has_unknowns_only = np.isnan(labels).any(axis=1) & ~(labels == 0).any(axis=1)
+    return in_list & ~np.isnan(labels) & ((labels == 1).any(axis=1) & ~has_unknowns_only)[:, None]
+
+
 def in_order(labels: np.ndarray, given: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     """From (rows, given) labels to (rows, wanted), matched by name. A class that is not given is unknown."""
     if tuple(given) == tuple(wanted):

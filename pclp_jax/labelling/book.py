@@ -65,9 +65,9 @@ class Book:
             ids.append(tag.id if tag else self._store.add_tag(name, description))
         labels, by_column = dataset.train.labels, np.array(ids, int)
         if len(rows := np.flatnonzero(dataset.train.labeled)):
+            kinds = labels == 1, labels == 0, dataset.train.is_from_list
             self._store.set_given(
-                Given(self.album.names[i], by_column[labels[i] == 1].tolist(), by_column[labels[i] == 0].tolist())
-                for i in rows
+                Given(self.album.names[i], *(by_column[kind[i]].tolist() for kind in kinds)) for i in rows
             )
 
     def _reload(self) -> None:

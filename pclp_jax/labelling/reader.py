@@ -17,7 +17,7 @@ from pclp_jax.labelling.store import Store
 
 def read_answers(
     path: Path, folder: Path | None = None, own_classes: Sequence[str] = ()
-) -> tuple[tuple[str, ...], list[str], np.ndarray]:
+) -> tuple[tuple[str, ...], list[str], np.ndarray, np.ndarray]:
     """The labels as the page shows them, its copy of the user's own table included. The page may be open meanwhile.
 
     Args:
@@ -28,7 +28,8 @@ def read_answers(
         then left out, and a tag that was renamed on the page keeps its name in the table.
 
     Returns:
-      The tags; the names of the pictures that have a label; and (pictures, tags) float32 of 1, 0 and NaN.
+      The tags; the names of the pictures that have a label; (pictures, tags) float32 of 1, 0 and NaN; and which of
+      those are `Split.from_list`.
     """
     with contextlib.closing(Store(Path(path))) as store:
         tags, given, answers = store.tags(), [] if own_classes else store.given(), list(store.answers())
@@ -44,7 +45,7 @@ def read_answers(
     rows = np.flatnonzero(is_labeled(sheet.labels))
     own = set(map(fold, own_classes)) - set(map(fold, sheet.names))
     classes = tuple(tag.origin if fold(tag.origin) in own else tag.name for tag in sheet.tags)
-    return classes, [names[row] for row in rows], sheet.labels[rows]
+    return classes, [names[row] for row in rows], sheet.labels[rows], sheet.from_list[rows]
 
 
 def copy(path: Path, target: Path) -> None:

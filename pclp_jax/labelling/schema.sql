@@ -41,6 +41,12 @@ CREATE TABLE given (
     no TEXT NOT NULL
 );
 
+-- Which of those labels only a list of tags gave, so that a no among them may be an omission.
+CREATE TABLE lists (
+    name BLOB PRIMARY KEY,
+    tags TEXT NOT NULL                  -- A JSON list of tag ids.
+);
+
 -- The estimate's history.
 CREATE TABLE rounds (
     answers INTEGER PRIMARY KEY,

@@ -27,6 +27,7 @@ class Sheet:
       labeled: (n,), judged as a whole, on the page or in the table. An answer for one tag alone does not count.
       skipped: (n,), passed over, and not labelled since.
       recency: (n,), larger for a later answer or skip, and 0 for none.
+      from_list: (n, c), as in `Split`.
     """
 
     tags: tuple[Tag, ...]
@@ -36,6 +37,7 @@ class Sheet:
     labeled: np.ndarray
     skipped: np.ndarray
     recency: np.ndarray
+    from_list: np.ndarray
 
     @classmethod
     def from_table(cls, tags: Iterable[Tag], names: Sequence[str], given: Iterable[Given]) -> "Sheet":
@@ -43,12 +45,14 @@ class Sheet:
         used = tuple(tag for tag in tags if tag.removed_by is None)
         row_of, column_of = {name: i for i, name in enumerate(names)}, {tag.id: j for j, tag in enumerate(used)}
         labels = np.full((len(names), len(used)), np.nan, np.float32)
-        for name, yes, no in given:
+        from_list = np.zeros(labels.shape, bool)
+        for name, yes, no, in_list in given:
             if name in row_of:
                 labels[row_of[name], [column_of[tag] for tag in yes if tag in column_of]] = 1
                 labels[row_of[name], [column_of[tag] for tag in no if tag in column_of]] = 0
+                from_list[row_of[name], [column_of[tag] for tag in in_list if tag in column_of]] = True
         no_entry, no_row = np.zeros(labels.shape, bool), np.zeros(len(names), bool)
-        return cls(used, labels, no_entry, no_entry, is_labeled(labels), no_row, np.zeros(len(names), int))
+        return cls(used, labels, no_entry, no_entry, is_labeled(labels), no_row, np.zeros(len(names), int), from_list)
 
     def answered(self, answers: Iterable[Answer], row_of: Mapping[int, int]) -> "Sheet":
         """A new sheet with these answers, oldest first. `row_of` gives the row of each picture id that is present."""
@@ -60,6 +64,7 @@ class Sheet:
             if tag is None:
                 new.skipped[row], new.recency[row] = True, place
             elif column is not None:
+                new.from_list[row, column] &= value == new.labels[row, column] == 1  # It only confirms a listed tag.
                 new.labels[row, column] = np.nan if value is None else value
                 new.unsure[row, column] = value is None and kind != "merge"
                 new.checked[row, column] |= kind == "check"

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.identity import Fingerprint, Known
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = int.from_bytes(b"PCLP")
+_FROM_FORMAT_1 = "CREATE TABLE lists (name BLOB PRIMARY KEY, tags TEXT NOT NULL); PRAGMA user_version = 2;"
 _ROUND_FIELDS = ("answers", "labeled", "mAP", "low", "high")
 
 
@@ -38,11 +39,12 @@ class Answer(NamedTuple):
 
 
 class Given(NamedTuple):
-    """A picture's labels in the user's own table, as tag ids."""
+    """A picture's labels in the user's own table, as tag ids. `from_list` is as in `Split`."""
 
     name: str
     yes: Sequence[int]
     no: Sequence[int]
+    from_list: Sequence[int] = ()
 
 
 def file_uri(path: PurePath) -> str:
@@ -68,6 +70,8 @@ class Store:
                 marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                 self._db.executescript(f"BEGIN; {schema} {marks} COMMIT;")
             self._check()
+            if create and self._value("PRAGMA user_version") == 1:
+                self._db.executescript(f"BEGIN; {_FROM_FORMAT_1} COMMIT;")
         except sqlite3.Error as error:
             raise UserError(f"{path} cannot be opened as a file of answers ({error}). It is left as it is.") from error
 
@@ -160,14 +164,22 @@ class Store:
 
     def given(self) -> list[Given]:
         """The copy of the user's table."""
-        rows = self._db.execute("SELECT name, yes, no FROM given")
-        return [Given(os.fsdecode(name), json.loads(yes), json.loads(no)) for name, yes, no in rows]
+        has_lists = self._value("PRAGMA user_version") > 1  # A file that is only read stays in its format.
+        lists = dict(self._db.execute("SELECT name, tags FROM lists")) if has_lists else {}
+        return [
+            Given(os.fsdecode(name), *map(json.loads, (yes, no, lists.get(name, "[]"))))
+            for name, yes, no in self._db.execute("SELECT name, yes, no FROM given")
+        ]
 
     def set_given(self, given: Iterable[Given]) -> None:
         """Replaces the copy of the user's table."""
         self._db.execute("DELETE FROM given")
-        rows = ((os.fsencode(name), json.dumps(yes), json.dumps(no)) for name, yes, no in given)
-        self._db.executemany("INSERT OR REPLACE INTO given VALUES (?, ?, ?)", rows)
+        self._db.execute("DELETE FROM lists")
+        for name, yes, no, from_list in given:
+            key = os.fsencode(name)
+            self._insert("INSERT OR REPLACE INTO given VALUES (?, ?, ?)", key, json.dumps(yes), json.dumps(no))
+            if from_list:
+                self._insert("INSERT OR REPLACE INTO lists VALUES (?, ?)", key, json.dumps(from_list))
 
     def rounds(self) -> list[dict[str, Any]]:
         """The estimate's history, oldest first."""

@@ -69,7 +69,7 @@ def estimate(
     base = calibration.frequency(labels[labeled], weights[labeled])
     base = np.where(np.isnan(labels[labeled]).all(axis=0), expit(pool_logits).mean(axis=0), base)
     held_out = (_logits(probabilities[taught]) - centre) * scale
-    likeliest, others = _posterior(held_out, labels[taught], weights[taught], base, draws, rng)
+    likeliest, others = posterior(held_out, labels[taught], weights[taught], base, draws, rng)
 
     scores = (pool_logits - centre) * scale
     ranking = np.argsort(-scores, axis=0, kind="stable")
@@ -93,7 +93,7 @@ def _logits(probabilities: np.ndarray) -> np.ndarray:
     return logit(probabilities.astype(np.float64)).clip(-2 * curves.SATURATED, 2 * curves.SATURATED).astype(np.float32)
 
 
-def _posterior(
+def posterior(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, base: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
     """The likeliest (c,) slopes and shifts, and (count, c) drawn ones. `base` is each class's frequency."""

@@ -59,7 +59,7 @@ def tag(
     """
     prior = model.prior
     conditioned = prior.condition(probabilities, known)
-    flags = prior.likeliest(probabilities, known) if joint else prior.tags(conditioned, model.thresholds, known)
+    flags = model.likeliest(probabilities, known) if joint else prior.tags(conditioned, model.thresholds, known)
     conditioned = uncertain(conditioned)
     if known is None:
         for row, name in enumerate(names):

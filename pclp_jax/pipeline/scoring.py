@@ -37,7 +37,7 @@ class Predictions(NamedTuple):
     def of(cls, model: Model, scores: np.ndarray, targets: np.ndarray) -> "Predictions":
         """From the network's `scores`. `log_prob` is that of `targets`."""
         prior, probabilities = model.prior, model.probabilities(scores)
-        tags, likeliest = prior.tags(probabilities, model.thresholds), prior.likeliest(probabilities)
+        tags, likeliest = prior.tags(probabilities, model.thresholds), model.likeliest(probabilities)
         return cls(probabilities, model.ranking(scores), tags, likeliest, prior.log_prob(probabilities, targets))
 
     def summary(self, model: Model, targets: np.ndarray) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Annotations:
       overrides: these are a person's later answers, which replace other labels instead of contradicting them.
       sets_order: the examples are to come in this file's order, on which a published split may depend.
       from_run: these are the copies of given labels in one of our own tables. They may be older or newer than the rest.
+      from_list: (names, classes), as in `Split`.
     """
 
     layout: Layout
@@ -45,6 +46,7 @@ class Annotations:
     sets_order: bool = False
     groups: Sequence[str] = ()
     from_run: bool = False
+    from_list: np.ndarray | None = None
 
     def place(self, row: int) -> str:
         """Of a row, for a message."""
@@ -69,6 +71,14 @@ class Annotations:
         labels[np.ix_(self.exhaustive, _unnamed(classes, self))] = 0
         return labels
 
+    def from_list_over(self, classes: Sequence[str]) -> np.ndarray:
+        """`from_list` as (names, classes). A class that the file lacks is left out of each of its lists."""
+        if self.from_list is None:
+            return np.zeros((len(self.names), len(classes)), bool)
+        from_list = tags.in_order(self.from_list, self.classes, classes) == 1
+        from_list[np.ix_(self.from_list.any(axis=1), _unnamed(classes, self))] = True
+        return from_list
+
     def shown(self) -> Layout:
         """The layout, with the first rows as they were understood."""
         return self.layout.showing(self.names, self.classes, self.labels)
@@ -82,6 +92,7 @@ def from_tags(
     listed: Sequence[str] = (),
     empty_is_explicit: bool = False,
     roles: Sequence[str] = (),
+    may_omit: bool = False,
 ) -> Annotations:
     """The annotations of an export that gives each picture's tags.
 
@@ -92,6 +103,7 @@ def from_tags(
       listed: the classes that the file declares.
       empty_is_explicit: the format marks unlabelled pictures, so one with no tag has none of the classes.
       roles: the split of each picture, if the format has that.
+      may_omit: the format holds keywords, which name some of the tags. An annotation tool's export names them all.
     """
     assemble.check_names(layout.source, listed)
     closed = options.blank_cells != "unknown"
@@ -103,7 +115,11 @@ def from_tags(
     labels[empty] = np.nan if layout.empty_rows == "unlabeled" else 0
     listed_all = np.array([example is not None for example in examples], bool) & closed
     exhaustive = np.where(empty, layout.empty_rows == "negative", listed_all)
-    return Annotations(layout, found, names, labels, exhaustive, roles=roles)
+    from_list = None
+    if may_omit or options.tag_lists == "incomplete":
+        is_mentioned = tags.to_matrix([dict.fromkeys(each or (), 1.0) for each in examples], found)[1] == 1
+        from_list = tags.from_list(labels, ~is_mentioned | (labels == 1))
+    return Annotations(layout, found, names, labels, exhaustive, roles=roles, from_list=from_list)
 
 
 def join(
@@ -126,11 +142,12 @@ def join(
     roles, implied_absent = np.full(len(examples), "train"), np.zeros(labels.shape, bool)
     first_named: dict[int, tuple[Annotations, int]] = {}
     groups = np.full(len(examples), "", object) if examples.groups is None else examples.groups.astype(object)
+    from_list, is_stated = np.zeros((2, *labels.shape), bool)
     contradicted = set()
     by_name = _roles_by_name(files)
     for file, file_role in zip(files, by_name, strict=True):
         given = tags.in_order(file.labels, file.classes, names)
-        implied = vocabularies.left_out(names, file, files, by_name)
+        implied, in_list = vocabularies.left_out(names, file, files, by_name), file.from_list_over(names)
         for row, example in _matched(file, index, problems):
             role = file.roles[row] if file.roles else file_role
             disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
@@ -140,11 +157,13 @@ def join(
             first_named.setdefault(example, (file, row))
             labels[example], roles[example] = np.fmax(labels[example], given[row]), role
             implied_absent[example] |= implied & file.exhaustive[row]
+            from_list[example] |= in_list[row]
+            is_stated[example] |= ~in_list[row] & (given[row] == 0)
             if file.groups and file.groups[row]:
                 groups[example] = file.groups[row]
     labels[implied_absent & np.isnan(labels)] = 0
 
-    examples = dataclasses.replace(examples, labels=labels, groups=groups.astype(str) if any(groups) else None)
+    examples = _relabeled(examples, labels, from_list & ~is_stated, groups)
     if "val" in by_name or any(file.roles and not file.layout.columns for file in files):
         roles = assemble.val_as_test(examples, roles)
     listed_first = [*first_named] if len(files) == 1 and files[0].sets_order else []
@@ -173,6 +192,7 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
             continue
         train, given = dataset.train, file.over(dataset.classes)
         labels, is_answer = train.labels.copy(), np.zeros(train.labels.shape, bool)
+        from_list, in_list = train.is_from_list, file.from_list_over(dataset.classes)
         for column, name in enumerate(dataset.classes):
             is_answer[answered[fold(name)], column] = True
         groups = np.full(len(train), "", object) if train.groups is None else train.groups.astype(object)
@@ -189,15 +209,28 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
                     continue
             elif file.overrides:
                 is_answer[example] |= known
+            # A tag that is confirmed was still named by its list. A run's copy of a label says nothing new of it.
+            is_repeat = (labels[example] == given[row]) & (file.from_run | (given[row] == 1))
+            np.copyto(from_list[example], in_list[row], where=known & ~is_repeat)
             labels[example, known] = given[row, known]
             if file.groups and file.groups[row]:
                 groups[example] = file.groups[row]
         answered |= {fold(name): np.flatnonzero(is_answer[:, j]).tolist() for j, name in enumerate(dataset.classes)}
         if held_out and not file.from_run:
             log.warning("%s changes only training rows, so not %s.", file.layout.source, some(held_out, 3))
-        train = dataclasses.replace(train, labels=labels, groups=groups.astype(str) if any(groups) else None)
+        train = _relabeled(train, labels, from_list, groups)
         dataset = dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, file.shown()))
     return dataset
+
+
+def _relabeled(rows: Split, labels: np.ndarray, from_list: np.ndarray, groups: np.ndarray) -> Split:
+    from_list = from_list & ~np.isnan(labels)
+    return dataclasses.replace(
+        rows,
+        labels=labels,
+        from_list=from_list if from_list.any() else None,
+        groups=groups.astype(str) if any(groups) else None,
+    )
 
 
 def _all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.data.layout import Layout
 from pclp_jax.data.readers import annotations, label_sources, text
 from pclp_jax.data.readers.annotations import Annotations
 from pclp_jax.data.readers.names import Index
 from pclp_jax.data.readers.options import NothingToRead, Options, log, some
 
-_OF_CELLS = ("tag_separator", "marks", "empty_rows", "blank_cells", "late_tags", "table_shape", "encoding", "skip_bad")
+_OF_CELLS = (
+    *("tag_separator", "marks", "empty_rows", "blank_cells", "tag_lists", "late_tags"),
+    *("table_shape", "encoding", "skip_bad"),
+)
 
 
 def apply(
@@ -38,7 +38,7 @@ def apply(
     classes = tuple(dict.fromkeys([*dataset.classes, *(name for file in named for name in file.classes)]))
     for path in map(Path, options.answers):
         if path.suffix == ".sqlite":
-            files.append((_of_the_page(path, index, classes if has_labels else ()), stale))
+            files.append((label_sources.page_answers(path, index, classes if has_labels else ()), stale))
             continue
         try:
             # The keys describe the user's own table, not ours. But their spreadsheet saves both in one encoding.
@@ -52,14 +52,6 @@ def apply(
     if stale:
         log.warning("%d answers are not used: %s.", len(stale), some(stale, 3))
     return dataset
-
-
-def _of_the_page(path: Path, index: Index, own_classes: Sequence[str]) -> Annotations:
-    from pclp_jax.labelling import reader
-
-    classes, names, labels = reader.read_answers(path, index.folder, own_classes)
-    layout = Layout(str(path), "the answers of `pclp label`")
-    return Annotations(layout, classes, names, labels, np.zeros(len(names), bool), overrides=True)
 
 
 def index_of(dataset: Dataset, place: Path, options: Options) -> Index:

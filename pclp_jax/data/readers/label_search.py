@@ -15,7 +15,7 @@ from pclp_jax.errors import UserError
 
 _OUR_FILES = (
     *("pseudo_labels.csv", "cleaned_labels.csv", "completed_labels.csv", "all_labels.csv", "rule_breaches.csv"),
-    *("likely_mistakes.csv", "label_next.csv", "config.json", "results.json", "metrics.jsonl"),
+    *("likely_mistakes.csv", "missing_tags.csv", "label_next.csv", "config.json", "results.json", "metrics.jsonl"),
 )
 _NOT_LABELS = ("classes", "class_names", "sample_submission")
 _USUAL_TABLES = (".csv", ".tsv", ".xlsx")

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def label_files(setting: str) -> list[Path]:
 def read(path: Path, index: Index, options: Options) -> list[Annotations]:
     """What one label file says about the examples in `index`. Its format is known by its structure."""
     if text.start_of(path, len(_SQLITE)) == _SQLITE:
-        return [_page_answers(path, index)]
+        return [page_answers(path, index)]
     if text.ending(path) == ".xml":
         root = text.read_xml(path, options.encoding)
         if not cvat.recognizes(root):
@@ -101,9 +102,10 @@ def _are_records(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(record, dict) for record in value)
 
 
-def _page_answers(path: Path, index: Index) -> Annotations:
+def page_answers(path: Path, index: Index, own_classes: Sequence[str] = ()) -> Annotations:
+    """What the file of `pclp label` says. `own_classes` is as for `reader.read_answers`."""
     from pclp_jax.labelling import reader
 
-    classes, names, labels = reader.read_answers(path, index.folder)
+    classes, names, labels, from_list = reader.read_answers(path, index.folder, own_classes)
     layout = Layout(str(path), "the answers of `pclp label`")
-    return Annotations(layout, classes, names, labels, np.zeros(len(names), bool), overrides=True)
+    return Annotations(layout, classes, names, labels, np.zeros(len(names), bool), overrides=True, from_list=from_list)

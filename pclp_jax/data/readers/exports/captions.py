@@ -60,7 +60,7 @@ def read(layout: Layout, files: Mapping[str, Path], options: Options, problems: 
         is_unknown = bool(tags) and all(marks.TAG_WORDS.meaning(tag) == "unknown" for tag in tags)
         examples.append(None if is_unknown else [tag for tag in tags if tag not in marks.TAG_WORDS])
     layout = dataclasses.replace(layout, tag_separator=separator)
-    found = annotations.from_tags(layout, list(lines), examples, options, empty_is_explicit=True)
+    found = annotations.from_tags(layout, list(lines), examples, options, empty_is_explicit=True, may_omit=True)
     authorship.refuse_scored_tags(layout.source, found.classes)
     return found
 

@@ -49,7 +49,7 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
     untagged: dict[str, float] | None = {} if options.empty_rows == "negative" else None
     examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
     layout = Layout(str(folder), "pictures with keywords")
-    return annotations.from_tags(layout, names, examples, options, empty_is_explicit=True)
+    return annotations.from_tags(layout, names, examples, options, empty_is_explicit=True, may_omit=True)
 
 
 def _labels(keywords: xmp.Keywords, hierarchy: Hierarchy, classes: set[str]) -> dict[str, float]:

@@ -18,4 +18,4 @@ def tidied(table: Annotations) -> Annotations:
     kept = np.array([name != _UNLABELED for name in table.classes], bool)
     classes = tuple(name for name in table.classes if name != _UNLABELED)
     layout = dataclasses.replace(layout, columns=columns)
-    return dataclasses.replace(table, layout=layout, classes=classes, labels=table.labels[:, kept])
+    return dataclasses.replace(table, layout=layout, classes=classes, labels=table.labels[:, kept], from_list=None)

@@ -59,7 +59,7 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
         log.info("%d pictures are copies of others in other folders, and add their tags to those.", len(copies))
     classes, labels = tags.to_matrix(examples, source=folder, others=np.nan if options.blank_cells == "unknown" else 0)
     kept = np.setdiff1d(np.arange(len(names)), list(copies))
-    rows = assemble.pictures(folder, names, labels).take(kept)
+    rows = dataclasses.replace(assemble.pictures(folder, names, labels), from_list=tags.from_list(labels)).take(kept)
     dataset = assemble.by_role(classes, rows, assemble.val_as_test(rows, roles[kept]))
     layout = Layout(str(folder), "folders named for their tags").showing(rows.names, classes, rows.labels)
     return dataclasses.replace(dataset, layouts=(layout,))

@@ -73,7 +73,7 @@ def read(path: Path, options: Options) -> Dataset:
     if slim_layout.having("value") and len(set(names)) < len(names):
         raise UserError(f"{path} gives a class as both present and absent for one example, on line {_again(given)}.")
     layout, groups = _grouped(layout, slim_layout, [slim[number] for number in firsts], options)
-    examples = Split(names, feature_matrix(features, str(path)), given.labels, groups=groups)
+    examples = Split(names, feature_matrix(features, str(path)), given.labels, groups=groups, from_list=given.from_list)
     roles = np.array(given.roles if given.roles and not options.keeps_order else ["train"] * len(names))
     dataset = assemble.by_role(given.classes, examples, roles)
     layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)

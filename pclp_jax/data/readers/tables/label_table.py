@@ -68,6 +68,8 @@ def read(layout: Layout, rows: list[Row], index: names.Index, options: Options) 
         say("%s: these columns are not read as labels: %s. See data.label_columns.", layout.source, some(unused))
     table = labels.annotations(meanings.complete(layout, found.body, options), found.body)
     late_tags.handle(table, options)
+    if _LABEL_STUDIO_TITLES.issubset(found.titles) and options.tag_lists != "incomplete":
+        table = dataclasses.replace(table, from_list=None)
     return [table]
 
 

@@ -32,6 +32,7 @@ class _Read(NamedTuple):
     labels: np.ndarray
     rows: list[int]
     exhaustive: np.ndarray
+    from_list: np.ndarray | None = None
 
 
 def annotations(layout: Layout, rows: Sequence[Row]) -> Annotations:
@@ -52,6 +53,7 @@ def annotations(layout: Layout, rows: Sequence[Row]) -> Annotations:
         lines=[row.line for row in firsts],
         roles=split_columns.roles(layout, firsts) if layout.having("split") else (),
         groups=group_columns.values(layout, firsts),
+        from_list=read.from_list,
     )
 
 
@@ -118,7 +120,10 @@ def _from_classes(layout: Layout, rows: Sequence[Row]) -> _Read:
     if layout.table_shape == "long":
         groups = examples(layout, rows)
         labels, firsts = np.array([np.fmax.reduce(labels[group]) for group in groups]), [group[0] for group in groups]
-    return _Read(tuple(column.name for column in classes), labels, firsts, np.zeros(len(labels), bool))
+    # Ticks with nothing but blanks beside them are a list of tags, laid out in columns.
+    are_ticks = "absent" not in layout.marks.values()
+    from_list = tags.from_list(labels) if are_ticks else None
+    return _Read(tuple(column.name for column in classes), labels, firsts, np.zeros(len(labels), bool), from_list)
 
 
 def _from_vectors(layout: Layout, rows: Sequence[Row]) -> _Read:
@@ -150,7 +155,7 @@ def _from_tags(layout: Layout, rows: Sequence[Row]) -> _Read:
     classes, labels = tags.to_matrix(named, source=layout.source)
     authorship.refuse_scored_tags(layout.source, classes)
     labels[rest_unknown] = np.where(labels[rest_unknown] == 1, np.float32(1), np.float32(np.nan))
-    return _Read(classes, labels, [group[0] for group in groups], ~rest_unknown)
+    return _Read(classes, labels, [group[0] for group in groups], ~rest_unknown, tags.from_list(labels))
 
 
 def _from_values(layout: Layout, rows: Sequence[Row]) -> _Read:
@@ -173,4 +178,5 @@ def _from_values(layout: Layout, rows: Sequence[Row]) -> _Read:
     firsts, named = zip(*(each for group in examples(layout, rows) for each in consistent(group)), strict=True)
     absent = layout.blank_cells == "negative"
     classes, labels = tags.to_matrix(named, source=layout.source, others=0.0 if absent else np.nan)
-    return _Read(classes, labels, list(firsts), is_labeled(labels) & absent)
+    from_list = None if "absent" in layout.marks.values() else tags.from_list(labels)
+    return _Read(classes, labels, list(firsts), is_labeled(labels) & absent, from_list)

@@ -92,7 +92,7 @@ def _has_predictions(header: Header, at: Mapping[str, int]) -> bool:
 
 
 def _questions(layout: Layout, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations]:
-    """label_next.csv and likely_mistakes.csv. Only a column that a person filled is read."""
+    """label_next.csv, likely_mistakes.csv and missing_tags.csv. Only a column that a person filled is read."""
     roles: dict[int, Role] = {header.file: "file"}
     roles |= {at[title]: "question" for title in _QUESTION_TITLES if title in at}
     titles = [*header.titles, *[""] * (max(len(row.cells) for row in header.body) - len(header.titles))]
@@ -109,7 +109,8 @@ def _questions(layout: Layout, header: Header, at: Mapping[str, int], options: O
     if of_classes:  # The person added a column for each class.
         rows = [row for row in header.body if any(map(row.get, typed))]
         layout = layout.with_roles(titles, roles | label_columns.find(layout.source, typed, rows, header.file, options))
-        return [dataclasses.replace(labels.annotations(meanings.complete(layout, rows, options), rows), overrides=True)]
+        marked = labels.annotations(meanings.complete(layout, rows, options), rows)
+        return [dataclasses.replace(marked, overrides=True, from_list=None)]
     # Columns with no title hold tags that spilled from the one before.
     named = [position for position, title in typed.items() if title] or list(typed)[:1]
     answers = [j for j in named if titles[j] == "answer" or columns.is_tag_title(titles[j])] or named
@@ -155,7 +156,7 @@ def _answers(layout: Layout, rows: Sequence[Row], question: int | None, options:
         # A list of tags comes first, so that it does not undo a reply about the same example.
         found = labels.annotations(of_tags, lists).followed_by(found)
         layout = dataclasses.replace(layout, tag_separator=of_tags.tag_separator)
-    return dataclasses.replace(found, layout=layout, overrides=True)
+    return dataclasses.replace(found, layout=layout, overrides=True, from_list=None)
 
 
 def _predictions(

@@ -1,0 +1,80 @@
+"""For each class, the precision that the labels support at each threshold, and the recall that is left there.
+
+A class has too few held-out positives to read a high precision off them: fifteen right out of fifteen says little, and
+the best-looking threshold is mostly luck. So the labels teach what a score says of its label, as for the estimate, and
+precision is worked out over all the training rows. What counts as supported is a low quantile of its posterior, and no
+more than the held-out rows above the threshold bear out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from pclp_jax.numerics import calibration, estimate
+
+_POINTS = 64  # Thresholds a class. The numbers of rows above them grow geometrically.
+_DRAWS = 100
+# The constants were set on training rows of four picture sets, with 100 and 300 labels.
+_QUANTILE = 0.2
+_CURVE_WORTH = 5.0  # In held-out rows above the threshold, where those are counted against the curve.
+_FEWEST_HITS = 3  # Held-out positives above a threshold, without which it supports nothing.
+
+
+class PrecisionCurves(NamedTuple):
+    """Each field is (points, c), by falling threshold.
+
+    Attributes:
+      thresholds: on the model's probabilities.
+      precision, recall: what is expected of new rows, from 0 to 1.
+      supported: the precision that can be promised. It is 0 where the labels say too little.
+    """
+
+    thresholds: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+    supported: np.ndarray
+
+    @classmethod
+    def unsupported(cls, classes: int) -> "PrecisionCurves":
+        """For a model that no label has checked."""
+        return cls(np.ones((1, classes)), *np.zeros((3, 1, classes), np.float32))
+
+    def thresholds_for(self, precision: float) -> np.ndarray:
+        """(c,), the lowest at which `precision` is supported, or 1 for a class that has none."""
+        return np.where(self.supported >= precision, self.thresholds, 1).min(axis=0)
+
+
+def fit(pool: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> PrecisionCurves:
+    """The curves of one model.
+
+    Args:
+      pool: (n, c), its logits on rows like those that it will tag.
+      held_out: (m, c), the logits of fits that did not see these rows.
+      labels: (m, c), theirs, of 1, 0 and NaN.
+    """
+    pool = -np.sort(-calibration.thinned(pool), axis=0)
+    held_out, labels = calibration.thinned(held_out), calibration.thinned(labels)
+    above = np.unique(np.geomspace(1, len(pool), _POINTS).round().astype(int))
+    starts = np.concatenate([[0], above[:-1]])
+    sizes = (above - starts)[:, None]
+    cuts = (pool[above - 1] + pool[np.minimum(above, len(pool) - 1)]) / 2
+
+    centre, spread = pool.mean(axis=0), np.maximum(pool.std(axis=0), 1e-3)
+    steps = (np.add.reduceat(pool, starts) / sizes - centre) / spread
+    weights, rng = np.ones(labels.shape, np.float32), np.random.default_rng(0)
+    base = calibration.frequency(labels)
+    likeliest, drawn = estimate.posterior((held_out - centre) / spread, labels, weights, base, _DRAWS, rng)
+
+    def hits(slope: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        return (sizes * expit(slope * steps + shift)).cumsum(axis=0).astype(np.float32)
+
+    expected = hits(*likeliest)
+    precision = expected / above[:, None]
+    low = np.quantile([hits(*curve) for curve in zip(*drawn, strict=True)], _QUANTILE, axis=0) / above[:, None]
+    right, wrong = (np.array([((held_out > cut) & (labels == value)).sum(axis=0) for cut in cuts]) for value in (1, 0))
+    counted = (right + _CURVE_WORTH * low) / (right + wrong + _CURVE_WORTH)
+    is_checked = (right >= _FEWEST_HITS) & (labels == 0).any(axis=0)
+    supported = np.where(is_checked, np.minimum(low, counted), 0)
+    recall = expected / np.maximum(expected[-1], 1e-9)
+    return PrecisionCurves(expit(cuts), *(each.astype(np.float32) for each in (precision, recall, supported)))
