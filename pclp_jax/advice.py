@@ -11,10 +11,13 @@ import numpy as np
 
 from pclp_jax import progress
 from pclp_jax.data.dataset import is_labeled
-from pclp_jax.numerics import coverage, estimate, mistakes, shares
+from pclp_jax.numerics import coverage, estimate, mistakes, omission, shares
+from pclp_jax.numerics.omission import Omission
 
 # A method that cleans candidates gives the probability that each is true, which needs no model of the noise.
 _CLEANED_FROM = 0.5
+_MISSING_FROM = 0.5  # A tag is listed as missing if it is more likely there than not.
+_ASKED_A_CLASS = 3  # Questions about each withheld class, ahead of all others.
 
 
 class Entry(NamedTuple):
@@ -35,6 +38,7 @@ class Adviser:
       thresholds: (c,).
       held_out: (labelled rows, c), the probabilities of fits that did not see the row's labels, if there are any.
       features: (n, d), or None where a backbone was trained. Rows are then compared by their probabilities.
+      omission: if the labels leave tags out.
     """
 
     labels: np.ndarray
@@ -42,12 +46,36 @@ class Adviser:
     thresholds: np.ndarray
     held_out: np.ndarray | None = None
     features: Any = None
+    omission: Omission | None = None
 
-    def label_next(self, count: int = 200) -> list[Entry]:
-        """The unlabelled rows that are most worth labelling, each with the class that the model is least sure of."""
-        rows = coverage.suggest(self._features, count, is_labeled(self.labels), self.probabilities)
-        columns = np.abs(self.probabilities[rows] - 0.5).argmin(axis=1)
-        return [Entry(int(i), int(j), float(self.probabilities[i, j])) for i, j in zip(rows, columns, strict=True)]
+    def label_next(
+        self, count: int = 200, withheld: Sequence[int] = (), passed: np.ndarray | None = None
+    ) -> list[Entry]:
+        """The rows that are most worth labelling, each with the class that the model is least sure of.
+
+        Args:
+          count: how many.
+          withheld: the columns of classes that wait for labels. Their likeliest examples come first.
+          passed: (n,), the rows not to ask about. By default those that have a label.
+        """
+        taken = is_labeled(self.labels) if passed is None else passed.copy()
+        asked: list[tuple[int, int]] = []
+        for column in [*withheld] * _ASKED_A_CLASS:
+            if len(asked) < count and not taken.all():
+                row = int(np.where(taken, -1, self.probabilities[:, column]).argmax())
+                asked.append((row, column))
+                taken[row] = True
+        rows = coverage.suggest(self._features, count - len(asked), taken, self.probabilities)
+        asked += zip(rows.tolist(), np.abs(self.probabilities[rows] - 0.5).argmin(axis=1).tolist(), strict=True)
+        return [Entry(i, j, float(self.probabilities[i, j])) for i, j in asked]
+
+    def missing_tags(self) -> list[Entry]:
+        """The tags that the lists of labelled rows probably left out, surest first."""
+        if self.omission is None:
+            return []
+        is_open = self.omission.lists.left_out & is_labeled(self.labels)[:, None] & (self.thresholds < 1)
+        chances = np.where(is_open, self.omission.truth, 0)
+        return [Entry(*each) for each in mistakes.listed(chances, _MISSING_FROM, most=chances.size)]
 
     def likely_mistakes(self, prior: Any = None, cleaned: np.ndarray | None = None) -> list[Entry]:
         """Given labels that deserve a second look, the likeliest mistake first.
@@ -59,25 +87,32 @@ class Adviser:
         rows = np.flatnonzero(is_labeled(self.labels))
         if not len(rows):
             return []
-        labels = self.labels[rows]
+        labels = (self.omission.stated if self.omission else self.labels)[rows]
         if cleaned is not None:
             beliefs = cleaned[rows]
             found = mistakes.listed(np.nan_to_num(np.abs(labels - beliefs)), _CLEANED_FROM)
         else:
             beliefs = self.probabilities[rows] if self.held_out is None else self.held_out
             beliefs = beliefs if prior is None else prior.each_given_rest(beliefs, labels)
-            found = mistakes.listed(mistakes.doubts(beliefs, labels))
+            doubts = mistakes.doubts(beliefs, self.omission.drawn()[rows] if self.omission else labels)
+            found = mistakes.listed(doubts * ~np.isnan(labels))
         return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j, _ in found]
 
     def estimate(self, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
         """What `progress.describe` gives, or None where no class has both a held-out positive and a negative."""
-        if self.held_out is None or not ((self.labels == 1).any(axis=0) & (self.labels == 0).any(axis=0)).any():
+        # With an omission, unlabelled rows that stood in for noes have no held-out scores here.
+        labels = self.labels if self.omission is None else self._of_labeled(self.omission.lists.as_absent)
+        if self.held_out is None or not ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any():
             return None
         unseen = self.probabilities.copy()
         unseen[is_labeled(self.labels)] = self.held_out
-        weights = shares.entry_weights(self._features, self.labels)
-        found = estimate.estimate(unseen, self.labels, self.thresholds, weights)
-        return progress.describe(found, self.labels, classes, history)
+        weights = shares.entry_weights(self._features, labels)
+        readings = [self._of_labeled(self.omission.drawn(by)) for by in omission.DOUBTS] if self.omission else [labels]
+        found = [estimate.estimate(unseen, each, self.thresholds, weights) for each in readings]
+        return progress.describe(estimate.widest(found), labels, classes, history)
+
+    def _of_labeled(self, labels: np.ndarray) -> np.ndarray:
+        return np.where(is_labeled(self.labels)[:, None], labels, np.float32(np.nan))
 
     @property
     def _features(self) -> Any:

@@ -52,6 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict = commands["predict"]
     predict.add_argument("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
     predict.add_argument("--labels", metavar="KNOWN", help="labels known already; all others are inferred from them")
+    predict.add_argument("--precision", type=float, metavar="P", help="the share of tags that must be right, as 0.95")
     predict.add_argument("--joint", action="store_true", help="give the likeliest whole set of tags")
     predict.add_argument("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
     commands["evaluate"].add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")

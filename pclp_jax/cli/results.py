@@ -14,6 +14,7 @@ from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Rules
 from pclp_jax.numerics import scaling
+from pclp_jax.report import omissions
 from pclp_jax.report.findings import Breach, Findings
 
 _CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
@@ -49,6 +50,8 @@ def measure(
             results |= _baseline("cross_validation_mAP", targets, found.baseline)
         if held_out is None:
             held_out = found.predictions.probabilities
+    if trained.omission or trained.lists_look_complete:
+        results["omission"] = omissions.describe(trained.omission, dataset)
     if trained.fit.chosen:
         results["chosen"] = dict(trained.fit.chosen)
     if trained.loop.kept:
@@ -80,13 +83,19 @@ def advise(
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = _comparable(sources.train, fit.network.scaling)
-    adviser = advice.Adviser(train.labels, trained.probabilities, model.thresholds, held_out, features)
+    adviser = advice.Adviser(train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     # Against candidates, some of them false, an estimate would not be of the true labels.
     if fit.cleaned is None and (estimate := adviser.estimate(dataset.classes, _history(folder))):
         results["estimate"] = estimate
-    mistakes = adviser.likely_mistakes(prior, fit.cleaned)
+    mistakes = answers.unreviewed(folder, dataset, adviser.likely_mistakes(prior, fit.cleaned), config.data.encoding)
+    missing = None
+    if trained.omission:
+        missing = adviser.missing_tags()
+    elif trained.lists_look_complete:  # Lists that are complete on the whole may still have lost a tag here and there.
+        left_out = train.is_from_list & (train.labels == 0)
+        missing = [each for each in mistakes if left_out[each.row, each.column]]
     return Findings(
         classes=dataset.classes,
         train=train,
@@ -97,8 +106,11 @@ def advise(
         details=fit.details,
         curves=trained.loop.curves.points,
         results=results,
-        label_next=adviser.label_next(),
-        mistakes=answers.unreviewed(folder, dataset, mistakes, config.data.encoding),
+        label_next=adviser.label_next(withheld=trained.unverified),
+        mistakes=mistakes,
+        missing=missing,
+        omission=trained.omission,
+        precision_curves=model.precision_curves,
         breaches=breaches(dataset, prior.rules),
         takes_answers=not workdir.has_progress(folder),
         rules=prior.rules,

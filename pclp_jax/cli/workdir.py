@@ -25,7 +25,7 @@ from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.outputs import run_tables
 
-LISTS = ("label_next.csv", "likely_mistakes.csv", "all_labels.csv")
+LISTS = ("label_next.csv", "likely_mistakes.csv", "missing_tags.csv", "all_labels.csv")
 """The tables that have a column for answers."""
 OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *run_tables.NAMES)
 RESULTS_FORMAT = 1

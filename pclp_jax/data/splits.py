@@ -52,6 +52,11 @@ def divide(dataset: Dataset, config: ConfigDict, as_released: bool = False) -> D
     fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, config)
     if not as_released:
         _ask_about_ids(dataset, config)
+    if data.tag_lists == "incomplete" and train.from_list is None and (train.labels == 0).any(axis=0).all():
+        raise UserError(
+            "data.tag_lists=incomplete, but these labels hold no lists of tags: each 0 in them is a no. Give each "
+            "example's tags as a list, or leave a label blank or NaN where nobody has said no."
+        )
     if test is None and data.test_fraction:
         train, test = set_aside(train, data.test_fraction, config.seed)
     if fraction < 1 and train.labeled.any():
@@ -164,20 +169,16 @@ def check_trainable(dataset: Dataset, needs_labels: bool = True) -> None:
     audit.warn(dataset)
     if not needs_labels:
         return
-    has_positive, has_negative = (labels == 1).any(axis=0), (labels == 0).any(axis=0)
+    has_positive = (labels == 1).any(axis=0)
     if dataset.train.labeled.sum() < 2 or not has_positive.any():
         raise UserError(
             f"Training needs at least two labelled rows and one positive label. The data has "
             f"{dataset.train.labeled.sum()} labelled training rows, with {(labels == 1).sum()} positives."
             + (" --config=tagger needs only the names of the classes." if dataset.has_pictures else "")
         )
-    if not has_negative.any():
-        raise UserError(
-            "The labels hold only positives and unknowns, so a model would give every class to every row. Mark some "
-            "classes as absent, or set data.unknown_as_absent=True to train as if a labelled row lacked the classes "
-            "that it leaves unknown. Its scores then count each missing positive as an error."
-        )
+    if (labels == 1).all():
+        raise UserError("Every row has every class, so nothing can be learned. Add rows that lack some.")
     if unseen := classes[~has_positive].tolist():
         log.warning("These classes have no labelled positive, so they are never predicted: %s.", some(unseen, 20))
-    if constant := classes[has_positive & ~has_negative].tolist():
+    if constant := classes[(labels[dataset.train.labeled] == 1).all(axis=0) & (labels == 0).any()].tolist():
         log.warning("These classes have no labelled negative, so they cannot be learned: %s.", some(constant, 20))

@@ -26,7 +26,7 @@ def write_table(path: Path, album: Album, fit: Fit) -> None:
 
 
 def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
-    for labels, each in zip(fit.sheet.labels, _tagged(album, fit), strict=True):
+    for labels, each in zip(fit.stated, _tagged(album, fit), strict=True):
         unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
         cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
         if blank.all():
@@ -57,7 +57,7 @@ def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
 
 def _tagged(album: Album, fit: Fit) -> Iterator[Tagged]:
     """Every picture in order. One that the model has not scored has its labels for probabilities."""
-    labels, names = fit.sheet.labels, fit.sheet.names
+    labels, names = fit.stated, fit.sheet.names
     for block in stream.blocks(len(album), _BLOCK):
         rows = np.arange(block.start, block.stop)
         scored = rows[~np.isnan(fit.probabilities[block]).any(axis=1)]

@@ -24,6 +24,7 @@ POOL, _BLOCK = 5000, 500
 _LEISURELY_POOL = 3000
 # The suggestions that one fit leaves, which is more than a person gets through before the next.
 _QUEUE = 60
+_MISSING = 200  # The missing tags that are shown at a time.
 # The answered pictures that a first estimate needs, and the whole pictures' worth of answers that make a round.
 _FIRST_ESTIMATE, _ROUND = 20, 10
 
@@ -39,6 +40,8 @@ class Fit:
       probabilities: (n, c), NaN where there is none. Outside the pool they are at first an earlier model's.
       stale: (n,), the rows that this model has yet to score.
       estimate: as `progress.describe` gives it.
+      mistakes: the labels that the model disputes, and then the tags that lists probably left out.
+      left_out: (n, c), the entries that are taken as unknown, since their lists are incomplete.
     """
 
     sheet: Sheet
@@ -49,6 +52,12 @@ class Fit:
     trained: pipeline.Trained | None = None
     estimate: dict[str, Any] | None = None
     mistakes: tuple[advice.Entry, ...] = ()
+    left_out: np.ndarray | None = None
+
+    @property
+    def stated(self) -> np.ndarray:
+        """The sheet's labels, with NaN for what incomplete lists left out."""
+        return self.sheet.labels if self.left_out is None else np.where(self.left_out, np.nan, self.sheet.labels)
 
     @classmethod
     def blank(cls, sheet: Sheet) -> "Fit":
@@ -91,7 +100,8 @@ class Learner:
         fitted = self.fit.sheet
         if self._session is None or self._session is not self._fitted_session:
             return False
-        return fitted.tags == sheet.tags and np.array_equal(fitted.labels, sheet.labels, equal_nan=True)
+        same_labels = np.array_equal(fitted.labels, sheet.labels, equal_nan=True)
+        return fitted.tags == sheet.tags and same_labels and np.array_equal(fitted.from_list, sheet.from_list)
 
     def settled(self, score_all: bool = False) -> Fit:
         """The fit to every answer so far, which it waits for; with `score_all`, also for all its probabilities."""
@@ -156,24 +166,30 @@ class Learner:
             return dataclasses.replace(Fit.blank(sheet), queue=pool[coverage.suggest(session.features, _QUEUE, passed)])
 
         descriptions = [tag.description for tag in sheet.tags]
-        trained = session.fit(labels, sheet.names, len(pool) > _LEISURELY_POOL, descriptions)
+        trained = session.fit(labels, sheet.names, len(pool) > _LEISURELY_POOL, descriptions, sheet.from_list[pool])
         probabilities = np.full(sheet.labels.shape, np.nan, np.float32)
         if self.fit.sheet.tags == sheet.tags:
             probabilities[:] = self.fit.probabilities
-        probabilities[pool] = trained.probabilities
+        probabilities[pool], left_out = trained.probabilities, np.zeros(sheet.labels.shape, bool)
+        if omission := trained.omission:
+            probabilities[pool], left_out[pool] = omission.over(trained.probabilities), omission.lists.left_out
         stale = self._features.done.copy()
         stale[pool] = False
 
         model = trained.model
-        adviser = advice.Adviser(labels, trained.probabilities, model.thresholds, trained.held_out, session.features)
+        adviser = advice.Adviser(
+            labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission
+        )
         judges = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
         mistakes = adviser.likely_mistakes(model.prior) if judges else []
+        mistakes += [entry for entry in adviser.missing_tags() if labels[entry.row, entry.column] == 0][:_MISSING]
         self._models += 1
         return Fit(
             sheet,
             probabilities,
             stale,
-            queue=pool[coverage.suggest(session.features, _QUEUE, passed, trained.probabilities)],
+            queue=pool[[entry.row for entry in adviser.label_next(_QUEUE, trained.unverified, passed)]],
+            left_out=left_out,
             number=self._models,
             trained=trained,
             estimate=self._estimate(adviser, sheet) if judges else None,

@@ -178,6 +178,12 @@ class Task:
         """One of the network's outputs for these training rows: (len(rows), c) for the logits."""
         return self.runner.score(network, variables, self.source, rows, output)
 
+    def score_val(self, network: Network, variables: Variables) -> np.ndarray:
+        """The network's logits for the validation rows, of which there may be none."""
+        if self.val is None:
+            return np.zeros((0, self.labels.shape[1]), np.float32)
+        return self.runner.score(network, variables, self.val[0], np.arange(len(self.val[1])))
+
     def optimizer(self, **changes: Any) -> Optimizer:
         """The optimiser that `config.train` describes, with `changes` to its fields."""
         train, trunk = self.config.train, self.network.trunk
@@ -238,6 +244,8 @@ class FitResult:
       scores: (n, c), the network's on the training rows, if they are at hand. That saves a pass over the rows.
       calibration: the method's own, which is then used as it is.
       baseline: a fit to the labelled rows alone, for the report to compare with.
+      recalibrate: gives the method's own calibration for labels that leave tags out, from held-out scores, the
+        probabilities of those rows' true labels, and the labels among them that somebody stated. Each is (m, c).
     """
 
     network: Network
@@ -251,6 +259,7 @@ class FitResult:
     scores: np.ndarray | None = None
     calibration: Calibration | None = None
     baseline: "FitResult | None" = None
+    recalibrate: Callable[[np.ndarray, np.ndarray, np.ndarray], Calibration] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -264,6 +273,7 @@ class Method:
     needs_labels: ClassVar[bool] = True  # It cannot start from the class names alone.
     reads_candidates: ClassVar[bool] = False  # It takes positive labels as candidates.
     reads_second: ClassVar[bool] = False  # It uses `backbone.second`, if that is set.
+    solves: ClassVar[bool] = False  # It gives held-out scores and leaves no checkpoint, so a run can fit it twice.
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's rows."""

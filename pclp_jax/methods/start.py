@@ -8,7 +8,7 @@ import numpy as np
 
 from pclp_jax.backbones.features import Features
 from pclp_jax.data.sources import Pixels, Vectors
-from pclp_jax.methods.base import Task
+from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.nets import heads
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics import calibration, linear, scaling
@@ -69,9 +69,19 @@ def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None
 
     The run keeps the result as `name`, so a fit to other labels needs another.
     """
-    if task.network.trunk is not None and task.pretrained is None:
+    return task.runner.remember(name, lambda: _closed_form(task)) if _has_features(task) else None
+
+
+def _has_features(task: Task) -> bool:
+    return task.network.trunk is None or task.pretrained is not None
+
+
+def probe(task: Task) -> FitResult | None:
+    """`closed_form` as a fit of `task.network`, with its held-out scores. The run does not keep it."""
+    if not _has_features(task):
         return None
-    return task.runner.remember(name, lambda: _closed_form(task))
+    fit = _closed_form(task)
+    return FitResult(task.network, _starting_at(fit, task, task.network, "bce"), "bce", fit["held_out"])
 
 
 def initial(task: Task, network: Network, link: str, purpose: int = 0, name: str = "start") -> Variables:
@@ -79,8 +89,14 @@ def initial(task: Task, network: Network, link: str, purpose: int = 0, name: str
 
     A trunk without pretrained weights starts at the class frequencies. `name` is `closed_form`'s.
     """
+    return _starting_at(closed_form(task, name), task, network, link, purpose)
+
+
+def _starting_at(
+    fit: dict[str, np.ndarray] | None, task: Task, network: Network, link: str, purpose: int = 0
+) -> Variables:
     variables = blank(task, network, purpose)
-    if (fit := closed_form(task, name)) is None:
+    if fit is None:
         frequency = calibration.frequency(task.labels)
         kernel, bias = np.zeros(1), np.log(frequency / (1 - frequency))
     else:

@@ -30,6 +30,7 @@ class Ridge(Method):
     """Ridge regression, with the penalty chosen by leave-one-out."""
 
     needs_vectors: ClassVar[bool] = True
+    solves: ClassVar[bool] = True
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the labelled rows. The others only give the mean."""

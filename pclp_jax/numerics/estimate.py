@@ -5,6 +5,7 @@ biased AP. So the labelled rows only teach what a held-out score says of its lab
 then make up labels for the whole pool, whose scores are all known, and the model is scored on each made-up set.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +88,17 @@ def estimate(
     expected[:, unchecked], drawn[..., unchecked] = np.nan, np.nan
     by_class = (_interval(expected[measure], drawn[:, measure]) for measure in range(3))
     return Estimate(_interval(_over_classes(expected[0]), _over_classes(drawn[:, 0])), *by_class)
+
+
+def widest(estimates: Sequence[Estimate]) -> Estimate:
+    """The middle one of some estimates, with intervals that reach as far as any of theirs."""
+
+    def joined(*intervals: Interval) -> Interval:
+        values, lows, highs = np.array(intervals).swapaxes(0, 1)
+        value = values[len(values) // 2]
+        return Interval(value, *np.where(np.isnan(value), np.nan, [np.fmin.reduce(lows), np.fmax.reduce(highs)]))
+
+    return Estimate(*map(joined, *estimates))
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:

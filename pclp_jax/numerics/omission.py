@@ -1,160 +1,90 @@
-"""How much lists of tags leave out, from held-out scores alone.
+"""Whether lists of tags leave some out, how many of each class, and which. `listing` has the model."""
 
-The true labels y follow a logistic curve of each class's score. A person who writes a list names one true tag for
-sure, chosen by the classes' salience, and each other one with the class's chance of a mention. Where lists are
-complete, the share of listed examples rises to 1 with the score. Where they are not it levels off lower, and the more
-so the more other classes an example has. That is what tells the two apart.
-
-    P(y | x) = product of q_j^y_j (1 - q_j)^(1 - y_j), with the empty set reweighted;  q_j = sigmoid(a_j z_j + b_j)
-    P(k is named first | y) = u_k / sum of u_j y_j
-
-1 / sum of u_j y_j is the integral over t > 0 of the product of exp(-t u_j y_j). Given t the classes are independent,
-so the sum over all y is an integral in one dimension.
-"""
-
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
-import scipy.optimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
-from pclp_jax.numerics import curves
+from pclp_jax.data.dataset import is_labeled
+from pclp_jax.numerics import listing
+from pclp_jax.numerics.listing import Lists
 
-# The trapezoid rule on log t. Each node's weight is t itself.
-_NODES = np.exp(np.arange(-5.5, 3, dtype=np.float32))
-_TINY = 1e-30
-P = dict(ls=np.log(3.0), ls_sh=0.25, ls_own=0.08, b_sh=9.0, b_own=1.0, r=0.0, r_sh=9.0, r_own=0.5, u_own=0.1, w=9.0)
+DOUBTS = (1 / 3, 1.0, 3.0)
+"""The odds that a tag is missing may be off by these factors, since the omission is only weakly determined."""
 
-
-class Lists(NamedTuple):
-    """(n, c) booleans, of which at most one is true for an entry. With none it is unknown.
-
-    Attributes:
-      listed: a list names the class.
-      left_out: a list does not, and nobody has said more.
-      yes, no: a person has stated so. In a row with a list, such a yes is an omission that was found.
-    """
-
-    listed: np.ndarray
-    left_out: np.ndarray
-    yes: np.ndarray
-    no: np.ndarray
-
-    @classmethod
-    def of(cls, labels: np.ndarray, from_list: np.ndarray) -> "Lists":
-        """From labels of 1, 0 and NaN, and `Split.from_list`."""
-        ones, zeros = labels == 1, labels == 0
-        return cls(ones & from_list, zeros & from_list, ones & ~from_list, zeros & ~from_list)
+# Classes that avoid each other also look like an omission, so lists count as complete unless it is large and clear.
+_MOST_LISTED = 0.8
+_LEAST_EVIDENCE = 2.0  # In log-density, over the best fit that leaves nothing out.
+_FITTED_CELLS, _FEWEST_ROWS = 2**18, 2000  # A few numbers a class are fitted to about this much.
 
 
-class Habits(NamedTuple):
-    """The model's parameters. All but the last two are (c,).
+@dataclasses.dataclass(frozen=True)
+class Omission:
+    """Labels that leave tags out, and what they probably are in truth. The arrays are (n, c).
 
     Attributes:
-      log_slope, shift: of the curves, for standardised scores.
-      mention: the logit of the chance that a true tag other than the first is named.
-      log_salience: how likely a true tag is to be the first.
-      log_empty: the weight of having no class at all, against what independent classes give it.
-      written: the logit of the chance that an example with some class has any of them named.
+      lists: the labels as they were given.
+      truth: the labels, with each entry that a list left out at its probability. Other unknown ones are NaN.
     """
 
-    log_slope: np.ndarray
-    shift: np.ndarray
-    mention: np.ndarray
-    log_salience: np.ndarray
-    log_empty: np.ndarray
-    written: np.ndarray
-
-
-class Inference(NamedTuple):
-    """The log-likelihood of some lists, its gradient, and (n, c) the probability that each label is truly 1."""
-
-    log_likelihood: float
-    gradient: Habits
+    lists: Lists
     truth: np.ndarray
 
+    @property
+    def stated(self) -> np.ndarray:
+        """The labels that somebody gave, with NaN for all others."""
+        return np.where(self.lists.left_out, np.float32(np.nan), self.truth)
 
-def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
-    """For (n, c) standardised scores. Each derivative is a count expected given the lists, less that without them."""
-    rising = np.exp(habits.log_slope).astype(np.float32) * scores
-    logits = (rising + habits.shift.astype(np.float32)).clip(-curves.SATURATED, curves.SATURATED)
-    q, log_absent = expit(logits), log_expit(-logits)
-    mention, salience = expit(habits.mention), np.exp(habits.log_salience)
-    empty_weight, written = np.exp(habits.log_empty), expit(habits.written)
-    present = lists.listed | lists.yes
-    total = (logits * present + log_absent * (present | lists.no)).sum(dtype=float)
+    def left_out(self) -> tuple[np.ndarray, float]:
+        """The share of the true tags that the lists did not name: (c,), NaN for a class in no list; and over all."""
+        covered = self.lists.covered
+        true, listed = np.nansum(self.truth * covered, axis=0, dtype=float), self.lists.listed.sum(axis=0)
+        by_class = np.where(covered.any(axis=0), 1 - listed / np.maximum(true, 1e-9), np.nan)
+        return by_class, float(1 - listed.sum() / true.sum())
 
-    log_none = log_absent.sum(axis=1, dtype=float)
-    normaliser = -np.expm1(log_none) + empty_weight * np.exp(log_none)
-    total -= np.log(normaliser).sum()
-    expected = q / normaliser[:, None].astype(np.float32)
-    truth = np.where(present | lists.no, present, expected)
+    def doubted(self, factor: float) -> np.ndarray:
+        """`truth`, with the odds of each entry that was left out multiplied by `factor`."""
+        return expit(logit(self.truth) + np.float32(np.log(factor)))
 
-    # Rows whose list names something.
-    rows = lists.listed.any(axis=1)
-    listed, left_out, found = lists.listed[rows], lists.left_out[rows], lists.yes[rows]
-    unnamed = (q[rows] * left_out) * (expit(-habits.mention) * np.exp(-_NODES[:, None, None] * salience)).astype("f")
-    factors = np.where(left_out, np.exp(log_absent[rows]), 1) + unnamed
-    by_node = np.log(factors).sum(axis=2) - _NODES[:, None] * (present[rows] @ salience) + np.log(_NODES)[:, None]
-    peak = by_node.max(axis=0)
-    nodes = np.exp(by_node - peak)
-    total += (peak + np.log(nodes.sum(axis=0))).sum()
-    nodes /= nodes.sum(axis=0)
-    missing, missing_by_t = np.einsum("wtn,tnc->wnc", np.float32([nodes, nodes * _NODES[:, None]]), unnamed / factors)
-    first = listed * (salience / mention)
-    total += np.log(first.sum(axis=1)).sum() + listed.sum(axis=0) @ log_expit(habits.mention)
-    total += found.sum(axis=0) @ log_expit(-habits.mention) + rows.sum() * log_expit(habits.written)
-    first = (first / first.sum(axis=1, keepdims=True)).sum(axis=0)
-    truth[rows] = np.where(left_out, missing, np.where(present[rows] | lists.no[rows], present[rows], q[rows]))
-    by_mention = (listed.sum(axis=0) - first) * (1 - mention) - (found + missing).sum(axis=0) * mention
-    by_salience = first - salience * (_NODES @ nodes @ present[rows] + missing_by_t.sum(axis=0))
+    def drawn(self, factor: float = 1.0) -> np.ndarray:
+        """Labels of 1, 0 and NaN, drawn from `doubted`. Every call uses the same random numbers."""
+        chance = np.random.default_rng(0).random(self.truth.shape, np.float32)
+        return np.where(np.isnan(self.truth), self.truth, chance < self.doubted(factor))
 
-    # The other rows: their list is empty, or they have none.
-    unsettled, has_list = ~(present | lists.no)[~rows], lists.left_out[~rows].any(axis=1)
-    log_none_left = np.where(present[~rows].any(axis=1), -np.inf, (log_absent[~rows] * unsettled).sum(1, dtype=float))
-    silence = np.where(has_list, expit(-habits.written), 1)
-    as_empty = empty_weight * np.exp(log_none_left)
-    either = as_empty - silence * np.expm1(log_none_left) + _TINY
-    total += np.log(either).sum()
-    truth[~rows] = np.where(unsettled, q[~rows] * (silence / either)[:, None], present[~rows])
-    by_empty = (as_empty / either).sum() - (empty_weight * np.exp(log_none) / normaliser).sum()
-    by_written = rows.sum() * (1 - written) - written * (1 - as_empty / either)[has_list].sum()
+    def over(self, probabilities: np.ndarray) -> np.ndarray:
+        """A model's (n, c) `probabilities`, but `truth` where a list left a class out, which also weighs the list."""
+        return np.where(self.lists.left_out, self.truth, probabilities)
 
-    by_logit = truth - expected
-    by_slope, by_shift = (by_logit * rising).sum(axis=0, dtype=float), by_logit.sum(axis=0, dtype=float)
-    return Inference(total, Habits(by_slope, by_shift, by_mention, by_salience, by_empty, by_written), truth)
+    def take(self, rows: np.ndarray | slice) -> "Omission":
+        """Of some rows."""
+        return Omission(self.lists.take(rows), self.truth[rows])
 
 
-def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Habits, float]:
-    """The posterior's mode, and its log-density. With `complete`, among habits that leave nothing out."""
-    classes = scores.shape[1]
-    present = lists.listed | lists.yes
-    share = (present.sum(axis=0) + 0.5) / ((present | lists.left_out | lists.no).sum(axis=0) + 1)
-    centre = np.zeros((4, classes))
-    centre[0], centre[1], centre[2] = P["ls"], logit(share), 8 if complete else P["r"]
-    free = 0.0 if complete else 1.0
-    shared = np.sqrt([P["ls_sh"], P["b_sh"], free * P["r_sh"], 0])[:, None]
-    own = np.sqrt([P["ls_own"], P["b_own"], free * P["r_own"], free * P["u_own"]])[:, None]
-    scalars, scalar_centre = np.sqrt([P["w"], 9.0]), np.array([0, 0.0])
-    # Unknowns are scaled so that the curvature is about even.
-    count = present.sum(axis=0)
-    own_step = own / np.sqrt(1 + 0.2 * own**2 * count)
-    shared_step = shared / np.sqrt(1 + 0.02 * shared**2 * count.sum())
-    steps = np.concatenate([np.hstack([shared_step, own_step]).ravel(), [0.3, 0.3]])
-    deviations = np.concatenate([np.hstack([shared, own * np.ones(classes)]).ravel(), scalars])
-    precisions = (steps / np.maximum(deviations, _TINY)) ** 2
+def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, declared: bool) -> Omission | None:
+    """What the lists leave out, or None if they look complete.
 
-    def habits(unknowns: np.ndarray) -> Habits:
-        moved = unknowns * steps
-        table = moved[:-2].reshape(4, -1)
-        return Habits(*(centre + table[:, :1] + table[:, 1:]), *(scalar_centre + moved[-2:]))
+    Args:
+      scores: (n, c), standardised by class, from fits that did not see the row's labels. Unlabelled rows' are not read.
+      labels: (n, c) of 1, 0 and NaN.
+      from_list: as in `Split`, with at least one list.
+      declared: the lists are known to be incomplete.
+    """
+    lists, columns = Lists.of(labels, from_list), np.flatnonzero(from_list.any(axis=0))
+    rows = np.flatnonzero(is_labeled(labels[:, columns]))
+    size = max(_FEWEST_ROWS, _FITTED_CELLS // len(columns))
 
-    def objective(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        total, gradient, _ = infer(habits(unknowns), scores, lists)
-        table = np.array(gradient[:4])
-        flat = np.concatenate([np.hstack([table.sum(axis=1, keepdims=True), table]).ravel(), gradient[4:]])
-        return unknowns @ (precisions * unknowns) / 2 - total, precisions * unknowns - flat * steps
+    def part(some: np.ndarray) -> tuple[np.ndarray, Lists]:
+        return scores[np.ix_(some, columns)].astype(np.float32), lists.take(np.ix_(some, columns))
 
-    best = scipy.optimize.minimize(objective, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options={"ftol": 1e-6, "maxiter": 150})
-    P["nfev"] = best.nfev
-    return habits(best.x), -best.fun
+    sample = part(np.random.default_rng(0).permutation(rows)[:size])
+    habits, density = listing.fit(*sample)
+    truth = labels.astype(np.float32)
+    for start in range(0, len(rows), size):
+        block = np.ix_(rows[start : start + size], columns)
+        inferred = listing.infer(habits, *part(block[0][:, 0])).truth.clip(0, 1)
+        truth[block] = np.where(lists.left_out[block], inferred, labels[block])
+    found = Omission(lists, truth)
+    if declared:
+        return found
+    is_large = 1 - found.left_out()[1] <= _MOST_LISTED
+    return found if is_large and density - listing.fit(*sample, complete=True)[1] >= _LEAST_EVIDENCE else None

@@ -1,5 +1,6 @@
 """The tables that a run leaves in its workdir. One that a person has typed into is kept before it is written anew."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from pclp_jax.report.findings import Findings
 
 NAMES = (
     *("all_labels.csv", "pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv"),
-    *("label_next.csv", "likely_mistakes.csv", "rule_breaches.csv"),
+    *("label_next.csv", "likely_mistakes.csv", "missing_tags.csv", "rule_breaches.csv"),
 )
 
 _CLEANED_FROM = 0.5  # A candidate is kept if it is more likely true than false.
@@ -25,6 +26,8 @@ _NO_TAGS = "none"  # As the readers spell it; an empty cell could mean unlabelle
 
 def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
     """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
+    if findings.omission:  # What a list leaves out is then predicted, like any unknown entry.
+        dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=findings.omission.stated))
     train, probabilities, key = dataset.train, findings.probabilities, predictions.name_column(model)
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
@@ -32,6 +35,8 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: 
         # A fit is drawn towards its own rows' labels, and towards the class frequencies where they have none.
         probabilities = probabilities.copy()
         probabilities[labeled] = findings.held_out
+    if findings.omission:
+        probabilities = findings.omission.over(probabilities)
 
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
@@ -46,6 +51,9 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: 
     tables.write(staged / "label_next.csv", [key, "class", "probability", "answer"], asked)
     doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in findings.mistakes)
     tables.write(staged / "likely_mistakes.csv", [key, "class", "given", "probability", "answer"], doubted)
+    if findings.missing is not None:
+        lacking = ([names[row], classes[j], p, None] for row, j, p in findings.missing)
+        tables.write(staged / "missing_tags.csv", [key, "class", "probability", "answer"], lacking)
     if findings.breaches:
         tables.write(
             staged / "rule_breaches.csv", [key, "rule"], ([each.name, each.rule] for each in findings.breaches)

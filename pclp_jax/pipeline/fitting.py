@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,15 @@ from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Rules
-from pclp_jax.joint.for_run import HeldOut, fit_prior
-from pclp_jax.methods.base import FitResult, Method, Task
+from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.model import Inputs, Model
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.numerics import calibration
+from pclp_jax.numerics.omission import Omission
+from pclp_jax.pipeline import incomplete
+from pclp_jax.pipeline.evidence import Evidence
 from pclp_jax.pipeline.inputs import Sources, network_for, open_sources
 from pclp_jax.training.loop import Judge, Loop
 
-# Calibration fits three numbers a class, and needs no more scores than this.
-_CALIBRATION_CELLS = 2**24
 _BLOCK_CELLS = 2**20  # Probabilities are worked out in float64, this many at a time.
 
 
@@ -80,6 +78,8 @@ class Trained:
       scores: (n, c), the network's on the training rows.
       loop: with the curves and the times of the stages.
       guidance: what the run's guide gave, if that is another run's model.
+      omission: of the training rows, if their labels leave tags out.
+      lists_look_complete: some labels are lists of tags, which were checked for that.
     """
 
     model: Model
@@ -87,6 +87,8 @@ class Trained:
     scores: np.ndarray
     loop: Loop
     guidance: guide.Guidance | None = None
+    omission: Omission | None = None
+    lists_look_complete: bool = False
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -100,6 +102,11 @@ class Trained:
     def held_out(self) -> np.ndarray | None:
         """For each labelled row, the probabilities of a fit that did not see its labels; if the method has them."""
         return None if self.fit.held_out is None else self.model.probabilities(self.fit.held_out)
+
+    @property
+    def unverified(self) -> list[int]:
+        """The columns of the classes that the method withholds until labels show what they look like."""
+        return [self.model.classes.index(name) for name in self.fit.chosen.get("withheld", ())]
 
     def predict(self, source: Source) -> np.ndarray:
         """The probabilities of every row of `source`."""
@@ -141,13 +148,15 @@ def train(
     if config.train.best_on_test and dataset.test and sources.test:
         is_new = seen.find(Fingerprints.of(dataset.test)) < 0
         loop.watch = _judge(loop, sources.test, np.where(is_new[:, None], dataset.test.targets, np.nan), "mAP")
-    fit = method.fit(task)
+    fitted = incomplete.fit(method, task, dataset)
+    task, fit = fitted.task, fitted.fit
 
     scores = task.score(fit.network, fit.variables, np.arange(len(task.labels))) if fit.scores is None else fit.scores
-    labels, held_out = _evidence(task, method, fit)
-    answered = None if held_out is None else (held_out.scores, held_out.labels)
-    curve = fit.calibration or calibration.calibrate(scores[_unseen(task)], labels, fit.link, answered, task.weights)
-    prior = fit_prior(task, labels, held_out, curve, rules)
+    evidence = Evidence(fitted, method, scores)
+    curve = evidence.calibration()
+    prior = evidence.prior(curve, rules)
+    if fit.held_out is not None:  # Unlabelled rows may have stood in for noes.
+        fit = dataclasses.replace(fit, held_out=fit.held_out[dataset.train.labeled[task.labeled]])
     if fit.cleaned is not None:
         fit = dataclasses.replace(fit, cleaned=prior.condition(fit.cleaned))
     encoder = sources.encoder and sources.encoder.for_network(fit.network)
@@ -157,24 +166,5 @@ def train(
         assert isinstance(sources.train, Vectors)
         inputs = Inputs(width=sources.train.matrix.shape[1], columns=dataset.columns, index_base=dataset.index_base)
     model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior, seen)
-    return Trained(model, fit, scores, loop, guidance)
-
-
-def _evidence(task: Task, method: Method, fit: FitResult) -> tuple[np.ndarray, HeldOut | None]:
-    """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
-    labels = task.labels
-    if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
-        labels = np.where(np.isnan(labels), np.nan, believed)
-    held = [] if fit.held_out is None else [HeldOut(fit.held_out, labels[task.labeled], task.groups_of(task.labeled))]
-    # Candidates overstate every class, so they calibrate nothing.
-    if task.val and (task.config.data.clean_val or not method.reads_candidates):
-        source, answers = task.val
-        rows = np.arange(len(answers))
-        held.append(HeldOut(task.runner.score(fit.network, fit.variables, source, rows), answers, len(labels) + rows))
-    return labels, HeldOut.joined(held) if held else None
-
-
-def _unseen(task: Task) -> np.ndarray:
-    """Rows whose scores are like those of new rows: the unlabelled ones, if there are enough."""
-    rows = task.unlabeled_rows if len(task.unlabeled_rows) >= len(task.labeled) else np.arange(len(task.labels))
-    return rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]
+    model = dataclasses.replace(model, precision_curves=evidence.precision_curves(curve))
+    return Trained(model, fit, scores, loop, guidance, fitted.omission, fitted.lists_look_complete)

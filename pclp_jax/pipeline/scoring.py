@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from pclp_jax import config as settings
 from pclp_jax import metrics
 from pclp_jax.data import stratify
 from pclp_jax.data.copies import Fingerprints
@@ -82,11 +83,11 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
     """Fits anew for each of `train.folds` folds, so that no choice or calibration has seen the rows that it scores.
 
     Returns:
-      None if the labelled rows are too few, or if a guide has learned from some of them.
+      None if the labelled rows are too few or leave tags out, or if a guide has learned from some of them.
     """
     everything, count = dataset.train, config.train.folds
     rows = np.flatnonzero(everything.labeled)
-    if count < 2 or not len(rows):
+    if count < 2 or not len(rows) or trained.omission:
         return None
     labeled = everything.take(rows)
     fingerprints = Fingerprints.of(labeled)
@@ -99,12 +100,13 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
     folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(config.seed))
     log.info("Cross-validating in %d folds. train.folds=0 skips this.", count)
 
+    as_complete = settings.updated(config, {"data.tag_lists": "complete"})  # As the whole fit found them.
     by_fold, baselines, label_free = [], [], dict[str, Any]()
     for fold in np.unique(folds):
         held, labels = rows[folds == fold], everything.labels.copy()
         labels[held] = np.nan
         rest = dataclasses.replace(dataset, train=dataclasses.replace(everything, labels=labels), test=None)
-        refit = train(config, rest, sources, label_free=label_free, guidance=guidance)
+        refit = train(as_complete, rest, sources, label_free=label_free, guidance=guidance)
         by_fold.append(Predictions.of(refit.model, refit.scores[held], everything.targets[held]))
         if baseline := refit.fit.baseline:
             baselines.append(refit.loop.score(baseline.network, baseline.variables, sources.train, held))

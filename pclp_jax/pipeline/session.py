@@ -45,6 +45,7 @@ class Session:
         classes: Sequence[str] | None = None,
         quick: bool = False,
         descriptions: Sequence[str] | None = None,
+        from_list: np.ndarray | None = None,
     ) -> Trained:
         """A model of these labels.
 
@@ -53,6 +54,7 @@ class Session:
           classes: the names of its columns, if they are not the data set's. Its validation rows are then left out.
           quick: use the method's `quick` settings.
           descriptions: one for each class. By default a class keeps the one that the data set gives its name.
+          from_list: as in `Split`, if some of the labels come from lists that may leave tags out.
         """
         dataset = self.dataset
         classes = dataset.classes if classes is None else tuple(classes)
@@ -65,7 +67,9 @@ class Session:
             dataset,
             classes=classes,
             descriptions=tuple(descriptions),
-            train=dataclasses.replace(dataset.train, labels=np.asarray(labels, np.float32), truth=None),
+            train=dataclasses.replace(
+                dataset.train, labels=np.asarray(labels, np.float32), truth=None, from_list=from_list
+            ),
             val=dataset.val if classes == dataset.classes else None,
             test=None,
         )

@@ -10,6 +10,8 @@ import numpy as np
 from pclp_jax.advice import Entry
 from pclp_jax.data.dataset import Split, at_means
 from pclp_jax.joint import Rules
+from pclp_jax.numerics.omission import Omission
+from pclp_jax.numerics.precision import PrecisionCurves
 
 FEW_POSITIVES = 10
 """A class with fewer labelled positives is marked as unsure."""
@@ -44,6 +46,9 @@ class Findings:
       breaches: where the given labels of any split break one of the user's rules.
       takes_answers: whether the same command would learn from answers typed into the run's lists.
       rules: the user's.
+      missing: the tags that labelled rows probably lack, surest first. None if the labels are no lists.
+      omission: if the labels leave tags out.
+      precision_curves: the model's.
     """
 
     classes: Sequence[str]
@@ -60,6 +65,9 @@ class Findings:
     breaches: Sequence[Breach] = ()
     takes_answers: bool = True
     rules: Rules = dataclasses.field(default_factory=Rules)
+    missing: Sequence[Entry] | None = None
+    omission: Omission | None = None
+    precision_curves: PrecisionCurves | None = None
 
     @functools.cached_property
     def tags(self) -> np.ndarray:
@@ -92,7 +100,7 @@ def co_occurrence(findings: Findings, columns: np.ndarray) -> dict[str, np.ndarr
         return matrix[np.ix_(rows[:: 1 + len(rows) // _SAMPLED_ROWS], columns)]
 
     labeled = findings.train.labeled
-    given = sample(findings.train.labels, labeled)
+    given = sample(findings.omission.drawn() if findings.omission else findings.train.labels, labeled)
     shown = ~labeled if (~labeled).sum() > _FEW_ROWS else np.ones_like(labeled)
     flags = {"Labelled": given} if len(given) > 1 else {}
     flags["Predicted"] = sample(findings.tags, shown)

@@ -37,13 +37,27 @@ def write(folder: Path, findings: Findings) -> None:
 
 def in_brief(results: Mapping[str, Any]) -> list[str]:
     """From the contents of results.json, the sentences that nobody should miss."""
-    sentences, test, estimate = [_unchecked_notice(results)], results["test"], results.get("estimate")
+    sentences = _notices(results) + results.get("omission", {}).get("sentences", [])
+    test, estimate = results["test"], results.get("estimate")
     if test and test["mAP"] is not None:
         sentences.append(f"mAP on {test['rows']} test examples: {test['mAP']:.1f}.")
     elif estimate and estimate["mAP"] is not None:
         sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
         sentences.append(f"Can you stop labelling? {estimate['advice']}")
-    return [sentence for sentence in sentences if sentence]
+    return sentences
+
+
+def _notices(results: Mapping[str, Any]) -> list[str]:
+    return [notice for notice in (_unchecked_notice(results), _withheld_notice(results)) if notice]
+
+
+def _withheld_notice(results: Mapping[str, Any]) -> str:
+    if not (withheld := results.get("chosen", {}).get("withheld")):
+        return ""
+    return (
+        f"These classes are withheld from the tags, since their names do not tell which pictures have them: "
+        f"{some(withheld, 50)}. Label a few pictures with and without them; label_next.csv asks about them first."
+    )
 
 
 def _unchecked_notice(results: Mapping[str, Any]) -> str:
@@ -94,6 +108,7 @@ def _class_rows(findings: Findings, positives: np.ndarray) -> list[dict[str, Any
     scores: Mapping[str, Any] = results["test"] or results.get("cross_validation") or {}
     estimated = results.get("estimate", {}).get("classes", {})
     name_weights = results.get("chosen", {}).get("name_weight", {})
+    left_out = results.get("omission", {}).get("classes", {})
     tagged = findings.tags.sum(axis=0)
     rows = []
     for j, name in enumerate(findings.classes):
@@ -107,7 +122,7 @@ def _class_rows(findings: Findings, positives: np.ndarray) -> list[dict[str, Any
             "ap": ap,
         }
         row |= {"precision": figures.get("precision"), "recall": figures.get("recall")}
-        rows.append(row | {"name_weight": name_weights.get(name)})
+        rows.append(row | {"name_weight": name_weights.get(name), "left_out": left_out.get(name)})
     return rows
 
 
@@ -138,7 +153,8 @@ def _contents(findings: Findings) -> dict[str, Any]:
         "estimate": results.get("estimate"),
         "baseline": results.get("baseline"),
         "prior": results.get("prior"),
-        "unchecked": _unchecked_notice(results),
+        "notices": _notices(results),
+        "omission": results.get("omission"),
         "has_pictures": isinstance(train.inputs, Pictures),
         "takes_answers": findings.takes_answers,
         "candidates": findings.cleaned is not None,
@@ -148,8 +164,11 @@ def _contents(findings: Findings) -> dict[str, Any]:
         "wanted": [_card(findings, entry) for entry in findings.label_next[:_CARDS]],
         "mistakes": [_card(findings, entry) for entry in findings.mistakes[:_CARDS]],
         "mistake_count": len(findings.mistakes),
+        "missing": [_card(findings, entry) for entry in (findings.missing or ())[:_CARDS]],
+        "missing_count": len(findings.missing or ()),
         "breaches": findings.breaches[:_CARDS],
         "breach_count": len(findings.breaches),
         "surest": {name: [_card(findings, entry) for entry in best] for name, best in surest.items() if best},
+        "precision_plots": plots.precision_against_recall(findings.precision_curves, findings.thresholds),
         **_figures(findings, shown),
     }

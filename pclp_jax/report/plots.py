@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pclp_jax.numerics.precision import PrecisionCurves
+
 _CURVES = ("loss", "critic_loss", "adversarial_share", "used", "validation", "test_mAP")
 _CURVE_STYLE: Any = {"svg.fonttype": "none", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _CURVE_MARGINS = {"left": 0.25, "right": 0.95, "bottom": 0.22, "top": 0.87}  # Fixed, since a layout draws twice.
@@ -32,6 +34,34 @@ class Graph(NamedTuple):
 
     places: list[tuple[float, float]]
     edges: list[Edge]
+
+
+class PrecisionPlot(NamedTuple):
+    """A class's curves as SVG points in a square of 100, with y pointing down, and the point of its threshold."""
+
+    expected: str
+    supported: str
+    now: tuple[int, int] | None
+
+
+def precision_against_recall(curves: PrecisionCurves | None, thresholds: np.ndarray) -> dict[int, PrecisionPlot]:
+    """By column, for each class whose labels support any precision."""
+    if curves is None:
+        return {}
+
+    def points(column: int, precision: np.ndarray) -> list[tuple[int, int]]:
+        pairs = zip(curves.recall[:, column].tolist(), precision[:, column].tolist(), strict=True)
+        return [(round(100 * recall), round(100 * (1 - value))) for recall, value in pairs]
+
+    def line(corners: Sequence[tuple[int, int]]) -> str:
+        return " ".join(f"{x},{y}" for x, y in dict.fromkeys(corners) if y < 100)
+
+    found = {}
+    for column in np.flatnonzero(curves.supported.any(axis=0)).tolist():
+        expected, passed = points(column, curves.precision), (curves.thresholds[:, column] >= thresholds[column]).sum()
+        now = expected[passed - 1] if passed else None
+        found[column] = PrecisionPlot(line(expected), line(points(column, curves.supported)), now)
+    return found
 
 
 def reach(correlations: Mapping[str, np.ndarray]) -> float:

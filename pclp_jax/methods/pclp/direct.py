@@ -74,6 +74,7 @@ class PclpDirect(Method):
     """PCLP in closed form, on a table or a frozen backbone."""
 
     needs_vectors: ClassVar[bool] = True
+    solves: ClassVar[bool] = True
 
     folds: schema.Folds = 4
     """Of the labelled rows. They weigh the alternatives, and give the held-out scores."""

@@ -32,7 +32,8 @@ def calibrate(
     trust: np.ndarray,
     held_out: np.ndarray,
     labels: np.ndarray,
-    weights: np.ndarray,
+    weights: np.ndarray | None,
+    stated: np.ndarray,
 ) -> Calibration:
     """A curve for each class, between the one that gives the names' frequency and the one through the labels.
 
@@ -41,13 +42,14 @@ def calibrate(
       expected: (c,), the frequencies by the names.
       trust: (c,), as for `say_of_labels`.
       held_out: (m, c), scores of labelled rows by fits that did not see them. There may be none.
-      labels: (m, c), theirs.
+      labels: (m, c), theirs, soft or hard.
       weights: (m, c), as for `calibration.frequency`.
+      stated: those of the labels that somebody gave, and NaN for any that were inferred. Only they outweigh a name.
     """
     slope = np.full(len(expected), _SLOPE)
     shift = calibration.match_frequency(_SLOPE * scores, expected).astype(float)
     if len(labels):
-        base, say = calibration.frequency(labels, weights), say_of_labels(labels, expected, trust)
+        base, say = calibration.frequency(labels, weights), say_of_labels(stated, expected, trust)
         own_slope, own_shift = calibration.fit_centred(held_out, labels, scores.mean(axis=0), base)
         slope, shift = slope + say * (own_slope - slope), shift + say * (own_shift - shift)
     return Calibration(slope, shift, calibration.best_thresholds(expit(slope * scores + shift)))

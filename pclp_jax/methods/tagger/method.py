@@ -50,6 +50,7 @@ class Tagger(Method):
     """Learns from class names, and from any number of labels. It needs a frozen SigLIP."""
 
     needs_vectors: ClassVar[bool] = True
+    solves: ClassVar[bool] = True
     needs_labels: ClassVar[bool] = False
     reads_second: ClassVar[bool] = True
 
@@ -94,8 +95,13 @@ class Tagger(Method):
         search.chosen["unchecked"] = [task.classes[j] for j in np.flatnonzero(unchecked)]
         shared = {name: readouts.for_every_fit(value, folds.fits) for name, value in view.vectors[1].items()}
         result = search.result(Readout(best.scores, best.outer, best.inner | shared), view.head)
-        curve = _calibrate(task, result, best.scores[-1], view.names.frequencies, generator.shares)
-        return dataclasses.replace(result, calibration=curve, baseline=generator.baseline)
+        scores, expected, shares = best.scores[-1].copy(), view.names.frequencies, generator.shares
+        curve = _calibrate(task, result, scores, expected, shares)
+
+        def recalibrate(held_out: np.ndarray, truth: np.ndarray, stated: np.ndarray) -> Calibration:
+            return curves.calibrate(scores, expected, shares, held_out, truth, None, stated)
+
+        return dataclasses.replace(result, calibration=curve, baseline=generator.baseline, recalibrate=recalibrate)
 
     def _self_train(self, search: Search, view: views.Views, generator: _Generator) -> Readout:
         """The rounds. The generator stays in each one's blend, so that they cannot drift far from it."""
@@ -156,7 +162,6 @@ def _calibrate(task: Task, fit: FitResult, scores: np.ndarray, expected: np.ndar
     labels, weights = task.labels[task.labeled], task.weights[task.labeled]
     held_out = scores[:0] if fit.held_out is None else fit.held_out
     if task.val is not None:
-        source, answers = task.val
-        held_out = np.vstack([held_out, task.runner.score(fit.network, fit.variables, source, np.arange(len(answers)))])
+        answers, held_out = task.val[1], np.vstack([held_out, task.score_val(fit.network, fit.variables)])
         labels, weights = np.vstack([labels, answers]), np.vstack([weights, np.ones_like(answers)])
-    return curves.calibrate(scores, expected, shares, held_out, labels, weights)
+    return curves.calibrate(scores, expected, shares, held_out, labels, weights, labels)

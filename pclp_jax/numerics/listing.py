@@ -1,0 +1,175 @@
+"""How much lists of tags leave out, from held-out scores alone.
+
+The true labels y follow a logistic curve of each class's score. A person who writes a list names one true tag for
+sure, chosen by the classes' salience, and each other one with the class's chance of a mention. Where lists are
+complete, the share of listed examples rises to 1 with the score. Where they are not it levels off lower, and the more
+so the more other classes an example has. That is what tells the two apart.
+
+    P(y | x) = product of q_j^y_j (1 - q_j)^(1 - y_j), with the empty set reweighted;  q_j = sigmoid(a_j z_j + b_j)
+    P(k is named first | y) = u_k / sum of u_j y_j
+
+1 / sum of u_j y_j is the integral over t > 0 of the product of exp(-t u_j y_j). Given t the classes are independent,
+so the sum over all y is an integral in one dimension.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.optimize
+from scipy.special import expit, log_expit, logit
+
+from pclp_jax.numerics import curves
+
+# The trapezoid rule on log t. Each node's weight is t itself.
+_NODES = np.exp(np.arange(-5.5, 3, dtype=np.float32))
+_TINY = 1e-30
+P = dict(ls=np.log(3.0), ls_sh=0.25, ls_own=0.08, b_sh=9.0, b_own=1.0, r=0.0, r_sh=9.0, r_own=0.5, u_own=0.1, w=9.0)
+
+
+class Lists(NamedTuple):
+    """(n, c) booleans, of which at most one is true for an entry. With none it is unknown.
+
+    Attributes:
+      listed: a list names the class.
+      left_out: a list does not, and nobody has said more.
+      yes, no: a person has stated so. In a row with a list, such a yes is an omission that was found.
+    """
+
+    listed: np.ndarray
+    left_out: np.ndarray
+    yes: np.ndarray
+    no: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, from_list: np.ndarray) -> "Lists":
+        """From labels of 1, 0 and NaN, and `Split.from_list`."""
+        ones, zeros = labels == 1, labels == 0
+        return cls(ones & from_list, zeros & from_list, ones & ~from_list, zeros & ~from_list)
+
+    @property
+    def as_absent(self) -> np.ndarray:
+        """The labels, with 0 for what a list left out."""
+        return np.select([self.listed | self.yes, self.left_out | self.no], [1, 0], np.nan).astype(np.float32)
+
+    @property
+    def covered(self) -> np.ndarray:
+        """(n, c), the entries that a list had its say on, whatever a person has stated since."""
+        in_list = self.listed | self.left_out
+        return (in_list | self.yes | self.no) & in_list.any(axis=1, keepdims=True) & in_list.any(axis=0)
+
+    def take(self, index: Any) -> "Lists":
+        """Of the entries at a NumPy index."""
+        return Lists(*(each[index] for each in self))
+
+
+class Habits(NamedTuple):
+    """The model's parameters. All but the last two are (c,).
+
+    Attributes:
+      log_slope, shift: of the curves, for standardised scores.
+      mention: the logit of the chance that a true tag other than the first is named.
+      log_salience: how likely a true tag is to be the first.
+      log_empty: the weight of having no class at all, against what independent classes give it.
+      written: the logit of the chance that an example with some class has any of them named.
+    """
+
+    log_slope: np.ndarray
+    shift: np.ndarray
+    mention: np.ndarray
+    log_salience: np.ndarray
+    log_empty: np.ndarray
+    written: np.ndarray
+
+
+class Inference(NamedTuple):
+    """The log-likelihood of some lists, its gradient, and (n, c) the probability that each label is truly 1."""
+
+    log_likelihood: float
+    gradient: Habits
+    truth: np.ndarray
+
+
+def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
+    """For (n, c) standardised scores. Each derivative is a count expected given the lists, less that without them."""
+    rising = np.exp(habits.log_slope).astype(np.float32) * scores
+    logits = (rising + habits.shift.astype(np.float32)).clip(-curves.SATURATED, curves.SATURATED)
+    q, log_absent = expit(logits), log_expit(-logits)
+    mention, salience = expit(habits.mention), np.exp(habits.log_salience)
+    empty_weight, written = np.exp(habits.log_empty), expit(habits.written)
+    present = lists.listed | lists.yes
+    total = (logits * present + log_absent * (present | lists.no)).sum(dtype=float)
+
+    log_none = log_absent.sum(axis=1, dtype=float)
+    normaliser = -np.expm1(log_none) + empty_weight * np.exp(log_none)
+    total -= np.log(normaliser).sum()
+    expected = q / normaliser[:, None].astype(np.float32)
+    truth = np.where(present | lists.no, present, expected)
+
+    # Rows whose list names something.
+    rows = lists.listed.any(axis=1)
+    listed, left_out, found = lists.listed[rows], lists.left_out[rows], lists.yes[rows]
+    unnamed = (q[rows] * left_out) * (expit(-habits.mention) * np.exp(-_NODES[:, None, None] * salience)).astype("f")
+    factors = np.where(left_out, np.exp(log_absent[rows]), 1) + unnamed
+    by_node = np.log(factors).sum(axis=2) - _NODES[:, None] * (present[rows] @ salience) + np.log(_NODES)[:, None]
+    peak = by_node.max(axis=0)
+    nodes = np.exp(by_node - peak)
+    total += (peak + np.log(nodes.sum(axis=0))).sum()
+    nodes /= nodes.sum(axis=0)
+    missing, missing_by_t = np.einsum("wtn,tnc->wnc", np.float32([nodes, nodes * _NODES[:, None]]), unnamed / factors)
+    first = listed * (salience / mention)
+    total += np.log(first.sum(axis=1)).sum() + listed.sum(axis=0) @ log_expit(habits.mention)
+    total += found.sum(axis=0) @ log_expit(-habits.mention) + rows.sum() * log_expit(habits.written)
+    first = (first / first.sum(axis=1, keepdims=True)).sum(axis=0)
+    truth[rows] = np.where(left_out, missing, np.where(present[rows] | lists.no[rows], present[rows], q[rows]))
+    by_mention = (listed.sum(axis=0) - first) * (1 - mention) - (found + missing).sum(axis=0) * mention
+    by_salience = first - salience * (_NODES @ nodes @ present[rows] + missing_by_t.sum(axis=0))
+
+    # The other rows: their list is empty, or they have none.
+    unsettled, has_list = ~(present | lists.no)[~rows], lists.left_out[~rows].any(axis=1)
+    log_none_left = np.where(present[~rows].any(axis=1), -np.inf, (log_absent[~rows] * unsettled).sum(1, dtype=float))
+    silence = np.where(has_list, expit(-habits.written), 1)
+    as_empty = empty_weight * np.exp(log_none_left)
+    either = as_empty - silence * np.expm1(log_none_left) + _TINY
+    total += np.log(either).sum()
+    truth[~rows] = np.where(unsettled, q[~rows] * (silence / either)[:, None], present[~rows])
+    by_empty = (as_empty / either).sum() - (empty_weight * np.exp(log_none) / normaliser).sum()
+    by_written = rows.sum() * (1 - written) - written * (1 - as_empty / either)[has_list].sum()
+
+    by_logit = truth - expected
+    by_slope, by_shift = (by_logit * rising).sum(axis=0, dtype=float), by_logit.sum(axis=0, dtype=float)
+    return Inference(total, Habits(by_slope, by_shift, by_mention, by_salience, by_empty, by_written), truth)
+
+
+def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Habits, float]:
+    """The posterior's mode, and its log-density. With `complete`, among habits that leave nothing out."""
+    classes = scores.shape[1]
+    present = lists.listed | lists.yes
+    share = (present.sum(axis=0) + 0.5) / ((present | lists.left_out | lists.no).sum(axis=0) + 1)
+    centre = np.zeros((4, classes))
+    centre[0], centre[1], centre[2] = P["ls"], logit(share), 8 if complete else P["r"]
+    free = 0.0 if complete else 1.0
+    shared = np.sqrt([P["ls_sh"], P["b_sh"], free * P["r_sh"], 0])[:, None]
+    own = np.sqrt([P["ls_own"], P["b_own"], free * P["r_own"], free * P["u_own"]])[:, None]
+    scalars, scalar_centre = np.sqrt([P["w"], 9.0]), np.array([0, 0.0])
+    # Unknowns are scaled so that the curvature is about even.
+    count = present.sum(axis=0)
+    own_step = own / np.sqrt(1 + 0.2 * own**2 * count)
+    shared_step = shared / np.sqrt(1 + 0.02 * shared**2 * count.sum())
+    steps = np.concatenate([np.hstack([shared_step, own_step]).ravel(), [0.3, 0.3]])
+    deviations = np.concatenate([np.hstack([shared, own * np.ones(classes)]).ravel(), scalars])
+    precisions = (steps / np.maximum(deviations, _TINY)) ** 2
+
+    def habits(unknowns: np.ndarray) -> Habits:
+        moved = unknowns * steps
+        table = moved[:-2].reshape(4, -1)
+        return Habits(*(centre + table[:, :1] + table[:, 1:]), *(scalar_centre + moved[-2:]))
+
+    def objective(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+        total, gradient, _ = infer(habits(unknowns), scores, lists)
+        table = np.array(gradient[:4])
+        flat = np.concatenate([np.hstack([table.sum(axis=1, keepdims=True), table]).ravel(), gradient[4:]])
+        return unknowns @ (precisions * unknowns) / 2 - total, precisions * unknowns - flat * steps
+
+    best = scipy.optimize.minimize(objective, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options={"ftol": 1e-6, "maxiter": 150})
+    P["nfev"] = best.nfev
+    return habits(best.x), -best.fun

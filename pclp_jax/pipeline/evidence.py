@@ -1,0 +1,81 @@
+"""What the labels say of a finished fit's scores: its calibration, its label prior, and the precision it can keep."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pclp_jax.joint import LabelPrior, Rules
+from pclp_jax.joint.for_run import HeldOut, fit_prior
+from pclp_jax.methods.base import Method
+from pclp_jax.numerics import calibration, omission, precision
+from pclp_jax.numerics.calibration import Calibration
+from pclp_jax.numerics.omission import Omission
+from pclp_jax.numerics.precision import PrecisionCurves
+from pclp_jax.pipeline.incomplete import Fitted
+
+# Calibration fits three numbers a class, and needs no more scores than this.
+_CALIBRATION_CELLS = 2**24
+
+# What stands for labels that leave tags out.
+Reading = Callable[[Omission], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """A method's fit, and its (n, c) `scores` on the training rows."""
+
+    fitted: Fitted
+    method: Method
+    scores: np.ndarray
+
+    def calibration(self) -> Calibration:
+        """The method's own, if it has one."""
+        task, fit = self.fitted.task, self.fitted.fit
+        labels, held_out = self._labels(lambda found: found.truth)
+        if self.fitted.omission is None and fit.calibration:
+            return fit.calibration
+        if held_out and fit.recalibrate and (stated := self._labels(lambda found: found.stated)[1]):
+            return fit.recalibrate(held_out.scores, held_out.labels, stated.labels)
+        answered = None if held_out is None else (held_out.scores, held_out.labels)
+        curve = calibration.calibrate(self._pool, labels, fit.link, answered, task.weights)
+        # An inferred label is never quite 0, and is no reason to predict a class that nobody has named.
+        is_named = ((self.fitted.omission.stated if self.fitted.omission else labels) > 0).any(axis=0)
+        return curve._replace(thresholds=np.where(is_named, curve.thresholds, 1))
+
+    def prior(self, curve: Calibration, rules: Rules) -> LabelPrior:
+        """See `fit_prior`. Taken as complete, lists would teach it that tags avoid each other."""
+        return fit_prior(self.fitted.task, *self._labels(Omission.drawn), curve, rules)
+
+    def precision_curves(self, curve: Calibration) -> PrecisionCurves | None:
+        """None if there are labels, but no held-out scores. A promise takes the lowest estimate of an omission."""
+        labels, held_out = self._labels(lambda found: found.drawn(min(omission.DOUBTS)))
+        if held_out is None:
+            return PrecisionCurves.unsupported(labels.shape[1]) if np.isnan(labels).all() else None
+        return precision.fit(curve.logits(self._pool), curve.logits(held_out.scores), held_out.labels.round())
+
+    def _labels(self, reading: Reading) -> tuple[np.ndarray, HeldOut | None]:
+        """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
+        task, fit, found, val_found, _ = self.fitted
+        labels, rows = reading(found) if found else task.labels, task.labeled
+        if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
+            labels = np.where(np.isnan(labels), np.nan, believed)
+        held = [] if fit.held_out is None else [HeldOut(fit.held_out, labels[rows], task.groups_of(rows))]
+        # Candidates overstate every class, so they calibrate nothing.
+        if task.val and (task.config.data.clean_val or not self.method.reads_candidates):
+            answers = reading(val_found) if val_found else task.val[1]
+            held.append(HeldOut(self._val_scores, answers, len(labels) + np.arange(len(answers))))
+        return labels, HeldOut.joined(held) if held else None
+
+    @functools.cached_property
+    def _val_scores(self) -> np.ndarray:
+        return self.fitted.task.score_val(self.fitted.fit.network, self.fitted.fit.variables)
+
+    @functools.cached_property
+    def _pool(self) -> np.ndarray:
+        """Scores like those of new rows: the unlabelled rows', if there are enough."""
+        task = self.fitted.task
+        rows = task.unlabeled_rows if len(task.unlabeled_rows) >= len(task.labeled) else np.arange(len(task.labels))
+        return self.scores[rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]]

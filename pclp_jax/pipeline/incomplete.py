@@ -1,0 +1,128 @@
+"""Fits to labels that leave tags out: lists that name only some, and classes that have only yeses.
+
+A first fit takes what is left out for absent. Its ranking survives that, so its held-out scores show how much is
+missing, and where. The method is then fitted to the completed labels.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from pclp_jax.data.dataset import Dataset, Split, is_labeled
+from pclp_jax.errors import UserError
+from pclp_jax.methods import start
+from pclp_jax.methods.base import FitResult, Method, Task
+from pclp_jax.numerics import omission
+from pclp_jax.numerics.omission import Omission
+
+P = {"cut": 0.5, "rounds": 1}
+
+log = logging.getLogger("pclp_jax")
+
+
+class Fitted(NamedTuple):
+    """A method's result, and the task that it came from.
+
+    Attributes:
+      omission, val_omission: of the training and the validation rows, if their labels leave tags out.
+      lists_look_complete: there are lists that might have, and the fit found no sign of it.
+    """
+
+    task: Task
+    fit: FitResult
+    omission: Omission | None = None
+    val_omission: Omission | None = None
+    lists_look_complete: bool = False
+
+
+class _Given(NamedTuple):
+    """The labels of the training rows, and below them the validation rows'. See `omission.estimate`."""
+
+    labels: np.ndarray
+    from_list: np.ndarray
+    declared: bool
+
+
+def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
+    """`method.fit(task)`, unless the labels of `dataset`, which are the task's, leave tags out."""
+    given = _given(task.config, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
+    if given is None:
+        return Fitted(task, method.fit(task))
+    count, as_absent = len(task.labels), _relabeled(task, given.labels[: len(task.labels)])
+    first = None if method.reads_candidates else method.fit(as_absent) if method.solves else start.probe(as_absent)
+    if first is None:
+        _refuse_if_declared(given, task)
+        return Fitted(task, method.fit(task))
+    found = omission.estimate(_held_out_scores(as_absent, first), *given)
+    if found is None:
+        return Fitted(task, first if method.solves else method.fit(task), lists_look_complete=True)
+
+    log.info("The labels leave tags out, so the model is fitted to completed ones.")
+    completed, result = as_absent, first
+    for _ in range(P["rounds"]):
+        completed = _relabeled(task, np.where(np.isnan(found.truth), np.nan, found.truth > P["cut"])[:count])
+        result = method.fit(completed)
+        if method.solves:
+            found = omission.estimate(_held_out_scores(completed, result), given.labels, given.from_list, declared=True)
+            assert found is not None
+    return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
+
+
+def _given(config: ConfigDict, splits: Sequence[Split]) -> _Given | None:
+    """None if every 0 is a person's no, and every class that has a yes has a no."""
+    tag_lists = config.data.tag_lists
+    labels = np.vstack([split.labels for split in splits])
+    from_list = np.vstack([split.is_from_list for split in splits])
+    if tag_lists == "complete" or (tag_lists == "auto" and config.data.blank_cells == "negative"):
+        from_list[:] = False
+    unanswered = _beside_only_yeses(labels)
+    if unanswered.any():
+        from_list |= unanswered | (unanswered.any(axis=0) & (labels == 1))
+        return _Given(np.where(unanswered, np.float32(0), labels), from_list, declared=True)
+    if (from_list & (labels == 0))[: len(splits[0])].any() and (from_list & (labels == 1)).any():
+        return _Given(labels, from_list, declared=tag_lists == "incomplete")
+    return None
+
+
+def _beside_only_yeses(labels: np.ndarray) -> np.ndarray:
+    """(n, c), the unknown entries that must teach a class what it is not, since nobody has said no to it.
+
+    Those of unlabelled rows count only where the yeses were picked from among such rows. If they all stand in rows
+    that have a no for another class, somebody went through those rows, and never saw the rest.
+    """
+    yes, has_no = labels == 1, labels == 0
+    only_yeses = yes.any(axis=0) & ~has_no.any(axis=0)
+    was_picked = yes[~has_no.any(axis=1)].any(axis=0)
+    return np.isnan(labels) & only_yeses & (is_labeled(labels)[:, None] | was_picked)
+
+
+def _relabeled(task: Task, labels: np.ndarray) -> Task:
+    return dataclasses.replace(task, labels=labels.astype(np.float32))
+
+
+def _held_out_scores(task: Task, fit: FitResult) -> np.ndarray:
+    """Of the training and validation rows, standardised by class."""
+    assert fit.held_out is not None
+    scores = np.zeros(task.labels.shape, np.float32)
+    scores[task.labeled] = fit.held_out
+    usual = fit.held_out if fit.scores is None else fit.scores
+    scores = np.vstack([scores, task.score_val(fit.network, fit.variables)])
+    return (scores - usual.mean(axis=0)) / np.maximum(usual.std(axis=0), 1e-6)
+
+
+def _refuse_if_declared(given: _Given, task: Task) -> None:
+    """For a method that doubts the tags that are given, or that has nothing to start from."""
+    if not (task.labels == 0).any():
+        cause = "The labels hold only positives and unknowns"
+    elif given.declared and task.config.data.tag_lists == "incomplete":
+        cause = "data.tag_lists says that the lists leave tags out"
+    else:
+        return
+    raise UserError(
+        f"{cause}, which {task.config.method} cannot allow for with these settings. Use the config fast or tagger. Or "
+        "set data.unknown_as_absent=True and data.tag_lists=complete, to train as if whatever is not named were absent."
+    )

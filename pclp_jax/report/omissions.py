@@ -1,0 +1,39 @@
+"""The `omission` object of results.json: how much the lists of tags leave out, in figures and in sentences."""
+
+from typing import Any
+
+import numpy as np
+
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.numerics.omission import Omission
+
+_FEWEST_LISTED = 5  # A class that is listed less often is not named as an extreme.
+
+
+def describe(omission: Omission | None, dataset: Dataset) -> dict[str, Any]:
+    """With None, for lists that look complete. A share is from 0 to 1, and None for a class that is in no list."""
+    if omission is None:
+        sentence = (
+            "The lists of tags look complete, so a class that one leaves out counts as absent. If they are not, set "
+            "data.tag_lists=incomplete."
+        )
+        return {"incomplete": False, "left_out": 0.0, "classes": {}, "sentences": [sentence]}
+    by_class, overall = omission.left_out()
+    listed = omission.lists.listed.sum(axis=0)
+    shares = {name: round(float(by_class[j]), 2) if listed[j] else None for j, name in enumerate(dataset.classes)}
+    columns = np.flatnonzero(listed >= _FEWEST_LISTED)
+    extremes = ""
+    if len(columns) > 1:
+        least, most = columns[by_class[columns].argsort()[[0, -1]]]
+        extremes = (
+            f", from {by_class[least]:.0%} for {dataset.classes[least]} to {by_class[most]:.0%} for "
+            f"{dataset.classes[most]}"
+        )
+    sentences = [
+        f"The labels seem to leave out about {overall:.0%} of the true tags{extremes}.",
+        "The model allows for that, and missing_tags.csv lists the likeliest. If nothing is left out, set "
+        "data.tag_lists=complete.",
+    ]
+    if dataset.test and dataset.test.is_from_list.any():
+        sentences.append("The test examples have such lists too, so their scores count a tag left out as an error.")
+    return {"incomplete": True, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
