@@ -16,7 +16,7 @@ from pclp_jax.numerics.omission import Omission
 
 # A method that cleans candidates gives the probability that each is true, which needs no model of the noise.
 _CLEANED_FROM = 0.5
-_MISSING_FROM = 0.5  # A tag is listed as missing if it is more likely there than not.
+_MISSING_FROM = 0.6  # The probability from which a tag is listed as missing.
 _ASKED_A_CLASS = 3  # Questions about each withheld class, ahead of all others.
 
 

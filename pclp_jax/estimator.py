@@ -84,7 +84,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         needs_labels = config.method(settings).needs_labels
         if needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
             raise UserError(f"Training needs at least two labelled rows, and has {labeled}. {_SPREAD_THE_LABELS}")
-        splits.check_trainable(dataset, needs_labels)
+        pipeline.check_trainable(settings, dataset)
         try:
             trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset))
         except BrokenPicture:

@@ -33,10 +33,11 @@ def divided(dataset, **data):
     return splits.divide(dataset, config.updated(config.base(), {"data": data}))
 
 
-def test_only_positives_and_unknowns_are_refused_with_a_remedy_that_works():
+def test_only_positives_are_refused_unless_some_entries_are_unknown():
+    with pytest.raises(UserError, match="Every row has every class"):
+        splits.check_trainable(table(np.eye(3), np.ones((3, 2))))
     dataset = table(np.eye(3), [[1, NAN], [NAN, 1], [NAN, NAN]])
-    with pytest.raises(UserError, match=r"data\.unknown_as_absent=True"):
-        splits.check_trainable(dataset)
+    splits.check_trainable(dataset)
     mended = divided(dataset, unknown_as_absent=True)
     splits.check_trainable(mended)
     np.testing.assert_array_equal(mended.train.labels, [[1, 0], [0, 1], [NAN, NAN]])

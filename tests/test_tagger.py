@@ -9,8 +9,10 @@ import pytest
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
 
 import pclp_jax
+from pclp_jax import advice
+from pclp_jax.backbones import text
 from pclp_jax.errors import UserError
-from pclp_jax.methods.tagger import texts
+from pclp_jax.methods.tagger import language, presence, texts
 from pclp_jax.methods.tagger.method import Tagger
 from tests import tiny_backbones
 from tests.drawn_features import WIDTH, draw_labels, first, objects, task_for
@@ -32,9 +34,11 @@ def embed(captions):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def tag(truth, count, classes=WORDS, descriptions=(), second=False, size=8):
-    """The task and its fit, with the first `count` rows labelled."""
+def tag(truth, count, classes=WORDS, descriptions=(), second=False, size=8, subject=0.0):
+    """The task and its fit, with the first `count` rows labelled. With `subject`, all pictures resemble all words."""
     cache = objects(truth, size=size)
+    cache.features.vector[:, : len(WORDS)] += subject
+    cache.features.patches[..., : len(WORDS)] += subject
     cache.second = objects(truth, side=12, size=20, seed=1) if second else None
     backbone = SimpleNamespace(reads_text=True, rectified=False)
     backbone.text_encoder = lambda: SimpleNamespace(embed=embed, logit_scale=15.0)
@@ -59,6 +63,77 @@ def test_a_class_may_be_in_no_picture_or_in_nearly_all():
     truth = draw_labels(frequencies=(0.3, 0, 0.97, 0.02))
     shares = tags(tag(truth, 0)[1]).mean(axis=0)
     np.testing.assert_allclose(shares, truth.mean(axis=0), atol=0.04)
+
+
+def margins(floors, rises, frequencies):
+    truth = draw_labels(2000, frequencies)
+    return floors + truth * rises + np.random.default_rng(2).normal(0, 0.8, truth.shape)
+
+
+def test_names_that_fit_the_subject_are_measured_from_their_own_floors():
+    found = margins([7, 6, 8, 7], [5, 5, 5, 0], (0.3, 0.1, 0.05, 0))
+    judged = presence.judge(found, wins=np.ones(found.shape, bool))
+    np.testing.assert_allclose(judged.frequencies[:3], (0.3, 0.1, 0.05), atol=0.08)
+    assert judged.in_doubt.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("is_best_name", [True, False])
+def test_a_class_is_in_every_picture_only_if_its_name_beats_the_others(is_best_name):
+    found = margins([8, 1, 1], [0, 7, 7], (1, 0.2, 0.1))
+    judged = presence.judge(found, wins=(found > 5) & [is_best_name, True, True])
+    assert judged.in_doubt.tolist() == [not is_best_name, False, False]
+    np.testing.assert_allclose(judged.frequencies, (1 if is_best_name else 0.1, 0.2, 0.1), atol=0.02)
+
+
+def test_a_class_that_cannot_be_told_is_withheld_and_asked_about_until_it_has_an_example():
+    truth = draw_labels(frequencies=(0.3, 0.3, 0.2, 0))
+    task, result = tag(truth, 0, size=30, subject=3.0)
+    probabilities = result.calibration.probabilities(result.scores)
+    assert result.chosen["withheld"] == ["yak"] and not tags(result)[:, 3].any()
+    assert probabilities.max() < 0.9 and tags(result).sum() < 1.5 * truth.sum()
+    asked = advice.Adviser(task.labels, probabilities, result.calibration.thresholds).label_next(20, withheld=[3])
+    assert [entry.column for entry in asked[:3]] == [3] * 3 and len({entry.row for entry in asked}) == 20
+    truth[0, 3] = 1
+    assert tag(truth, 5, size=30, subject=3.0)[1].chosen["withheld"] == []
+
+
+@pytest.mark.parametrize("name", ["no people", "NoPeople", "non-smoker", "room without cats", "ohne Hund", "没有人"])
+def test_a_negated_name_is_refused_unless_it_is_described(name):
+    with pytest.raises(UserError, match=f"negated.*{name}"):
+        Tagger().check_names(["dog", name], [])
+    assert language.readable(name, "no humans; an empty beach") == [" an empty beach"]
+
+
+@pytest.mark.parametrize("name", ["nose", "forget-me-not", "notebook", "No 5", "piano", "sandstone", "free range"])
+def test_other_names_are_not_negated(name):
+    assert language.readable(name, "") == [name]
+
+
+def test_a_negated_name_is_left_to_the_labels():
+    assert tag(LABELS, 0, ("cat", "no dog"))[1].chosen["withheld"] == ["no dog"]
+    task, _ = tag(LABELS, 150, ("cat", "no dog"))
+    result = Tagger().fit(dataclasses.replace(task, labels=np.abs(task.labels - [0, 1]).astype(np.float32)))
+    assert result.chosen["name_weight"]["no dog"] == 0
+    assert f1_score(1 - LABELS[150:, 1], tags(result)[150:, 1]) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("names", "caption"),
+    [
+        ("Boot, Hund, Katze, Flugzeug, Stuhl", "ein Foto von Boot"),
+        ("chat, chien, oiseau, voiture", "une photo de chat"),
+        ("boot, hat, dress, jacket", "a photo of a boot"),
+        ("лодка, собака, кошка", "a photo of a лодка"),
+    ],
+)
+def test_captions_are_in_the_language_of_the_names(names, caption):
+    read = []
+    texts.class_vectors(lambda captions: read.extend(captions) or embed(captions), names.split(", "))
+    assert read[0] == caption
+
+
+def test_signs_are_kept_and_punctuation_is_not():
+    assert text.canonical('C++, C#, R&B and "Node.js" (3.5%)!') == "c++ c# r&b and node.js 3.5%"
 
 
 def test_the_labels_find_out_the_one_useless_name():

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-import string
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,13 @@ BATCH = 4  # Enough rows for quick products, and little is wasted on one phrase.
 _TOKENS = "text_model.embeddings.token_embedding.weight"
 _POSITIONS = "text_model.embeddings.position_embedding.weight"
 _PROJECTION = "text_model.head.weight"
-_WITHOUT_PUNCTUATION = str.maketrans("_", " ", string.punctuation.replace("_", ""))
+# A sentence's punctuation, where it does not stand inside a word or a number. Signs, as in C++ or R&B, are kept.
+_PUNCTUATION = re.compile(r"""["()\[\]{}]|[.,:;!?']+(?!\w)|(?<!\w)'""")
 
 
 def canonical(text: str) -> str:
-    """The form that SigLIP was trained on: lower case, no punctuation, single spaces. An underscore is a space."""
-    return " ".join(text.translate(_WITHOUT_PUNCTUATION).lower().split())
+    """The form of SigLIP's captions: lower case, no punctuation but signs, single spaces. An underscore is a space."""
+    return " ".join(_PUNCTUATION.sub("", text.replace("_", " ")).lower().split())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -83,7 +83,9 @@ def advise(
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = _comparable(sources.train, fit.network.scaling)
-    adviser = advice.Adviser(train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission)
+    adviser = advice.Adviser(
+        train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission
+    )
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     # Against candidates, some of them false, an estimate would not be of the true labels.

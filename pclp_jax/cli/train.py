@@ -29,7 +29,7 @@ def check(config: ConfigDict, folder: Path | None = None) -> dict[str, Any]:
     as_released = folder is not None and workdir.resumes_with_random_split(folder)
     dataset = _read(config, None, answers.gather(config, folder), as_released)
     try:
-        splits.check_trainable(dataset, settings.method(config).needs_labels)
+        pipeline.check_trainable(config, dataset)
     except UserError as error:
         log.warning("%s", error)
     return dataset.summary()
@@ -111,7 +111,7 @@ def _read_for_training(config: ConfigDict, folder: Path) -> Dataset:
     if dataset.index_base == "0" and workdir.resumes_with_zero_last(folder):
         log.info("This run began with feature 0 at the end, so the file is read again in that order.")
         dataset = _read(settings.updated(config, {"data.index_base": "zero_last"}), folder, typed, as_released)
-    splits.check_trainable(dataset, settings.method(config).needs_labels)
+    pipeline.check_trainable(config, dataset)
     counts = dataset.summary()
     log.info(
         "%d classes; %d labelled, %d unlabelled and %d test rows. The workdir is %s.",

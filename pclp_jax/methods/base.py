@@ -6,7 +6,7 @@ Throughout, n is the number of training rows and c the number of classes. Labels
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
@@ -273,7 +273,7 @@ class Method:
     needs_labels: ClassVar[bool] = True  # It cannot start from the class names alone.
     reads_candidates: ClassVar[bool] = False  # It takes positive labels as candidates.
     reads_second: ClassVar[bool] = False  # It uses `backbone.second`, if that is set.
-    solves: ClassVar[bool] = False  # It gives held-out scores and leaves no checkpoint, so a run can fit it twice.
+    solves: ClassVar[bool] = False  # It fits in closed form, and gives held-out scores for all its labelled rows.
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's rows."""
@@ -281,6 +281,9 @@ class Method:
 
     def check_backbone(self, encoder: Encoder) -> None:
         """Raises a `UserError` if it cannot work with this backbone. It is asked before any feature is computed."""
+
+    def check_names(self, classes: Sequence[str], descriptions: Sequence[str]) -> None:
+        """Raises a `UserError` if it cannot start from these names. It is asked, as early, of a run with no labels."""
 
     def quick(self) -> "Method":
         """The settings to use while a person waits for the result."""

@@ -1,4 +1,4 @@
-"""How much lists of tags leave out, from held-out scores alone.
+"""A model of how people list tags, which is fitted to held-out scores and the lists alone.
 
 The true labels y follow a logistic curve of each class's score. A person who writes a list names one true tag for
 sure, chosen by the classes' salience, and each other one with the class's chance of a mention. Where lists are
@@ -23,7 +23,12 @@ from pclp_jax.numerics import curves
 # The trapezoid rule on log t. Each node's weight is t itself.
 _NODES = np.exp(np.arange(-5.5, 3, dtype=np.float32))
 _TINY = 1e-30
-P = dict(ls=np.log(3.0), ls_sh=0.25, ls_own=0.08, b_sh=9.0, b_own=1.0, r=0.0, r_sh=9.0, r_own=0.5, u_own=0.1, w=9.0)
+
+# The normal priors were set on training rows of four picture sets and three tables.
+_USUAL_LOG_SLOPE = np.log(3.0)
+_VARIANCES = ((0.25, 0.08), (9.0, 1.0), (9.0, 0.5), (0.0, 0.1))  # Shared and own, for the first four of `Habits`.
+_EMPTY_VARIANCE, _WRITTEN_VARIANCE = 2.0, 9.0
+_ALWAYS = 8.0  # The logit of a mention, in lists that are complete.
 
 
 class Lists(NamedTuple):
@@ -142,34 +147,32 @@ def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
 
 def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Habits, float]:
     """The posterior's mode, and its log-density. With `complete`, among habits that leave nothing out."""
-    classes = scores.shape[1]
-    present = lists.listed | lists.yes
-    share = (present.sum(axis=0) + 0.5) / ((present | lists.left_out | lists.no).sum(axis=0) + 1)
+    classes, present = scores.shape[1], (lists.listed | lists.yes).sum(axis=0)
     centre = np.zeros((4, classes))
-    centre[0], centre[1], centre[2] = P["ls"], logit(share), 8 if complete else P["r"]
-    free = 0.0 if complete else 1.0
-    shared = np.sqrt([P["ls_sh"], P["b_sh"], free * P["r_sh"], 0])[:, None]
-    own = np.sqrt([P["ls_own"], P["b_own"], free * P["r_own"], free * P["u_own"]])[:, None]
-    scalars, scalar_centre = np.sqrt([P["w"], 9.0]), np.array([0, 0.0])
-    # Unknowns are scaled so that the curvature is about even.
-    count = present.sum(axis=0)
-    own_step = own / np.sqrt(1 + 0.2 * own**2 * count)
-    shared_step = shared / np.sqrt(1 + 0.02 * shared**2 * count.sum())
-    steps = np.concatenate([np.hstack([shared_step, own_step]).ravel(), [0.3, 0.3]])
-    deviations = np.concatenate([np.hstack([shared, own * np.ones(classes)]).ravel(), scalars])
-    precisions = (steps / np.maximum(deviations, _TINY)) ** 2
+    centre[0], centre[1] = _USUAL_LOG_SLOPE, logit((present + 0.5) / (np.sum(lists, axis=(0, 1)) + 1))
+    # Each of the four habits of a class is its centre, plus a part that all classes share, plus one of its own.
+    variances = np.repeat(np.array(_VARIANCES), [1, classes], axis=1)
+    if complete:
+        centre[2], variances[2:] = _ALWAYS, 0
+    variances = np.append(variances, [_EMPTY_VARIANCE, _WRITTEN_VARIANCE])
+    # The unknowns are in units of about their posterior deviation, in which L-BFGS needs far fewer steps.
+    information = np.append(np.tile(np.append(0.02 * present.sum(), 0.2 * present), 4), [10, 10])
+    precisions = 1 / (1 + variances * information)
+    units = np.sqrt(variances * precisions)
 
     def habits(unknowns: np.ndarray) -> Habits:
-        moved = unknowns * steps
-        table = moved[:-2].reshape(4, -1)
-        return Habits(*(centre + table[:, :1] + table[:, 1:]), *(scalar_centre + moved[-2:]))
+        moved = unknowns * units
+        parts = moved[:-2].reshape(4, -1)
+        return Habits(*(centre + parts[:, :1] + parts[:, 1:]), *moved[-2:])
 
-    def objective(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
+    def objective_and_gradient(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient, _ = infer(habits(unknowns), scores, lists)
-        table = np.array(gradient[:4])
-        flat = np.concatenate([np.hstack([table.sum(axis=1, keepdims=True), table]).ravel(), gradient[4:]])
-        return unknowns @ (precisions * unknowns) / 2 - total, precisions * unknowns - flat * steps
+        by_own = np.array(gradient[:4])
+        by_part = np.append(np.column_stack([by_own.sum(axis=1), by_own]), gradient[4:])
+        pull = precisions * unknowns
+        return unknowns @ pull / 2 - total, pull - by_part * units
 
-    best = scipy.optimize.minimize(objective, np.zeros(len(steps)), jac=True, method="L-BFGS-B", options={"ftol": 1e-6, "maxiter": 150})
-    P["nfev"] = best.nfev
+    options = {"ftol": 1e-6, "maxiter": 150}
+    start = np.zeros(len(units))
+    best = scipy.optimize.minimize(objective_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     return habits(best.x), -best.fun

@@ -12,9 +12,13 @@ from pclp_jax.numerics.listing import Lists
 DOUBTS = (1 / 3, 1.0, 3.0)
 """The odds that a tag is missing may be off by these factors, since the omission is only weakly determined."""
 
-# Classes that avoid each other also look like an omission, so lists count as complete unless it is large and clear.
-_MOST_LISTED = 0.8
-_LEAST_EVIDENCE = 2.0  # In log-density, over the best fit that leaves nothing out.
+# Classes that avoid each other also look like an omission, of up to a quarter of the tags in the development sets. So
+# lists count as complete unless more is left out, or the evidence is strong. That is a log-density, over the best fit
+# that leaves nothing out.
+_LARGE, _SOME_EVIDENCE = 0.25, 2.0
+_NOTABLE, _NOTABLE_IN_A_CLASS = 0.17, 0.5
+_STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW = 20.0, 0.06
+_FEWEST_LISTED = 15  # Of a class whose omission alone is to count.
 _FITTED_CELLS, _FEWEST_ROWS = 2**18, 2000  # A few numbers a class are fitted to about this much.
 
 
@@ -86,5 +90,9 @@ def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, decl
     found = Omission(lists, truth)
     if declared:
         return found
-    is_large = 1 - found.left_out()[1] <= _MOST_LISTED
-    return found if is_large and density - listing.fit(*sample, complete=True)[1] >= _LEAST_EVIDENCE else None
+    by_class, overall = found.left_out()
+    if overall < _NOTABLE and not (by_class[lists.listed.sum(axis=0) >= _FEWEST_LISTED] >= _NOTABLE_IN_A_CLASS).any():
+        return None
+    strong = max(_STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW * len(sample[0]))
+    evidence = density - listing.fit(*sample, complete=True)[1]
+    return found if evidence >= (_SOME_EVIDENCE if overall >= _LARGE else strong) else None

@@ -9,15 +9,17 @@ more than the held-out rows above the threshold bear out.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import betaincinv, expit
 
 from pclp_jax.numerics import calibration, estimate
 
 _POINTS = 64  # Thresholds a class. The numbers of rows above them grow geometrically.
 _DRAWS = 100
-# The constants were set on training rows of four picture sets, with 100 and 300 labels.
+# The constants were set on training rows of four picture sets, with 300 labels.
 _QUANTILE = 0.2
-_CURVE_WORTH = 5.0  # In held-out rows above the threshold, where those are counted against the curve.
+# Among many weak classes some look clean by luck. So a count of held-out rows starts from this many more, at no higher
+# a precision than the classes usually have at this recall.
+_PRIOR_ROWS, _EASY_RECALL = 5.0, 0.2
 _FEWEST_HITS = 3  # Held-out positives above a threshold, without which it supports nothing.
 
 
@@ -70,11 +72,12 @@ def fit(pool: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> Precision
         return (sizes * expit(slope * steps + shift)).cumsum(axis=0).astype(np.float32)
 
     expected = hits(*likeliest)
-    precision = expected / above[:, None]
+    precision, recall = expected / above[:, None], expected / np.maximum(expected[-1], 1e-9)
     low = np.quantile([hits(*curve) for curve in zip(*drawn, strict=True)], _QUANTILE, axis=0) / above[:, None]
     right, wrong = (np.array([((held_out > cut) & (labels == value)).sum(axis=0) for cut in cuts]) for value in (1, 0))
-    counted = (right + _CURVE_WORTH * low) / (right + wrong + _CURVE_WORTH)
+    usual = np.where(recall >= _EASY_RECALL, precision, 0).max(axis=0)[(labels == 1).any(axis=0)]
+    prior = _PRIOR_ROWS * np.minimum(precision, usual.mean() if len(usual) else 0).clip(0.01, 0.99)
+    counted = betaincinv(right + prior, wrong + _PRIOR_ROWS - prior, _QUANTILE)
     is_checked = (right >= _FEWEST_HITS) & (labels == 0).any(axis=0)
     supported = np.where(is_checked, np.minimum(low, counted), 0)
-    recall = expected / np.maximum(expected[-1], 1e-9)
     return PrecisionCurves(expit(cuts), *(each.astype(np.float32) for each in (precision, recall, supported)))

@@ -27,7 +27,9 @@ _NO_TAGS = "none"  # As the readers spell it; an empty cell could mean unlabelle
 def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
     """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
     if findings.omission:  # What a list leaves out is then predicted, like any unknown entry.
-        dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=findings.omission.stated))
+        dataset = dataclasses.replace(
+            dataset, train=dataclasses.replace(dataset.train, labels=findings.omission.stated)
+        )
     train, probabilities, key = dataset.train, findings.probabilities, predictions.name_column(model)
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))

@@ -3,7 +3,7 @@
 `open_sources` gives what a network reads, `train` fits one model to it, and a `Session` fits many as labels come in.
 """
 
-from pclp_jax.pipeline.fitting import Trained, make_task, train
+from pclp_jax.pipeline.fitting import Trained, check_trainable, make_task, train
 from pclp_jax.pipeline.inputs import Sources, network_for, open_sources, pretrained, trains_backbone
 from pclp_jax.pipeline.scoring import cross_validate, score_test, summarize
 from pclp_jax.pipeline.session import Session
@@ -12,6 +12,7 @@ __all__ = [
     "Session",
     "Sources",
     "Trained",
+    "check_trainable",
     "cross_validate",
     "make_task",
     "network_for",

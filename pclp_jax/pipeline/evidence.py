@@ -40,7 +40,8 @@ class Evidence:
         if held_out and fit.recalibrate and (stated := self._labels(lambda found: found.stated)[1]):
             return fit.recalibrate(held_out.scores, held_out.labels, stated.labels)
         answered = None if held_out is None else (held_out.scores, held_out.labels)
-        curve = calibration.calibrate(self._pool, labels, fit.link, answered, task.weights)
+        pool = self._unseen if self.fitted.omission else self.scores[self._pool]
+        curve = calibration.calibrate(pool, labels, fit.link, answered, task.weights)
         # An inferred label is never quite 0, and is no reason to predict a class that nobody has named.
         is_named = ((self.fitted.omission.stated if self.fitted.omission else labels) > 0).any(axis=0)
         return curve._replace(thresholds=np.where(is_named, curve.thresholds, 1))
@@ -54,7 +55,7 @@ class Evidence:
         labels, held_out = self._labels(lambda found: found.drawn(min(omission.DOUBTS)))
         if held_out is None:
             return PrecisionCurves.unsupported(labels.shape[1]) if np.isnan(labels).all() else None
-        return precision.fit(curve.logits(self._pool), curve.logits(held_out.scores), held_out.labels.round())
+        return precision.fit(curve.logits(self._unseen), curve.logits(held_out.scores), held_out.labels.round())
 
     def _labels(self, reading: Reading) -> tuple[np.ndarray, HeldOut | None]:
         """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
@@ -74,8 +75,17 @@ class Evidence:
         return self.fitted.task.score_val(self.fitted.fit.network, self.fitted.fit.variables)
 
     @functools.cached_property
+    def _unseen(self) -> np.ndarray:
+        """The scores of `_pool`, in which a labelled row's are held out if the method has those."""
+        task, fit, scores = self.fitted.task, self.fitted.fit, self.scores[self._pool]
+        if fit.held_out is not None:
+            is_labeled = np.isin(self._pool, task.labeled)
+            scores[is_labeled] = fit.held_out[np.searchsorted(task.labeled, self._pool[is_labeled])]
+        return scores
+
+    @functools.cached_property
     def _pool(self) -> np.ndarray:
-        """Scores like those of new rows: the unlabelled rows', if there are enough."""
+        """Rows whose scores are like those of new rows: the unlabelled ones, if there are enough."""
         task = self.fitted.task
         rows = task.unlabeled_rows if len(task.unlabeled_rows) >= len(task.labeled) else np.arange(len(task.labels))
-        return self.scores[rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]]
+        return rows[:: math.ceil(len(rows) * task.labels.shape[1] / _CALIBRATION_CELLS)]

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from pclp_jax import config as settings
 from pclp_jax import guide, metrics
-from pclp_jax.data import copies, stream
+from pclp_jax.data import copies, splits, stream
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.sources import Source, Vectors
@@ -40,6 +40,14 @@ def _judge(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> Judg
 
 def _fit_guide(config: ConfigDict, dataset: Dataset) -> np.ndarray:
     return train(config, dataset, open_sources(config, dataset)).probabilities
+
+
+def check_trainable(config: ConfigDict, dataset: Dataset) -> None:
+    """Refuses divided data that the config's method cannot learn from, before any feature is computed."""
+    method = settings.method(config)
+    splits.check_trainable(dataset, method.needs_labels)
+    if not dataset.train.labeled.any():
+        method.check_names(dataset.classes, dataset.descriptions)
 
 
 def make_task(config: ConfigDict, dataset: Dataset, sources: Sources, loop: Loop) -> Task:

@@ -1,7 +1,8 @@
 """Fits to labels that leave tags out: lists that name only some, and classes that have only yeses.
 
 A first fit takes what is left out for absent. Its ranking survives that, so its held-out scores show how much is
-missing, and where. The method is then fitted to the completed labels.
+missing, and where. For a method in closed form that fit is the model, and only its calibration changes: a second one
+gained nothing on development splits. For any other it is ridge regression, and the method learns the completed labels.
 """
 
 import dataclasses
@@ -18,8 +19,6 @@ from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.numerics import omission
 from pclp_jax.numerics.omission import Omission
-
-P = {"cut": 0.5, "rounds": 1}
 
 log = logging.getLogger("pclp_jax")
 
@@ -61,15 +60,12 @@ def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
     if found is None:
         return Fitted(task, first if method.solves else method.fit(task), lists_look_complete=True)
 
+    of_train, of_val = found.take(slice(count)), found.take(slice(count, None)) if task.val else None
+    if method.solves:
+        return Fitted(as_absent, first, of_train, of_val)
     log.info("The labels leave tags out, so the model is fitted to completed ones.")
-    completed, result = as_absent, first
-    for _ in range(P["rounds"]):
-        completed = _relabeled(task, np.where(np.isnan(found.truth), np.nan, found.truth > P["cut"])[:count])
-        result = method.fit(completed)
-        if method.solves:
-            found = omission.estimate(_held_out_scores(completed, result), given.labels, given.from_list, declared=True)
-            assert found is not None
-    return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
+    completed = _relabeled(task, of_train.truth.round())
+    return Fitted(completed, method.fit(completed), of_train, of_val)
 
 
 def _given(config: ConfigDict, splits: Sequence[Split]) -> _Given | None:

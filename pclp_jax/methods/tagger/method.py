@@ -1,6 +1,9 @@
 """The tagger's fit: names and labels make the generator, and `pclp_direct`'s rounds on its soft labels follow."""
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,6 +11,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from pclp_jax import schema
 from pclp_jax.backbones.encoder import Encoder
+from pclp_jax.data.layout import some
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.methods.pclp import readouts
@@ -16,7 +20,8 @@ from pclp_jax.methods.pclp.patches import PatchLearner
 from pclp_jax.methods.pclp.readouts import Readout, blend
 from pclp_jax.methods.pclp.search import MOST_PICTURES, Search
 from pclp_jax.methods.pclp.spaces import Regression
-from pclp_jax.methods.tagger import curves, trust, views
+from pclp_jax.methods.tagger import curves, language, trust, views
+from pclp_jax.methods.tagger.names import Names
 from pclp_jax.numerics import linear
 from pclp_jax.numerics.calibration import Calibration
 
@@ -25,6 +30,7 @@ _LEAST_SHARE = 1e-3  # A fit that has seen no example of a class ranks by the na
 # The weights in each round's blend: the generator, the refit on vectors, and those on the two kinds of patch.
 _ROUND = {"generator": 2.0, "vectors": 0.5, "window": 1.0, "region": 1.5}
 _FEW_PICTURES = 100  # A refit on this many learns too little to match the names, and has half of its weight.
+_SUBJECT_ANCHOR = 4.0  # A refit to names that fit the subject drifts towards their errors, so these count for more.
 
 
 class _Generator(NamedTuple):
@@ -73,6 +79,16 @@ class Tagger(Method):
                 "backbone.name=siglip2_base, as the config tagger does."
             )
 
+    def check_names(self, classes: Sequence[str], descriptions: Sequence[str]) -> None:
+        """None may be negated."""
+        described = itertools.zip_longest(classes, descriptions, fillvalue="")
+        if negated := [name for name, description in described if not language.readable(name, description)]:
+            raise UserError(
+                f'These class names are negated, and SigLIP reads "no people" as "people": {some(negated)}. Name the '
+                "thing itself, and take the pictures without that tag. Or say what is to be seen, in a file for "
+                'data.classes, as in "no people: an empty landscape". Or label some pictures.'
+            )
+
     def quick(self) -> "Tagger":
         """At most one round."""
         return dataclasses.replace(self, rounds=min(self.rounds, 1))
@@ -95,13 +111,10 @@ class Tagger(Method):
         search.chosen["unchecked"] = [task.classes[j] for j in np.flatnonzero(unchecked)]
         shared = {name: readouts.for_every_fit(value, folds.fits) for name, value in view.vectors[1].items()}
         result = search.result(Readout(best.scores, best.outer, best.inner | shared), view.head)
-        scores, expected, shares = best.scores[-1].copy(), view.names.frequencies, generator.shares
-        curve = _calibrate(task, result, scores, expected, shares)
-
-        def recalibrate(held_out: np.ndarray, truth: np.ndarray, stated: np.ndarray) -> Calibration:
-            return curves.calibrate(scores, expected, shares, held_out, truth, None, stated)
-
-        return dataclasses.replace(result, calibration=curve, baseline=generator.baseline, recalibrate=recalibrate)
+        calibrate = functools.partial(_calibrate, best.scores[-1].copy(), view.names, generator.shares)
+        curve = calibrate(*_answers(task, result))
+        search.chosen["withheld"] = [task.classes[j] for j in np.flatnonzero(curve.thresholds >= 1)]
+        return dataclasses.replace(result, calibration=curve, baseline=generator.baseline, recalibrate=calibrate)
 
     def _self_train(self, search: Search, view: views.Views, generator: _Generator) -> Readout:
         """The rounds. The generator stays in each one's blend, so that they cannot drift far from it."""
@@ -112,7 +125,8 @@ class Tagger(Method):
             for name, kept in view.patches.items()
         }
         pictures = len(search.folds.sample)
-        weights = _ROUND | {"generator": _ROUND["generator"] * (1 + _FEW_PICTURES / pictures)}
+        anchor = 1 + _FEW_PICTURES / pictures + _SUBJECT_ANCHOR * view.names.presence.fits_subject * generator.shares
+        weights = _ROUND | {"generator": _ROUND["generator"] * anchor}
         best = generator.readout
         for _ in range(self.rounds):
             targets = search.soft_labels(self.sharpness * best.scores, generator.frequencies)
@@ -123,7 +137,7 @@ class Tagger(Method):
 
 
 def _generator(search: Search, view: views.Views) -> _Generator:
-    folds, x, expected = search.folds, view.vectors[0], view.names.frequencies
+    folds, x, expected = search.folds, view.vectors[0], view.names.presence.frequencies
     by_name = view.names.readout(x[folds.sample], folds.fits)
     if not len(folds.rows):
         return _Generator(by_name, np.ones(len(expected)), expected[None])
@@ -132,6 +146,7 @@ def _generator(search: Search, view: views.Views) -> _Generator:
     reliability = _reliability(folds)
     by_labels = blend([plain, search.ridge_in(view.space, x)], (1, 1)).times(reliability)
     shares = trust.name_shares(folds.held_out(by_name.scores), folds.held_out(by_labels.scores), folds.held_labels)
+    shares = np.where(view.names.is_silent, 0, shares)
     says = np.stack([curves.say_of_labels(folds.given[rows], expected, shares) for rows in folds.seen])
     return _Generator(
         readout=blend([by_name, by_labels], (np.maximum(shares, _LEAST_SHARE), 1 - shares)),
@@ -157,11 +172,26 @@ def _baseline(task: Task, view: views.Views, fit: linear.Ridge) -> FitResult:
     return FitResult(network, {"params": {"head": params}, "scaling": task.scaled[0]}, "bce", fit.held_out)
 
 
-def _calibrate(task: Task, fit: FitResult, scores: np.ndarray, expected: np.ndarray, shares: np.ndarray) -> Calibration:
-    """`curves.calibrate`, on the held-out scores and any validation rows."""
-    labels, weights = task.labels[task.labeled], task.weights[task.labeled]
-    held_out = scores[:0] if fit.held_out is None else fit.held_out
-    if task.val is not None:
-        answers, held_out = task.val[1], np.vstack([held_out, task.score_val(fit.network, fit.variables)])
-        labels, weights = np.vstack([labels, answers]), np.vstack([weights, np.ones_like(answers)])
-    return curves.calibrate(scores, expected, shares, held_out, labels, weights, labels)
+def _answers(task: Task, fit: FitResult) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The last arguments of `_calibrate`, for the labelled rows and any validation rows."""
+    held_out = task.score_val(fit.network, fit.variables)
+    labels = task.val[1] if task.val else held_out
+    weights = np.vstack([task.weights[task.labeled], np.ones_like(labels)])
+    if fit.held_out is not None:
+        held_out, labels = np.vstack([fit.held_out, held_out]), np.vstack([task.labels[task.labeled], labels])
+    return held_out, labels, labels, weights
+
+
+def _calibrate(
+    scores: np.ndarray,
+    names: Names,
+    shares: np.ndarray,
+    held_out: np.ndarray,
+    labels: np.ndarray,
+    stated: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> Calibration:
+    """`curves.calibrate`. A class whose name cannot tell is withheld until somebody has given an example of it."""
+    curve = curves.calibrate(scores, names.presence, shares, held_out, labels, weights, stated)
+    is_withheld = (names.presence.in_doubt | names.is_silent) & ~(stated == 1).any(axis=0)
+    return curve._replace(thresholds=np.where(is_withheld, 1, curve.thresholds))

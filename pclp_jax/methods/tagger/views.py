@@ -114,7 +114,7 @@ class Views:
             # The text tower is loaded only for texts that the cache lacks, and is let go on return.
             encoder = self._encoder.backbone.text_encoder()
             classes = texts.class_vectors(encoder.embed, task.classes, task.descriptions)
-            background, read = texts.background_vector(encoder.embed), patches.reader(self._cache, head.unit_windows)
+            background, read = texts.background_vectors(encoder.embed), patches.reader(self._cache, head.unit_windows)
             return names.match(classes, background, encoder.logit_scale, np.asarray(task.source.matrix), read, sample)
 
         return self.search.once(f"names {task.classes} {task.descriptions}", match)
