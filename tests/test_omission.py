@@ -6,13 +6,14 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 from scipy.special import expit
 from sklearn.metrics import f1_score
 
 import pclp_jax
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError
-from pclp_jax.numerics import listing
+from pclp_jax.numerics import listing, omission
 from tests.support import NAN, fit, pclp, read_csv
 
 CLASSES = ("ant", "bee", "cow", "dog", "eel")
@@ -121,13 +122,11 @@ def test_the_zeros_of_a_matrix_are_noes():
         fit(dataset(ONE, as_lists=False), method="ridge", **{"data.tag_lists": "incomplete"})
 
 
-def test_a_class_that_is_seldom_named_is_found_out():
-    labels = TRUTH.copy()
-    labels[(TRUTH[:, 1:].sum(axis=1) > 0) & (np.random.default_rng(1).random(len(TRUTH)) < 0.8), 0] = 0
-    trained, scores = fit(dataset(labels), method="pclp_direct")
-    true_shares = 1 - labels[:ROWS].sum(axis=0) / TRUTH[:ROWS].sum(axis=0)
-    np.testing.assert_allclose(trained.omission.left_out()[0], true_shares, atol=0.12)
-    assert scores["macro_f1"] > 90
+def test_each_class_has_its_own_omission():
+    labels = TRUTH * (np.random.default_rng(1).random(TRUTH.shape) < (0.2, 0.4, 0.6, 0.8, 0.9))
+    scores = scipy.stats.zscore(X[:, : len(CLASSES)])
+    found = omission.estimate(scores, labels, np.ones(labels.shape, bool), declared=False)
+    np.testing.assert_allclose(found.left_out()[0], 1 - labels.sum(axis=0) / TRUTH.sum(axis=0), atol=0.12)
 
 
 def test_validation_rows_may_be_lists_too():

@@ -111,10 +111,10 @@ def test_other_names_are_not_negated(name):
 
 def test_a_negated_name_is_left_to_the_labels():
     assert tag(LABELS, 0, ("cat", "no dog"))[1].chosen["withheld"] == ["no dog"]
-    task, _ = tag(LABELS, 150, ("cat", "no dog"))
+    task, _ = tag(LABELS, 150, ("cat", "no dog"), size=20)
     result = Tagger().fit(dataclasses.replace(task, labels=np.abs(task.labels - [0, 1]).astype(np.float32)))
     assert result.chosen["name_weight"]["no dog"] == 0
-    assert f1_score(1 - LABELS[150:, 1], tags(result)[150:, 1]) > 0.85
+    assert (tags(result)[150:, 1] != LABELS[150:, 1]).mean() > 0.9
 
 
 @pytest.mark.parametrize(

@@ -273,7 +273,7 @@ class Method:
     needs_labels: ClassVar[bool] = True  # It cannot start from the class names alone.
     reads_candidates: ClassVar[bool] = False  # It takes positive labels as candidates.
     reads_second: ClassVar[bool] = False  # It uses `backbone.second`, if that is set.
-    solves: ClassVar[bool] = False  # It fits in closed form, and gives held-out scores for all its labelled rows.
+    solves: ClassVar[bool] = False  # It gives held-out scores and leaves no checkpoint, so a run can fit it twice.
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's rows."""

@@ -16,9 +16,7 @@ DOUBTS = (1 / 3, 1.0, 3.0)
 # lists count as complete unless more is left out, or the evidence is strong. That is a log-density, over the best fit
 # that leaves nothing out.
 _LARGE, _SOME_EVIDENCE = 0.25, 2.0
-_NOTABLE, _NOTABLE_IN_A_CLASS = 0.17, 0.5
-_STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW = 20.0, 0.06
-_FEWEST_LISTED = 15  # Of a class whose omission alone is to count.
+_NOTABLE, _STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW = 0.17, 20.0, 0.06
 _FITTED_CELLS, _FEWEST_ROWS = 2**18, 2000  # A few numbers a class are fitted to about this much.
 
 
@@ -90,8 +88,7 @@ def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, decl
     found = Omission(lists, truth)
     if declared:
         return found
-    by_class, overall = found.left_out()
-    if overall < _NOTABLE and not (by_class[lists.listed.sum(axis=0) >= _FEWEST_LISTED] >= _NOTABLE_IN_A_CLASS).any():
+    if (overall := found.left_out()[1]) < _NOTABLE:
         return None
     strong = max(_STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW * len(sample[0]))
     evidence = density - listing.fit(*sample, complete=True)[1]

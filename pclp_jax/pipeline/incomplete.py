@@ -1,8 +1,8 @@
 """Fits to labels that leave tags out: lists that name only some, and classes that have only yeses.
 
 A first fit takes what is left out for absent. Its ranking survives that, so its held-out scores show how much is
-missing, and where. For a method in closed form that fit is the model, and only its calibration changes: a second one
-gained nothing on development splits. For any other it is ridge regression, and the method learns the completed labels.
+missing, and where. It is the method's own if that is in closed form, and otherwise ridge regression. The method is then
+fitted to the completed labels, since a tag is listed more often where it has few rivals, and a first fit learns that.
 """
 
 import dataclasses
@@ -60,12 +60,12 @@ def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
     if found is None:
         return Fitted(task, first if method.solves else method.fit(task), lists_look_complete=True)
 
-    of_train, of_val = found.take(slice(count)), found.take(slice(count, None)) if task.val else None
-    if method.solves:
-        return Fitted(as_absent, first, of_train, of_val)
     log.info("The labels leave tags out, so the model is fitted to completed ones.")
-    completed = _relabeled(task, of_train.truth.round())
-    return Fitted(completed, method.fit(completed), of_train, of_val)
+    completed = _relabeled(task, found.truth[:count].round())
+    result = method.fit(completed)
+    if method.solves:
+        found = omission.estimate(_held_out_scores(completed, result), *given._replace(declared=True)) or found
+    return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
 
 
 def _given(config: ConfigDict, splits: Sequence[Split]) -> _Given | None:

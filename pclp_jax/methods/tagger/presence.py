@@ -24,6 +24,8 @@ _MIXTURE_STEPS = 15
 _SHARED_FLOORS, _OWN_FLOORS = (3.3, 4.8), (5.0, 6.0)
 _RISE, _RISE_STEEPNESS = 4.2, 1.5  # Above the floor, where such a name is as likely present as not.
 _FLAT = 3.5  # Margins that rise less than this have no second hump.
+_NOISE_RISE = 1.4  # What normal noise rises from its floor to its 95th percentile, over its median's rise from the 5th.
+_FEWEST_ROWS = 3  # That have a floor.
 # A class that is in nearly every picture is the best name for some window in this share of them, and its floor is
 # this far above the other names'.
 _WINS, _LEAD = 0.85, 2.0
@@ -46,11 +48,12 @@ class Presence(NamedTuple):
 
 def judge(margins: np.ndarray, wins: np.ndarray) -> Presence:
     """From (s, c) margins, and whether the class is about the best of all names for some window of the picture."""
-    floor, high, highest = np.quantile(margins, [0.25, 0.95, 0.99], axis=0)
-    others = _median_of_others(floor)
-    is_everywhere = (wins.mean(axis=0) >= _WINS) & (high - floor < _FLAT) & (floor - others > _LEAD)
+    low, floor, median, high, highest = np.quantile(margins, [0.05, 0.25, 0.5, 0.95, 0.99], axis=0)
+    others, noise = _median_of_others(floor), _NOISE_RISE * _median_of_others(median - low)
+    is_flat = high - floor < np.maximum(_FLAT, noise)
+    is_everywhere = (wins.mean(axis=0) >= _WINS) & is_flat & (floor - others > _LEAD)
     ramps = np.interp((floor + others) / 2, _SHARED_FLOORS, (0, 1)), np.interp(floor, _OWN_FLOORS, (0, 1))
-    fits_subject = np.maximum(*ramps) * ~is_everywhere
+    fits_subject = np.maximum(*ramps) * ~is_everywhere * (len(margins) >= _FEWEST_ROWS)
 
     by_level, by_rise = _share(_mixture(margins)), _share(expit(_RISE_STEEPNESS * (margins - floor - _RISE)))
     frequencies = by_level + fits_subject * np.minimum(by_rise - by_level, 0)
@@ -58,11 +61,11 @@ def judge(margins: np.ndarray, wins: np.ndarray) -> Presence:
     return Presence(np.maximum(frequencies, _LEAST_IN_DOUBT * in_doubt), fits_subject, in_doubt)
 
 
-def _median_of_others(floors: np.ndarray) -> np.ndarray:
+def _median_of_others(values: np.ndarray) -> np.ndarray:
     """For each class. A lone class has only its own."""
-    if len(floors) == 1:
-        return floors
-    return np.array([np.median(np.delete(floors, j)) for j in range(len(floors))])
+    if len(values) == 1:
+        return values
+    return np.array([np.median(np.delete(values, j)) for j in range(len(values))])
 
 
 def _share(present: np.ndarray) -> np.ndarray:
