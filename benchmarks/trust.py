@@ -40,7 +40,7 @@ VOC_NAMES = {
 def one_keyword(labels: np.ndarray, seed: int) -> np.ndarray:
     """Each row keeps one of its true tags, at random."""
     chance = np.random.default_rng(seed).random(labels.shape) * (labels == 1)
-    return np.float32((chance == chance.max(axis=1, keepdims=True)) & (labels == 1))
+    return labels * (chance == chance.max(axis=1, keepdims=True))
 
 
 class Bench:

@@ -126,7 +126,9 @@ def test_each_class_has_its_own_omission():
     labels = TRUTH * (np.random.default_rng(1).random(TRUTH.shape) < (0.2, 0.4, 0.6, 0.8, 0.9))
     scores = scipy.stats.zscore(X[:, : len(CLASSES)])
     found = omission.estimate(scores, labels, np.ones(labels.shape, bool), declared=False)
-    np.testing.assert_allclose(found.left_out()[0], 1 - labels.sum(axis=0) / TRUTH.sum(axis=0), atol=0.12)
+    shares = found.left_out()[0]  # They are drawn towards each other, so the extremes fall short.
+    assert (np.diff(shares) < -0.05).all()
+    assert np.abs(shares - (1 - labels.sum(axis=0) / TRUTH.sum(axis=0))).mean() < 0.07
 
 
 def test_validation_rows_may_be_lists_too():

@@ -61,7 +61,7 @@ def match(
       read: a `patches.reader` of their unit windows.
       rows: the s rows to match.
     """
-    is_silent, usual = ~classes.any(axis=1), background.mean(axis=0)
+    is_silent, usual = np.linalg.norm(classes, axis=1) == 0, background.mean(axis=0)
     classes = np.where(is_silent[:, None], usual, classes)
     share = len(classes) / (len(classes) + _BACKGROUND_CLASSES)
     to_rank = (classes - share * classes.mean(axis=0) - (1 - share) * usual).T * ~is_silent
