@@ -37,7 +37,7 @@ def test_format_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        ("PRAGMA user_version = 2", "Upgrade"),
+        ("PRAGMA user_version = 3", "Upgrade"),
         ("PRAGMA application_id = 0", "not written by"),
         (None, "cannot be opened"),
     ],

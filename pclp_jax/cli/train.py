@@ -1,6 +1,7 @@
 """`pclp train` and `pclp check`. Each returns the object that is printed."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Mapping
@@ -111,6 +112,8 @@ def _read_for_training(config: ConfigDict, folder: Path) -> Dataset:
     if dataset.index_base == "0" and workdir.resumes_with_zero_last(folder):
         log.info("This run began with feature 0 at the end, so the file is read again in that order.")
         dataset = _read(settings.updated(config, {"data.index_base": "zero_last"}), folder, typed, as_released)
+    if workdir.resumes_with_complete_lists(folder):
+        dataset = dataset.map(lambda split: dataclasses.replace(split, from_list=None))
     pipeline.check_trainable(config, dataset)
     counts = dataset.summary()
     log.info(

@@ -149,6 +149,12 @@ def resumes_with_random_split(folder: Path) -> bool:
     return record is not None and record.get("split") != _STRATIFIED
 
 
+def resumes_with_complete_lists(folder: Path) -> bool:
+    """Whether the folder's steps were taken as the earlier releases read a list of tags, with nothing left out."""
+    record = _record_of_progress(folder)
+    return record is not None and not record.get("lists_may_omit")
+
+
 def fingerprint(dataset: Dataset) -> str:
     """Of the rows that training sees. Pictures count by their names and sizes."""
     digest = hashlib.sha256(repr(dataset.classes).encode())
@@ -178,6 +184,7 @@ def describe(
         "versions": versions,
         "data": fingerprint(dataset),
         "split": "random" if resumes_with_random_split(folder) else _STRATIFIED,
+        "lists_may_omit": not resumes_with_complete_lists(folder),
         "classes": list(dataset.classes),
         "layouts": [each.as_json() for each in dataset.layouts],
         "weights": weights,

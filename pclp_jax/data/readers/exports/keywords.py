@@ -1,5 +1,6 @@
 """Keywords as photo managers keep them: in an XMP sidecar, or in the picture itself."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,7 +50,10 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
     untagged: dict[str, float] | None = {} if options.empty_rows == "negative" else None
     examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
     layout = Layout(str(folder), "pictures with keywords")
-    return annotations.from_tags(layout, names, examples, options, empty_is_explicit=True, may_omit=True)
+    read = annotations.from_tags(layout, names, examples, options, empty_is_explicit=True)
+    # Keywords of which none is a class are a list like any other, and no `none`.
+    has_keywords = np.array([bool(each.given) for each in found], bool)
+    return dataclasses.replace(read, from_list=has_keywords[:, None] & ~np.isnan(read.labels))
 
 
 def _labels(keywords: xmp.Keywords, hierarchy: Hierarchy, classes: set[str]) -> dict[str, float]:
