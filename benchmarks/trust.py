@@ -122,9 +122,12 @@ class Bench:
             "recall": 100 * float(sum(found) / (self.truth - labels).sum()),
         }
 
-    def at_precision(self, seed: int, changes: dict[str, Any]) -> dict[str, Any]:
-        """With `LABELS` labelled pictures."""
-        train = hide_labels(self._with(self.truth), LABELS / len(self.truth), seed)
+    def at_precision(self, seed: int, changes: dict[str, Any], one_each: bool = False) -> dict[str, Any]:
+        """With `LABELS` labelled pictures, which have all their tags or one each."""
+        labels = one_keyword(self.truth, seed) if one_each else self.truth
+        train = hide_labels(
+            self._with(labels, tags.from_list(labels) if one_each else None), LABELS / len(labels), seed
+        )
         trained = self._fit(train, {"seed": seed, **changes})
         probabilities, targets = self._on_test(trained)
         strict = trained.model.at_precision(PRECISION)
@@ -200,12 +203,16 @@ def keywords(bench: Bench) -> dict[str, str]:
 
 def precision(bench: Bench) -> dict[str, str]:
     """A column of the third. Classes are counted over all seeds."""
-    runs, plain = bench.by_seed("at_precision", {}), bench.by_seed("at_precision", NO_EDGES)
+    runs = bench.by_seed("at_precision", {})
+
+    def kept(*arguments: Any) -> str:
+        each = bench.by_seed("at_precision", *arguments)
+        return f"{sum(each('kept'))} of {sum(each('judged'))}"
+
     return {
-        f"Classes at {KEPT_FROM} or more, of those with {FEWEST_TAGS} tags": "{} of {}".format(
-            *map(sum, (runs("kept"), runs("judged")))
-        ),
-        "The same without the prior's edges": f"{sum(plain('kept'))} of {sum(plain('judged'))}",
+        f"Classes at {KEPT_FROM} or more, of those with {FEWEST_TAGS} tags": kept({}),
+        "The same without the prior's edges": kept(NO_EDGES),
+        "The same with one keyword a picture": kept({}, True),
         "Classes withheld": f"{sum(runs('withheld'))} of {len(bench.seeds) * len(bench.dataset.classes)}",
         "True tags that are given, %": common.mean_and_deviation(runs("recall")),
     }

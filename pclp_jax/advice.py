@@ -108,7 +108,7 @@ class Adviser:
         unseen[is_labeled(self.labels)] = self.held_out
         weights = shares.entry_weights(self._features, labels)
         readings = [self._of_labeled(self.omission.drawn(by)) for by in omission.DOUBTS] if self.omission else [labels]
-        found = [estimate.estimate(unseen, each, self.thresholds, weights) for each in readings]
+        found = [estimate.estimate(unseen, each, self.thresholds, weights, bool(self.omission)) for each in readings]
         return progress.describe(estimate.widest(found), labels, classes, history)
 
     def _of_labeled(self, labels: np.ndarray) -> np.ndarray:

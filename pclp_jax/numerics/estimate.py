@@ -46,7 +46,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    probabilities: np.ndarray, labels: np.ndarray, thresholds: np.ndarray, weights: np.ndarray | None = None
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    thresholds: np.ndarray,
+    weights: np.ndarray | None = None,
+    inferred: bool = False,
 ) -> Estimate:
     """Estimates a model's scores with no test set.
 
@@ -55,6 +59,7 @@ def estimate(
       labels: (n, c) of 1, 0 and NaN, with at least one labelled row.
       thresholds: (c,). A class whose threshold is 1 is never predicted, and is taken to be ranked at random.
       weights: (n, c), from `shares.entry_weights`.
+      inferred: many of the labels are a model's, so they only teach the curves, and are not scored.
     """
     rng, classes = np.random.default_rng(0), labels.shape[1]
     weights = np.broadcast_to(1.0, labels.shape) if weights is None else weights
@@ -75,7 +80,7 @@ def estimate(
     scores = (pool_logits - centre) * scale
     ranking = np.argsort(-scores, axis=0, kind="stable")
     # Real labels are scored only where a class has mostly those. A few chosen ones would bring their bias back.
-    real = np.where(np.isnan(labels[pool]).mean(axis=0) < 0.5, labels[pool], np.nan)
+    real = np.where((np.isnan(labels[pool]).mean(axis=0) < 0.5) & (not inferred), labels[pool], np.nan)
     unsorted = scores, real, probabilities[pool] > thresholds
     ranked = _Ranked(*(np.take_along_axis(each, ranking, axis=0) for each in unsorted))
     expected = ranked.expected(*likeliest)

@@ -31,9 +31,10 @@ def describe(omission: Omission | None, dataset: Dataset) -> dict[str, Any]:
         )
     sentences = [
         f"The labels seem to leave out about {overall:.0%} of the true tags{extremes}.",
-        "The model allows for that, and missing_tags.csv lists the likeliest. If nothing is left out, set "
-        "data.tag_lists=complete.",
+        "The model allows for that, and missing_tags.csv lists the likeliest.",
     ]
+    if dataset.train.is_from_list.any():
+        sentences.append("If the lists leave nothing out, set data.tag_lists=complete.")
     if dataset.test and dataset.test.is_from_list.any():
         sentences.append("The test examples have such lists too, so their scores count a tag left out as an error.")
     return {"incomplete": True, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
