@@ -16,6 +16,7 @@ from pclp_jax.data import given
 from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import export
+from pclp_jax.labelling.learner import Fit
 from pclp_jax.labelling.sheet import Sheet
 from pclp_jax.labelling.store import Given, Tag
 from tests.support import pclp, write
@@ -100,8 +101,9 @@ def exported(folder, run, labels, name):
     model, names = pclp_jax.load(run), [str(row) for row in range(ROWS)]
     tags = [Tag(number, name, "", name, None) for number, name in enumerate(CLASSES)]
     rows = [Given(name, *(np.flatnonzero(labels[int(name)] == each).tolist() for each in (1, 0))) for name in names]
-    fit = types.SimpleNamespace(
+    fit = Fit(
         sheet=Sheet.from_table(tags, names, rows),
+        stale=np.zeros(ROWS, bool),
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
         trained=types.SimpleNamespace(model=model),
     )

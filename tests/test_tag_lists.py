@@ -74,6 +74,14 @@ def test_keywords_that_name_no_class_are_a_list_too(folder):
     assert left_out(folder, named={"cat": "", "dog": ""}) == {"a dog", "b cat", "c cat", "c dog"}
 
 
+def test_an_archive_in_the_order_of_its_shoots_needs_no_setting(tmp_path):
+    rng, rows = np.random.default_rng(0), range(480)
+    tags = [[f"{kind}{row // 60}" for kind in ("place", "thing", "mood") if rng.random() < 0.5] for row in rows]
+    tags = [[*each, rng.choice(["sky", "tree"])] for each in tags]
+    table = write(tmp_path / "t.csv", "x,tags\n" + "".join(f"{rng.random()},{';'.join(each)}\n" for each in tags))
+    assert read_dataset(table, Options()).train.is_from_list.all()
+
+
 def test_in_python_a_dict_states_its_noes():
     y = [["cat"], {"cat": True, "dog": False}, [], None, ["dog"]]
     assert given.from_list(y, given.labels(y, None)[1]).all(axis=1).tolist() == [True, False, False, False, True]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pclp_jax.data.readers.annotations import Annotations
 
 _FALSE_ALARMS = 0.002  # At most this share of tables in random order seem to have a late tag.
+_FEWEST_ENDED = 5  # Tags that stop early, from which a table's order explains those that start late.
 
 
 def are_bunched(positives: int, within: int, rows: int, tried: int) -> bool:
@@ -88,6 +89,9 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
     (rows, classes), positives = tagged.shape, tagged.sum(axis=0)
     firsts, lasts = tagged.argmax(axis=0), rows - 1 - tagged[::-1].argmax(axis=0)
     starts_late = [j for j in range(classes) if are_bunched(positives[j], rows - firsts[j], rows, classes)]
+    ended = sum(are_bunched(positives[j], lasts[j] + 1, rows, classes) for j in range(classes) if positives[j])
+    if ended >= max(_FEWEST_ENDED, len(starts_late) / 2):
+        return [], []  # Tags come and go with the subject, as in an archive in the order of its shoots.
     steady = np.delete(tagged, [*starts_late, *declared], axis=1)
 
     found, doubtful = list[int](), list[int]()
