@@ -221,7 +221,8 @@ def precision(bench: Bench) -> dict[str, str]:
 def languages(voc: Bench) -> str:
     """VOC with no labels, and its classes named in other languages."""
     runs = {"English": voc.get("names", {})} | {name: voc.get("names", {}, name) for name in VOC_NAMES}
-    lines = [[figure, *(f"{run[figure]:.1f}" for run in runs.values())] for figure in ("mAP", "macro_f1")]
+    titles = {"mAP": "mAP", "macro_f1": "Macro F1"}
+    lines = [[title, *(f"{run[name]:.1f}" for run in runs.values())] for name, title in titles.items()]
     return common.table([voc.name, *runs], lines)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pclp_jax.joint import LabelPrior, Rules
 from pclp_jax.joint.for_run import HeldOut, fit_prior
 from pclp_jax.methods.base import Method
-from pclp_jax.numerics import calibration, omission, precision
+from pclp_jax.numerics import calibration, precision
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.numerics.omission import Omission
 from pclp_jax.numerics.precision import PrecisionCurves
@@ -18,6 +18,7 @@ from pclp_jax.pipeline.incomplete import Fitted
 
 # Calibration fits three numbers a class, and needs no more scores than this.
 _CALIBRATION_CELLS = 2**24
+_PROMISED_ODDS = 0.03  # A promised precision counts a tag that was left out at this share of its estimated odds.
 
 # What stands for labels that leave tags out.
 Reading = Callable[[Omission], np.ndarray]
@@ -51,8 +52,8 @@ class Evidence:
         return fit_prior(self.fitted.task, *self._labels(Omission.drawn), curve, rules)
 
     def precision_curves(self, curve: Calibration) -> PrecisionCurves | None:
-        """None if there are labels, but no held-out scores. A promise takes the lowest estimate of an omission."""
-        labels, held_out = self._labels(lambda found: found.drawn(min(omission.DOUBTS)))
+        """None if there are labels, but no held-out scores."""
+        labels, held_out = self._labels(lambda found: found.drawn(_PROMISED_ODDS))
         if held_out is None:
             return PrecisionCurves.unsupported(labels.shape[1]) if np.isnan(labels).all() else None
         return precision.fit(curve.logits(self._unseen), curve.logits(held_out.scores), held_out.labels.round())

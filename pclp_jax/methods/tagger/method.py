@@ -30,7 +30,7 @@ _LEAST_SHARE = 1e-3  # A fit that has seen no example of a class ranks by the na
 # The weights in each round's blend: the generator, the refit on vectors, and those on the two kinds of patch.
 _ROUND = {"generator": 2.0, "vectors": 0.5, "window": 1.0, "region": 1.5}
 _FEW_PICTURES = 100  # A refit on this many learns too little to match the names, and has half of its weight.
-_SUBJECT_ANCHOR = 4.0  # A refit to names that fit the subject drifts towards their errors, so these count for more.
+_SUBJECT_ANCHOR = 10.0  # A refit to names that fit the subject drifts towards their errors, so these count for more.
 
 
 class _Generator(NamedTuple):

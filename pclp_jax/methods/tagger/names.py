@@ -12,8 +12,8 @@ from pclp_jax.methods.tagger.presence import Presence
 from pclp_jax.numerics.scaling import unit
 
 # To rank, a picture's match with a class is measured from its match with the other classes, which share its context,
-# and with the background words, which count as this many classes.
-_BACKGROUND_CLASSES = 8
+# and with the background words. Those count as this many classes, and the classes for no more than this share.
+_BACKGROUND_CLASSES, _MOST_SHARE = 8, 0.5
 _WINDOW_WEIGHT = 2.0  # Of the best window against the whole picture.
 _TIED = 1.0  # In SigLIP's logits. A class this near to a window's best name counts as its best.
 
@@ -63,7 +63,7 @@ def match(
     """
     is_silent, usual = np.linalg.norm(classes, axis=1) == 0, background.mean(axis=0)
     classes = np.where(is_silent[:, None], usual, classes)
-    share = len(classes) / (len(classes) + _BACKGROUND_CLASSES)
+    share = min(len(classes) / (len(classes) + _BACKGROUND_CLASSES), _MOST_SHARE)
     to_rank = (classes - share * classes.mean(axis=0) - (1 - share) * usual).T * ~is_silent
 
     def best_windows(some: np.ndarray) -> np.ndarray:

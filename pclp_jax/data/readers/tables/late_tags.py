@@ -85,12 +85,13 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
         return [], []  # The table is sorted by its tags.
     if _is_filed_by_tag(tagged):
         return [], []
-    tagged = tagged[:: int(np.median(repeats))]
+    step = int(np.median(repeats))
+    tagged = tagged[::step]
+    is_training = np.array(table.roles or ["train"] * len(table.labels))[is_labeled(table.labels)] == "train"
     (rows, classes), positives = tagged.shape, tagged.sum(axis=0)
     firsts, lasts = tagged.argmax(axis=0), rows - 1 - tagged[::-1].argmax(axis=0)
     starts_late = [j for j in range(classes) if are_bunched(positives[j], rows - firsts[j], rows, classes)]
-    ended = sum(are_bunched(positives[j], lasts[j] + 1, rows, classes) for j in range(classes) if positives[j])
-    if ended >= max(_FEWEST_ENDED, len(starts_late) / 2):
+    if _ended(tagged[is_training[::step]]) >= max(_FEWEST_ENDED, len(starts_late) / 2):
         return [], []  # Tags come and go with the subject, as in an archive in the order of its shoots.
     steady = np.delete(tagged, [*starts_late, *declared], axis=1)
 
@@ -106,6 +107,12 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
         elif not is_unbroken:
             doubtful.append(j)
     return found, doubtful
+
+
+def _ended(tagged: np.ndarray) -> int:
+    """How many classes stop too early for chance."""
+    places = [np.flatnonzero(column) for column in tagged.T]
+    return sum(are_bunched(len(rows), rows[-1] + 1, len(tagged), len(places)) for rows in places if len(rows))
 
 
 def _differ(above: np.ndarray, below: np.ndarray) -> bool:
