@@ -17,6 +17,7 @@ from pclp_jax import advice, config, config_files, files, metrics, pipeline
 from pclp_jax.data import splits, tags
 from pclp_jax.data.dataset import Split, hide_labels
 from pclp_jax.errors import UserError
+from pclp_jax.numerics.omission import Omission
 
 SURE = 0.9
 ANSWERS = 20
@@ -117,7 +118,7 @@ class Bench:
         found = [self.truth[row, column] for row, column, _ in _missing(trained, labels)]
         return self._scores(trained) | {
             "left_out": 100 * float(true_share),
-            "estimated": 100 * trained.omission.left_out()[1] if trained.omission else 0.0,
+            "estimated": _estimated(trained),
             "precision": 100 * float(sum(found)) / max(len(found), 1),
             "recall": 100 * float(sum(found) / (self.truth - labels).sum()),
         }
@@ -149,14 +150,22 @@ class Bench:
             "recall": 100 * float(tagged[targets == 1].mean()),
             "tags": float(tagged.sum(axis=1).mean()),
             "mAP": metrics.mean_average_precision(targets, probabilities),
-            "estimated": 100 * trained.omission.left_out()[1] if trained.omission else 0.0,
+            "estimated": _estimated(trained),
             "first": [(train.names[i], self.dataset.classes[j]) for i, j, _ in _missing(trained, train.labels)[:50]],
         }
 
 
 def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[advice.Entry]:
-    thresholds = trained.model.thresholds
-    return advice.Adviser(labels, trained.probabilities, thresholds, omission=trained.omission).missing_tags()
+    adviser, found = advice.Adviser(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
+    return adviser.missing_tags(found) if found else []
+
+
+def _omission(trained: pipeline.Trained) -> Omission | None:
+    return trained.omission or trained.suspected
+
+
+def _estimated(trained: pipeline.Trained) -> float:
+    return 100 * found.left_out()[1] if (found := _omission(trained)) else 0.0
 
 
 def _by_set(title: str, benches: Sequence[Bench], column: Callable[[Bench], dict[str, str]]) -> str:
@@ -228,7 +237,9 @@ def languages(voc: Bench) -> str:
 
 def real(bench: Bench) -> str:
     """Keywords as people wrote them."""
-    ways = {"Read as complete": {"data.tag_lists": "complete"}, "By default": {}, "Without the prior's edges": NO_EDGES}
+    declared = {"data.tag_lists": "incomplete"}
+    ways = {"Declared complete": {"data.tag_lists": "complete"}, "By default": {}, "Declared incomplete": declared}
+    ways["The same without the prior's edges"] = declared | NO_EDGES
     titles = {"at_five": f"Recall at {SHOWN} tags", "recall": "Recall of the tags given", "tags": "Tags a picture"}
     titles |= {"mAP": "mAP", "estimated": "Left out, estimated, %"}
     lines = [[way, *(f"{bench.get('real_keywords', ways[way])[name]:.1f}" for name in titles)] for way in ways]

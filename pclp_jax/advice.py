@@ -69,12 +69,10 @@ class Adviser:
         asked += zip(rows.tolist(), np.abs(self.probabilities[rows] - 0.5).argmin(axis=1).tolist(), strict=True)
         return [Entry(i, j, float(self.probabilities[i, j])) for i, j in asked]
 
-    def missing_tags(self) -> list[Entry]:
+    def missing_tags(self, found: Omission) -> list[Entry]:
         """The tags that the lists of labelled rows probably left out, surest first."""
-        if self.omission is None:
-            return []
-        is_open = self.omission.lists.left_out & is_labeled(self.labels)[:, None] & (self.thresholds < 1)
-        chances = np.where(is_open, self.omission.truth, 0)
+        is_open = found.lists.left_out & is_labeled(self.labels)[:, None] & (self.thresholds < 1)
+        chances = np.where(is_open, found.truth, 0)
         return [Entry(*each) for each in mistakes.listed(chances, _MISSING_FROM, most=chances.size)]
 
     def likely_mistakes(self, prior: Any = None, cleaned: np.ndarray | None = None) -> list[Entry]:

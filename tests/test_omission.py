@@ -126,9 +126,20 @@ def test_each_class_has_its_own_omission():
     labels = TRUTH * (np.random.default_rng(1).random(TRUTH.shape) < (0.2, 0.4, 0.6, 0.8, 0.9))
     scores = scipy.stats.zscore(X[:, : len(CLASSES)])
     found = omission.estimate(scores, labels, np.ones(labels.shape, bool), declared=False)
+    assert found.is_clear
     shares = found.left_out()[0]  # They are drawn towards each other, so the extremes fall short.
     assert (np.diff(shares) < -0.05).all()
     assert np.abs(shares - (1 - labels.sum(axis=0) / TRUTH.sum(axis=0))).mean() < 0.07
+
+
+def test_a_few_confirmed_tags_settle_a_small_omission():
+    labels = TRUTH * (np.random.default_rng(1).random(TRUTH.shape) < 0.9)
+    scores = scipy.stats.zscore(X[:, : len(CLASSES)] + np.random.default_rng(2).normal(0, 1, TRUTH.shape))
+    from_list = np.ones(labels.shape, bool)
+    assert not omission.estimate(scores, labels, from_list, declared=False).is_clear
+    found = tuple(np.argwhere(labels < TRUTH)[:25].T)
+    labels[found], from_list[found] = 1, False
+    assert omission.estimate(scores, labels, from_list, declared=False).is_clear
 
 
 def test_validation_rows_may_be_lists_too():

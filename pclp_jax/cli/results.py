@@ -50,8 +50,8 @@ def measure(
             results |= _baseline("cross_validation_mAP", targets, found.baseline)
         if held_out is None:
             held_out = found.predictions.probabilities
-    if trained.omission or trained.lists_look_complete:
-        results["omission"] = omissions.describe(trained.omission, dataset)
+    if omission := trained.omission or trained.suspected:
+        results["omission"] = omissions.describe(omission, dataset)
     if trained.fit.chosen:
         results["chosen"] = dict(trained.fit.chosen)
     if trained.loop.kept:
@@ -92,12 +92,7 @@ def advise(
     if fit.cleaned is None and (estimate := adviser.estimate(dataset.classes, _history(folder))):
         results["estimate"] = estimate
     mistakes = answers.unreviewed(folder, dataset, adviser.likely_mistakes(prior, fit.cleaned), config.data.encoding)
-    missing = None
-    if trained.omission:
-        missing = adviser.missing_tags()
-    elif trained.lists_look_complete:  # Lists that are complete on the whole may still have lost a tag here and there.
-        left_out = train.is_from_list & (train.labels == 0)
-        missing = [each for each in mistakes if left_out[each.row, each.column]]
+    omission = trained.omission or trained.suspected
     return Findings(
         classes=dataset.classes,
         train=train,
@@ -110,7 +105,7 @@ def advise(
         results=results,
         label_next=adviser.label_next(withheld=trained.unverified),
         mistakes=mistakes,
-        missing=missing,
+        missing=adviser.missing_tags(omission) if omission else None,
         omission=trained.omission,
         precision_curves=model.precision_curves,
         breaches=breaches(dataset, prior.rules),

@@ -182,7 +182,10 @@ class Learner:
         )
         judges = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
         mistakes = adviser.likely_mistakes(model.prior) if judges else []
-        mistakes += [entry for entry in adviser.missing_tags() if labels[entry.row, entry.column] == 0][:_MISSING]
+        if found := omission or (trained.suspected if judges else None):
+            shown = {entry[:2] for entry in mistakes}
+            missing = [each for each in adviser.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
+            mistakes += missing[:_MISSING]
         self._models += 1
         return Fit(
             sheet,

@@ -16,7 +16,7 @@ DOUBTS = (1 / 3, 1.0, 3.0)
 # lists count as complete unless more is left out, or the evidence is strong. That is a log-density, over the best fit
 # that leaves nothing out.
 _LARGE, _SOME_EVIDENCE = 0.25, 2.0
-_NOTABLE, _STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW = 0.17, 20.0, 0.06
+_NOTABLE, _STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW = 0.1, 20.0, 0.06
 _FITTED_CELLS, _FEWEST_ROWS = 2**18, 2000  # A few numbers a class are fitted to about this much.
 
 
@@ -27,10 +27,12 @@ class Omission:
     Attributes:
       lists: the labels as they were given.
       truth: the labels, with each entry that a list left out at its probability. Other unknown ones are NaN.
+      is_clear: False if complete lists could well look like this.
     """
 
     lists: Lists
     truth: np.ndarray
+    is_clear: bool = True
 
     @property
     def stated(self) -> np.ndarray:
@@ -59,11 +61,11 @@ class Omission:
 
     def take(self, rows: np.ndarray | slice) -> "Omission":
         """Of some rows."""
-        return Omission(self.lists.take(rows), self.truth[rows])
+        return Omission(self.lists.take(rows), self.truth[rows], self.is_clear)
 
 
-def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, declared: bool) -> Omission | None:
-    """What the lists leave out, or None if they look complete.
+def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, declared: bool) -> Omission:
+    """What the lists leave out.
 
     Args:
       scores: (n, c), standardised by class, from fits that did not see the row's labels. Unlabelled rows' are not read.
@@ -89,7 +91,7 @@ def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, decl
     if declared:
         return found
     if (overall := found.left_out()[1]) < _NOTABLE:
-        return None
+        return Omission(lists, truth, is_clear=False)
     strong = max(_STRONG_EVIDENCE, _STRONG_EVIDENCE_A_ROW * len(sample[0]))
     evidence = density - listing.fit(*sample, complete=True)[1]
-    return found if evidence >= (_SOME_EVIDENCE if overall >= _LARGE else strong) else None
+    return Omission(lists, truth, is_clear=bool(evidence >= (_SOME_EVIDENCE if overall >= _LARGE else strong)))

@@ -87,7 +87,7 @@ class Trained:
       loop: with the curves and the times of the stages.
       guidance: what the run's guide gave, if that is another run's model.
       omission: of the training rows, if their labels leave tags out.
-      lists_look_complete: some labels are lists of tags, which were checked for that.
+      suspected: what their lists may leave out, if that was too unclear to allow for.
     """
 
     model: Model
@@ -96,7 +96,7 @@ class Trained:
     loop: Loop
     guidance: guide.Guidance | None = None
     omission: Omission | None = None
-    lists_look_complete: bool = False
+    suspected: Omission | None = None
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -175,4 +175,4 @@ def train(
         inputs = Inputs(width=sources.train.matrix.shape[1], columns=dataset.columns, index_base=dataset.index_base)
     model = Model(str(config.method), dataset.classes, inputs, fit.network, fit.variables, curve, encoder, prior, seen)
     model = dataclasses.replace(model, precision_curves=evidence.precision_curves(curve))
-    return Trained(model, fit, scores, loop, guidance, fitted.omission, fitted.lists_look_complete)
+    return Trained(model, fit, scores, loop, guidance, fitted.omission, fitted.suspected)

@@ -28,14 +28,14 @@ class Fitted(NamedTuple):
 
     Attributes:
       omission, val_omission: of the training and the validation rows, if their labels leave tags out.
-      lists_look_complete: there are lists that might have, and the fit found no sign of it.
+      suspected: what the training rows' lists may leave out, if that is too unclear to allow for.
     """
 
     task: Task
     fit: FitResult
     omission: Omission | None = None
     val_omission: Omission | None = None
-    lists_look_complete: bool = False
+    suspected: Omission | None = None
 
 
 class _Given(NamedTuple):
@@ -57,14 +57,14 @@ def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
         _refuse_if_declared(given, task)
         return Fitted(task, method.fit(task))
     found = omission.estimate(_held_out_scores(as_absent, first), *given)
-    if found is None:
-        return Fitted(task, first if method.solves else method.fit(task), lists_look_complete=True)
+    if not found.is_clear:
+        return Fitted(task, first if method.solves else method.fit(task), suspected=found.take(slice(count)))
 
     log.info("The labels leave tags out, so the model is fitted to completed ones.")
     completed = _relabeled(task, found.truth[:count].round())
     result = method.fit(completed)
     if method.solves:
-        found = omission.estimate(_held_out_scores(completed, result), *given._replace(declared=True)) or found
+        found = omission.estimate(_held_out_scores(completed, result), *given._replace(declared=True))
     return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
 
 

@@ -8,19 +8,30 @@ from pclp_jax.data.dataset import Dataset
 from pclp_jax.numerics.omission import Omission
 
 _FEWEST_LISTED = 5  # A class that is listed less often is not named as an extreme.
+_NEGLIGIBLE = 0.03
 
 
-def describe(omission: Omission | None, dataset: Dataset) -> dict[str, Any]:
-    """With None, for lists that look complete. A share is from 0 to 1, and None for a class that is in no list."""
-    if omission is None:
-        sentence = (
-            "The lists of tags look complete, so a class that one leaves out counts as absent. If they are not, set "
-            "data.tag_lists=incomplete."
-        )
-        return {"incomplete": False, "left_out": 0.0, "classes": {}, "sentences": [sentence]}
+def describe(omission: Omission, dataset: Dataset) -> dict[str, Any]:
+    """A share is from 0 to 1, and None for a class that is in no list."""
     by_class, overall = omission.left_out()
     listed = omission.lists.listed.sum(axis=0)
     shares = {name: round(float(by_class[j]), 2) if listed[j] else None for j, name in enumerate(dataset.classes)}
+    sentences = _allowed_for(omission, dataset) if omission.is_clear else _too_unclear(overall)
+    return {"incomplete": omission.is_clear, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
+
+
+def _too_unclear(overall: float) -> list[str]:
+    if overall < _NEGLIGIBLE:
+        return ["The lists of tags look complete, so a class that one leaves out counts as absent."]
+    return [
+        f"The lists may leave out about {overall:.0%} of the true tags, but complete lists can look like that, so a "
+        "class that one leaves out counts as absent.",
+        "To settle it, answer some of missing_tags.csv, or set data.tag_lists to complete or incomplete.",
+    ]
+
+
+def _allowed_for(omission: Omission, dataset: Dataset) -> list[str]:
+    (by_class, overall), listed = omission.left_out(), omission.lists.listed.sum(axis=0)
     columns = np.flatnonzero(listed >= _FEWEST_LISTED)
     extremes = ""
     if len(columns) > 1:
@@ -37,4 +48,4 @@ def describe(omission: Omission | None, dataset: Dataset) -> dict[str, Any]:
         sentences.append("If the lists leave nothing out, set data.tag_lists=complete.")
     if dataset.test and dataset.test.is_from_list.any():
         sentences.append("The test examples have such lists too, so their scores count a tag left out as an error.")
-    return {"incomplete": True, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
+    return sentences

@@ -9,7 +9,9 @@ from pclp_jax.numerics.calibration import Calibration
 
 _NAMES_WORTH = 4.0  # A name that is wholly trusted counts as this many labelled positives.
 _SLOPE = 2.0  # With no labels, the logits that one standard deviation of the final score is worth.
-_SUREST, _FLATTEST = 0.9, 0.3  # The bounds on the probability, and on that slope, for a name that fits the subject.
+# For a name that fits the subject: the highest probability in the training pictures, which leaves new ones room below
+# 0.9, and the lowest slope.
+_SUREST, _FLATTEST = 0.8, 0.3
 _WHOLLY_DOUBTED, _ALL_DOUBTED = 0.5, 0.25  # They hold from this `fits_subject` of a name, and this mean of all names.
 _HIGHEST = 0.999  # Of the thresholds, since 1 means that a class is withheld.
 
