@@ -30,7 +30,8 @@ _LEAST_SHARE = 1e-3  # A fit that has seen no example of a class ranks by the na
 # The weights in each round's blend: the generator, the refit on vectors, and those on the two kinds of patch.
 _ROUND = {"generator": 2.0, "vectors": 0.5, "window": 1.0, "region": 1.5}
 _FEW_PICTURES = 100  # A refit on this many learns too little to match the names, and has half of its weight.
-_SUBJECT_ANCHOR = 10.0  # A refit to names that fit the subject drifts towards their errors, so these count for more.
+# With no example to go by, a refit drifts towards the errors of a name that fits the subject. So that counts for more.
+_SUBJECT_ANCHOR = 10.0
 
 
 class _Generator(NamedTuple):
@@ -125,7 +126,8 @@ class Tagger(Method):
             for name, kept in view.patches.items()
         }
         pictures = len(search.folds.sample)
-        anchor = 1 + _FEW_PICTURES / pictures + _SUBJECT_ANCHOR * view.names.presence.fits_subject * generator.shares
+        unchecked = heavy @ (search.folds.given == 1) == 0
+        anchor = 1 + _FEW_PICTURES / pictures + _SUBJECT_ANCHOR * view.names.presence.fits_subject * unchecked
         weights = _ROUND | {"generator": _ROUND["generator"] * anchor}
         best = generator.readout
         for _ in range(self.rounds):
