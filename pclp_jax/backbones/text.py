@@ -28,8 +28,8 @@ BATCH = 4  # Enough rows for quick products, and little is wasted on one phrase.
 _TOKENS = "text_model.embeddings.token_embedding.weight"
 _POSITIONS = "text_model.embeddings.position_embedding.weight"
 _PROJECTION = "text_model.head.weight"
-# A sentence's punctuation, where it does not stand inside a word or a number. Signs, as in C++ or R&B, are kept.
-_PUNCTUATION = re.compile(r"""["()\[\]{}]|[.,:;!?']+(?!\w)|(?<!\w)'""")
+# Quotes, brackets, and the stops that stand inside no word or number. Signs, as in C++ or R&B, are kept.
+_PUNCTUATION = re.compile(r"""["'()\[\]{}]|[.,:;!?]+(?!\w)""")
 
 
 def canonical(text: str) -> str:
