@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pclp_jax import renamed
-
 if TYPE_CHECKING:
     from pclp_jax.backbones.embedding import embed
     from pclp_jax.cross_validation import LabeledKFold
@@ -24,8 +22,6 @@ _HOMES = {
     "suggest": "numerics.coverage",
 }
 _MODULES = ("axis", "config", "errors", "losses", "metrics", "pard", "pclp", "runtime", "scm")
-
-renamed.install()
 
 
 def __getattr__(name: str) -> Any:

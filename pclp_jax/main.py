@@ -14,8 +14,6 @@ from typing import Any
 from pclp_jax.cli import flags as command_line
 from pclp_jax.errors import UserError
 
-_parser = command_line.build_parser  # Through which the released flags are pinned.
-
 # The remedies for a job that is too large, by where memory ran out.
 _HOST_MEMORY = (
     "Close other programs, or make the job smaller: fewer rows or classes, or a lower backbone.image_size, "

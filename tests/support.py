@@ -107,7 +107,9 @@ def write(path, text, encoding="utf-8"):
 
 
 def write_tiny_weights(path):
-    variables = drawn.variables(catalog.trunk("tiny"), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False)
+    variables = drawn.variables(
+        catalog.BACKBONES["tiny"].module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False
+    )
     tensors = {
         tensor_names.origin(place[1:], catalog.BACKBONES["tiny"].layout, ()).name: np.ascontiguousarray(
             2 * x.transpose(3, 2, 0, 1) if x.ndim == 4 else x

@@ -4,7 +4,6 @@ import dataclasses
 import importlib
 import inspect
 import json
-import operator
 import re
 import shutil
 from pathlib import Path
@@ -14,9 +13,11 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config, config_files, main, renamed
+from pclp_jax import config, config_files
+from pclp_jax.cli.flags import build_parser
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
+from pclp_jax.methods.rule import Rule
 from tests.support import ROOT, assert_trees_close, fit, pclp, picture, write_table
 
 RELEASED = Path(__file__).parent / "released"
@@ -35,46 +36,21 @@ def test_functions_keep_their_arguments(name):
     assert all(now[new].default is not inspect.Parameter.empty for new in list(now)[len(released) :])
 
 
-@pytest.mark.parametrize("old", renamed.MODULES)
-def test_an_old_path_leads_to_the_module_itself(old):
-    assert not (ROOT / "pclp_jax" / old.replace(".", "/")).with_suffix(".py").exists()
-    assert importlib.import_module(f"pclp_jax.{old}") is importlib.import_module(f"pclp_jax.{renamed.MODULES[old]}")
-
-
-def test_the_first_releases_modules_import_and_every_old_name_is_found():
-    """The single readers were never named in its manual, and are left out."""
-    for name in INTERFACE["modules"]:
-        importlib.import_module(name)
-    for module, names in renamed.NAMES.items():
-        for name in names:
-            operator.attrgetter(name)(importlib.import_module(f"pclp_jax.{module}"))
-    assert not hasattr(importlib.import_module("pclp_jax.methods.rule"), "Unseen")
-
-
-def test_a_method_written_for_the_first_release_trains(table, monkeypatch):
-    from pclp_jax.methods.base import Fit
-    from pclp_jax.methods.rule import Rule, Seen
-
+def test_a_method_that_is_added_to_the_registry_gets_its_keys_and_trains(table, monkeypatch):
     @dataclasses.dataclass(frozen=True)
     class Confident(Rule):
         reader = "teacher"
         threshold: float = 0.9
 
         def loss(self, seen, memory):
-            assert isinstance(seen, Seen)
             return self.pseudo_labeled(seen, memory, jax.nn.sigmoid(seen.weak["logits"]) > self.threshold)
-
-        def fit(self, task):
-            assert (len(task.pool), task.recipe(rate=0.5).rate, self.threshold) == (280, 0.5, 0.8)
-            result = super().fit(task)
-            return Fit(result.network, result.variables, result.link)
 
     monkeypatch.setitem(METHODS, "confident", Confident)
     assert fit(table, method="confident", **{"confident.threshold": 0.8, "data.labeled_fraction": 0.3})[1]["mAP"] > 90
 
 
 def test_flags_keys_configs_and_methods_remain():
-    assert set(INTERFACE["flags"]) <= vars(main._parser().parse_args([])).keys()
+    assert set(INTERFACE["flags"]) <= vars(build_parser().parse_args([])).keys()
     assert set(INTERFACE["keys"]) <= dict(config.flatten(config.base())).keys()
     assert set(INTERFACE["methods"]) <= METHODS.keys()
     for name in INTERFACE["configs"]:

@@ -12,8 +12,7 @@ from scipy.special import expit, logit
 from pclp_jax import losses
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.partial import fpml, noise, pml_md, pml_ni, upml
-from pclp_jax.methods.pclp import direct
-from pclp_jax.methods.pclp import method as pclp_method
+from pclp_jax.methods.pclp import affine_prior, predictor
 from pclp_jax.methods.rule import BatchOutputs
 from pclp_jax.methods.semi import d2l, dicap, drml, freematch
 from pclp_jax.numerics.linear import principal_axes
@@ -150,18 +149,18 @@ def test_dicap_weights_thresholds_and_contrast():
 
 def test_the_predictor_weighs_soft_labels_by_alpha_and_they_keep_the_frequency():
     batch, memory = (seen([[0.0], [2.0], [2.0]], [[1], [NAN], [NAN]]), {"alpha": 0.1, "targets": jnp.full((3, 1), 0.5)})
-    assert pclp_method.Predictor("bce", 0).loss(batch, memory).value == pytest.approx(
+    assert predictor.Predictor("bce", 0).loss(batch, memory).value == pytest.approx(
         softplus(0) + 0.1 * (softplus(2) - 1)
     )
     labels = (np.arange(400) < 100)[:, None] * 1.0
-    assert pclp_method.soft_labels(np.linspace(-3, 9, 50)[:, None], labels, "asl", 2).mean() == pytest.approx(
+    assert expit(predictor.matched_logits(np.linspace(-3, 9, 50)[:, None], labels, "asl", 2)).mean() == pytest.approx(
         0.25, abs=1e-3
     )
 
 
 def test_the_posterior_mode_borrows_from_a_correlated_label():
     covariance = np.array([[1, 0.8], [0.8, 1]])
-    mode = np.array([1.0, 0]) @ direct.posterior_mode(np.linalg.inv(covariance), 1)
+    mode = np.array([1.0, 0]) @ affine_prior.posterior_mode(np.linalg.inv(covariance), 1)
     np.testing.assert_allclose(mode, np.array([1.36, 0.8]) / 3.36, atol=1e-6)
 
 

@@ -70,11 +70,6 @@ class Backbone:
         return self.layout.gflop(size)
 
     @property
-    def vector_size(self) -> int:
-        """The length of its pooled vector, at the size that it was published for."""
-        return self.shapes(self.preprocessing.size).vector[0]
-
-    @property
     def rectified(self) -> bool:
         """Whether its features are never negative."""
         return self.layout.rectified

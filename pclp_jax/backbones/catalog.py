@@ -2,20 +2,16 @@
 
 import dataclasses
 import difflib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import flax.linen as nn
 from pydantic import ValidationError
 
 from pclp_jax import outside
 from pclp_jax.backbones import from_timm, from_transformers, own, resnet, siglip, vit
-from pclp_jax.backbones.architecture import Training
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint, is_hub_name
 from pclp_jax.backbones.pixels import SYMMETRIC
-from pclp_jax.backbones.weights import Weights, identify
 from pclp_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -90,24 +86,6 @@ def choose(settings: "BackboneSettings") -> Backbone:
 def from_function(function: Any, name: str) -> Backbone:
     """The backbone of a user's `function`. `backbones.own` says what it returns."""
     return Backbone(name, own.Layout(name, function), own.PREPROCESSING)
-
-
-def load(name: str, source: str = "") -> Weights:
-    """The pretrained weights of `describe(name, source)`."""
-    return identify(describe(name, source).pretrained_variables())
-
-
-def trunk(name: str, *, mean: Sequence[float] = (), std: Sequence[float] = (), **training: Any) -> nn.Module:
-    """The module of `describe(name)`. A `mean` or a `std` replaces its own; other keywords are fields of `Training`."""
-    backbone = describe(name)
-    changes: dict[str, Any] = {key: tuple(values) for key, values in (("mean", mean), ("std", std)) if len(values)}
-    preprocessing = dataclasses.replace(backbone.preprocessing, **changes)
-    return dataclasses.replace(backbone, preprocessing=preprocessing).module(Training(**training))
-
-
-def frozen_modules(name: str, frozen_stages: int) -> tuple[str, ...]:
-    """The top-level keys of that module's `params` that get no gradient."""
-    return describe(name).layout.frozen_modules(frozen_stages)
 
 
 def _is_local(name: str) -> bool:

@@ -89,8 +89,3 @@ class Extractor:
         if isinstance(layout, own.Layout):
             record["layout"] = layout.program_hash(self.size)
         return f"{layout.family}_{hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]}"
-
-
-def extractor(name: str, weights: Weights, size: int) -> Extractor:
-    """The extractor of `catalog.describe(name)` with these weights."""
-    return Extractor(catalog.describe(name), weights.variables, size)

@@ -41,11 +41,6 @@ _LIBRARIES = ("jax", "flax", "optax", "numpy", "pillow")
 log = logging.getLogger("pclp_jax")
 
 
-def default(name: str, config: ConfigDict) -> Path:
-    """The workdir of `config`, which came from --config=`name`, when none is given."""
-    return identity.Command(config_files.find(name), (), config).default_workdir()
-
-
 @contextlib.contextmanager
 def locked(folder: Path, config: ConfigDict) -> Iterator[None]:
     """Takes the folder for this run, once it is sure that the run would replace nothing but its own files."""

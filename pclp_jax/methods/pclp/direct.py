@@ -17,7 +17,6 @@ from pclp_jax.backbones.features import Features
 from pclp_jax.data.sources import Vectors
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.methods.pclp import patches, readouts
-from pclp_jax.methods.pclp.affine_prior import posterior_mode
 from pclp_jax.methods.pclp.folds import Folds
 from pclp_jax.methods.pclp.patches import Patches, PatchLearner
 from pclp_jax.methods.pclp.readouts import blend
@@ -25,8 +24,6 @@ from pclp_jax.methods.pclp.search import MOST_PICTURES, Search
 from pclp_jax.methods.pclp.spaces import Regression, Space
 from pclp_jax.nets.heads import Head, Outputs
 from pclp_jax.numerics import kernel
-
-__all__ = ["PclpDirect", "Readouts", "posterior_mode"]
 
 _MOST_TABLE_ROWS = 50_000  # In the folds' sample.
 _KERNEL_SHARPNESS = (1.5, 4.0)

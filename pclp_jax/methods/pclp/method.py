@@ -13,7 +13,7 @@ from pclp_jax.methods import start
 from pclp_jax.methods.base import GUIDE_CHECKPOINT, FitResult, Method, Stage, State, Task
 from pclp_jax.methods.pclp import heads
 from pclp_jax.methods.pclp.adversarial import AdversarialStep
-from pclp_jax.methods.pclp.predictor import OnePassStep, Predictor, matched_logits, soft_labels
+from pclp_jax.methods.pclp.predictor import OnePassStep, Predictor, matched_logits
 from pclp_jax.methods.pclp.settings import PclpSettings
 from pclp_jax.methods.rule import RuleStep, warm_up
 from pclp_jax.methods.supervised import Asl, Bce
@@ -22,8 +22,6 @@ from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics import calibration
 from pclp_jax.training.optimizer import Optimizer
 from pclp_jax.training.state import TrainState
-
-__all__ = ["Pclp", "Predictor", "soft_labels"]
 
 # The rows to which F is first fitted: enough for its quantiles, and few where each is a pass through a trunk.
 _PRIOR_PICTURES, _PRIOR_VECTORS = 256, 2048
@@ -82,12 +80,6 @@ class Pclp(PclpSettings, Method):
             players,
             self._labeled_first(task, self.labeled_batch),
         )
-
-    def state(
-        self, step: AdversarialStep, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator
-    ) -> State:
-        """`step.start`."""
-        return step.start(encoder, prior, steps, rng)
 
     def predictor_network(self, task: Task) -> Network:
         """f."""

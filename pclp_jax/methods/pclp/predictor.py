@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import expit
 
 from pclp_jax import losses
 from pclp_jax.data.batches import Batch
@@ -68,8 +67,3 @@ def matched_logits(logits: np.ndarray, labels: np.ndarray, link: str, sharpness:
     """S's scores (m, c) under the loss `link` as sharpened logits, shifted to each class's frequency in `labels`."""
     logits = sharpness * calibration.LINKS[link][0] * logits
     return logits + calibration.match_frequency(logits, calibration.frequency(labels))
-
-
-def soft_labels(logits: np.ndarray, labels: np.ndarray, link: str, sharpness: float) -> np.ndarray:
-    """`matched_logits` as probabilities."""
-    return expit(matched_logits(logits, labels, link, sharpness))
