@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, pipeline
+from pclp_jax import _files, config, config_files, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
@@ -72,9 +72,9 @@ class Grid:
         trained = pipeline.train(settings, dataset, sources, folder if on_pixels else None)
         result = common.test_scores(trained, sources, dataset)
         del result["AP"], result["left_out_rows"]
-        if shares := trained.loop.curves.values("adversarial_share"):
+        if shares := trained.loop.metrics_log.values("adversarial_share"):
             result["adversarial_share"] = shares[-1]
-        if watched := trained.loop.curves.values("test_mAP"):
+        if watched := trained.loop.metrics_log.values("test_mAP"):
             result["best_on_test"] = max(*watched, result["mAP"])
         shutil.rmtree(folder, ignore_errors=True)
         print(f"{row} at {share:.0%}, seed {seed}: {result['mAP']:.2f}", file=sys.stderr)
@@ -133,7 +133,7 @@ def main(flags: argparse.Namespace) -> None:
     for name, rows in tables.items():
         cells = {row: [runs(row, share) for share in flags.shares] for row in rows}
         text = "\n".join(markdown(cells, flags.shares, metric) for metric in metrics)
-        files.write_text(flags.output / f"{name}.md", text)
+        _files.write_text(flags.output / f"{name}.md", text)
         plot(cells, flags.shares, flags.output / f"{name}.png")
         print(text)
 

@@ -22,10 +22,11 @@ from benchmarks import common, prior
 from pclp_jax import config, pipeline, scm
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.methods.base import Metrics, State, Task
-from pclp_jax.methods.pclp.adversarial import AdversarialStep
-from pclp_jax.methods.pclp.method import Pclp
+from pclp_jax.methods.adversarial.method import Pclp
+from pclp_jax.methods.adversarial.step import AdversarialStep
+from pclp_jax.methods.base import State, Task
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.training.stage import Metrics
 
 LABELED, DEVELOPMENT = 100, 0.3
 _COPIES = 8  # Noisy copies of each label vector, from which F's quantiles are taken.

@@ -15,10 +15,12 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, torch_backbones
-from pclp_jax.backbones import catalog, frozen, text
+from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint
-from pclp_jax.data import pictures
+from pclp_jax.data import decoding
+from pclp_jax.encoders import text_tower
+from pclp_jax.encoders.extractor import Extractor, compiled
 
 TOLERANCE = 1e-3
 PICTURES = 2
@@ -35,9 +37,9 @@ def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, fl
     catalog.describe(backbone.source)  # This fetches the JSON files, which a shipped backbone does without.
     folder = checkpoint.weight_files()[0].parent
 
-    extractor = frozen.Extractor(backbone, backbone.pretrained_variables(), size)
+    extractor = Extractor(backbone, backbone.pretrained_variables(), size)
     pixels = np.stack([extractor.pixels(path.read_bytes()) for path in paths])
-    ours = frozen.compiled(backbone)(extractor.variables, pixels)
+    ours = compiled(backbone)(extractor.variables, pixels)
     yield "vector", np.abs(ours.vector - torch_backbones.vectors(folder, paths, size)).max()
     if not backbone.reads_text:
         return
@@ -45,7 +47,7 @@ def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, fl
     yield "quadrants", np.abs(ours.quadrants - quadrants).max()
     yield "windows", np.abs(ours.patches - windows).max()
     vectors = backbone.text_encoder().embed(TEXTS)
-    tokens = torch_backbones.tokens(folder, [text.canonical(each) for each in TEXTS])
+    tokens = torch_backbones.tokens(folder, [text_tower.canonical(each) for each in TEXTS])
     yield "texts", np.abs(vectors - torch_backbones.text_vectors(folder, tokens)).max()
 
 
@@ -55,8 +57,8 @@ def main(flags: argparse.Namespace) -> None:
         os.environ["PCLP_CACHE"] = scratch  # Texts must be computed, not read.
         # As PNG, since we decode a large JPEG at a reduced scale, and PyTorch's side would get other pixels.
         paths = [Path(scratch, f"{number}.png") for number in range(PICTURES)]
-        for path, name in zip(paths, pictures.find(flags.pictures)[:PICTURES], strict=True):
-            pictures.decode((flags.pictures / name).read_bytes()).save(path)
+        for path, name in zip(paths, decoding.find(flags.pictures)[:PICTURES], strict=True):
+            decoding.decode((flags.pictures / name).read_bytes()).save(path)
         print(common.table(["Model", "Largest difference"], []), end="")
         for name in flags.models:
             found = dict(differences(catalog.describe(name), paths))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pclp_jax import files
+from pclp_jax import _files
 from pclp_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Store:
         self._path, self._protocol = folder / "results.json", json.loads(json.dumps(protocol))
         self.runs: dict[str, dict[str, Any]] = {}
         if self._path.exists():
-            stored = files.read_versioned(self._path, FORMAT)
+            stored = _files.read_versioned(self._path, FORMAT)
             before = stored.get("protocol", {})
             if changed := [key for key, value in self._protocol.items() if before.get(key, value) != value]:
                 raise UserError(f"{folder} holds results with another {', '.join(changed)}. Choose another --output.")
@@ -38,7 +38,7 @@ class Store:
     def get(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if name not in self.runs:
             self.runs[name] = compute()
-            files.write_json(self._path, {"format": FORMAT, "protocol": self._protocol, "runs": self.runs})
+            _files.write_json(self._path, {"format": FORMAT, "protocol": self._protocol, "runs": self.runs})
         return self.runs[name]
 
 

@@ -11,27 +11,28 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax.data import given, pictures
+from pclp_jax.data import decoding
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Split
+from pclp_jax.data.pictures import Pictures
 
 # The scale and the JPEG quality of each kind of copy.
 KINDS = {"Quality 30": (1.0, 30), "Half the size": (0.5, 75), "0.3 of the size": (0.3, 60), "Twice the size": (2.0, 80)}
 
 
 def fingerprints(files: list[bytes]) -> Fingerprints:
-    return Fingerprints.of(Split([""] * len(files), given.pictures(files), np.zeros((len(files), 0))))
+    return Fingerprints.of(Split([""] * len(files), Pictures.coerce(files), np.zeros((len(files), 0))))
 
 
 def copy_of(data: bytes, scale: float, quality: int) -> bytes:
-    image, saved = pictures.decode(data), io.BytesIO()
+    image, saved = decoding.decode(data), io.BytesIO()
     size = round(scale * image.width), round(scale * image.height)
     image.resize(size, Image.Resampling.BICUBIC).save(saved, "JPEG", quality=quality)
     return saved.getvalue()
 
 
 def line(folder: Path, copied: int) -> list[str]:
-    files = [(folder / name).read_bytes() for name in pictures.find(folder)]
+    files = [(folder / name).read_bytes() for name in decoding.find(folder)]
     originals = fingerprints(files)
     groups, rows = originals.groups(), np.random.default_rng(0).permutation(len(files))[:copied]
     shares = []

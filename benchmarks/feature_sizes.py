@@ -16,12 +16,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import pclp_jax
 from benchmarks import common
 from pclp_jax import config
-from pclp_jax.backbones import cache
-from pclp_jax.backbones.encoder import Encoder
-from pclp_jax.backbones.frozen import Extractor
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data import splits
-from pclp_jax.data.dataset import Pictures
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders import cache
+from pclp_jax.encoders.base import Encoder
+from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.numerics import scaling
 
 DRAWS = 20  # Of the labelled rows. Every size gets the same ones.

@@ -8,12 +8,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pclp_jax import axis, config, config_files
-from pclp_jax.backbones import cache
-from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.backbones.settings import BackboneSettings
-from pclp_jax.cli.trials import Case, Running, adversarial, photographs, predictor
-from pclp_jax.data.dataset import PictureFiles
-from pclp_jax.training.devices import Devices
+from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.diagnostics.trials import Case, Running, adversarial, photographs, predictor
+from pclp_jax.encoders import cache
+from pclp_jax.encoders.base import Encoder
+from pclp_jax.ops.devices import Devices
 
 __all__ = ["adversarial", "photographs", "predictor"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, metrics, pipeline
+from pclp_jax import _files, config, config_files, metrics, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split, is_labeled
 
@@ -140,5 +140,5 @@ def main(flags: argparse.Namespace) -> None:
         for name, pair in means.items()
     ]
     text = common.table(["`factorized`, then `scm`", *(title for title, _ in COLUMNS.values())], lines)
-    files.write_text(flags.output / "joint.md", text)
+    _files.write_text(flags.output / "joint.md", text)
     print(text)

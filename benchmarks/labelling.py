@@ -18,8 +18,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, metrics, pipeline, suggest
-from pclp_jax.advice import Adviser
+from pclp_jax import _files, config, config_files, metrics, pipeline, suggest
+from pclp_jax.active.advisor import Advisor
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.data.sources import Vectors
@@ -62,15 +62,15 @@ class Player:
             sources._replace(train=_take(sources.train, pool), val=None, test=None),
         )
 
-    def fit(self, rows: Sequence[int], answers: np.ndarray) -> tuple[pipeline.Trained, Adviser]:
+    def fit(self, rows: Sequence[int], answers: np.ndarray) -> tuple[pipeline.Trained, Advisor]:
         """To the `answers` in `rows` alone."""
         labels = np.full_like(answers, np.nan)
         labels[rows] = answers[rows]
         trained = self.session.fit(labels)
         thresholds, features = trained.model.thresholds, self.session.features
-        return trained, Adviser(labels, trained.probabilities, thresholds, trained.held_out, features)
+        return trained, Advisor(labels, trained.probabilities, thresholds, trained.held_out, features)
 
-    def rounds(self, strategy: str) -> Iterator[tuple[pipeline.Trained, Adviser]]:
+    def rounds(self, strategy: str) -> Iterator[tuple[pipeline.Trained, Advisor]]:
         """The fit after each round, with pictures that are `suggested` or `random`."""
         order, rows, adviser = self.rng.permutation(len(self.truth)), [], None
         if not config.method(self.session.config).needs_labels:
@@ -85,7 +85,7 @@ class Player:
             trained, adviser = self.fit(rows, self.truth)
             yield trained, adviser
 
-    def score(self, trained: pipeline.Trained, adviser: Adviser) -> Run:
+    def score(self, trained: pipeline.Trained, adviser: Advisor) -> Run:
         """The estimate, beside the true mAP on the test rows and on the pool's unlabelled rows."""
         estimate, labeled = adviser.estimate(trained.model.classes), is_labeled(adviser.labels)
         assert estimate is not None and adviser.held_out is not None
@@ -223,7 +223,7 @@ def main(flags: argparse.Namespace) -> None:
         for name in flags.sets
     }
     text = "\n".join(table(runs) for table in (suggestions_table, estimate_table, mistakes_table))
-    files.write_text(flags.output / "labelling.md", text)
+    _files.write_text(flags.output / "labelling.md", text)
     print(text)
 
 

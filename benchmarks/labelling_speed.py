@@ -23,9 +23,10 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax.data.dataset import Dataset, PictureFiles
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 
 FIRST_ANSWERS = 100  # Given before anything is timed.
 REFITS, PICTURES = 5, 40  # Of each that are timed.

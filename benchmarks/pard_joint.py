@@ -6,11 +6,10 @@ import numpy as np
 from scipy.special import expit
 
 from pclp_jax.joint import LabelPrior
-from pclp_jax.methods import start
+from pclp_jax.methods import label_noise, start
 from pclp_jax.methods.base import Task
-from pclp_jax.methods.partial import noise
-from pclp_jax.methods.partial.pard import Pard
-from pclp_jax.methods.partial.pard_training import Networks
+from pclp_jax.methods.pard.method import Pard
+from pclp_jax.methods.pard.training import Networks
 
 
 def posterior(probabilities: np.ndarray, candidates: np.ndarray, rate: np.ndarray) -> np.ndarray:
@@ -30,7 +29,7 @@ class JointPard(Pard):
     def clean(self, task: Task, networks: Networks) -> np.ndarray:
         ridge, candidates = start.closed_form(task), task.labels[task.labeled]
         assert ridge is not None
-        found = noise.estimate(ridge["held_out"], candidates)
+        found = label_noise.estimate(ridge["held_out"], candidates)
         held_out = expit(found.slope * ridge["held_out"] + found.shift)
         prior = LabelPrior.fit(held_out, posterior(held_out, candidates, found.rate), seed=task.config.seed)
 

@@ -23,7 +23,7 @@ from ml_collections import ConfigDict
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import config, config_files, files, metrics, pipeline
+from pclp_jax import _files, config, config_files, metrics, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.splits import hold_out_at_random
@@ -164,7 +164,7 @@ def main(flags: argparse.Namespace) -> None:
                 for row in rows:
                     store.get(f"{title} | {row} | {k}", functools.partial(measure, base, row, part))
             print(f"{title} is done.", file=sys.stderr)
-    files.write_text(flags.output / "tables.md", text := markdown(store.runs))
+    _files.write_text(flags.output / "tables.md", text := markdown(store.runs))
     print(text)
 
 

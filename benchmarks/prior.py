@@ -18,9 +18,10 @@ from scipy.stats import norm
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, joint
-from pclp_jax import config, files, pipeline
+from pclp_jax import _files, config, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.table import Table
 
 CLASSES, GROUPS, FEATURES, FREQUENCY = 16, 4, 128, 0.2
 TRAIN, TEST, LABELED = 1500, 2000, 100
@@ -36,7 +37,7 @@ def generate(correlation: float, evidence: float, seed: int) -> Dataset:
     labels = (latent > norm.isf(FREQUENCY)).astype(np.float32)
     directions = np.linalg.qr(rng.standard_normal((FEATURES, CLASSES)))[0].T
     x = (evidence * labels @ directions + rng.standard_normal((rows, FEATURES))).astype(np.float32)
-    everything = Split(list(map(str, range(rows))), x, labels)
+    everything = Split(list(map(str, range(rows))), Table(x), labels)
     return Dataset(
         tuple(map(str, range(CLASSES))), everything.take(np.arange(TRAIN)), test=everything.take(np.arange(TRAIN, rows))
     )
@@ -80,7 +81,7 @@ def on_generated_tables(flags: argparse.Namespace) -> None:
     text = common.table(
         ["Method", "Evidence", "Correlation", "mAP of `none`", "`scm` over `none`", "`scm` over `factorized`"], lines
     )
-    files.write_text(flags.output / "prior.md", text)
+    _files.write_text(flags.output / "prior.md", text)
     print(text)
 
 

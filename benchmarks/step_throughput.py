@@ -22,8 +22,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, jax_steps
-from pclp_jax.cli import trials
-from pclp_jax.nets.ops import conv
+from pclp_jax.diagnostics import trials
+from pclp_jax.ops import conv
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")

@@ -13,7 +13,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, whole_run
-from pclp_jax import config, config_files, files, metrics, pipeline
+from pclp_jax import _files, config, config_files, metrics, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.sources import Vectors
 from pclp_jax.errors import UserError
@@ -181,7 +181,7 @@ def main(flags: argparse.Namespace) -> None:
         "costs": lambda: costs(flags.voc, flags.release),
     }
     for name in flags.tables:
-        files.write_text(flags.output / f"{name}.md", text := tables[name]())
+        _files.write_text(flags.output / f"{name}.md", text := tables[name]())
         print(text)
 
 

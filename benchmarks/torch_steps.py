@@ -11,9 +11,10 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import torch_nets
+from pclp_jax import _parallel
 from pclp_jax.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD
-from pclp_jax.data import pictures, stream
-from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.data import decoding
+from pclp_jax.data.pictures import PictureFiles
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CLASSES, CODES = 20, 32
@@ -167,11 +168,11 @@ def features(name: str, paths: Sequence[str], last: bool, batch: int) -> Run:
     source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=DEVICE)
 
     def read(block: slice) -> np.ndarray:
-        return np.stack([pictures.squash(source.read(row), 224) for row in range(block.start, block.stop)])
+        return np.stack([decoding.squash(source.read(row), 224) for row in range(block.start, block.stop)])
 
     @torch.no_grad()
     def run() -> None:
-        for pixels in stream.ahead(read, stream.blocks(len(paths), batch)):
+        for pixels in _parallel.prefetch(read, _parallel.blocks(len(paths), batch)):
             output = network(
                 _placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), last)
             )

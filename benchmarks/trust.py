@@ -13,7 +13,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import advice, config, config_files, files, metrics, pipeline
+from pclp_jax import _files, config, config_files, metrics, pipeline
+from pclp_jax.active import advisor
 from pclp_jax.data import splits, tags
 from pclp_jax.data.dataset import Split, hide_labels
 from pclp_jax.errors import UserError
@@ -155,8 +156,8 @@ class Bench:
         }
 
 
-def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[advice.Entry]:
-    adviser, found = advice.Adviser(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
+def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[advisor.Entry]:
+    adviser, found = advisor.Advisor(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
     return adviser.missing_tags(found) if found else []
 
 
@@ -265,7 +266,7 @@ def main(flags: argparse.Namespace) -> None:
         "real": lambda: real(on(flags.keywords)) if flags.keywords else "",
     }
     for name in flags.tables:
-        files.write_text(flags.output / f"{name}.md", text := tables[name]())
+        _files.write_text(flags.output / f"{name}.md", text := tables[name]())
         print(text)
 
 

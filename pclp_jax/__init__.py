@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pclp_jax.backbones.embedding import embed
     from pclp_jax.cross_validation import LabeledKFold
+    from pclp_jax.encoders.embedding import embed
     from pclp_jax.estimator import MultiLabelClassifier
     from pclp_jax.model import load
     from pclp_jax.numerics.coverage import suggest
@@ -17,7 +17,7 @@ __all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
 _HOMES = {
     "LabeledKFold": "cross_validation",
     "MultiLabelClassifier": "estimator",
-    "embed": "backbones.embedding",
+    "embed": "encoders.embedding",
     "load": "model",
     "suggest": "numerics.coverage",
 }

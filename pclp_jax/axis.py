@@ -19,7 +19,10 @@ _chosen: contextvars.ContextVar[Hashable | None] = contextvars.ContextVar("axis"
 
 @contextlib.contextmanager
 def named(name: Hashable | None) -> Iterator[None]:
-    """While a step is traced in this block, its batch is divided along the axis `name`. None changes nothing."""
+    """While a step is traced in this block, its batch is divided along the axis `name`.
+
+    A tuple names several axes, and an empty one says that the batch is whole. None changes nothing.
+    """
     token = _chosen.set(_chosen.get() if name is None else name)
     try:
         yield
@@ -28,21 +31,37 @@ def named(name: Hashable | None) -> Iterator[None]:
 
 
 def bound() -> Any:
-    """The axis along which the batch is divided: the `named` one, or else that of an enclosing `pmap`, or None.
+    """The name of the axis along which the batch is divided, or None if it is whole.
 
-    A `pmap` with no axis name does not count, nor a `vmap` unless its axis is called `NAME`. So runs over seeds
-    stay apart.
+    That is the axis given to `named`. Without one, it is the only axis that could be meant: that of an enclosing named
+    `pmap` or `shard_map`, or any mapped axis called `NAME`. A `pmap` with no axis name does not count, nor does a
+    `vmap` under another name, so runs over seeds stay apart.
+
+    Raises:
+      ValueError: several axes could be meant. To guess might average the gradients of separate runs.
     """
     if (name := _chosen.get()) is not None:
-        return name
+        return None if name == () else name
+    mesh = jax.sharding.get_abstract_mesh()
     # JAX gives the axis of a `pmap` without `axis_name` a private name.
-    if mapped := tuple(name for name in jax.sharding.get_abstract_mesh().manual_axes if not str(name).startswith("_")):
-        return mapped if len(mapped) > 1 else mapped[0]
+    public = [name for name in mesh.axis_names if not str(name).startswith("_")]
+    candidates = public if set(public) & set(mesh.manual_axes) else []
+    if NAME not in candidates and _is_mapped(NAME):
+        candidates.append(NAME)
+    if len(candidates) > 1:
+        raise ValueError(
+            f"The step runs under the axes {', '.join(map(repr, candidates))}, and cannot tell which of them divides "
+            "the batch. Give that one as axis_name to pclp.build or pard.build, or axis_name=() if none does."
+        )
+    return candidates[0] if candidates else None
+
+
+def _is_mapped(name: Hashable) -> bool:
     try:
-        jax.lax.axis_size(NAME)
+        jax.lax.axis_size(name)
     except NameError:
-        return None
-    return NAME
+        return False
+    return True
 
 
 def average(tree: Any) -> Any:

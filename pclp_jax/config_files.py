@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from pclp_jax import commits, files
+from pclp_jax import _files
 from pclp_jax import config as settings
 from pclp_jax.errors import UserError
+from pclp_jax.store import commits
 
 FORMAT = 1
 """Of a run's config.json."""
@@ -66,7 +67,7 @@ def load(name: str) -> ConfigDict:
         return _run(source)
     if source.variant:
         raise UserError(f"{source.path} has no variants. Leave out ':{source.variant}'.")
-    stored = files.read_versioned(commits.visible(source.path), FORMAT).get("config")
+    stored = _files.read_versioned(commits.visible(source.path), FORMAT).get("config")
     if not isinstance(stored, dict):
         raise UserError(f"{source.path} is not the config.json of a run.")
     return settings.updated(settings.base(), stored)

@@ -7,9 +7,12 @@ import numpy as np
 import scipy.sparse
 from sklearn.model_selection import BaseCrossValidator
 
-from pclp_jax.data import given, stratify
+from pclp_jax import encoders
+from pclp_jax.data import coerce, stratify
 from pclp_jax.data.copies import Fingerprints
-from pclp_jax.data.dataset import Matrix, Pictures, Split
+from pclp_jax.data.dataset import Split
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 
 
@@ -36,7 +39,7 @@ class LabeledKFold(BaseCrossValidator):
     def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
         if y is None:
             raise UserError("LabeledKFold needs the labels. Pass y, or use cv=list(LabeledKFold().split(X, Y)).")
-        labels = given.labels(y)[1]
+        labels = coerce.labels(y)[1]
         rows = Split([""] * len(labels), _comparable(X), labels, groups=group_names(groups, len(labels)))
         if not 2 <= self.n_splits <= rows.labeled.sum():
             raise UserError(f"n_splits must be from 2 to the {rows.labeled.sum()} labelled rows, not {self.n_splits}.")
@@ -61,14 +64,14 @@ def group_names(groups: Any, count: int) -> np.ndarray | None:
     return np.array(["" if str(value) in ("None", "nan", "<NA>") else str(value) for value in values])
 
 
-def _comparable(X: Any) -> Pictures | Matrix:
+def _comparable(X: Any) -> Inputs:
     """X as copies are looked for in it. In a pipeline it may hold text, and splitters are often given a placeholder."""
-    if given.are_pictures(X):
-        return given.pictures(X)
+    if (kind := encoders.input_kind(X)) is not Table:
+        return kind.coerce(X)
     if scipy.sparse.issparse(X):
-        return scipy.sparse.csr_array(X, dtype=np.float32)
+        return Table(scipy.sparse.csr_array(X, dtype=np.float32))
     cells = np.asarray(X).reshape(np.shape(X)[0], -1)
     if cells.dtype.kind not in "biuf":
         cells = np.stack([np.unique(column.astype(str), return_inverse=True)[1] for column in cells.T], axis=1)
     is_placeholder = (cells == cells[0]).all()
-    return (np.arange(len(cells))[:, None] if is_placeholder else cells).astype(np.float32)
+    return Table((np.arange(len(cells))[:, None] if is_placeholder else cells).astype(np.float32))

@@ -1,8 +1,16 @@
 """The error that stands for a mistake the user can mend."""
 
+from collections.abc import Sequence
+
 
 class UserError(ValueError):
     """Bad input or settings. The message names the file, the place and the remedy.
 
     The command line prints it without a traceback and exits with status 2.
     """
+
+
+def format_list(names: Sequence[object], count: int = 8) -> str:
+    """The first `count` names for a message, and how many more there are."""
+    more = f" and {len(names) - count} more" if len(names) > count else ""
+    return ", ".join(map(str, names[:count])) + more

@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pclp_jax import config, config_files, metrics, pipeline
+from pclp_jax import config, config_files, encoders, metrics, pipeline
+from pclp_jax.config.settings import Settings
 from pclp_jax.cross_validation import LabeledKFold, group_names
-from pclp_jax.data import given, splits
-from pclp_jax.data.dataset import Dataset, Matrix, Pictures, Split, feature_matrix
-from pclp_jax.data.pictures import BrokenPicture
-from pclp_jax.data.readers import classes as class_lists
+from pclp_jax.data import coerce, splits
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.decoding import BrokenPicture
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import Method
 from pclp_jax.model import Model
+from pclp_jax.readers import classes as class_lists
 
 __all__ = ["LabeledKFold", "MultiLabelClassifier"]
 
@@ -76,46 +78,41 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         """
         if Y is not None and y is not None:
             raise UserError("Y and y are two names for the labels. Give one.")
-        settings = self._config()
+        settings = self._settings()
         if settings.data.group_column not in ("", "none"):
             raise UserError("data.group_column names a column of a file. Pass its values to fit as groups instead.")
         classes, everything = self._dataset(settings, self._inputs(X), y if Y is None else Y, groups)
-        dataset = splits.divide(everything, settings)
-        needs_labels = config.method(settings).needs_labels
-        if needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
+        dataset = splits.divide(everything, settings.data, settings.seed)
+        if settings.method.needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
             raise UserError(f"Training needs at least two labelled rows, and has {labeled}. {_SPREAD_THE_LABELS}")
         pipeline.check_trainable(settings, dataset)
         try:
             trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset))
         except BrokenPicture:
-            given.check(everything.train.inputs)  # Finds out which.
+            everything.train.inputs.check_readable()  # Finds out which.
             raise
 
         self.classes_, self.model_, self.thresholds_ = classes, trained.model, trained.model.thresholds
         self.transduction_ = _transduction(trained, dataset.train, everything.train)
         return self
 
-    def _config(self) -> ConfigDict:
+    def _settings(self) -> Settings:
         changes = {"method": self.method, "seed": self.seed, "prior": self.prior, "alpha": self.alpha}
         changes |= self.settings or {}
         method = config.method(config.updated(config.base(), {"method": changes["method"]}))
         shipped = "pard" if method.reads_candidates else "fast" if method.needs_labels else "tagger"
-        settings = config.updated(config_files.load(shipped), changes)
-        config.validate(settings)
-        return settings
+        return config.resolve(config.updated(config_files.load(shipped), changes))
 
-    def _inputs(self, X: Any) -> Pictures | Matrix:
-        if not given.are_pictures(X):
-            return feature_matrix(validate_data(self, X, ensure_min_samples=2, **_CHECKS), "X")
+    def _inputs(self, X: Any) -> Inputs:
+        if (kind := encoders.input_kind(X)) is Table:
+            return Table(feature_matrix(validate_data(self, X, ensure_min_samples=2, **_CHECKS), "X"))
         for of_a_table in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(of_a_table, None)
-        return given.pictures(X)
+        return kind.coerce(X)
 
-    def _dataset(
-        self, settings: ConfigDict, inputs: Pictures | Matrix, y: Any, groups: Any
-    ) -> tuple[np.ndarray, Dataset]:
+    def _dataset(self, settings: Settings, inputs: Inputs, y: Any, groups: Any) -> tuple[np.ndarray, Dataset]:
         """`classes_`, and all the rows, named by their indices."""
-        count = len(inputs) if isinstance(inputs, Pictures) else inputs.shape[0]
+        count = len(inputs)
         named: Any = settings.data.classes if self.classes is None else self.classes
         if isinstance(named, str):
             named = class_lists.read(named) if named else {}
@@ -126,10 +123,10 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
                 'For pictures with no labels, give method="tagger" and classes.'
             )
         y = [None] * count if y is None else _decoded(y)
-        classes, labels = given.labels(y, list(described) or None, unused_is_unknown=True)
+        classes, labels = coerce.labels(y, list(described) or None, unused_is_unknown=True)
         if len(labels) != count:
             raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
-        names, from_list = list(map(str, range(count))), given.from_list(y, labels)
+        names, from_list = list(map(str, range(count))), coerce.from_list(y, labels)
         dataset = Dataset(
             tuple(map(str, classes)),
             Split(names, inputs, labels, groups=group_names(groups, count), from_list=from_list),
@@ -140,9 +137,8 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
-        if self.model_.inputs.backbone or given.are_pictures(X):
-            return X
-        return validate_data(self, X, reset=False, **_CHECKS)
+        is_table = self.model_.encoder.takes is Table and encoders.input_kind(X) is Table
+        return validate_data(self, X, reset=False, **_CHECKS) if is_table else X
 
     def predict_proba(self, X: Any, known: Any = None) -> np.ndarray:
         """(n, c), the probability of each class, given the entries of `known` that are not NaN."""
@@ -165,8 +161,8 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         their `groups`. If that leaves nothing to score, the result is NaN.
         """
         x = self._checked(X)
-        model, inputs = self.model_, self.model_.checked(x)
-        targets = given.labels(y, model.classes)[1]
+        model, inputs = self.model_, self.model_.encoder.coerce(x)
+        targets = coerce.labels(y, model.classes)[1]
         if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
             lacking = "no class with both a positive and a negative" if (targets == 1).any() else "no positive label"
             raise UserError(f"These rows have {lacking}, so they have no score. {_SPREAD_THE_LABELS}")
@@ -188,9 +184,6 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         """Writes a folder that `pclp_jax.load` and `pclp predict` read."""
         check_is_fitted(self, "model_")
         self._model_with_thresholds().save(path)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"classes": None, **state})  # A pickle of the first release lacks it.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -42,7 +42,7 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
         runtime.leave_on_signals()
         runtime.join(flags.coordinator, flags.processes, flags.rank)
     if flags.command == "doctor":
-        from pclp_jax.cli import doctor
+        from pclp_jax.diagnostics import doctor
 
         _print(verdict := doctor.run())
         return 0 if verdict["ok"] else 1
@@ -58,24 +58,24 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
 
 def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from pclp_jax.cli import identity, train
+    from pclp_jax.runs import identity, train
 
     command = identity.Command.parse(flags.config, overrides)
     folder = Path(flags.workdir).expanduser() if flags.workdir else None
     if flags.command == "label":
         from pclp_jax.cli import label
 
-        _print(label.serve(command.config, folder, flags.port, not flags.no_browser))
+        _print(label.serve(command.settings, folder, flags.port, not flags.no_browser))
     elif flags.command == "check":
-        _print(train.check(command.config, folder))
+        _print(train.check(command.settings, folder))
     else:
         folder = folder or command.default_workdir()
-        _print(results := train.train(command.config, folder, command))
+        _print(results := train.train(command.settings, folder, command))
         train.conclude(results, folder)
 
 
 def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
-    from pclp_jax.cli import evaluate, predict
+    from pclp_jax.runs import evaluate, predict
 
     reading = predict.reading_settings(overrides) | ({"labels": flags.labels} if flags.labels else {})
     if flags.command == "evaluate":
@@ -86,9 +86,9 @@ def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str
 
 
 def _about_cache(error: OSError) -> str:
-    from pclp_jax import files
+    from pclp_jax import _files
 
-    is_in_cache = error.filename and Path(str(error.filename)).is_relative_to(files.cache_root())
+    is_in_cache = error.filename and Path(str(error.filename)).is_relative_to(_files.cache_root())
     return " That is the cache: set PCLP_CACHE to use another folder." if is_in_cache else ""
 
 

@@ -21,8 +21,8 @@ import optax
 from jax import Array
 
 from pclp_jax import axis, losses
-from pclp_jax.training import state as train_state
-from pclp_jax.training.state import TrainState
+from pclp_jax import train_state as train_state
+from pclp_jax.train_state import TrainState
 
 
 class PardBatch(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 import jax
 
-from pclp_jax import files
+from pclp_jax import _files
 from pclp_jax.errors import UserError
 from pclp_jax.training import allocator
 
@@ -30,9 +30,9 @@ def prepare() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if jax.config.values["jax_compilation_cache_dir"]:
         return
-    folder = files.cache_root() / "compiled"
+    folder = _files.cache_root() / "compiled"
     try:
-        files.check_writable(folder, "Free some room, or set PCLP_CACHE to another folder.", _ROOM_FOR_PROGRAMS)
+        _files.check_writable(folder, "Free some room, or set PCLP_CACHE to another folder.", _ROOM_FOR_PROGRAMS)
     except UserError as error:
         log.warning("Compiled programs are not kept, so each start is slow: %s", error)
         return

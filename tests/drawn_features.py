@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from pclp_jax.backbones.features import Features
-from pclp_jax.data.sources import Vectors
+from pclp_jax.encoders.frozen import CachedFeatures
+from pclp_jax.features import Features
 from pclp_jax.methods.base import Task
 from pclp_jax.nets.heads import Linear
 from pclp_jax.nets.network import Network
@@ -63,6 +63,8 @@ def first(labels, count):
 
 
 def task_for(cache, labels, changes=None, **fields):
-    config = settings(**changes or {})
+    chosen = settings(**changes or {})
     network = Network(Linear(labels.shape[1]), "unit")
-    return Task(config, Vectors(cache.features.vector, cache), labels, network, Loop(config, None), **fields)
+    return Task(
+        chosen.for_methods, CachedFeatures.of(cache), labels, network, Loop(chosen.train, chosen.seed), **fields
+    )

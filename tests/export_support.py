@@ -7,8 +7,8 @@ import shlex
 import numpy as np
 import pytest
 
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import put
 
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from pclp_jax import runtime
-from pclp_jax.backbones import frozen, passes
-from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.backbones.settings import BackboneSettings
-from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.encoders import passes
+from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.nets.heads import Head
 from pclp_jax.nets.network import Network
 from tests.tiny_backbones import WIDTH
@@ -34,29 +35,29 @@ def pictures(folder):
 
 def encoder(folder, second=True):
     names = {"name": str(folder / "first"), "second": str(folder / "second") if second else ""}
-    return Encoder.open(BackboneSettings(**names, image_size=SIZE), trains=False)
+    return FrozenEncoder.from_settings(BackboneSettings(**names, image_size=SIZE))
 
 
-def logits(folder, divided=False):
+def logits(folder, distributed=False):
     """NaN for a picture that cannot be read."""
     variables = {"scaling": {"shift": np.zeros(WIDTH, "f"), "scale": np.ones(WIDTH, "f")}}
-    rows = encoder(folder).stream(Network(Both(WIDTH), "none"), variables, pictures(folder), divided)
-    return np.array([np.full(WIDTH, np.nan) if isinstance(row, str) else row for row in rows])
+    rows = encoder(folder).score(Network(Both(WIDTH), "none"), variables, pictures(folder), distributed)
+    return np.array([np.full(WIDTH, np.nan) if isinstance(row, str) else row[0] for row in rows])
 
 
 def main(folder, coordinator, rank):
     runtime.join(coordinator, 2, rank)
-    devices, features = [], frozen.features
+    devices, features = [], Extractor.features
 
-    def watched(backbone, variables, pixels):
+    def watched(extractor, variables, pixels):
         devices.append(jax.tree.leaves(variables)[0].device.id)
-        return features(backbone, variables, pixels)
+        return features(extractor, variables, pixels)
 
-    frozen.features, passes.PICTURES_PER_EXCHANGE = watched, 4
-    results = {"cached": logits(folder, divided=True), "devices": list(devices)}
+    Extractor.features, passes.PICTURES_PER_EXCHANGE = watched, 4
+    results = {"cached": logits(folder, distributed=True), "devices": list(devices)}
     if rank:  # Only one process loses its cache, and both must then do without.
         os.environ["PCLP_CACHE"] = __file__
-    np.savez(folder / f"{rank}.npz", **results, uncached=logits(folder, divided=True))
+    np.savez(folder / f"{rank}.npz", **results, uncached=logits(folder, distributed=True))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from pclp_jax import axis, config, config_files
-from pclp_jax.cli import trials
-from pclp_jax.training.devices import Devices
+from pclp_jax.diagnostics import trials
+from pclp_jax.ops.devices import Devices
 from tests.support import assert_trees_close
 from tests.test_pclp import Descent, small_game
 
@@ -16,7 +16,7 @@ from tests.test_pclp import Descent, small_game
 def compare(step, state, batch, name):
     key, devices = jax.random.key(1), Devices()
     one = jax.jit(step)(state, batch, key)
-    divided = devices.divide(batch)
+    divided = devices.shard(batch)
     assert len(divided.rows.devices()) == 4
     assert divided.rows.sharding.spec == PartitionSpec("data")
     assert_trees_close(jax.jit(step)(devices.replicate(state), divided, key), one, atol=1e-4, rtol=1e-3)
@@ -28,7 +28,9 @@ def compare(step, state, batch, name):
 if __name__ == "__main__":
     compare(*small_game(bound=0.1), axis.NAME)
     # The convolutional trunk, whose batch norm must pool its statistics over the devices.
-    step, state, batch = trials.predictor(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
+    step, state, batch = trials.predictor(
+        config.resolve(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
+    )
     step = dataclasses.replace(step, optimizer=Descent(0.1))
     variables = jax.tree.map(
         lambda leaf: leaf + np.random.default_rng(0).normal(0, 0.02, leaf.shape).astype("f"), state.learner.variables

@@ -39,7 +39,7 @@ def tiny_siglip(folder):
 
 def opened(folder, changes, name="fast"):
     """The project of `folder`, with its answers beside that."""
-    settings = config.updated(config_files.load(name), {"data.path": str(folder), **changes})
+    settings = config.resolve(config.updated(config_files.load(name), {"data.path": str(folder), **changes}))
     return project.opened(settings, label.read(settings), folder.parent / "answers.sqlite")
 
 

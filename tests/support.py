@@ -17,7 +17,8 @@ from pclp_jax import config, main, pipeline
 from pclp_jax.backbones import catalog, tensor_names
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.nets import drawn
+from pclp_jax.data.table import Table
+from pclp_jax.ops import init
 
 ROOT = Path(__file__).parents[1]
 NAN = np.nan
@@ -33,19 +34,30 @@ def table(rows=400, seed=0):
     labels = (rng.random((rows + 200, 4)) < 0.3).astype(np.float32)
     x = rng.standard_normal((len(labels), 12)).astype(np.float32)
     x[:, :4] += 3 * labels
-    everything = Split([str(row) for row in range(len(x))], x, labels)
+    everything = Split([str(row) for row in range(len(x))], Table(x), labels)
     return Dataset(tuple("abcd"), everything.take(np.arange(rows)), test=everything.take(np.arange(rows, len(x))))
 
 
 def write_table(path, dataset=None):
     dataset = dataset or table()
     train, test = dataset.train, dataset.test
-    np.savez(path, X=train.inputs, Y=train.labels, X_test=test.inputs, Y_test=test.labels, classes=dataset.classes)
+    np.savez(
+        path,
+        X=train.inputs.matrix,
+        Y=train.labels,
+        X_test=test.inputs.matrix,
+        Y_test=test.labels,
+        classes=dataset.classes,
+    )
     return path
 
 
 def settings(**changes):
-    return config.updated(config.updated(config.base(), QUICK), changes)
+    return config.resolve(config.updated(config.updated(config.base(), QUICK), changes))
+
+
+def divide(dataset, chosen):
+    return splits.divide(dataset, chosen.data, chosen.seed)
 
 
 def flags(changes):
@@ -55,8 +67,7 @@ def flags(changes):
 def fit(dataset, folder=None, **changes):
     """The trained model, and its scores on the test rows."""
     chosen = settings(**changes)
-    config.validate(chosen)
-    dataset = splits.divide(dataset, chosen)
+    dataset = divide(dataset, chosen)
     sources = pipeline.open_sources(chosen, dataset)
     trained = pipeline.train(chosen, dataset, sources, folder)
     return trained, pipeline.score_test(trained, sources.test, dataset.test)
@@ -107,7 +118,7 @@ def write(path, text, encoding="utf-8"):
 
 
 def write_tiny_weights(path):
-    variables = drawn.variables(
+    variables = init.variables(
         catalog.BACKBONES["tiny"].module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False
     )
     tensors = {

@@ -8,10 +8,10 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, precision_score, recall_score
 
 import pclp_jax
-from pclp_jax import progress
-from pclp_jax.advice import Adviser
+from pclp_jax.active import stopping
+from pclp_jax.active.advisor import Advisor
 from pclp_jax.errors import UserError
-from pclp_jax.numerics import calibration, curves, estimate, mistakes, shares
+from pclp_jax.numerics import calibration, estimate, mistakes, platt, shares
 
 
 def clusters(sizes, width=30, seed=0):
@@ -114,7 +114,7 @@ def test_reviewing_one_tags_positives_does_not_raise_its_frequency():
 
 
 def test_drawn_curves_have_the_covariance_of_the_whole_hessian():
-    rng, prior = np.random.default_rng(0), curves.Prior(0.2, 2.0)
+    rng, prior = np.random.default_rng(0), platt.Prior(0.2, 2.0)
     scores, slope, shift = rng.standard_normal((40, 2)), np.array([1.5, 2.5]), np.array([-1.0, 0.5])
     # The unknowns: the shared log-slope and shift, and then each class's own.
     hessian = np.diag(1 / np.array([4, 25, 0.2, 2, 0.2, 2]))
@@ -123,7 +123,7 @@ def test_drawn_curves_have_the_covariance_of_the_whole_hessian():
         gradient[:2] = gradient[2 + 2 * j : 4 + 2 * j] = slope[j] * scores[row, j], 1
         hessian += p * (1 - p) * np.outer(gradient, gradient)
     summed = np.hstack([np.vstack([np.eye(2)] * 2), np.eye(4)])
-    slopes, shifts = curves.draw(slope, shift, scores, np.ones((40, 2)), prior, 100_000, rng)
+    slopes, shifts = platt.draw(slope, shift, scores, np.ones((40, 2)), prior, 100_000, rng)
     found = np.cov(np.stack([np.log(slopes), shifts], axis=-1).reshape(-1, 4).T)
     np.testing.assert_allclose(found, summed @ np.linalg.inv(hessian) @ summed.T, atol=0.005)
 
@@ -158,13 +158,13 @@ def test_a_tag_that_is_never_predicted_has_no_precision_and_the_history_grows():
     probabilities, labels = calibrated(300, classes=3)
     labels[:, 2], thresholds, history = 0, np.array([0.5, 0.5, 1]), ()
     for count in (30, 80, 60):
-        adviser = Adviser(only(labels, range(count)), probabilities, thresholds, probabilities[:count])
+        adviser = Advisor(only(labels, range(count)), probabilities, thresholds, probabilities[:count])
         found = adviser.estimate("abc", history)
         history = found["history"]
     assert [past["labeled"] for past in history] == [30, 60]
     assert found["classes"]["c"]["precision"]["value"] is None
     assert (found["stop"], found["reason"], found["scarce"]) == (False, "scarce_tags", ["c"])
-    assert Adviser(only(labels, []), probabilities, thresholds).estimate("abc") is None
+    assert Advisor(only(labels, []), probabilities, thresholds).estimate("abc") is None
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ def test_can_i_stop(now, before, stop, reason):
     def figures(labeled, value, reach):
         return {"labeled": labeled, "answers": 5 * labeled, "mAP": value, "low": value - reach, "high": value + reach}
 
-    verdict = progress.can_stop(figures(*now), [figures(*before)] if before else [], [], finished=False)
+    verdict = stopping.can_stop(figures(*now), [figures(*before)] if before else [], [], finished=False)
     assert (verdict.stop, verdict.reason) == (stop, reason)
 
 
@@ -199,7 +199,7 @@ def test_flipped_labels_are_listed_and_unknown_ones_never():
     flipped = rng.random(labels.shape) < 0.03
     given = np.where(rng.random(labels.shape) < 0.1, np.nan, np.where(flipped, 1 - labels, labels))
     given[:20] = np.nan
-    listed = Adviser(given, probabilities, np.full(10, 0.5), probabilities[20:]).likely_mistakes()
+    listed = Advisor(given, probabilities, np.full(10, 0.5), probabilities[20:]).likely_mistakes()
     entries = tuple(np.array([entry[:2] for entry in listed]).T)
     assert not np.isnan(given[entries]).any()
     assert flipped[entries].mean() > 0.7 and flipped[entries].sum() > 0.6 * (flipped & ~np.isnan(given)).sum()

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pclp_jax.answers import reader
 from pclp_jax.errors import UserError
-from pclp_jax.labelling import features, reader
+from pclp_jax.labelling import features
 from tests import labelling_support as page
 from tests import support
 

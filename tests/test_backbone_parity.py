@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pclp_jax.backbones import catalog, frozen
-from pclp_jax.backbones.embedding import embed
+from pclp_jax.backbones import catalog
+from pclp_jax.encoders import extractor, text_tower
+from pclp_jax.encoders.embedding import embed
 from pclp_jax.errors import UserError
 from tests import tiny_backbones
 
@@ -90,7 +91,7 @@ def test_siglip_gives_its_regions_and_texts(paths, tmp_path, reference):
     backbone = catalog.describe(str(folder))
     size = tiny_backbones.SIZE
     pixels = np.array([Image.open(path).resize((size, size), Image.Resampling.BILINEAR) for path in paths])
-    ours = frozen.compiled(backbone)(backbone.pretrained_variables(), pixels)
+    ours = extractor.compiled(backbone)(backbone.pretrained_variables(), pixels)
     quadrants, windows = reference.siglip_regions(folder, paths, size)
     np.testing.assert_allclose(ours.quadrants, quadrants, atol=TOLERANCE)
     np.testing.assert_allclose(ours.patches, windows, atol=TOLERANCE)
@@ -99,7 +100,7 @@ def test_siglip_gives_its_regions_and_texts(paths, tmp_path, reference):
         numbers = [tiny_backbones.VOCABULARY.index(letter) for letter in text[:63]] + [1]
         return numbers + [0] * (64 - len(numbers))
 
-    text = backbone.text_encoder()
+    text = text_tower.TextTower.of(backbone)
     expected = reference.text_vectors(folder, [tokens(each) for each in ("a dogs bed", "potted plant", "z" * 99)])
     np.testing.assert_allclose(text.embed([" A  Dog's bed!", "potted_plant", "Z" * 99]), expected, atol=TOLERANCE)
     assert (text.logit_scale, text.logit_bias) == pytest.approx((10, -2))

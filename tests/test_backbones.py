@@ -10,11 +10,13 @@ import pytest
 import safetensors.numpy
 
 import pclp_jax
-from pclp_jax.backbones import catalog, checkpoint, text
+from pclp_jax.backbones import catalog, checkpoint
 from pclp_jax.backbones.architecture import Training
-from pclp_jax.backbones.encoder import Encoder
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.encoders.frozen import FrozenEncoder
+from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.encoders.trainable import TrainableEncoder
 from pclp_jax.errors import UserError
 from tests import tiny_backbones
 from tests.support import assert_trees_close
@@ -26,7 +28,12 @@ def siglip(tmp_path):
 
 
 def opened(folder, trains=False, **changes):
-    return Encoder.open(BackboneSettings(name=str(folder), image_size=16, **changes), trains)
+    kind = TrainableEncoder if trains else FrozenEncoder
+    return kind.from_settings(BackboneSettings(name=str(folder), image_size=16, **changes))
+
+
+def restored(encoder):
+    return type(encoder).restore(encoder.spec, json.loads(json.dumps(encoder.record())), encoder.arrays(), ())
 
 
 def rewrite(path, **changes):
@@ -142,15 +149,18 @@ def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypat
 
 
 def test_the_cache_is_named_for_what_is_computed_and_not_for_the_place(siglip, tmp_path):
-    whole = opened(siglip).first.identity
-    assert opened(tiny_backbones.write_siglip(tmp_path / "pictures only", text=False)).first.identity == whole
+    whole = opened(siglip).extractor.identity
+    assert opened(tiny_backbones.write_siglip(tmp_path / "pictures only", text=False)).extractor.identity == whole
     others = [opened(tiny_backbones.write_siglip(tmp_path / "other", seed=1)), opened(siglip, normalize=False)]
     rewrite(siglip / "preprocessor_config.json", resample=3)
-    assert len({whole, opened(siglip).first.identity, *(other.first.identity for other in others)}) == 4
+    assert len({whole, opened(siglip).extractor.identity, *(other.extractor.identity for other in others)}) == 4
 
 
 def test_the_first_releases_cache_keeps_its_name():
-    assert Encoder.open(BackboneSettings(), False).first.identity == "dinov2_small-0520b8f04754141a39c37266-squash224"
+    assert (
+        FrozenEncoder.from_settings(BackboneSettings()).extractor.identity
+        == "dinov2_small-0520b8f04754141a39c37266-squash224"
+    )
 
 
 def test_without_normalizing_the_trunk_gets_pixels_in_0_to_1(siglip):
@@ -158,7 +168,9 @@ def test_without_normalizing_the_trunk_gets_pixels_in_0_to_1(siglip):
     usual, raw = (opened(siglip, trains=True, normalize=normalize) for normalize in (True, False))
 
     def vector(encoder, pixels):
-        return jax.jit(lambda x: encoder.trunk().exact().module().apply(usual.first.variables, x, False))(pixels).vector
+        return jax.jit(lambda x: encoder.trunk().exact().module().apply(usual.extractor.variables, x, False))(
+            pixels
+        ).vector
 
     # The usual preprocessing maps 127.5 ... 255 to 0 ... 1.
     np.testing.assert_allclose(vector(raw, pixels), vector(usual, 127.5 + pixels / 2), atol=1e-5)
@@ -167,32 +179,32 @@ def test_without_normalizing_the_trunk_gets_pixels_in_0_to_1(siglip):
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_record_and_a_pickle_rebuild_the_encoder(trains, siglip):
     encoder = opened(siglip, trains, normalize=False, second=str(siglip))
-    record = json.loads(json.dumps(encoder.record()))
-    for again in (Encoder.restore(record, encoder.frozen_variables), pickle.loads(pickle.dumps(encoder))):
-        assert (again.backbone, again.size, again.trunk()) == (encoder.backbone, 16, encoder.trunk())
-        assert trains or again.second.identity == encoder.second.identity != again.first.identity
+    for again in (restored(encoder), pickle.loads(pickle.dumps(encoder))):
+        assert (again.backbone, again.extractor.size, again.trunk()) == (encoder.backbone, 16, encoder.trunk())
+        assert (
+            trains or again.second.extractor.identity == encoder.second.extractor.identity != again.extractor.identity
+        )
 
 
 def test_texts_are_computed_once_and_damage_is_mended(siglip, tmp_path, monkeypatch):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "cache"))
     backbone, texts = catalog.describe(str(siglip)), ["dog", "Cat", "cat.", "a", "b", "c", "猫"]
-    first = backbone.text_encoder().embed(texts)
+    first = TextTower.of(backbone).embed(texts)
     assert (first[1] == first[2]).all()
     assert len(np.unique(first, axis=0)) == 6
     next((tmp_path / "cache").glob("texts-*/*/*/*")).write_bytes(bytes(68))
-    np.testing.assert_allclose(backbone.text_encoder().embed(texts), first, atol=1e-6)
+    np.testing.assert_allclose(TextTower.of(backbone).embed(texts), first, atol=1e-6)
 
-    monkeypatch.setattr(text.TextEncoder, "_compute", lambda *_: pytest.fail("the tower ran"))
-    np.testing.assert_allclose(backbone.text_encoder().embed(texts[::-1]), first[::-1], atol=1e-6)
-    assert backbone.text_encoder().embed([]).shape == (0, tiny_backbones.WIDTH)
+    monkeypatch.setattr(TextTower, "_compute", lambda *_: pytest.fail("the tower ran"))
+    np.testing.assert_allclose(TextTower.of(backbone).embed(texts[::-1]), first[::-1], atol=1e-6)
+    assert TextTower.of(backbone).embed([]).shape == (0, tiny_backbones.WIDTH)
 
 
 def test_a_backbone_with_no_text_tower_says_so(siglip, tmp_path):
     pictures_only = catalog.describe(str(tiny_backbones.write_siglip(tmp_path / "half", text=False)))
     saved = dataclasses.replace(catalog.describe(str(siglip)), source="")
     for backbone in (catalog.describe("dinov2_small"), pictures_only, saved):
-        with pytest.raises(UserError, match="no text tower"):
-            backbone.text_encoder()
+        assert TextTower.of(backbone) is None
 
 
 def test_bfloat16_features_are_near_the_exact_ones_and_kept_apart(siglip):
@@ -207,9 +219,12 @@ def test_bfloat16_features_are_near_the_exact_ones_and_kept_apart(siglip):
 
 def test_a_saved_model_keeps_its_precision(siglip):
     quick = opened(siglip, second=str(siglip), precision="bfloat16")
-    restored = Encoder.restore(json.loads(json.dumps(quick.record())), quick.frozen_variables)
-    assert (restored.first.identity, restored.second.identity) == (quick.first.identity, quick.second.identity)
-    assert restored.first.identity != opened(siglip).first.identity
+    again = restored(quick)
+    assert (again.extractor.identity, again.second.extractor.identity) == (
+        quick.extractor.identity,
+        quick.second.extractor.identity,
+    )
+    assert again.extractor.identity != opened(siglip).extractor.identity
 
 
 def test_bfloat16_features_are_refused_for_a_resnet(tiny_weights):

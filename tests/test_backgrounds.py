@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pclp_jax.data.papers import is_papers_data
-from pclp_jax.data.readers import Options, read_dataset, voc
+from pclp_jax.readers import Options, read_dataset, voc
 from tests.export_support import offered
 from tests.support import picture, write
 

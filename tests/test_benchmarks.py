@@ -49,7 +49,7 @@ def test_synthetic_candidates_hold_the_truth_and_the_right_number_more():
 
 
 def test_the_candidate_benchmark_has_its_reference_rows(tmp_path):
-    np.savez(tmp_path / "t.npz", X=table().train.inputs, Y=table().train.labels)
+    np.savez(tmp_path / "t.npz", X=table().train.inputs.matrix, Y=table().train.labels)
     arguments = [f"--data={tmp_path}/t.npz", f"--output={tmp_path}", "--folds=2", "--first=1", "--set=pard.epochs=1"]
     partial_labels.main(partial_labels.parser().parse_args([*arguments, "--methods", "pard", "pml_ni"]))
     assert "| PARD against | pml_ni | candidates | truth |" in (tmp_path / "tables.md").read_text()

@@ -8,8 +8,9 @@ import jax
 import pytest
 
 from pclp_jax import cli, config, config_files, main
-from pclp_jax.cli import flags, train
+from pclp_jax.cli import flags
 from pclp_jax.errors import UserError
+from pclp_jax.runs import train
 from tests.support import pclp, write, write_table
 
 WITH_VARIANTS = """

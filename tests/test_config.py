@@ -11,8 +11,8 @@ import pytest
 import pclp_jax
 from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
-from pclp_jax.methods.semi.cap import Cap
-from pclp_jax.methods.supervised import Ridge
+from pclp_jax.methods.baselines.semi.cap import Cap
+from pclp_jax.methods.baselines.supervised import Ridge
 from tests.support import fit, pclp, write, write_table
 
 MINE = '''
@@ -155,9 +155,11 @@ def test_a_model_with_an_outside_head_runs_no_code_unless_that_is_allowed(mine, 
     for allow in ((), ["mine:Copy"]):
         with pytest.raises(UserError, match="--allow=mine:Columns"):
             pclp_jax.load("run", allow=allow)
-    passed = pclp_jax.load("run", allow=[head]).predict_proba(table.test.inputs)
+    passed = pclp_jax.load("run", allow=[head]).predict_proba(table.test.inputs.matrix)
     assert "mine" not in sys.modules
-    np.testing.assert_array_equal(pclp_jax.load("run", allow="mine:Columns").predict_proba(table.test.inputs), passed)
+    np.testing.assert_array_equal(
+        pclp_jax.load("run", allow="mine:Columns").predict_proba(table.test.inputs.matrix), passed
+    )
     assert pclp_jax.metrics.mean_average_precision(table.test.labels, passed) == pytest.approx(results["test"]["mAP"])
 
     # A file that names another module, with the same class in it, gets the caller's class and no import.

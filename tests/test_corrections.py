@@ -12,13 +12,13 @@ import pytest
 
 import pclp_jax
 from pclp_jax import main
-from pclp_jax.data import given
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.answers.snapshot import LabelSnapshot
+from pclp_jax.answers.store import Given, Tag
+from pclp_jax.data import coerce
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import export
 from pclp_jax.labelling.learner import Fit
-from pclp_jax.labelling.sheet import Sheet
-from pclp_jax.labelling.store import Given, Tag
+from pclp_jax.readers import Options, read_dataset
 from tests.support import pclp, write
 
 NAN = np.nan
@@ -102,7 +102,7 @@ def exported(folder, run, labels, name):
     tags = [Tag(number, name, "", name, None) for number, name in enumerate(CLASSES)]
     rows = [Given(name, *(np.flatnonzero(labels[int(name)] == each).tolist() for each in (1, 0))) for name in names]
     fit = Fit(
-        sheet=Sheet.from_table(tags, names, rows),
+        sheet=LabelSnapshot.from_table(tags, names, rows),
         stale=np.zeros(ROWS, bool),
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
         trained=types.SimpleNamespace(model=model),
@@ -285,10 +285,10 @@ def test_a_list_of_known_tags_means_the_same_to_the_command_line_and_to_python(f
 
 def test_named_columns_are_matched_by_name_and_never_by_position():
     frame = pd.DataFrame({"Ship": [1, 0], " Bird": [0, 0]})
-    assert given.labels(frame, ["bird", "ship"])[1].tolist() == [[0, 1], [0, 0]]
+    assert coerce.labels(frame, ["bird", "ship"])[1].tolist() == [[0, 1], [0, 0]]
     with pytest.raises(UserError, match="not classes"):
-        given.labels(frame, ["gull", "boat"])
-    assert given.labels(pd.DataFrame([[1, 0]]), ["bird", "ship"])[1].tolist() == [[1, 0]]
+        coerce.labels(frame, ["gull", "boat"])
+    assert coerce.labels(pd.DataFrame([[1, 0]]), ["bird", "ship"])[1].tolist() == [[1, 0]]
 
 
 def test_evaluate_scores_only_the_rows_that_were_checked(folder, tmp_path, capsys):

@@ -14,50 +14,53 @@ import scipy.io
 import scipy.sparse
 from PIL import Image, ImageFile
 
-from pclp_jax import config
-from pclp_jax.data import audit, limits, memory, pictures, splits
-from pclp_jax.data.dataset import Dataset, Split, dense
-from pclp_jax.data.readers import Options, broken, read_dataset
+from pclp_jax import pipeline
+from pclp_jax.data import audit, decoding, limits, memory, splits
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.settings import DataSettings
+from pclp_jax.data.table import Table, dense
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, broken, read_dataset
 from tests.label_writers import draw, ods, put, xlsx
+from tests.support import settings
 
 NAN = np.nan
 
 
 def table(features, labels):
     labels = np.array(labels, np.float32)
-    return Dataset(tuple("abcd"[: labels.shape[1]]), Split(list(map(str, range(len(labels)))), features, labels))
+    return Dataset(tuple("abcd"[: labels.shape[1]]), Split(list(map(str, range(len(labels)))), Table(features), labels))
 
 
 def divided(dataset, **data):
-    return splits.divide(dataset, config.updated(config.base(), {"data": data}))
+    return splits.divide(dataset, DataSettings(**data), seed=1)
 
 
 def test_only_positives_are_refused_unless_some_entries_are_unknown():
     with pytest.raises(UserError, match="Every row has every class"):
-        splits.check_trainable(table(np.eye(3), np.ones((3, 2))))
+        pipeline.check_trainable(settings(), table(np.eye(3), np.ones((3, 2))))
     dataset = table(np.eye(3), [[1, NAN], [NAN, 1], [NAN, NAN]])
-    splits.check_trainable(dataset)
+    pipeline.check_trainable(settings(), dataset)
     mended = divided(dataset, unknown_as_absent=True)
-    splits.check_trainable(mended)
+    pipeline.check_trainable(settings(), mended)
     np.testing.assert_array_equal(mended.train.labels, [[1, 0], [0, 1], [NAN, NAN]])
 
 
 def test_no_labels_at_all_suit_only_a_method_that_needs_none():
     dataset = divided(table(np.eye(2), np.eye(2)), labeled_fraction=0)
     assert np.isnan(dataset.train.labels).all()
-    splits.check_trainable(dataset, needs_labels=False)
+    pipeline.check_trainable(settings(method="tagger"), dataset)
     with pytest.raises(UserError, match="0 labelled training rows"):
-        splits.check_trainable(dataset)
+        pipeline.check_trainable(settings(), dataset)
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_wild_cell_is_named_and_a_long_tail_is_not(form, caplog):
     features = np.random.default_rng(0).lognormal(size=(300, 4)).astype(np.float32)
-    audit.warn(table(form(features), np.eye(300, 2)))
+    audit.warn_of_outliers(table(form(features), np.eye(300, 2)))
     assert not caplog.text
     features[41, 2] = 99999
-    audit.warn(table(form(features), np.eye(300, 2)))
+    audit.warn_of_outliers(table(form(features), np.eye(300, 2)))
     assert "99999 in row 41, feature 3." in caplog.text
 
 
@@ -80,13 +83,13 @@ def test_a_jpeg_that_is_cut_short_is_read_with_a_warning(tmp_path, caplog):
         put(tmp_path / f"{name}.jpg", content)
     assert len(read_dataset(tmp_path, Options(needs_labels=False)).train) == 3
     assert [f"{name}.jpg is cut short" in caplog.text for name in "abc"] == [True, True, False]
-    np.testing.assert_array_equal(pictures.decode(whole[:-2]), Image.open(data))
+    np.testing.assert_array_equal(decoding.decode(whole[:-2]), Image.open(data))
 
 
 def test_heic():
     pillow_heif.from_pillow(Image.new("RGB", (32, 16), (200, 30, 30))).save(data := io.BytesIO(), quality=90)
     np.testing.assert_allclose(
-        np.asarray(pictures.decode(data.getvalue()), int), np.full((16, 32, 3), (200, 30, 30)), atol=5
+        np.asarray(decoding.decode(data.getvalue()), int), np.full((16, 32, 3), (200, 30, 30)), atol=5
     )
 
 
@@ -94,7 +97,7 @@ def test_pillows_settings_are_neither_changed_nor_in_the_way(monkeypatch):
     assert (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) == (2**30 // 4 // 3, False)  # Its defaults.
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     Image.new("RGB", (30, 20)).save(data := io.BytesIO(), "JPEG")
-    assert pictures.decode(data.getvalue()).size == (30, 20)
+    assert decoding.decode(data.getvalue()).size == (30, 20)
 
 
 def test_pictures_are_checked_again_only_when_one_changes(tmp_path, monkeypatch):
@@ -104,7 +107,7 @@ def test_pictures_are_checked_again_only_when_one_changes(tmp_path, monkeypatch)
     options = Options(needs_labels=False)
     read_dataset(tmp_path / "photos", options)
     with monkeypatch.context() as patch:
-        patch.setattr(pictures, "decode", pytest.fail)
+        patch.setattr(decoding, "decode", pytest.fail)
         read_dataset(tmp_path / "photos", options)
     put(tmp_path / "photos/b.png", "no picture")
     with pytest.raises(UserError, match=r"b\.png: it is not a picture"):
@@ -125,13 +128,13 @@ def test_pictures_are_checked_again_only_when_one_changes(tmp_path, monkeypatch)
 )
 def test_libsvm_features_keep_their_places(tmp_path, text, model, expected):
     path = put(tmp_path / "t.svm.bz2", bz2.compress(text.encode()))
-    assert dense(read_dataset(path, Options(**model)).train.inputs).tolist() == [expected]
+    assert dense(read_dataset(path, Options(**model)).train.inputs.matrix).tolist() == [expected]
 
 
 def test_arff_with_weights_and_comments(tmp_path, caplog):
     head = "@relation 'r: -C 1' % Pets\n@attribute cat {0,1} % it's a {label}\n@attribute 'fat %' real\n@data % rows\n"
     dataset = read_dataset(put(tmp_path / "t.arff", head + "1,2.5,{3} % heavy\n{1 4}, {0.5}\n{0 1}\n"))
-    assert (dataset.columns, dense(dataset.train.inputs).tolist()) == (("fat %",), [[2.5], [4], [0]])
+    assert (dataset.columns, dense(dataset.train.inputs.matrix).tolist()) == (("fat %",), [[2.5], [4], [0]])
     assert dataset.train.labels.tolist() == [[1], [0], [1]]
     assert "weights" in caplog.text
 
@@ -191,11 +194,11 @@ def test_past_the_limits_a_file_is_refused_before_it_takes_memory(tmp_path, name
 
 
 def test_a_job_that_will_not_fit_is_told_so(monkeypatch):
-    rows = Split(range(10**6), scipy.sparse.csr_array((10**6, 10)), np.broadcast_to(np.float32(0), (10**6, 100)))
+    rows = Split(range(10**6), Table(scipy.sparse.csr_array((10**6, 10))), np.broadcast_to(np.float32(0), (10**6, 100)))
     dataset = Dataset(tuple(map(str, range(100))), rows)
     assert 0 < memory.available() < 2**50
     monkeypatch.setattr(memory, "available", lambda: 10**9)
     with pytest.raises(UserError, match=r"1,000,000 rows with 100 classes needs at least 1\.6 GB.*1\.0 GB"):
-        memory.check_job(dataset)
+        pipeline.open_sources(settings(), dataset)
     monkeypatch.setattr(memory, "available", lambda: 2 * 10**9)
-    memory.check_job(dataset)
+    pipeline.open_sources(settings(), dataset)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from pclp_jax.data import given, pictures
-from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.data import decoding
+from pclp_jax.data.pictures import PictureFiles, Pictures
 
 GREY = np.arange(256).reshape(16, 16)
 COLOURS = np.dstack([GREY, GREY.T, 255 - GREY])
@@ -29,7 +29,7 @@ def encoded(image, kind, **options):
 
 
 def decoded(data):
-    return np.asarray(pictures.decode(data), int)
+    return np.asarray(decoding.decode(data), int)
 
 
 def deep_png(values):
@@ -82,7 +82,7 @@ def test_a_16_bit_file_is_scaled_by_the_bits_in_use(bits):
     grey, colours = (np.round(each * (2**bits - 1) / 255).astype(np.uint16) for each in (GREY, COLOURS))
     for kind in ("PNG", "TIFF"):
         np.testing.assert_array_equal(decoded(encoded(Image.fromarray(grey), kind)), np.dstack([GREY] * 3))
-    np.testing.assert_array_equal(decoded(given.pictures([colours]).read(0)), COLOURS)
+    np.testing.assert_array_equal(decoded(Pictures.coerce([colours]).read(0)), COLOURS)
     opaque = np.dstack([colours, np.full((16, 16), 65535)])
     tiffs = [deep_tiff(colours, order, deflated) for order in "<>" for deflated in (False, True)]
     for data in (deep_png(colours), deep_png(opaque), *tiffs):
@@ -114,7 +114,7 @@ def test_a_wide_gamut_is_shown_in_srgb(space, kind, mode):
     image = Image.new("RGB", (8, 8), tuple(stored.astype(int))).convert(mode, palette=Image.Palette.ADAPTIVE)
     data = encoded(image, kind, icc_profile=rgb_profile(primaries, gamma))
     np.testing.assert_allclose(decoded(data)[0, 0], (220, 30, 30), atol=5)
-    np.testing.assert_array_equal(pictures.as_shown(Image.open(io.BytesIO(data))), decoded(data))
+    np.testing.assert_array_equal(decoding.as_shown(Image.open(io.BytesIO(data))), decoded(data))
 
 
 def test_grey_and_cmyk_profiles_and_transparency():
@@ -150,14 +150,14 @@ def test_a_jpeg_with_most_of_it_missing_is_refused(options):
         whole[: len(whole) // 10],
         whole[: len(whole) // 10].ljust(len(whole), b"\0"),
     ):
-        with pytest.raises(pictures.BrokenPicture, match="most of it is missing"):
-            pictures.decode(data, 32)
+        with pytest.raises(decoding.BrokenPicture, match="most of it is missing"):
+            decoding.decode(data, 32)
     for data in (whole[:-2], whole[:-300], whole[: len(whole) * 6 // 10], whole + b"a video \xff\xda"):
-        assert pictures.decode(data).size == (256, 256)
+        assert decoding.decode(data).size == (256, 256)
     assert decoded(encoded(Image.new("RGB", (64, 64), "grey"), "JPEG", **options)[:-2]).min() == 128
 
 
 def test_the_picture_that_is_cut_short_in_coco_is_read(tmp_path):
     whole = encoded(Image.fromarray(np.tile(COLOURS, (16, 16, 1)).astype(np.uint8)), "JPEG")
     (path := tmp_path / "COCO_train2014_000000167126.jpg").write_bytes(whole[: len(whole) // 5])
-    assert pictures.decode(pictures.read(PictureFiles([str(path)]), 0)).size == (256, 256)
+    assert decoding.decode(PictureFiles([str(path)]).load(0)).size == (256, 256)

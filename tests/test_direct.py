@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from pclp_jax import scm
-from pclp_jax.methods.pclp import affine_prior, direct, folds
-from pclp_jax.methods.supervised import Ridge
+from pclp_jax.methods.baselines.supervised import Ridge
+from pclp_jax.methods.closed_form import affine_prior, direct, folds
 from pclp_jax.numerics import linear
 from tests.drawn_features import draw_labels, first, objects, scenes, task_for
 from tests.support import fit

@@ -11,8 +11,8 @@ import zipfile
 
 import pytest
 
-from pclp_jax.data import download
 from pclp_jax.errors import UserError
+from pclp_jax.readers import download
 from tests.support import pclp, picture, write
 
 VOC = "data/VOCdevkit/VOC2012"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pclp_jax.data.readers import Options, classes, read_dataset, text
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, classes, read_dataset, text
 from tests.label_writers import put
 
 WESTERN = [

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import pclp_jax
 from pclp_jax import LabeledKFold, MultiLabelClassifier, metrics
-from pclp_jax.data import given
+from pclp_jax.data import coerce
 from pclp_jax.data.dataset import hide_labels
 from pclp_jax.errors import UserError
 from tests import tiny_backbones
@@ -28,13 +28,13 @@ def test_in_a_pipeline_and_a_grid_search(table):
     search = GridSearchCV(
         pipeline, {"multilabelclassifier__method": ["ridge", "pclp_direct"]}, cv=2, error_score="raise"
     )
-    search.fit(table.train.inputs, hide_labels(table.train, 0.3, 0).labels)
-    assert search.score(table.test.inputs, table.test.labels) > 0.9
-    assert (search.predict(table.test.inputs) == table.test.labels).mean() > 0.85
+    search.fit(table.train.inputs.matrix, hide_labels(table.train, 0.3, 0).labels)
+    assert search.score(table.test.inputs.matrix, table.test.labels) > 0.9
+    assert (search.predict(table.test.inputs.matrix) == table.test.labels).mean() > 0.85
 
 
 def test_arrays_sparse_matrices_and_data_frames_agree(table, tmp_path):
-    x, y = table.train.inputs, hide_labels(table.train, 0.3, 0).labels
+    x, y = table.train.inputs.matrix, hide_labels(table.train, 0.3, 0).labels
     estimator = MultiLabelClassifier("ridge")
     expected = clone(estimator).fit(x, y).predict_proba(x)
     np.testing.assert_array_equal(
@@ -50,7 +50,7 @@ def test_arrays_sparse_matrices_and_data_frames_agree(table, tmp_path):
 
 
 def test_mistakes(table):
-    x, y = table.train.inputs, table.train.labels
+    x, y = table.train.inputs.matrix, table.train.labels
     with pytest.raises(NotFittedError):
         MultiLabelClassifier().predict(x)
     for labels, message in ((2 * y - 1, "NaN for unknown"), (y[:5], "Y has 5"), (y * np.nan, "two labelled rows")):
@@ -80,7 +80,7 @@ def test_scikit_learns_own_checks():
 def named(table):
     """Fitted to a data frame of labels."""
     return MultiLabelClassifier("ridge").fit(
-        X=table.train.inputs, y=pd.DataFrame(table.train.labels, columns=[*"abcd"])
+        X=table.train.inputs.matrix, y=pd.DataFrame(table.train.labels, columns=[*"abcd"])
     )
 
 
@@ -89,7 +89,7 @@ def tags_of(labels):
 
 
 def test_lists_of_tags_give_what_their_matrix_gives(table):
-    x, y = table.train.inputs, hide_labels(table.train, 0.3, 0).labels
+    x, y = table.train.inputs.matrix, hide_labels(table.train, 0.3, 0).labels
     expected = MultiLabelClassifier("ridge").fit(x, y).predict_proba(x)
     tags = tags_of(y)
     as_dicts = [{tag: on == 1 for tag, on in zip("abcd", row, strict=True) if not np.isnan(on)} for row in y]
@@ -109,13 +109,13 @@ def test_a_matrix_of_labels_reads_the_same_however_it_is_held():
     expected = np.array([[1, 0], [NAN, NAN], [0, 1]], np.float32)
     nullable = pd.DataFrame(expected).astype("Int64")
     for y in ([[1, 0], None, [0, 1]], expected.astype(str), nullable, nullable.astype(object), nullable.to_numpy()):
-        classes, labels = given.labels(y)
+        classes, labels = coerce.labels(y)
         assert classes == [0, 1]
         np.testing.assert_array_equal(labels, expected)
 
 
 def test_score_matches_labels_by_name(named, table):
-    x, y = table.test.inputs, table.test.labels
+    x, y = table.test.inputs.matrix, table.test.labels
     frame, expected = pd.DataFrame(y, columns=list("abcd")), named.score(x, y)
     assert expected > 0.9
     for labels in (frame[list("dbac")], frame.astype("Int8"), scipy.sparse.csr_array(y), tags_of(y)):
@@ -133,13 +133,13 @@ def test_score_ranks_rows_whose_probabilities_round_to_1(named):
 
 
 def test_transduction_has_a_row_for_each_row(table):
-    x, y = table.train.inputs, hide_labels(table.train, 0.3, 0).labels
+    x, y = table.train.inputs.matrix, hide_labels(table.train, 0.3, 0).labels
     fitted = MultiLabelClassifier("ridge", settings={"data.val_fraction": 0.3, "data.test_fraction": 0.1}).fit(x, y)
     np.testing.assert_allclose(fitted.transduction_, fitted.predict_proba(x), atol=1e-5)
 
 
 def test_cross_validation_with_the_unlabelled_rows_last(table):
-    x, y, estimator = table.train.inputs, table.train.labels.copy(), MultiLabelClassifier("ridge")
+    x, y, estimator = table.train.inputs.matrix, table.train.labels.copy(), MultiLabelClassifier("ridge")
     y[100:] = NAN
     for plain_folds in (2, 5):  # The first has nothing to fit, and the second nothing to score.
         with pytest.raises(UserError, match="LabeledKFold"):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pclp_jax.data.readers import read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import read_dataset
 from tests.export_support import offered, put_json, said
 from tests.label_writers import as_csv, draw, put
 

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from pclp_jax.data.readers import Options, classes, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, classes, read_dataset
 from tests.label_writers import draw, packet, put
 from tests.test_table_layout import told
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import files
+from pclp_jax import _files
 from pclp_jax.training import checkpoints, dispatch
 from tests.support import (
     QUICK,
@@ -57,7 +57,7 @@ def test_a_run_killed_again_and_again_ends_with_the_weights_of_an_unbroken_one(s
         "train": {"warmup_epochs": 3, "epochs": 6, "checkpoint_seconds": 0},
         "pclp": {"epochs": 6, "width": 4, "head_width": 16},
     }
-    run, cache = tmp_path / "run", files.cache_root()
+    run, cache = tmp_path / "run", _files.cache_root()
     command = ["-m", "pclp_jax.main", "--config=fast", *flags(changes), f"--workdir={run}"]
     # Each wait ends when something new appears, be it a finished file or the start of a save.
     moments = [

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pclp_jax.backbones import catalog, entries, frozen
-from pclp_jax.backbones.embedding import embed
-from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.backbones import catalog
+from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.encoders import entries, extractor
+from pclp_jax.encoders.embedding import embed
 from pclp_jax.errors import UserError
-from pclp_jax.nets import drawn
-from pclp_jax.nets.ops import conv
+from pclp_jax.ops import conv, init
 from tests import feature_job, tiny_backbones
 from tests.support import finish, spawn
 
@@ -50,8 +50,8 @@ def test_features_do_not_depend_on_a_pictures_place_in_its_batch(name, size):
     """Otherwise an entry that is computed again differs in its last bits, and a run does not repeat."""
     backbone, rng = catalog.describe(name), np.random.default_rng(0)
     pixels = rng.integers(256, size=(4, size, size, 3), dtype=np.uint8)
-    variables = drawn.variables(backbone.module(), rng, pixels, False)
-    forwards, backwards = (frozen.compiled(backbone)(variables, batch) for batch in (pixels, pixels[::-1]))
+    variables = init.variables(backbone.module(), rng, pixels, False)
+    forwards, backwards = (extractor.compiled(backbone)(variables, batch) for batch in (pixels, pixels[::-1]))
     for first, second in zip(forwards[:3], backwards[:3], strict=True):
         np.testing.assert_array_equal(first, second[::-1])
     expected = backbone.module().apply(variables, pixels, False).vector
@@ -133,7 +133,7 @@ def test_training_says_before_the_work_that_the_cache_cannot_be_written(folder, 
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=100))
     else:
         cache_root.write_text("A file lies where the cache should be.")
-    monkeypatch.setattr(frozen, "features", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(extractor.Extractor, "features", lambda *_: pytest.fail("The work began."))
     with pytest.raises(UserError, match="PCLP_CACHE"):
         encoder.source(feature_job.pictures(folder))
 

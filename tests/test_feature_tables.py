@@ -8,9 +8,9 @@ import scipy.sparse
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pclp_jax.data.dataset import dense
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.data.table import dense
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.support import NAN, picture, write
 
 X, Y = [[0.5, 1200], [-1.25, 3], [2, NAN]], [[1, 0], [0, 1], [NAN, NAN]]
@@ -47,7 +47,7 @@ def test_real_tables(shared_data, name, rows, features, classes, per_row):
     found = (
         len({column.partition("=")[0] for column in dataset.columns})
         if "flags" in name
-        else dataset.train.inputs.shape[1]
+        else dataset.train.inputs.matrix.shape[1]
     )
     assert (len(dataset.train), found, len(dataset.classes)) == (rows, features, classes)
     np.testing.assert_allclose(dataset.train.targets.sum() / rows, per_row, atol=6e-4)
@@ -69,7 +69,7 @@ def test_real_tables(shared_data, name, rows, features, classes, per_row):
 def test_text_formats_agree(tmp_path, name, text):
     dataset = read_dataset(write(tmp_path / name, text))
     assert (dataset.classes, dataset.columns) == (("cat", "dog"), ("height", "mass"))
-    np.testing.assert_array_equal(dataset.train.inputs, X)
+    np.testing.assert_array_equal(dataset.train.inputs.matrix, X)
     np.testing.assert_array_equal(dataset.train.labels, Y)
 
 
@@ -83,16 +83,16 @@ def test_array_formats_agree(tmp_path):
     scipy.io.savemat(tmp_path / "t.mat", arrays)
     for dataset in map(read_dataset, tmp_path.iterdir()):
         assert dataset.classes == ("cat", "dog")
-        np.testing.assert_array_equal(dataset.train.inputs, X)
+        np.testing.assert_array_equal(dataset.train.inputs.matrix, X)
         np.testing.assert_array_equal(dataset.train.labels, Y)
 
 
 def test_libsvm_lines_up_with_a_models_features(tmp_path):
     path = write(tmp_path / "t.svm", "0,2 1:1 3:2\n 2:5\n")
-    assert dense(read_dataset(path).train.inputs).tolist() == [[1, 0, 2], [0, 5, 0]]
+    assert dense(read_dataset(path).train.inputs.matrix).tolist() == [[1, 0, 2], [0, 5, 0]]
     assert read_dataset(path).train.labels.tolist() == [[1, 1], [0, 0]]
-    assert dense(read_dataset(path, Options(width=4)).train.inputs).tolist() == [[1, 0, 2, 0], [0, 5, 0, 0]]
-    assert dense(read_dataset(write(path, "0 0:7 1:1\n")).train.inputs).tolist() == [[7, 1]]
+    assert dense(read_dataset(path, Options(width=4)).train.inputs.matrix).tolist() == [[1, 0, 2, 0], [0, 5, 0, 0]]
+    assert dense(read_dataset(write(path, "0 0:7 1:1\n")).train.inputs.matrix).tolist() == [[7, 1]]
 
 
 @pytest.mark.parametrize(
@@ -164,6 +164,9 @@ def test_any_file_gives_a_data_set_or_a_clear_error(tmp_path, name, edits):
 
 def test_full_width_numbers_are_read_and_superscripts_are_not_taken_for_digits(tmp_path):
     text = "a,b,label_x\n{},2,1\n3.5,4,0\n"
-    assert read_dataset(write(tmp_path / "t.csv", text.format("\uff0d\uff11\uff0e\uff15"))).train.inputs[0, 0] == -1.5
+    assert (
+        read_dataset(write(tmp_path / "t.csv", text.format("\uff0d\uff11\uff0e\uff15"))).train.inputs.matrix[0, 0]
+        == -1.5
+    )
     with pytest.raises(UserError, match="is not a number"):
         read_dataset(write(tmp_path / "t.csv", text.format("10²")))

@@ -7,8 +7,8 @@ import os
 import pytest
 from PIL import Image
 
-from pclp_jax.data.readers import Options, names, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, names, read_dataset
 
 
 def touch(folder, *files):

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from pclp_jax import config, guide
+from pclp_jax import config
 from pclp_jax.errors import UserError
+from pclp_jax.pipeline import guide
 from tests.support import fit, table
 
 FEATURES = tuple(f"f{j}" for j in range(12))
@@ -22,7 +23,7 @@ def test_features_and_classes_are_matched_by_name(tmp_path):
         other = dataclasses.replace(dataset, classes=("D", "a"), train=train, columns=columns)
         return guide.probabilities(config.base(), other, None, str(tmp_path))
 
-    x = dataset.train.inputs
+    x = dataset.train.inputs.matrix
     np.testing.assert_allclose(guided(x[:, ::-1], FEATURES[::-1]), model.predict_proba(x)[:, [3, 0]], atol=1e-6)
     with pytest.raises(UserError, match=r"lacks these features of pclp\.guide=.*: f0\."):
         guided(x[:, 1:], FEATURES[1:])

@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 from benchmarks import prior as benchmark
 from pclp_jax import MultiLabelClassifier, metrics, scm
 from pclp_jax.errors import UserError
-from pclp_jax.joint import LabelPrior, Rules
+from pclp_jax.joint import Constraints, LabelPrior
 from pclp_jax.joint.groups import Group
 
 NAN = np.nan
@@ -148,7 +148,7 @@ def test_known_labels_sharpen_the_others_and_keep_them_calibrated(classes):
 
 def test_a_stored_prior_gives_the_same_and_says_what_it_learned():
     probabilities, labels = paired(300, 4, 0.9, seed=3)
-    prior = LabelPrior.fit(probabilities, labels, Rules(excludes=((0, 1),)))
+    prior = LabelPrior.fit(probabilities, labels, Constraints(excludes=((0, 1),)))
     again = LabelPrior.from_arrays(safetensors.numpy.load(safetensors.numpy.save(prior.arrays())))
     known = np.where(np.arange(4) == 0, labels, NAN)
     np.testing.assert_array_equal(again.condition(probabilities, known), prior.condition(probabilities, known))
@@ -169,7 +169,7 @@ def test_the_likeliest_set_is_the_best_that_the_rules_allow():
     sets = sets[:, np.argsort(columns)]
     allowed = sets[:, 2] <= sets[:, 0]
     assert not allowed[table.argmax()]
-    prior = LabelPrior((Group(columns, chain),), Rules(implies=((2, 0),)))
+    prior = LabelPrior((Group(columns, chain),), Constraints(implies=((2, 0),)))
     np.testing.assert_array_equal(prior.likeliest(p[None])[0], sets[(table * allowed).argmax()])
 
 

@@ -20,7 +20,7 @@ def test_regression_through_every_row_is_kernel_ridge(layout, precision, error, 
         expected = KernelRidge(alpha=penalty, kernel="rbf", gamma=float(space.gamma)).fit(x, targets).predict(new)
         weights = kernel.ridge_weights(*moments, penalty)
         by_features = space.features(layout(new)) @ weights
-        by_landmarks = kernel.nearness(new, x, space.gamma) @ space.mix(weights)
+        by_landmarks = kernel.rbf_kernel(new, x, space.gamma) @ space.mix(weights)
         for got in (by_features, by_landmarks):
             np.testing.assert_allclose(got, expected, atol=error * np.abs(expected).max())
 

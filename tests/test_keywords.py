@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
 from pclp_jax.outputs.xmp import add_keywords
+from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import packet
 
 UTF8, LATIN2 = b"\x1b%G", b"\x1b-B"

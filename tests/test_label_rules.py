@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from pclp_jax.errors import UserError
-from pclp_jax.joint import LabelPrior, Rules
+from pclp_jax.joint import Constraints, LabelPrior
+from pclp_jax.readers.rules import read_rules
 
 NAN = np.nan
 CLASSES = ["ship", "water", "day", "night", "dusk", "tall ship", "bus, coach", "café", "age > 50"]
-RULES = Rules.read("water > ship > tall ship; at most one of day, night, dusk; ship excludes night", CLASSES)
+RULES = read_rules("water > ship > tall ship; at most one of day, night, dusk; ship excludes night", CLASSES)
 
 
 def obeyed(tags):
@@ -38,7 +39,7 @@ def obeyed(tags):
     ],
 )
 def test_rules_are_read_as_people_write_them(text, expected):
-    assert Rules.read(text, CLASSES).words(CLASSES) == expected
+    assert read_rules(text, CLASSES).words(CLASSES) == expected
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_rules_are_read_as_people_write_them(text, expected):
 @pytest.mark.parametrize(("saved_as", "setting"), [("utf-8-sig", "auto"), ("mac_roman",) * 2, ("utf-8", "mac_roman")])
 def test_files_from_windows_and_spreadsheets_give_the_same_rules(tmp_path, name, text, saved_as, setting):
     (tmp_path / name).write_bytes(text.encode(saved_as))
-    assert Rules.read(str(tmp_path / name), CLASSES, encoding=setting) == Rules(implies=((7, 2), (6, 2)))
+    assert read_rules(str(tmp_path / name), CLASSES, encoding=setting) == Constraints(implies=((7, 2), (6, 2)))
 
 
 @pytest.mark.parametrize(
@@ -75,11 +76,13 @@ def test_files_from_windows_and_spreadsheets_give_the_same_rules(tmp_path, name,
 )
 def test_bad_rules_are_refused_with_their_cause(text, message):
     with pytest.raises(UserError, match=message):
-        Rules.read(text, CLASSES)
+        read_rules(text, CLASSES)
 
 
 def test_what_is_said_of_classes_still_to_come_can_be_skipped():
-    assert Rules.read("ship implies boat, water; fog excludes day", CLASSES, skip_unknown=True) == Rules(((0, 1),))
+    assert read_rules("ship implies boat, water; fog excludes day", CLASSES, skip_unknown=True) == Constraints(
+        ((0, 1),)
+    )
 
 
 def test_breaches_are_listed_even_through_unknown_entries():
@@ -115,7 +118,7 @@ def test_rules_hold_in_probabilities_and_tags_whatever_is_known(prior):
 
 
 def test_a_breach_is_mended_towards_the_tag_that_was_given_or_the_likelier_one():
-    prior = LabelPrior(rules=Rules(implies=((0, 1),), excludes=((2, 3),)))
+    prior = LabelPrior(rules=Constraints(implies=((0, 1),), excludes=((2, 3),)))
     probabilities = np.array([[0.1, 0.2, 0.6, 0.9]])
     np.testing.assert_allclose(prior.condition(probabilities, [[1, 0, 1, 1]]), [[1, 1, 0.4, 0.6]])
     assert prior.tags(np.array([[0.3, 0.3, 0.4, 0.6]]), np.array([0.2, 0.9, 0.2, 0.2])).tolist() == [[1, 1, 0, 1]]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.export_support import offered, put_json, said
 from tests.label_writers import draw, packet, put
 

@@ -8,9 +8,9 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from pclp_jax.data import limits, pictures
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.data import decoding, limits
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.support import NAN, picture, write
 
 CLEAN = "file,café,dog\na.jpg,1,0\nsub/b.png,0,1\n007.jpg,1,1\n"
@@ -144,7 +144,7 @@ def test_every_kind_of_picture_decodes_to_what_a_viewer_shows():
         encoded(image.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95),
     ]
     for data in kinds:
-        np.testing.assert_allclose(np.asarray(pictures.decode(data), int), np.dstack([grey] * 3), atol=2)
+        np.testing.assert_allclose(np.asarray(decoding.decode(data), int), np.dstack([grey] * 3), atol=2)
 
 
 def test_limits_are_enforced(folder, monkeypatch):

@@ -7,10 +7,10 @@ import types
 import numpy as np
 import pytest
 
-from pclp_jax.data import pictures
+from pclp_jax.data import decoding
 from pclp_jax.data.dataset import hide_labels
-from pclp_jax.data.readers import Options, read_dataset, voc
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset, voc
 from tests.support import NAN, picture, write
 
 
@@ -133,7 +133,7 @@ def test_tfds_voc_and_its_split_without_labels(tmp_path, monkeypatch):
     dataset = read_dataset("tfds:voc/2012+test")
     assert (dataset.classes, dataset.train.names) == (voc.CLASSES, ["a.jpg", "b.jpg", "e.jpg"])
     np.testing.assert_array_equal(dataset.train.labels[:, [7, 11]], [[0, 1], [1, 0], [NAN, NAN]])
-    assert pictures.decode(dataset.test.inputs.read(0)).size == (12, 10)
+    assert decoding.decode(dataset.test.inputs.read(0)).size == (12, 10)
 
 
 def test_tfds_coco(tmp_path, monkeypatch):

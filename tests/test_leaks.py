@@ -7,9 +7,10 @@ import pytest
 import scipy.sparse
 
 from pclp_jax.data import audit
-from pclp_jax.data.dataset import Dataset, Split, dense, hide_labels
-from pclp_jax.data.readers import Options, for_model, read_dataset
+from pclp_jax.data.dataset import Dataset, Split, hide_labels
+from pclp_jax.data.table import Table, dense
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, for_model, read_dataset
 from tests.label_writers import as_csv, put
 
 RNG = np.random.default_rng(0)
@@ -17,7 +18,9 @@ X, Y = RNG.normal(size=(40, 2)).round(2), RNG.integers(2, size=(40, 2))
 
 
 def table(features, labels=Y):
-    return Dataset(("cat", "dog"), Split(list(map(str, range(len(labels)))), features, labels.astype(np.float32)))
+    return Dataset(
+        ("cat", "dog"), Split(list(map(str, range(len(labels)))), Table(features), labels.astype(np.float32))
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
@@ -77,7 +80,7 @@ def test_the_key_in_the_refusal_works_in_training_and_in_prediction(tmp_path, en
     audit.check_features(dataset)
     model = Options(classes=dataset.classes, columns=dataset.columns, width=2, index_base=dataset.index_base)
     for rows in (dataset.train, for_model.inputs(str(path), model)):
-        np.testing.assert_allclose(dense(rows.inputs), X, atol=1e-6)
+        np.testing.assert_allclose(dense(rows.inputs.matrix), X, atol=1e-6)
 
 
 def test_columns_of_marks_beside_the_same_marks_as_a_list(tmp_path):

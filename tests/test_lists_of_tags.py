@@ -5,7 +5,7 @@ import pytest
 
 import pclp_jax
 from pclp_jax import pipeline
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.readers import Options, read_dataset
 from tests import support
 from tests.support import NAN, pclp, photo, write
 
@@ -22,7 +22,7 @@ def test_fit_and_a_table_agree(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pipeline, "train", stop)
     with pytest.raises(StopIteration) as stopped:
-        pclp_jax.MultiLabelClassifier("ridge", classes=["cat", "dog", "owl"]).fit(dataset.train.inputs, lists)
+        pclp_jax.MultiLabelClassifier("ridge", classes=["cat", "dog", "owl"]).fit(dataset.train.inputs.matrix, lists)
     np.testing.assert_array_equal(stopped.value.value, expected)
 
 

@@ -45,8 +45,8 @@ def test_a_trained_discriminator_recovers_the_log_ratio():
 
     def step(carry, _):
         gradient = jax.grad(lambda p: losses.discriminator_loss(net.apply(p, real), net.apply(p, fake)))(carry[0])
-        updates, moments = optimizer.update(gradient, carry[1])
-        return (optax.apply_updates(carry[0], updates), moments), None
+        updates, opt_state = optimizer.update(gradient, carry[1])
+        return (optax.apply_updates(carry[0], updates), opt_state), None
 
     (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), length=600)
     grid = jnp.linspace(-1, 1.5, 20)[:, None]

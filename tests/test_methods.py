@@ -9,7 +9,8 @@ import scipy.sparse
 import pclp_jax
 from benchmarks import prior
 from pclp_jax import metrics
-from pclp_jax.data.dataset import Dataset, Split, feature_matrix, hide_labels
+from pclp_jax.data.dataset import Dataset, Split, hide_labels
+from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.methods import METHODS
 from pclp_jax.training import dispatch, loop
 from tests.support import NAN, assert_trees_close, fit
@@ -31,7 +32,7 @@ def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp
     assert scores["micro_f1"] > 70
 
     trained.model.save(tmp_path / "model")
-    probabilities = pclp_jax.load(tmp_path / "model").predict_proba(table.test.inputs)
+    probabilities = pclp_jax.load(tmp_path / "model").predict_proba(table.test.inputs.matrix)
     assert metrics.mean_average_precision(table.test.labels, probabilities) == pytest.approx(scores["mAP"], abs=1e-3)
 
     labels, hidden = table.train.labels.copy(), ~hide_labels(table.train, 0.3, 1).labeled
@@ -48,9 +49,9 @@ def test_classes_without_positives_or_negatives_and_unknown_entries(method, tabl
     labels[:, 2], labels[:, 3] = 0 * labels[:, 2], 0 * labels[:, 3] + 1
     labels[::7, 1] = NAN
     model = fit(relabeled(table, labels), method=method)[0].model
-    probabilities = model.predict_proba(table.test.inputs)
+    probabilities = model.predict_proba(table.test.inputs.matrix)
     assert np.isfinite(probabilities).all()
-    assert not model.predict(table.test.inputs)[:, 2].any()
+    assert not model.predict(table.test.inputs.matrix)[:, 2].any()
     assert metrics.average_precision(table.test.labels, probabilities)[0] > (0.4 if method == "particle_vls" else 0.8)
 
 
@@ -74,7 +75,7 @@ def test_it_resumes_with_its_own_state(method, table, tmp_path, monkeypatch):
             fit(table, tmp_path, method=method, **SHARE)
     resumed, _ = fit(table, tmp_path, method=method, **SHARE)
     assert_trees_close(resumed.model.variables, unbroken.model.variables)
-    assert resumed.loop.curves.points == unbroken.loop.curves.points
+    assert resumed.loop.metrics_log.points == unbroken.loop.curves.points
 
 
 @pytest.mark.parametrize("share", [0.013, 1.0])
@@ -94,7 +95,7 @@ def test_pard_cleans_candidates(table):
 
 def test_pards_refit_learns_what_a_line_cannot():
     x = np.random.default_rng(0).standard_normal((600, 3)).astype(np.float32)
-    rows = Split([str(row) for row in range(600)], x, np.float32(x * np.roll(x, 1, axis=1) > 0))
+    rows = Split([str(row) for row in range(600)], Table(x), np.float32(x * np.roll(x, 1, axis=1) > 0))
     dataset = Dataset(tuple("abc"), rows.take(np.arange(400)), test=rows.take(np.arange(400, 600)))
     assert fit(dataset, method="pard", **{"pard.refit": 0})[1]["mAP"] < 70
     assert fit(dataset, method="pard")[1]["mAP"] > 90
@@ -115,7 +116,9 @@ def test_the_direct_prior_pays_where_labels_are_correlated():
 def test_wide_sparse_rows_are_never_dense_all_at_once(method, table, monkeypatch):
     def widened(split):
         empty = scipy.sparse.csr_array((len(split), 30_000))
-        return dataclasses.replace(split, inputs=feature_matrix(scipy.sparse.hstack([split.inputs > 1.5, empty]), ""))
+        return dataclasses.replace(
+            split, inputs=Table(feature_matrix(scipy.sparse.hstack([split.inputs.matrix > 1.5, empty]), ""))
+        )
 
     toarray = scipy.sparse.csr_array.toarray
 

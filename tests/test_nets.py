@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from pclp_jax.backbones import catalog
-from pclp_jax.nets import drawn, heads, network, sagan, spectral
-from pclp_jax.nets.ops import attention, cpu_conv, resizing
+from pclp_jax.nets import heads, network, sagan, spectral
+from pclp_jax.ops import attention, cpu_conv, init, resizing
 
 RNG = np.random.default_rng(0)
 needs_torch = pytest.mark.skipif(
@@ -116,7 +116,7 @@ def test_attention_in_chunks_equals_attention_at_once():
 
 def test_spectral_norm_brings_the_largest_singular_value_to_one():
     layer, x = spectral.Dense(6), np.eye(9, dtype=np.float32)
-    variables = jax.tree.map(lambda leaf: 5 * leaf, drawn.variables(layer, RNG, x))
+    variables = jax.tree.map(lambda leaf: 5 * leaf, init.variables(layer, RNG, x))
     apply = jax.jit(lambda variables: layer.apply(variables, x, mutable=["spectral"]))
     for _ in range(60):
         kernel, updated = apply(variables)
@@ -140,8 +140,8 @@ def test_the_baseline_has_our_generator_and_discriminator():
 
     codes, x = np.zeros((1, 32), np.float32), np.zeros((1, 64, 64, 3), np.float32)
     ours = (
-        drawn.variables(sagan.Generator((64, 64, 3), 8), RNG, codes, False),
-        drawn.variables(sagan.Discriminator(8), RNG, x, codes),
+        init.variables(sagan.Generator((64, 64, 3), 8), RNG, codes, False),
+        init.variables(sagan.Discriminator(8), RNG, x, codes),
     )
     for mine, theirs in zip(ours, (torch_nets.generator(64, 32, 8), torch_nets.Discriminator(64, 32, 8)), strict=True):
         assert sum(leaf.size for leaf in jax.tree.leaves(mine["params"])) == sum(p.numel() for p in theirs.parameters())

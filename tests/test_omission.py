@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 
 import pclp_jax
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from pclp_jax.numerics import listing, omission
 from tests.support import NAN, fit, pclp, read_csv
@@ -34,8 +35,8 @@ def words(labels):
 def dataset(labels, as_lists=True):
     from_list = np.broadcast_to((labels == 1).any(axis=1, keepdims=True), labels.shape)[:ROWS] if as_lists else None
     names = list(map(str, range(len(X))))
-    train = Split(names[:ROWS], X[:ROWS], np.float32(labels[:ROWS]), from_list=from_list)
-    return Dataset(CLASSES, train, test=Split(names[ROWS:], X[ROWS:], TRUTH[ROWS:]))
+    train = Split(names[:ROWS], Table(X[:ROWS]), np.float32(labels[:ROWS]), from_list=from_list)
+    return Dataset(CLASSES, train, test=Split(names[ROWS:], Table(X[ROWS:]), TRUTH[ROWS:]))
 
 
 def f1_of(estimator, average="macro"):

@@ -16,8 +16,8 @@ from PIL import Image
 import pclp_jax
 from pclp_jax import main
 from pclp_jax.errors import UserError
-from pclp_jax.joint import Rules
 from pclp_jax.outputs import tables, xmp
+from pclp_jax.readers.rules import read_rules
 from tests.support import flags, pclp, picture, read_csv, table, write, write_table
 
 CLASSES = ("café", "=1+1", "labels", "d")
@@ -29,7 +29,7 @@ def run(tmp_path_factory):
     """Rows 0 to 199 are labelled, 200 to 219 lack `d`, and the rest have nothing. `d` equals `café`; both are hard."""
     folder, dataset = tmp_path_factory.mktemp("outputs"), dataclasses.replace(table(), classes=CLASSES)
     for split in (dataset.train, dataset.test):
-        split.inputs[:, 0] -= 2 * split.labels[:, 0]
+        split.inputs.matrix[:, 0] -= 2 * split.labels[:, 0]
         split.labels[:, 3] = split.labels[:, 0]
     dataset.train.labels[200:220, 3] = dataset.train.labels[220:] = np.nan
     changes = {"method": "ridge", "data.path": write_table(folder / "t.npz", dataset)}
@@ -188,7 +188,7 @@ def test_a_predicted_keyword_that_a_person_removed_stays_away_until_it_is_given(
 
 def test_a_predicted_keyword_breaks_no_rule_beside_those_of_the_sidecar(tmp_path):
     classes = ["Day", "night", "stars", "ship", "water"]
-    rules = Rules.read("Day excludes night; stars implies night; ship implies water", classes)
+    rules = read_rules("Day excludes night; stars implies night; ship implies water", classes)
     sidecar = xmp.add_keywords(tmp_path / "a.jpg", ["day", "water"], predicted=["water"])
     write(sidecar, sidecar.read_text().replace("<rdf:li>water</rdf:li>", "", 1))
     assert xmp.add_keywords(tmp_path / "a.jpg", classes[1:], classes[1:], rules, classes) is None

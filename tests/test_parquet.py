@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pclp_jax.data import limits
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import draw, put
 
 NAN = np.nan
@@ -50,7 +50,7 @@ def test_features_with_an_embedding(tmp_path, form):
     features = {"__index_level_0__": [7, 8, 9, 10], "age": [30, None, 50, 60], "embedding": list(vectors)}
     dataset = read_dataset(write(tmp_path / "t.parquet", features | columns, feature))
     assert (dataset.classes, dataset.columns) == (("cat", "hot dog"), ("age", "embedding_0", "embedding_1"))
-    np.testing.assert_array_equal(dataset.train.inputs, np.column_stack([[30, NAN, 50, 60], vectors]))
+    np.testing.assert_array_equal(dataset.train.inputs.matrix, np.column_stack([[30, NAN, 50, 60], vectors]))
     np.testing.assert_array_equal(dataset.train.labels, LABELS)
 
 

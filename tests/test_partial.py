@@ -9,8 +9,10 @@ import pytest
 from benchmarks import partial_labels
 from pclp_jax import config_files, metrics
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
-from pclp_jax.methods.partial import mili_pml, pard_training, tuning
+from pclp_jax.methods.baselines.partial import mili_pml
+from pclp_jax.methods.pard import training, tuning
 from tests.support import NAN, assert_trees_close, fit
 
 
@@ -45,7 +47,7 @@ def test_pml_gan_doubts_false_candidates_more_than_true_ones(noisy):
 def test_validation_rows_choose_the_refit_where_a_line_fails():
     x = np.random.default_rng(0).standard_normal((800, 12)).astype(np.float32)
     x[:, 4:] = 0
-    rows = Split([str(row) for row in range(800)], x, np.float32(x[:, :4] * x[:, [1, 2, 3, 0]] > 0))
+    rows = Split([str(row) for row in range(800)], Table(x), np.float32(x[:, :4] * x[:, [1, 2, 3, 0]] > 0))
     dataset = Dataset(tuple("abcd"), *(rows.take(part) for part in np.split(np.arange(800), [400, 600])))
     poor = {"method": "pard", "pard.refit": 0.01, "pard.refit_penalty": 30}
     (_, before), (trained, after) = fit(dataset, **poor), fit(dataset, **poor, **{"pard.tune": "refit"})
@@ -54,7 +56,7 @@ def test_validation_rows_choose_the_refit_where_a_line_fails():
 
 
 def test_tuning_keeps_the_best_trial_and_resumes(noisy, table, tmp_path, monkeypatch):
-    dataset, train, seen = dataclasses.replace(noisy, val=table.test), pard_training.train, {}
+    dataset, train, seen = dataclasses.replace(noisy, val=table.test), training.train, {}
 
     def spoiled_unless_penalised(task, settings, begin, name):
         networks = seen[settings.penalty, settings.alpha] = train(task, settings, begin, name)
@@ -62,7 +64,7 @@ def test_tuning_keeps_the_best_trial_and_resumes(noisy, table, tmp_path, monkeyp
         head["kernel"] = head["kernel"] * (1 if (settings.penalty, settings.alpha) == (2, 1) else -1)
         return networks
 
-    monkeypatch.setattr(pard_training, "train", spoiled_unless_penalised)
+    monkeypatch.setattr(training, "train", spoiled_unless_penalised)
     for _ in range(2):  # The second run finds every trial's checkpoint.
         trained, _ = fit(dataset, tmp_path, method="pard", **{"pard.tune": "all", "pard.refit": 0})
         assert seen.keys() == {(1, 1), (0.5, 1), (2, 1), (2, 2)}

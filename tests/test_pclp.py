@@ -10,14 +10,15 @@ import pytest
 
 from pclp_jax import config, config_files, losses, pclp, pipeline, scm
 from pclp_jax.backbones import catalog
-from pclp_jax.cli import doctor, trials
-from pclp_jax.data.dataset import PictureFiles, hide_labels
+from pclp_jax.data.dataset import hide_labels
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
+from pclp_jax.diagnostics import doctor, trials
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
-from pclp_jax.methods.pclp.method import Pclp
+from pclp_jax.methods.adversarial.method import Pclp
 from pclp_jax.nets.network import Trunk
-from pclp_jax.nets.ops import conv
+from pclp_jax.ops import conv
 from pclp_jax.training.loop import Loop
 from pclp_jax.training.optimizer import Optimizer
 from tests import support
@@ -35,7 +36,7 @@ class Descent(Optimizer):
 def small_task(**changes):
     chosen, dataset = settings(**changes), table()
     dataset = dataclasses.replace(dataset, train=hide_labels(dataset.train, 0.3, 0))
-    return pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen))
+    return pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen.train, chosen.seed))
 
 
 def small_game(**changes):
@@ -77,7 +78,9 @@ def test_the_discriminator_is_shown_the_real_rows():
 def test_each_prior(prior):
     trained, scores = fit(table(), prior=prior, **{"data.labeled_fraction": 0.3})
     assert scores["mAP"] > 90
-    assert any(point.get("adversarial_share", 0) > 0.05 for point in trained.loop.curves.points) == (prior != "none")
+    assert any(point.get("adversarial_share", 0) > 0.05 for point in trained.loop.metrics_log.points) == (
+        prior != "none"
+    )
     assert np.any(trained.fit.details.get("adjacency", 0)) == (prior == "scm")
 
 
@@ -99,9 +102,9 @@ def test_a_run_with_no_labels_learns_from_another_runs_model(tmp_path):
 
 def test_labelled_rows_can_keep_the_weak_view(scenes):
     changes = {"data.path": scenes, "data.labeled_fraction": 0.2, "train.labeled_view": "weak"}
-    chosen = config.updated(config_files.load("demo"), changes)
-    dataset = support.splits.divide(support.splits.read(chosen), chosen)
-    task = pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen))
+    chosen = config.resolve(config.updated(config_files.load("demo"), changes))
+    dataset = support.divide(pipeline.read(chosen.data), chosen)
+    task = pipeline.make_task(chosen, dataset, pipeline.open_sources(chosen, dataset), Loop(chosen.train, chosen.seed))
     batch = task.joint_batches(task.network, weak=True).at(0)
     assert (batch.strong == batch.weak).all(axis=(1, 2, 3)).tolist() == [True] * 8 + [False] * 24
 
@@ -140,7 +143,7 @@ def test_the_three_data_sets_share_each_recipe(variant):
 def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes, monkeypatch):
     monkeypatch.setattr(conv, "on_cpu", lambda: False)
     for build in (trials.adversarial, trials.predictor):
-        case = build(config_files.load(name), classes)
+        case = build(config.resolve(config_files.load(name)), classes)
         traced = jax.jit(case.step).trace(case.state, case.batch, jax.random.key(0))
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" in text
@@ -151,7 +154,9 @@ def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, class
 
 
 def test_the_adversarial_step_in_bfloat16_follows_float32():
-    found = doctor.against_float32(trials.adversarial, config.updated(config_files.load("voc"), doctor.SMALL))
+    found = doctor.against_float32(
+        trials.adversarial, config.resolve(config.updated(config_files.load("voc"), doctor.SMALL))
+    )
     assert 0 < found["loss_error"] < 0.02
     assert found["gradient_cosines"].keys() == {"encoder", "generator", "critic"}
     assert min(found["gradient_cosines"].values()) > 0.95
@@ -183,5 +188,5 @@ def test_adams_first_beta_can_cycle_against_the_rate():
     optimizer = Optimizer(1.0, cycle_beta1=True)
     learner = optimizer.start({"params": {"w": np.zeros(1, np.float32)}}, 10)
     for count, beta in ((0, 0.95), (1, 0.9), (2, 0.85), (6, 0.9)):
-        moments = optimizer.update(learner._replace(count=np.int32(count)), {"w": np.ones(1, np.float32)}).moments
-        assert moments.inner_states["rest"].inner_state[0].mu["w"] == pytest.approx(1 - beta, abs=1e-5)
+        opt_state = optimizer.update(learner._replace(count=np.int32(count)), {"w": np.ones(1, np.float32)}).opt_state
+        assert opt_state.inner_states["rest"].inner_state[0].mu["w"] == pytest.approx(1 - beta, abs=1e-5)

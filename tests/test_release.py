@@ -60,7 +60,7 @@ def test_flags_keys_configs_and_methods_remain():
 def test_released_models_predict_what_they_did(table, tmp_path):
     shutil.unpack_archive(RELEASED / "format1/picture_model.zip", tmp_path / "model")
     of_table, of_pictures = pclp_jax.load(RELEASED / "format1/table_model"), pclp_jax.load(tmp_path / "model")
-    np.testing.assert_allclose(of_table.predict_proba(table.test.inputs[:2]), EXPECTED["table"], atol=1e-4)
+    np.testing.assert_allclose(of_table.predict_proba(table.test.inputs.matrix[:2]), EXPECTED["table"], atol=1e-4)
     np.testing.assert_allclose(of_pictures.predict_proba([picture(tmp_path / "a.png")]), EXPECTED["picture"], atol=5e-3)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import WRITERS, Truth
 
 SEEDS = int(os.environ.get("PCLP_FUZZ", 8))

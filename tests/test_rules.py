@@ -10,11 +10,12 @@ import pytest
 from scipy.special import expit, logit
 
 from pclp_jax import losses
-from pclp_jax.methods import METHODS
-from pclp_jax.methods.partial import fpml, noise, pml_md, pml_ni, upml
-from pclp_jax.methods.pclp import affine_prior, predictor
+from pclp_jax.methods import METHODS, label_noise
+from pclp_jax.methods.adversarial import predictor
+from pclp_jax.methods.baselines.partial import fpml, pml_md, pml_ni, upml
+from pclp_jax.methods.baselines.semi import d2l, dicap, drml, freematch
+from pclp_jax.methods.closed_form import affine_prior
 from pclp_jax.methods.rule import BatchOutputs
-from pclp_jax.methods.semi import d2l, dicap, drml, freematch
 from pclp_jax.numerics.linear import principal_axes
 from tests.support import NAN
 
@@ -170,7 +171,7 @@ def test_upml_risks_are_unbiased(risk, margin):
     y, rate, scores = (np.array([[1.0, 0, 1, 0]]), np.array([0.1, 0.3, 0.5, 0.6]), np.array([[0.3, -1.2, 2.0, 0.4]]))
     every = np.array(list(itertools.product([0.0, 1.0], repeat=4)))
     present = y + (1 - y) * rate
-    u = noise.unbiased_labels(every, rate)
+    u = label_noise.unbiased_labels(every, rate)
     expectation = np.where(every == 1, present, 1 - present).prod(axis=1) @ risk(
         scores.repeat(16, 0), u, 1 - u, upml.MARGINS[margin]
     )
@@ -181,7 +182,7 @@ def test_the_noise_rate_is_found_from_candidates_alone():
     rng = np.random.default_rng(0)
     logits = rng.normal(-3, 4, (5000, 4))
     candidates = (rng.random(logits.shape) < expit(logits)) | (rng.random(logits.shape) < 0.25)
-    np.testing.assert_allclose(noise.estimate(logits / 2, candidates * 1.0).rate, 0.25, atol=0.03)
+    np.testing.assert_allclose(label_noise.estimate(logits / 2, candidates * 1.0).rate, 0.25, atol=0.03)
 
 
 def test_pml_md_trusts_the_candidate_that_validation_would_raise():

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pclp_jax.data.readers import Options, for_model, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, for_model, read_dataset
 from tests.label_writers import draw, put
 from tests.test_table_layout import told
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config, config_files
-from pclp_jax.backbones import catalog, frozen
-from pclp_jax.cli import cost
-from pclp_jax.data import stream
+from pclp_jax import _parallel, config, config_files
+from pclp_jax.backbones import catalog
 from pclp_jax.data.batches import Batches
-from pclp_jax.data.dataset import PictureFiles
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
+from pclp_jax.encoders import extractor
+from pclp_jax.runs import cost
 from pclp_jax.training.dispatch import Loader
 from tests.support import QUICK, assert_trees_close, finish, flags, pclp, picture, read_csv, spawn, write, write_table
 
@@ -123,8 +123,8 @@ def test_a_wrong_label_is_listed(table, tmp_path, capsys):
 def test_features_are_computed_once_and_damage_is_mended(scenes, tiny_weights, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "cache"))
     shutil.copytree(scenes, tmp_path / "photos")
-    calls, compiled = [], frozen.compiled
-    monkeypatch.setattr(frozen, "compiled", lambda name: lambda *inputs: calls.append(1) or compiled(name)(*inputs))
+    calls, compiled = [], extractor.compiled
+    monkeypatch.setattr(extractor, "compiled", lambda name: lambda *inputs: calls.append(1) or compiled(name)(*inputs))
     arguments = [*frozen_flags(tmp_path / "photos", tiny_weights), f"--workdir={tmp_path}/run"]
     first = pclp(capsys, *arguments)["test"]
     calls.clear()
@@ -164,7 +164,9 @@ def test_a_table_model_matches_columns_by_name(table, tmp_path, capsys):
     import pandas as pd
 
     frame = (
-        pd.DataFrame(table.train.inputs).add_prefix("f").join(pd.DataFrame(table.train.labels, columns=table.classes))
+        pd.DataFrame(table.train.inputs.matrix)
+        .add_prefix("f")
+        .join(pd.DataFrame(table.train.labels, columns=table.classes))
     )
     frame.to_csv(tmp_path / "train.csv")
     results = pclp(capsys, "--config=pard", f"--config.data.path={tmp_path}/train.csv", f"--workdir={tmp_path}/run")
@@ -172,7 +174,7 @@ def test_a_table_model_matches_columns_by_name(table, tmp_path, capsys):
     frame.iloc[:5, 11::-1].to_csv(tmp_path / "new.csv", index=False)
     predict = ["predict", f"--model={tmp_path}/run/model", f"--input={tmp_path}/new.csv"]
     pclp(capsys, *predict, f"--output={tmp_path}/out.csv")
-    expected = pclp_jax.load(tmp_path / "run").predict_proba(table.train.inputs[:5])[:, 0]
+    expected = pclp_jax.load(tmp_path / "run").predict_proba(table.train.inputs.matrix[:5])[:, 0]
     assert [float(row["a"]) for row in read_csv(tmp_path / "out.csv")] == pytest.approx(expected, abs=1e-4)
     for taken in ("new.csv", "train.csv"):
         assert "not replaced" in pclp(capsys, *predict, f"--output={tmp_path}/{taken}", status=2)
@@ -197,9 +199,9 @@ def test_mistakes_get_a_message_and_status_2(argument, message, capsys):
 def test_a_full_size_config_says_what_it_costs_on_a_cpu(caplog, monkeypatch):
     monkeypatch.setattr(cost.conv, "on_cpu", lambda: True)
     monkeypatch.setattr(cost, "_gflop_per_second", lambda: 150)
-    cost.warn_if_long(config_files.load("voc_cpu"), (250, 2250))
+    cost.warn_if_long(config.resolve(config_files.load("voc_cpu")), (250, 2250))
     assert not caplog.text
-    cost.warn_if_long(config.updated(config_files.load("voc"), {}), (250, 2250))
+    cost.warn_if_long(config.resolve(config.updated(config_files.load("voc"), {})), (250, 2250))
     assert all(word in caplog.text for word in ("hours", "voc_cpu", "fast"))
 
 
@@ -208,7 +210,7 @@ def test_batches_are_the_same_from_worker_processes_and_in_shares(scenes):
     source = Pixels(PictureFiles(sorted(map(str, scenes.glob("*.png")))), 16)
     batches = Batches(source, np.zeros((20, 1)), ((rows[:3], 2), (rows[3:], 6)), 1, weak=True, cutout=0.5)
     steps, loader = [range(i, i + 1) for i in range(3)], Loader(batches, slice(None))
-    made = list(stream.ahead(loader, steps, processes=2))
+    made = list(_parallel.prefetch(loader, steps, processes=2))
     assert_trees_close(made, list(map(loader, steps)))
     assert set(np.concatenate([batch.rows[0, 2:] for batch in made])) == set(rows[3:])
     np.testing.assert_array_equal(batches.at(1, slice(4, 8)).strong, made[1].strong[0, 4:])

@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 import pclp_jax
-from pclp_jax import config, files, pipeline, runtime
-from pclp_jax.cli import workdir
+from pclp_jax import _files, config, pipeline, runtime
+from pclp_jax.answers import store
 from pclp_jax.errors import UserError
-from pclp_jax.labelling import store
+from pclp_jax.runs import workdir
 from tests.support import fit, pclp, table, write, write_table
 
 RIDGE = ("--config=fast", "--config.method=ridge", "--config.data.path=t.npz", "--config.train.folds=0")
@@ -123,7 +123,7 @@ def test_a_refit_that_is_killed_at_any_point_leaves_the_old_run_or_the_new(has_l
         became_new.append(model == new_model)
         assert model in (old_model, new_model)
         assert not has_links or shown == (new_shown if became_new[-1] else old_shown)
-        with workdir.locked(folder, config.base()):
+        with workdir.locked(folder, config.resolve(config.base())):
             assert contents(folder, hidden=True) == (new if became_new[-1] else old)
     assert became_new == sorted(became_new)
     assert set(became_new) == {False, True}
@@ -148,7 +148,7 @@ def test_a_list_that_is_saved_after_a_kill_is_not_replaced(has_links, capsys):
     write_table("t.npz", table(rows=60))
     for folder in states_after_a_kill(Path("run"), lambda: pclp(capsys, *RIDGE, "--workdir=run")):
         write(folder / "saving.tmp", "typed").replace(folder / "label_next.csv")
-        with workdir.locked(folder, config.base()):
+        with workdir.locked(folder, config.resolve(config.base())):
             assert (folder / "label_next.csv").read_text() == "typed"
 
 
@@ -200,7 +200,7 @@ def test_a_model_opens_when_it_is_replaced_between_the_readings_of_its_files(mod
 def test_a_file_is_on_the_disk_before_it_takes_its_name_and_its_name_after(monkeypatch):
     synced, path = [], Path("out/a.xmp")
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, path.exists())))
-    files.write_text(path, "text")
+    _files.write_text(path, "text")
     assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
 
 
@@ -210,16 +210,16 @@ def test_on_macos_the_drive_is_asked_to_empty_its_cache(monkeypatch):
     with monkeypatch.context() as patched:
         patched.setitem(sys.modules, "fcntl", fcntl)
         patched.setattr(sys, "platform", "darwin")
-        files.write_text(Path("a.xmp"), "text")
+        _files.write_text(Path("a.xmp"), "text")
     assert set(asked) == {51}
-    with contextlib.closing(store.Store(Path("answers.sqlite"), create=True)) as answers:
+    with contextlib.closing(store.AnswerStore(Path("answers.sqlite"), create=True)) as answers:
         assert answers._value("PRAGMA fullfsync") == 1
 
 
 def test_answers_open_on_a_windows_share_and_under_any_name():
     assert store.file_uri(PureWindowsPath(r"\\server\my share\a.sqlite")) == "file:////server/my%20share/a.sqlite"
     assert store.file_uri(PureWindowsPath(r"C:\run\a.sqlite")) == "file:///C:/run/a.sqlite"
-    store.Store(Path("50% é #1.sqlite"), create=True).close()
+    store.AnswerStore(Path("50% é #1.sqlite"), create=True).close()
     assert [path.name for path in Path().iterdir()] == ["50% é #1.sqlite"]
 
 

@@ -35,11 +35,11 @@ def test_a_wild_value_leaves_a_sparse_column_its_scale():
 
 @pytest.mark.parametrize("method", ["pclp_direct", "ridge"])
 def test_one_wild_cell_in_an_unlabelled_row_costs_nothing(method, table):
-    labels, wild = table.train.labels.copy(), table.train.inputs.copy()
+    labels, wild = table.train.labels.copy(), table.train.inputs.matrix.copy()
     labels[100:], wild[200, 0] = np.nan, 99999
     clean, spoilt = (
         fit(dataclasses.replace(table, train=dataclasses.replace(table.train, inputs=x, labels=labels)), method=method)
-        for x in (table.train.inputs, wild)
+        for x in (table.train.inputs.matrix, wild)
     )
     assert spoilt[1]["AP"]["a"] == pytest.approx(clean[1]["AP"]["a"], abs=1)
     assert spoilt[1]["macro_f1"] == pytest.approx(clean[1]["macro_f1"], abs=1.5)

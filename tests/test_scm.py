@@ -20,8 +20,8 @@ def ascend(data, pieces):
     params, optimizer = (scm.init(KEY, data.shape[1], pieces), optax.adam(optax.cosine_decay_schedule(0.05, 400)))
 
     def step(carry, _):
-        updates, moments = optimizer.update(jax.grad(lambda p: -scm.log_prob(p, data).mean())(carry[0]), carry[1])
-        return (optax.apply_updates(carry[0], updates), moments), None
+        updates, opt_state = optimizer.update(jax.grad(lambda p: -scm.log_prob(p, data).mean())(carry[0]), carry[1])
+        return (optax.apply_updates(carry[0], updates), opt_state), None
 
     return jax.lax.scan(step, (params, optimizer.init(params)), length=400)[0][0]
 

@@ -10,8 +10,10 @@ from PIL import ImageEnhance
 from sklearn.model_selection import KFold, cross_val_score
 
 import pclp_jax
-from pclp_jax import advice, metrics
+from pclp_jax import metrics
+from pclp_jax.active import advisor
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from tests import labelling_support, support
 from tests.support import NAN, pclp, photo
@@ -127,7 +129,7 @@ def test_patients_stay_on_one_side_and_their_id_is_asked_about(capsys, tmp_path)
 def test_rows_that_a_guide_learned_from_are_not_scored(capsys, tmp_path):
     x, labels, _ = noise(100, 1)
     run(capsys, tmp_path / "guide", write(tmp_path / "g.csv", x[:70], labels[:70]), method="ridge")
-    rows = Split(list(map(str, range(100))), x.astype(np.float32), labels)
+    rows = Split(list(map(str, range(100))), Table(x.astype(np.float32)), labels)
     dataset = Dataset(tuple(CLASSES), rows.take(np.arange(40)), test=rows.take(np.arange(40, 100)))
     changes = {"pclp": {"guide": str(tmp_path / "guide"), "epochs": 0}, "train": {"epochs": 1, "warmup_epochs": 0}}
     _, scores = support.fit(dataset, method="pclp", **changes)
@@ -208,7 +210,7 @@ def test_the_estimator_scores_at_chance_with_any_folds():
 def test_test_rows_whose_probabilities_round_to_1_are_still_ranked(table):
     x, labels = np.ones((6, 12), np.float32), np.full((6, 4), NAN, np.float32)
     x[:, 0], labels[:, 0] = 10.0 ** np.arange(10, 34, 4), (0, 0, 0, 0, 1, 1)
-    dataset = Dataset(table.classes, table.train, test=Split(list("uvwxyz"), x, labels))
+    dataset = Dataset(table.classes, table.train, test=Split(list("uvwxyz"), Table(x), labels))
     for rules in ("", "b excludes c"):
         trained, scores = support.fit(dataset, method="ridge", rules=rules)
         assert (trained.model.predict_proba(x)[:, 0] > 1 - 1e-9).all()
@@ -221,11 +223,11 @@ def test_positives_and_unknowns_support_no_score(table):
     found = metrics.summary(targets, probabilities, np.full(2, 0.5), "ab")
     assert found.pop("AP") == {"a": None, "b": None} and found.pop("rows_without_label") == 0
     assert set(found.values()) == {None}
-    assert advice.Adviser(targets, probabilities, np.full(2, 0.5), probabilities).estimate("ab") is None
+    assert advisor.Advisor(targets, probabilities, np.full(2, 0.5), probabilities).estimate("ab") is None
 
-    estimator = pclp_jax.MultiLabelClassifier("ridge").fit(table.train.inputs, table.train.labels)
+    estimator = pclp_jax.MultiLabelClassifier("ridge").fit(table.train.inputs.matrix, table.train.labels)
     with pytest.raises(UserError, match="both a positive and a negative"):
-        estimator.score(table.test.inputs, np.where(table.test.labels == 1, 1, NAN))
+        estimator.score(table.test.inputs.matrix, np.where(table.test.labels == 1, 1, NAN))
 
 
 def test_a_class_with_no_negative_is_left_out_of_the_others_scores():
@@ -234,6 +236,6 @@ def test_a_class_with_no_negative_is_left_out_of_the_others_scores():
     found = metrics.summary(targets, probabilities, np.full(2, 0.5), "ab")
     assert found["AP"]["a"] is None
     assert (found["mAP"], found["macro_f1"], found["micro_f1"]) == pytest.approx((50, 40, 40))
-    estimate = advice.Adviser(targets, probabilities, np.full(2, 0.5), probabilities).estimate("ab")
+    estimate = advisor.Advisor(targets, probabilities, np.full(2, 0.5), probabilities).estimate("ab")
     assert estimate["classes"]["a"]["AP"]["value"] is None
     assert estimate["mAP"] == estimate["classes"]["b"]["AP"]["value"]

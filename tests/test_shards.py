@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from pclp_jax.data.readers import Options, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.export_support import said
 from tests.label_writers import draw, put
 from tests.support import pclp, read_csv
@@ -98,7 +98,7 @@ def test_metadata_beside_pictures_and_a_table_of_features(tmp_path):
         parquet.write_table(table, tmp_path / "set" / split / "metadata.parquet")
     assert said(tmp_path / "set") == "train/a: cat dog"
     parquet.write_table(pyarrow.table({"size": [0.5, 1.5], "tags": [["cat"], ["dog"]]}), tmp_path / "t.parquet")
-    assert read_dataset(tmp_path / "t.parquet").train.inputs.tolist() == [[0.5], [1.5]]
+    assert read_dataset(tmp_path / "t.parquet").train.inputs.matrix.tolist() == [[0.5], [1.5]]
 
 
 def test_a_broken_picture_in_a_shard_is_named(tmp_path):

@@ -9,18 +9,20 @@ from PIL import Image
 
 import pclp_jax
 from pclp_jax import config, config_files
-from pclp_jax.data import given, splits
+from pclp_jax.data import splits
 from pclp_jax.data.copies import Fingerprints
-from pclp_jax.data.dataset import Dataset, PictureFiles, Split
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.pictures import PictureFiles, Pictures
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from pclp_jax.numerics import linear
-from tests.support import NAN, photo, settings
+from tests.support import NAN, divide, photo, settings
 
 
 def rows_of(x, labels=None, groups=None):
     count = len(x) if isinstance(x, PictureFiles) else x.shape[0]
     labels = np.zeros((count, 1), np.float32) if labels is None else labels
-    return Split(list(map(str, range(count))), x, labels, groups=groups)
+    return Split(list(map(str, range(count))), Table(x), labels, groups=groups)
 
 
 def test_equal_feature_rows_are_copies_however_they_are_stored():
@@ -70,7 +72,7 @@ def test_real_copies_are_found_among_pictures_of_one_kind(shared_data):
         copies.append(copy.getvalue())
     known = Fingerprints.of(rows_of(PictureFiles(list(map(str, paths)))))
     assert known.groups().max() + 1 == len(paths)
-    new = Split([""] * 30, given.pictures(copies), np.zeros((30, 1)))
+    new = Split([""] * 30, Pictures.coerce(copies), np.zeros((30, 1)))
     assert known.find(Fingerprints.of(new)).tolist() == list(range(30))
 
 
@@ -84,7 +86,7 @@ def test_our_own_splits_are_stratified_and_keep_copies_and_groups_whole(seed):
     groups[100:] = ""
     labels[3] = NAN
     chosen = settings(seed=seed, data={"test_fraction": 0.2, "val_fraction": 0.25})
-    divided = splits.divide(Dataset(("a", "b"), rows_of(x, labels, groups)), chosen)
+    divided = divide(Dataset(("a", "b"), rows_of(x, labels, groups)), chosen)
     parts = [np.array(part.names, int) for part in (divided.train, divided.val, divided.test)]
     sets = [set(np.where(rows < 100, rows // 4, rows // 2)) for rows in parts]
     assert sum(map(len, sets)) == len(set.union(*sets))
@@ -105,15 +107,15 @@ def test_validation_rows_that_repeat_training_rows_are_not_used():
     x, labels = np.arange(12, dtype=np.float32).reshape(6, 2), np.ones((6, 1), np.float32)
     rows = rows_of(x, labels)
     dataset = Dataset(("a",), rows.take(np.arange(4)), val=rows.take(np.arange(3, 6)))
-    assert splits.divide(dataset, settings()).val.names == ["4", "5"]
+    assert divide(dataset, settings()).val.names == ["4", "5"]
 
 
 @pytest.mark.parametrize("name", ["voc", "voc_cpu", "coco", "demo"])
 def test_a_shipped_share_hides_no_label_of_a_users_own_data(name):
     def labeled(names, classes, **changes):
-        rows = Split(names, np.zeros((40, 1), np.float32), np.ones((40, classes), np.float32))
+        rows = Split(names, Table(np.zeros((40, 1), np.float32)), np.ones((40, classes), np.float32))
         chosen = config.updated(config_files.load(name), {"data.path": "somewhere", **changes})
-        return splits.divide(Dataset(tuple(map(str, range(classes))), rows), chosen).train.labeled.sum()
+        return divide(Dataset(tuple(map(str, range(classes))), rows), chosen).train.labeled.sum()
 
     own, share = [f"IMG_{n}.jpg" for n in range(40)], config_files.load(name).data.labeled_fraction
     assert labeled(own, 20) == 40

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from pclp_jax.data.readers import Options, assemble, read_dataset
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, assemble, read_dataset
 from tests.label_writers import draw, put
 
 KINDS = ["features", "arff", "pictures"]
@@ -118,7 +118,7 @@ def test_a_model_that_was_trained_on_such_columns_still_gets_them(tmp_path, kind
     columns = ("f1", "patient_id", "is_valid")
     keys = {"classes": ("cat", "dog"), "columns": columns, "width": 3, "needs_labels": False}
     dataset = read(tmp_path, kind, "patient_id,is_valid", ["5,0", "5,1", "6,0", "6,1"], **keys)
-    assert (dataset.columns, dataset.train.inputs[1].tolist()) == (columns, [1.5, 5, 1])
+    assert (dataset.columns, dataset.train.inputs.matrix[1].tolist()) == (columns, [1.5, 5, 1])
 
 
 @pytest.mark.parametrize("kind", ["features", "arff"])

@@ -70,5 +70,5 @@ def test_a_run_on_pixels_is_restored_by_the_command_line(inputs, capsys, caplog)
 def test_a_pickled_estimator_opens(table):
     estimator = pickle.loads((RELEASED / "format1/estimator.pickle").read_bytes())
     expected = np.load(RELEASED / "format1/estimator.npy")
-    np.testing.assert_allclose(estimator.predict_proba(table.test.inputs[:8]), expected, atol=1e-4)
-    assert estimator.predict(table.test.inputs[:8]).tolist() == (expected > estimator.thresholds_).tolist()
+    np.testing.assert_allclose(estimator.predict_proba(table.test.inputs.matrix[:8]), expected, atol=1e-4)
+    assert estimator.predict(table.test.inputs.matrix[:8]).tolist() == (expected > estimator.thresholds_).tolist()

@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 
 from pclp_jax import config
-from pclp_jax.data import layout
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax.data import schema
 from pclp_jax.errors import UserError
+from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import draw, put
 
 
@@ -355,7 +355,7 @@ def test_the_layout_is_shown_and_recorded_and_its_keys_read_the_table_again(read
     keys = {"header_row": "2", "table_shape": "wide", "tag_separator": "|", "delimiter": ";", "encoding": "cp1252"}
     assert keys.items() <= recorded.items()
     assert told(read(text.encode("cp1252"), **keys)) == told(dataset) == "a: Käse dog? | c: dog"
-    shown = "\n".join(layout.describe(dataset.layouts))
+    shown = "\n".join(schema.describe(dataset.layouts))
     assert all(part in shown for part in ("unused: date", "tag_separator='|'", "a.png: Käse (unknown: dog)"))
 
 

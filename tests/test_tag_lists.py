@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pclp_jax.cli import workdir
-from pclp_jax.data import given
-from pclp_jax.data.readers import Options, read_dataset
-from pclp_jax.labelling import reader
-from pclp_jax.labelling.store import Given, Store
+from pclp_jax.answers import reader
+from pclp_jax.answers.store import AnswerStore, Given
+from pclp_jax.data import coerce
+from pclp_jax.readers import Options, read_dataset
+from pclp_jax.runs import workdir
 from tests import label_writers, support
 from tests import labelling_support as page
 from tests.support import picture, write
@@ -84,7 +84,7 @@ def test_an_archive_in_the_order_of_its_shoots_needs_no_setting(tmp_path):
 
 def test_in_python_a_dict_states_its_noes():
     y = [["cat"], {"cat": True, "dog": False}, [], None, ["dog"]]
-    assert given.from_list(y, given.labels(y, None)[1]).all(axis=1).tolist() == [True, False, False, False, True]
+    assert coerce.from_list(y, coerce.labels(y, None)[1]).all(axis=1).tolist() == [True, False, False, False, True]
 
 
 def test_steps_of_an_earlier_release_resume_on_complete_lists(tmp_path):
@@ -101,7 +101,7 @@ def test_the_page_takes_answers_of_format_1_on_whole(tmp_path):
     path = Path(shutil.copy(FORMAT_1, tmp_path))
     before = reader.read_answers(path)
     assert path.read_bytes() == FORMAT_1.read_bytes()
-    with contextlib.closing(Store(path, create=True)) as store:
+    with contextlib.closing(AnswerStore(path, create=True)) as store:
         np.testing.assert_equal(reader.read_answers(path), before)
         store.set_given([Given("00.png", [1], [2], [1, 2])])
         assert store.given() == [Given("00.png", [1], [2], [1, 2])]

@@ -9,11 +9,11 @@ import pytest
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
 
 import pclp_jax
-from pclp_jax import advice
-from pclp_jax.backbones import text
+from pclp_jax.active import advisor
+from pclp_jax.encoders import text_tower
 from pclp_jax.errors import UserError
-from pclp_jax.methods.tagger import language, presence, texts
-from pclp_jax.methods.tagger.method import Tagger
+from pclp_jax.methods.closed_form.tagger import language, presence, texts
+from pclp_jax.methods.closed_form.tagger.method import Tagger
 from tests import tiny_backbones
 from tests.drawn_features import WIDTH, draw_labels, first, objects, task_for
 from tests.support import fit, pclp, picture, read_csv
@@ -40,9 +40,8 @@ def tag(truth, count, classes=WORDS, descriptions=(), second=False, size=8, subj
     cache.features.vector[:, : len(WORDS)] += subject
     cache.features.patches[..., : len(WORDS)] += subject
     cache.second = objects(truth, side=12, size=20, seed=1) if second else None
-    backbone = SimpleNamespace(reads_text=True, rectified=False)
-    backbone.text_encoder = lambda: SimpleNamespace(embed=embed, logit_scale=15.0)
-    encoder = SimpleNamespace(backbone=backbone, second=SimpleNamespace(backbone=backbone) if second else None)
+    tower = SimpleNamespace(embed=embed, logit_scale=15.0)
+    encoder = SimpleNamespace(text_tower=lambda: tower, second=SimpleNamespace(scaling="unit") if second else None)
     labels = first(truth[:, : len(classes)], count)
     task = task_for(cache, labels, classes=classes, descriptions=descriptions, encoder=encoder)
     return task, Tagger().fit(task)
@@ -91,7 +90,7 @@ def test_a_class_that_cannot_be_told_is_withheld_and_asked_about_until_it_has_an
     probabilities = result.calibration.probabilities(result.scores)
     assert result.chosen["withheld"] == ["yak"] and not tags(result)[:, 3].any()
     assert probabilities.max() < 0.9 and tags(result).sum() < 1.5 * truth.sum()
-    asked = advice.Adviser(task.labels, probabilities, result.calibration.thresholds).label_next(20, withheld=[3])
+    asked = advisor.Advisor(task.labels, probabilities, result.calibration.thresholds).label_next(20, withheld=[3])
     assert [entry.column for entry in asked[:3]] == [3] * 3 and len({entry.row for entry in asked}) == 20
     truth[0, 3] = 1
     assert tag(truth, 5, size=30, subject=3.0)[1].chosen["withheld"] == []
@@ -133,7 +132,7 @@ def test_captions_are_in_the_language_of_the_names(names, caption):
 
 
 def test_signs_are_kept_and_punctuation_is_not():
-    assert text.canonical('C++, C#, R&B and "Node.js" (3.5%)!') == "c++ c# r&b and node.js 3.5%"
+    assert text_tower.canonical('C++, C#, R&B and "Node.js" (3.5%)!') == "c++ c# r&b and node.js 3.5%"
 
 
 def test_the_labels_find_out_the_one_useless_name():
@@ -196,7 +195,7 @@ def test_it_says_what_it_lacks(table):
     with pytest.raises(UserError, match="no words: 1, 2"):
         tag(LABELS, 0, ("1", "2"))
     assert tag(LABELS, 20, ("1", "2"))[1].held_out.shape == (20, 2)
-    blind = SimpleNamespace(backbone=SimpleNamespace(reads_text=False, name="resnet18"))
+    blind = SimpleNamespace(text_tower=lambda: None, spec=SimpleNamespace(backbone="resnet18"))
     with pytest.raises(UserError, match="resnet18 has none"):
         Tagger().check_backbone(blind)
 

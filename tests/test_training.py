@@ -8,15 +8,14 @@ import types
 import numpy as np
 import pytest
 
-from pclp_jax import runtime
-from pclp_jax.data import stream
-from pclp_jax.data.store import Store
+from pclp_jax import _parallel, runtime
+from pclp_jax.data.pixel_store import PixelStore
 from pclp_jax.errors import UserError
-from pclp_jax.nets.ops import conv
+from pclp_jax.ops import conv
+from pclp_jax.ops.devices import Devices
 from pclp_jax.training import dispatch
 from pclp_jax.training.checkpoints import Checkpoints
-from pclp_jax.training.curves import Curves
-from pclp_jax.training.devices import Devices
+from pclp_jax.training.metrics_log import MetricsLog
 from tests.support import fit, table
 
 
@@ -26,17 +25,17 @@ def test_a_picture_is_decoded_once_and_a_full_disk_only_costs_time(monkeypatch):
     def get(store, row):
         return store.get(row, lambda: calls.append(row) or np.full((2, 3), row, np.uint8)).tolist()
 
-    store = Store((2, 3))
+    store = PixelStore((2, 3))
     assert [get(store, row) for row in (7, 3, 7, 3)] == [[[row] * 3] * 2 for row in (7, 3, 7, 3)]
     assert calls == [7, 3]
     monkeypatch.setattr(shutil, "disk_usage", lambda _: type("Usage", (), {"free": 10}))
-    store = Store((2, 3))
+    store = PixelStore((2, 3))
     assert [get(store, row)[0][0] for row in (1, 2, 1, 2)] == [1, 2, 1, 2]
     assert calls[2:] == [1, 2, 2]
 
 
 def test_work_goes_on_when_a_signal_has_ended_the_workers():
-    results = stream.ahead(abs, range(-9, 0), processes=2)
+    results = _parallel.prefetch(abs, range(-9, 0), processes=2)
     first = next(results)
     workers = multiprocessing.active_children()
     assert workers
@@ -77,7 +76,7 @@ def test_events_files_are_never_replaced_and_hold_each_step_once(tmp_path):
     def files():
         return {path.name: path.read_bytes() for path in sorted(tmp_path.glob("events.*"))}
 
-    curves = Curves(tmp_path)
+    curves = MetricsLog(tmp_path)
     curves.add("train", 1, {"loss": 1.0})
     curves.export()
     first = files()
@@ -85,7 +84,7 @@ def test_events_files_are_never_replaced_and_hold_each_step_once(tmp_path):
     curves.export()
     assert [data.count(b"train/loss") for data in files().values()] == [1, 1]
     assert first.items() < files().items()
-    resumed = Curves(tmp_path)
+    resumed = MetricsLog(tmp_path)
     resumed.rewind("train", 1)
     resumed.add("train", 2, {"loss": 0.4})
     resumed.export()

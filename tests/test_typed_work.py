@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pclp_jax import config, config_files, files
-from pclp_jax.cli import answers, label
-from pclp_jax.cli import predict as predicting
-from pclp_jax.data import splits
-from pclp_jax.data.readers import Options, read_dataset
+from pclp_jax import _files, config, config_files, pipeline
+from pclp_jax.cli import label
 from pclp_jax.labelling import features, project
+from pclp_jax.readers import Options, read_dataset
+from pclp_jax.runs import corrections
+from pclp_jax.runs import predict as predicting
 from tests import labelling_support as page
 from tests.support import fit, pclp, table, write, write_table
 from tests.test_corrections import load, save
@@ -36,8 +36,8 @@ def answer_on_the_page(monkeypatch):
     page.write_pictures(Path("photos"), 6)
 
     def answer(pictures, workdir=None, **data):
-        settings = config.updated(config_files.load("tagger"), {"data": {"path": "photos", **data}})
-        path = (workdir or answers.page_workdir(Path("photos"))) / "answers.sqlite"
+        settings = config.resolve(config.updated(config_files.load("tagger"), {"data": {"path": "photos", **data}}))
+        path = (workdir or corrections.page_workdir(Path("photos"))) / "answers.sqlite"
         with project.opened(settings, label.read(settings), path) as opened:
             for name, values in pictures.items():
                 page.Client(opened).answer(name, **values)
@@ -59,20 +59,20 @@ def test_the_pages_copy_of_a_table_does_not_undo_a_later_correction(answer_on_th
     write(Path("tags.csv"), "file,tags\n00.png,cat\n01.png,dog\n")
     answer_on_the_page({"02.png": {"cat": 1, "dog": 1}}, labels="tags.csv")
     write(Path("tags.csv"), "file,tags\n00.png,cat\n01.png,cat\n03.png,dog\n")
-    settings = config.updated(config.base(), {"data.path": "photos", "data.labels": "tags.csv"})
-    dataset = splits.read(settings, None, answers.gather(settings, None))
+    settings = config.resolve(config.updated(config.base(), {"data.path": "photos", "data.labels": "tags.csv"}))
+    dataset = pipeline.read(settings.data, None, corrections.gather(settings, None))
     assert told(dataset) == "00: cat | 01: cat | 02: cat dog | 03: dog"
 
 
 def test_a_run_that_has_taken_steps_resumes_with_the_answers_that_it_began_with(answer_on_the_page, caplog):
-    settings = config.updated(config.base(), {"data.path": "photos", "data.classes": "cat"})
+    settings = config.resolve(config.updated(config.base(), {"data.path": "photos", "data.classes": "cat"}))
     answer_on_the_page({"00.png": {"cat": 1}}, classes="cat")
-    answers.gather(settings, Path("run"), begins=True)
+    corrections.gather(settings, Path("run"), begins=True)
     Path("run/checkpoints").mkdir()
     answer_on_the_page({"01.png": {"cat": 1}}, classes="cat")
-    assert told(splits.read(settings, None, answers.gather(settings, Path("run"), begins=True))) == "00: cat"
+    assert told(pipeline.read(settings.data, None, corrections.gather(settings, Path("run"), begins=True))) == "00: cat"
     assert "keeps the labels that it began with" in caplog.text
-    assert told(splits.read(settings, None, answers.gather(settings, Path("new")))) == "00: cat | 01: cat"
+    assert told(pipeline.read(settings.data, None, corrections.gather(settings, Path("new")))) == "00: cat | 01: cat"
 
 
 def test_a_list_saved_as_a_workbook_is_used_also_under_other_settings(capsys, caplog):
@@ -133,7 +133,7 @@ def test_with_a_full_cache_predicts_own_output_is_not_later_refused(model, capsy
 
     predict(capsys, model, "one.npz", output)
     with monkeypatch.context() as patch:
-        patch.setattr(files, "write_text", full)
+        patch.setattr(_files, "write_text", full)
         predict(capsys, model, "two.npz", output)
     assert [path.name for path in Path().iterdir()] == [output]
     predict(capsys, model, "one.npz", output)

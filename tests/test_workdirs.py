@@ -11,8 +11,8 @@ import pytest
 import sklearn.datasets
 
 from pclp_jax import config, config_files
-from pclp_jax.cli import identity, workdir
 from pclp_jax.errors import UserError
+from pclp_jax.runs import identity, workdir
 from tests.support import ROOT, fit, flags, pclp, read_csv, table, write, write_table
 
 RELEASED = json.loads((ROOT / "tests/released/format1/run/config.json").read_text())
@@ -106,7 +106,7 @@ def test_after_an_upgrade_only_a_run_with_nothing_to_resume_is_refitted(monkeypa
 
 def test_a_released_run_on_a_zero_based_libsvm_file_keeps_its_order_of_features(capsys):
     rows = table(rows=40).train
-    sklearn.datasets.dump_svmlight_file(rows.inputs, rows.labels, "t.svm", multilabel=True, zero_based=True)
+    sklearn.datasets.dump_svmlight_file(rows.inputs.matrix, rows.labels, "t.svm", multilabel=True, zero_based=True)
     arguments = [*RIDGE, "--config.data.path=t.svm", "--workdir=run"]
     pclp(capsys, *arguments, "--config.data.index_base=zero_last")
     record = json.loads(Path("run/config.json").read_text())
@@ -120,7 +120,7 @@ def test_a_released_run_on_a_zero_based_libsvm_file_keeps_its_order_of_features(
 
 def test_a_released_run_with_checkpoints_keeps_its_division_of_the_rows(capsys):
     rows = table(rows=60).train
-    np.savez("t.npz", X=rows.inputs, Y=rows.labels)
+    np.savez("t.npz", X=rows.inputs.matrix, Y=rows.labels)
     arguments = [*RIDGE, "--config.data.test_fraction=0.25", "--config.data.val_fraction=0.25", "--workdir=run"]
     pclp(capsys, *arguments)
     record = json.loads(Path("run/config.json").read_text())
@@ -143,7 +143,10 @@ def test_a_start_that_failed_does_not_bind_its_workdir(capsys):
 @pytest.mark.parametrize("text", ['{"format": 1}', '{"format": 1, "config": {"seed": 1}, "versions": {}}', "[]"])
 def test_another_programs_config_json_is_not_replaced(text):
     theirs = write(Path("run/config.json"), text)
-    with pytest.raises(UserError, match="not written by pclp-jax"), workdir.locked(Path("run"), config.base()):
+    with (
+        pytest.raises(UserError, match="not written by pclp-jax"),
+        workdir.locked(Path("run"), config.resolve(config.base())),
+    ):
         pass
     assert [path.read_text() for path in Path("run").iterdir()] == [theirs.read_text()] == [text]
 
@@ -169,7 +172,7 @@ def answer(path, answers):
 def test_what_is_typed_into_a_runs_tables_is_kept_and_its_answers_are_learned(capsys, caplog):
     dataset = table()
     dataset.train.labels[60:] = np.nan
-    wrong = int(np.argmax(dataset.train.inputs[:60, 0]))
+    wrong = int(np.argmax(dataset.train.inputs.matrix[:60, 0]))
     dataset.train.labels[wrong, 0] = 0
     write_table("t.npz", dataset)
     before = pclp(capsys, *RIDGE)["data"]
@@ -193,7 +196,7 @@ def test_what_is_typed_into_a_runs_tables_is_kept_and_its_answers_are_learned(ca
 
 def test_a_label_that_was_checked_is_not_listed_again(capsys):
     dataset = table()
-    dataset.train.labels[np.argmax(dataset.train.inputs[:, 0]), 0] = 0
+    dataset.train.labels[np.argmax(dataset.train.inputs.matrix[:, 0]), 0] = 0
     write_table("t.npz", dataset)
     before = pclp(capsys, *RIDGE, "--workdir=run")["data"]
     (checked,) = answer("run/likely_mistakes.csv", ["no"])
@@ -203,7 +206,7 @@ def test_a_label_that_was_checked_is_not_listed_again(capsys):
 
 def test_a_label_that_was_checked_in_a_list_saved_in_a_code_page_is_not_listed_again(capsys):
     dataset = dataclasses.replace(table(), classes=("кошка", "b", "c", "d"))
-    dataset.train.labels[np.argmax(dataset.train.inputs[:, 0]), 0] = 0
+    dataset.train.labels[np.argmax(dataset.train.inputs.matrix[:, 0]), 0] = 0
     write_table("t.npz", dataset)
     command, listed = [*RIDGE, "--workdir=run", "--config.data.encoding=cp1251"], Path("run/likely_mistakes.csv")
     pclp(capsys, *command)

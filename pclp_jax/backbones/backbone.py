@@ -9,21 +9,22 @@ import jax
 import numpy as np
 from pydantic import TypeAdapter
 
-from pclp_jax import outside
+from pclp_jax import _imports
 from pclp_jax.backbones import own, resnet, siglip, tensor_names, vit, weights
 from pclp_jax.backbones.architecture import STAGES, Training
 from pclp_jax.backbones.checkpoint import Checkpoint
-from pclp_jax.backbones.features import PARTS, Features
 from pclp_jax.backbones.pixels import Preprocessing
-from pclp_jax.backbones.text import TextEncoder
 from pclp_jax.backbones.weights import Variables
 from pclp_jax.errors import UserError
-from pclp_jax.nets import drawn
+from pclp_jax.features import PARTS, Features
+from pclp_jax.ops import init
 
-Layout = resnet.Layout | vit.Layout | own.Layout
+Layout = resnet.ResNetConfig | vit.ViTConfig | own.OwnArchitecture
 
 PRECISIONS = ("float32", "bfloat16")
-_FAMILIES: dict[str, type[Layout]] = {kind.family: kind for kind in (resnet.Layout, vit.Layout, siglip.Layout)}
+_FAMILIES: dict[str, type[Layout]] = {
+    kind.family: kind for kind in (resnet.ResNetConfig, vit.ViTConfig, siglip.SiglipConfig)
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Backbone:
         """The same with this `precision`, if it can have it."""
         if precision not in PRECISIONS:
             raise UserError(f"A backbone's precision is {' or '.join(PRECISIONS)}, not {precision!r}.")
-        if precision != "float32" and not isinstance(self.layout, vit.Layout):
+        if precision != "float32" and not isinstance(self.layout, vit.ViTConfig):
             raise UserError(f"backbone.precision={precision} is for transformers, and {self.name} is not one.")
         return dataclasses.replace(self, precision=precision)
 
@@ -79,14 +80,14 @@ class Backbone:
         """Whether it has weights to load."""
         if self.source == "random":
             return False
-        return self.layout.pretrained if isinstance(self.layout, own.Layout) else bool(self.source)
+        return self.layout.pretrained if isinstance(self.layout, own.OwnArchitecture) else bool(self.source)
 
     def pretrained_variables(self, size: int | None = None) -> Variables:
         """Reads its weights as float32 NumPy arrays. Only a user's module can depend on the picture's `size`."""
         if not self.pretrained:
             raise UserError(f"The backbone {self.name} has no pretrained weights. Train it, or choose another.")
         _, wanted = _traced(self, size or self.preprocessing.size)
-        if isinstance(self.layout, own.Layout):
+        if isinstance(self.layout, own.OwnArchitecture):
             return self.layout.variables(wanted)
         tensors = Checkpoint(self.source).tensors()
         origin = functools.partial(tensor_names.origin, layout=self.layout, stored=tensors.shapes)
@@ -95,29 +96,18 @@ class Backbone:
     def random_variables(self, rng: np.random.Generator, size: int) -> Variables:
         """Starting weights for training from scratch on pictures of `size` x `size`."""
         pixels = np.zeros((1, size, size, 3), np.uint8)
-        if not isinstance(self.layout, own.Layout):
-            return drawn.variables(self.module(), rng, pixels, False)
+        if not isinstance(self.layout, own.OwnArchitecture):
+            return init.variables(self.module(), rng, pixels, False)
         key = jax.random.key(rng.integers(2**31))  # Only the user's module knows how it should start.
         return dict(jax.device_get(jax.jit(lambda key: self.module().init(key, pixels, False))(key)))
 
-    @property
-    def reads_text(self) -> bool:
-        """Whether its files hold a text tower. Those of a saved model do not."""
-        has_files = isinstance(self.layout, siglip.Layout) and self.pretrained
-        return has_files and TextEncoder.is_in(Checkpoint(self.source))
-
-    def text_encoder(self) -> TextEncoder:
-        """From texts to vectors in the space of its features."""
-        if not self.reads_text:
-            raise UserError(
-                f"The backbone {self.name} has no text tower, so it cannot read class names. Set backbone.name to "
-                "siglip2_base, or to another SigLIP with both towers in transformers' layout."
-            )
-        return TextEncoder(Checkpoint(self.source))
-
     def record(self) -> dict[str, Any]:
         """JSON values from which `restore` builds it again, with no hub."""
-        layout = {"name": self.layout.name} if isinstance(self.layout, own.Layout) else dataclasses.asdict(self.layout)
+        layout = (
+            {"name": self.layout.name}
+            if isinstance(self.layout, own.OwnArchitecture)
+            else dataclasses.asdict(self.layout)
+        )
         # The cache hashes this record, and exact features keep the name that they have without the key.
         rounded = {} if self.precision == "float32" else {"precision": self.precision}
         return {
@@ -129,15 +119,15 @@ class Backbone:
         }
 
     @staticmethod
-    def restore(record: dict[str, Any], allow: outside.Allowed = ()) -> "Backbone":
+    def restore(record: dict[str, Any], allow: _imports.Allowed = ()) -> "Backbone":
         """The backbone of a `record`. A user's function is run only if `allow` holds it or its name.
 
         A damaged record raises KeyError, TypeError or pydantic's ValidationError.
         """
         layout: Layout
-        if record["family"] == own.Layout.family:
+        if record["family"] == own.OwnArchitecture.family:
             name = record["layout"]["name"]
-            layout = own.Layout(name, outside.permitted(name, allow, "backbone"))
+            layout = own.OwnArchitecture(name, _imports.permitted(name, allow, "backbone"))
         else:
             layout = TypeAdapter(_FAMILIES[record["family"]]).validate_python(record["layout"])
         preprocessing = TypeAdapter(Preprocessing).validate_python(record["preprocessing"])
@@ -148,7 +138,7 @@ class Backbone:
 def _traced(backbone: Backbone, size: int) -> tuple[Features, Variables]:
     """The shapes of its features and of its variables. Nothing is computed."""
     layout = backbone.layout
-    if isinstance(layout, vit.Layout) and layout.depth > 1:  # Tracing every block would take over a second.
+    if isinstance(layout, vit.ViTConfig) and layout.depth > 1:  # Tracing every block would take over a second.
         features, variables = _traced(dataclasses.replace(backbone, layout=dataclasses.replace(layout, depth=1)), size)
         return features, {"params": vit.repeat_block(variables["params"], layout)}
     pixels = jax.ShapeDtypeStruct((1, size, size, 3), np.uint8)

@@ -3,37 +3,34 @@
 import dataclasses
 import difflib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
-from pclp_jax import outside
+from pclp_jax import _imports
 from pclp_jax.backbones import from_timm, from_transformers, own, resnet, siglip, vit
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint, is_hub_name
 from pclp_jax.backbones.pixels import SYMMETRIC
 from pclp_jax.errors import UserError
 
-if TYPE_CHECKING:
-    from pclp_jax.backbones.settings import BackboneSettings
-
 _SHIPPED = (
-    Backbone("resnet18", resnet.Layout((2, 2, 2, 2)), source="timm/resnet18.a1_in1k"),
-    Backbone("resnet50", resnet.Layout((3, 4, 6, 3), bottleneck=True), source="timm/resnet50.a1_in1k"),
+    Backbone("resnet18", resnet.ResNetConfig((2, 2, 2, 2)), source="timm/resnet18.a1_in1k"),
+    Backbone("resnet50", resnet.ResNetConfig((3, 4, 6, 3), bottleneck=True), source="timm/resnet50.a1_in1k"),
     Backbone(
         "dinov2_small",
-        vit.Layout(width=384, depth=12, heads=6, hidden=1536, patch=14, grid=37, layer_scale=True),
+        vit.ViTConfig(width=384, depth=12, heads=6, hidden=1536, patch=14, grid=37, layer_scale=True),
         source="facebook/dinov2-small",
     ),
     Backbone(
         "siglip2_base",
-        siglip.Layout(width=768, depth=12, heads=12, hidden=3072, patch=16, grid=14, activation="gelu_tanh"),
+        siglip.SiglipConfig(width=768, depth=12, heads=12, hidden=3072, patch=16, grid=14, activation="gelu_tanh"),
         SYMMETRIC,
         source="google/siglip2-base-patch16-224",
     ),
     Backbone(
         "tiny",
-        resnet.Layout((1, 1, 1, 1), (16, 32, 64, 64), (1, 2, 2, 1), stem_width=16, stem_size=3, stem_pool=False),
+        resnet.ResNetConfig((1, 1, 1, 1), (16, 32, 64, 64), (1, 2, 2, 1), stem_width=16, stem_size=3, stem_pool=False),
     ),
 )
 BACKBONES = {backbone.name: backbone for backbone in _SHIPPED}
@@ -46,7 +43,7 @@ _SUPPORTED = (
 
 def name_fault(name: str) -> str | None:
     """Why `name` cannot name a backbone, as far as can be told with no download and no import."""
-    if name in BACKBONES or _is_local(name) or outside.is_name(name) or is_hub_name(name):
+    if name in BACKBONES or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
         return None
     close = difflib.get_close_matches(name, BACKBONES, 1)
     return (
@@ -66,26 +63,18 @@ def describe(name: str, weights: str = "") -> Backbone:
         raise UserError(f"backbone.name={fault}.")
     if name in BACKBONES:
         backbone = BACKBONES[name]
-    elif outside.is_name(name) and not _is_local(name):
+    elif _imports.is_name(name) and not _is_local(name):
         if weights not in ("", "random"):
             raise UserError(f"{name} gives its own weights. Leave backbone.weights empty.")
-        backbone = from_function(outside.resolve(name, "backbone.name"), name)
+        backbone = from_function(_imports.resolve(name, "backbone.name"), name)
     else:
         backbone = _from_files(name)
     return dataclasses.replace(backbone, source=weights or backbone.source)
 
 
-def choose(settings: "BackboneSettings") -> Backbone:
-    """The backbone that the config section `backbone` asks for."""
-    backbone = describe(settings.name, settings.weights)
-    if settings.normalize:
-        return backbone
-    return dataclasses.replace(backbone, preprocessing=backbone.preprocessing.unnormalized())
-
-
 def from_function(function: Any, name: str) -> Backbone:
     """The backbone of a user's `function`. `backbones.own` says what it returns."""
-    return Backbone(name, own.Layout(name, function), own.PREPROCESSING)
+    return Backbone(name, own.OwnArchitecture(name, function), own.PREPROCESSING)
 
 
 def _is_local(name: str) -> bool:

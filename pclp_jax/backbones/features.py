@@ -1,23 +1,31 @@
-"""What a backbone gives for a batch of pictures, whether just computed or read from the cache."""
+"""From a backbone's last feature map to `Features`."""
 
-from typing import Any, NamedTuple
+import jax.numpy as jnp
+from jax import Array
 
+from pclp_jax.features import Features
 
-class Features(NamedTuple):
-    """JAX or NumPy arrays for n pictures.
-
-    Attributes:
-      vector: (n, D). A ResNet's mean over its map; a ViT's class token and then its mean patch; SigLIP's pooled vector.
-      quadrants: (n, 4, D). The same over each quarter: top left, top right, bottom left, bottom right.
-      patches: (n, P, C). The map itself, row by row; for SigLIP, 6 x 6 pooled windows of it.
-      second: the `Features` of `backbone.second`, for a head that asks for them.
-    """
-
-    vector: Any
-    quadrants: Any = None
-    patches: Any = None
-    second: Any = None
+__all__ = ["Features", "pool", "quarters"]
 
 
-PARTS = ("vector", "quadrants", "patches")
-"""The kinds of feature that every backbone offers."""
+def quarters(grid: Array) -> list[Array]:
+    """The top left, top right, bottom left and bottom right of a map (n, h, w, C)."""
+
+    def halves(length: int) -> tuple[slice, slice]:
+        # They share the middle of an odd length, so neither is ever empty.
+        return slice(0, (length + 1) // 2), slice(length // 2, length)
+
+    return [grid[:, rows, columns] for rows in halves(grid.shape[1]) for columns in halves(grid.shape[2])]
+
+
+def pool(grid: Array, token: Array | None = None) -> Features:
+    """Averages a map (n, h, w, C) whole and by quarters. A class `token` (n, C) goes in front of each mean."""
+    grid = grid.astype(jnp.float32)
+    count, height, width, channels = grid.shape
+
+    def describe(region: Array) -> Array:
+        mean = region.mean(axis=(1, 2))
+        return mean if token is None else jnp.concatenate([token.astype(jnp.float32), mean], axis=-1)
+
+    quadrants = jnp.stack([describe(quarter) for quarter in quarters(grid)], axis=1)
+    return Features(describe(grid), quadrants, grid.reshape(count, height * width, channels))

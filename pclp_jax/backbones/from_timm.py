@@ -38,7 +38,9 @@ def supports(architecture: str) -> bool:
     return bool(_RESNET.fullmatch(architecture) or _TRANSFORMER.fullmatch(architecture))
 
 
-def describe(config: dict[str, Any], checkpoint: Checkpoint) -> tuple[resnet.Layout | vit.Layout, Preprocessing]:
+def describe(
+    config: dict[str, Any], checkpoint: Checkpoint
+) -> tuple[resnet.ResNetConfig | vit.ViTConfig, Preprocessing]:
     """Reads a `config` whose architecture is supported. Values that we cannot compute raise ValueError."""
     name, arguments = config["architecture"], config.get("model_args") or {}
     if unknown := sorted(arguments.keys() - _PLAIN_ARGUMENTS):
@@ -61,22 +63,22 @@ def _blocks(shapes: Shapes, prefix: str) -> int:
     return len({name.split(".")[1] for name in shapes if name.startswith(f"{prefix}.")})
 
 
-def _resnet(shapes: Shapes) -> resnet.Layout:
+def _resnet(shapes: Shapes) -> resnet.ResNetConfig:
     stages = [f"layer{stage + 1}" for stage in range(STAGES)]
     widths = tuple(shapes[f"{stage}.0.conv2.weight"][0] for stage in stages)
     layout: dict[str, Any] = {"widths": widths, "stem_width": shapes["conv1.weight"][0]}
     if last := shapes.get("layer1.0.conv3.weight"):
         layout |= {"bottleneck": True, "expansion": last[0] // widths[0]}
-    return resnet.Layout(tuple(_blocks(shapes, stage) for stage in stages), **layout)
+    return resnet.ResNetConfig(tuple(_blocks(shapes, stage) for stage in stages), **layout)
 
 
-def _transformer(name: str, heads: int | None, shapes: Shapes) -> vit.Layout:
+def _transformer(name: str, heads: int | None, shapes: Shapes) -> vit.ViTConfig:
     width, _, patch, _ = shapes["patch_embed.proj.weight"]
     hidden = shapes["blocks.0.mlp.fc2.weight"][1]
     gated = shapes["blocks.0.mlp.fc1.weight"][0] == 2 * hidden
     size = name.split("_")[1]
     usual_heads = _DINOV2_GIANT_HEADS if size == "giant" and "dinov2" in name else _HEADS[size]
-    return (siglip.Layout if "siglip" in name else vit.Layout)(
+    return (siglip.SiglipConfig if "siglip" in name else vit.ViTConfig)(
         width=width,
         depth=_blocks(shapes, "blocks"),
         heads=heads or usual_heads,

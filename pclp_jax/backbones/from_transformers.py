@@ -29,10 +29,10 @@ class _ResNet(BaseModel):
     downsample_in_first_stage: bool = False
     downsample_in_bottleneck: bool = False
 
-    def layout(self) -> resnet.Layout:
+    def layout(self) -> resnet.ResNetConfig:
         bottleneck = self.layer_type == "bottleneck"
         stages = list(zip(self.depths, self.hidden_sizes, strict=True))
-        return resnet.Layout(
+        return resnet.ResNetConfig(
             depths=tuple(depth for depth, _ in stages),
             widths=tuple(size // _BOTTLENECK if bottleneck else size for _, size in stages),
             strides=(2 if self.downsample_in_first_stage else 1, *[2] * (len(stages) - 1)),
@@ -66,8 +66,8 @@ class _ViT(BaseModel):
             "qkv_bias": self.qkv_bias,
         }
 
-    def layout(self) -> vit.Layout:
-        return vit.Layout(**self.fields())
+    def layout(self) -> vit.ViTConfig:
+        return vit.ViTConfig(**self.fields())
 
 
 class _Dinov2(_ViT):
@@ -95,15 +95,15 @@ class _SiglipTower(_ViT):
     hidden_act: _HiddenAct = "gelu_pytorch_tanh"
     layer_norm_eps: PositiveFloat = 1e-6
 
-    def layout(self) -> siglip.Layout:
-        return siglip.Layout(**self.fields())
+    def layout(self) -> siglip.SiglipConfig:
+        return siglip.SiglipConfig(**self.fields())
 
 
 class _Siglip(BaseModel):
     vision_config: _SiglipTower = _SiglipTower()
     text_config: _SiglipTower = _SiglipTower()
 
-    def layout(self) -> siglip.Layout:
+    def layout(self) -> siglip.SiglipConfig:
         return self.vision_config.layout()
 
 
@@ -149,7 +149,9 @@ class _Processor(BaseModel):
         return Preprocessing(channels(mean, usual.mean), channels(std, usual.std), resample, side or usual.size)
 
 
-def describe(config: dict[str, Any], checkpoint: Checkpoint) -> tuple[resnet.Layout | vit.Layout, Preprocessing]:
+def describe(
+    config: dict[str, Any], checkpoint: Checkpoint
+) -> tuple[resnet.ResNetConfig | vit.ViTConfig, Preprocessing]:
     """Reads a `config` whose `model_type` is in `MODEL_TYPES`. Values that we cannot compute raise ValueError."""
     kind, usual = MODEL_TYPES[config["model_type"]]
     layout = kind.model_validate(config).layout()
@@ -158,10 +160,10 @@ def describe(config: dict[str, Any], checkpoint: Checkpoint) -> tuple[resnet.Lay
         processor = (checkpoint.json("processor_config.json") or {}).get("image_processor")
     if processor is None:
         log.warning("%s has no preprocessor_config.json, so its family's usual one is taken.", checkpoint.source)
-        processor = {"size": layout.grid * layout.patch} if isinstance(layout, vit.Layout) else {}
+        processor = {"size": layout.grid * layout.patch} if isinstance(layout, vit.ViTConfig) else {}
     return layout, _Processor.model_validate(processor).preprocessing(usual)
 
 
-def text_layout(config: dict[str, Any]) -> vit.Layout:
+def text_layout(config: dict[str, Any]) -> vit.ViTConfig:
     """The blocks of the text tower in a SigLIP `config`."""
-    return vit.Layout(**_Siglip.model_validate(config).text_config.fields())
+    return vit.ViTConfig(**_Siglip.model_validate(config).text_config.fields())

@@ -19,17 +19,18 @@ import numpy as np
 from jax import Array
 
 from pclp_jax.backbones.architecture import STAGES, Architecture, Training
-from pclp_jax.backbones.features import Features
-from pclp_jax.backbones.pixels import Preprocessing, pool
+from pclp_jax.backbones.features import pool
+from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.weights import Variables
 from pclp_jax.errors import UserError
+from pclp_jax.features import Features
 
 SCOPE = "own"  # The user's variables lie under this key in each collection.
 PREPROCESSING = Preprocessing().unnormalized()
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(Architecture):
+class OwnArchitecture(Architecture):
     """The user's `function`, and the `name` by which a saved model knows it."""
 
     family = "own"
@@ -106,7 +107,7 @@ class Layout(Architecture):
 class Adapter(nn.Module):
     """Gives the user's module the inputs and the outputs of any other backbone."""
 
-    layout: Layout
+    layout: OwnArchitecture
     preprocessing: Preprocessing
     training: Training
 

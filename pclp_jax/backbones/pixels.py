@@ -1,4 +1,4 @@
-"""The two ends that every backbone shares: pixels in, pooled maps out."""
+"""How a picture's pixels are resized and normalised for a backbone."""
 
 import dataclasses
 from typing import Literal
@@ -7,8 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 from pydantic import FiniteFloat, PositiveFloat, PositiveInt
-
-from pclp_jax.backbones.features import Features
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -45,26 +43,3 @@ class Preprocessing:
 
 SYMMETRIC = Preprocessing(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5), resample="bilinear")
 """Pixels in -1..1, as Google's ViTs and SigLIP 2 take them."""
-
-
-def quarters(grid: Array) -> list[Array]:
-    """The top left, top right, bottom left and bottom right of a map (n, h, w, C)."""
-
-    def halves(length: int) -> tuple[slice, slice]:
-        # They share the middle of an odd length, so neither is ever empty.
-        return slice(0, (length + 1) // 2), slice(length // 2, length)
-
-    return [grid[:, rows, columns] for rows in halves(grid.shape[1]) for columns in halves(grid.shape[2])]
-
-
-def pool(grid: Array, token: Array | None = None) -> Features:
-    """Averages a map (n, h, w, C) whole and by quarters. A class `token` (n, C) goes in front of each mean."""
-    grid = grid.astype(jnp.float32)
-    count, height, width, channels = grid.shape
-
-    def describe(region: Array) -> Array:
-        mean = region.mean(axis=(1, 2))
-        return mean if token is None else jnp.concatenate([token.astype(jnp.float32), mean], axis=-1)
-
-    quadrants = jnp.stack([describe(quarter) for quarter in quarters(grid)], axis=1)
-    return Features(describe(grid), quadrants, grid.reshape(count, height * width, channels))

@@ -11,9 +11,10 @@ from pydantic import PositiveInt
 
 from pclp_jax import axis
 from pclp_jax.backbones.architecture import Architecture, Training
-from pclp_jax.backbones.features import Features
-from pclp_jax.backbones.pixels import Preprocessing, pool
-from pclp_jax.nets.ops.conv import conv, max_pool
+from pclp_jax.backbones.features import pool
+from pclp_jax.backbones.pixels import Preprocessing
+from pclp_jax.features import Features
+from pclp_jax.ops.conv import conv, max_pool
 
 # Pretrained ResNet-50 has channels with a variance near zero, so this must stay PyTorch's value.
 EPSILON = 1e-5
@@ -22,7 +23,7 @@ _WIDE = 32  # With AVX2, XLA's convolution rounds by place at 16 output channels
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(Architecture):
+class ResNetConfig(Architecture):
     """A ResNet of any size (He et al., 2016).
 
     Attributes:
@@ -108,7 +109,7 @@ class ConvNorm(nn.Module):
 class Block(nn.Module):
     """One residual block, on maps (n, H, W, C)."""
 
-    layout: Layout
+    layout: ResNetConfig
     width: int
     stride: int
     batch_statistics: bool
@@ -132,7 +133,7 @@ class Block(nn.Module):
 class Stage(nn.Module):
     """The blocks of one resolution. The first of them strides."""
 
-    layout: Layout
+    layout: ResNetConfig
     index: int
     batch_statistics: bool
     remat: bool
@@ -150,7 +151,7 @@ class Stage(nn.Module):
 class ResNet(nn.Module):
     """Pixels (n, H, W, 3) in 0..255 to `Features`."""
 
-    layout: Layout
+    layout: ResNetConfig
     preprocessing: Preprocessing
     training: Training
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.architecture import STAGES
+from pclp_jax.backbones.backbone import Backbone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,13 @@ class BackboneSettings:
     """Whether batch norm uses the batch's statistics in training."""
     remat: bool = False
     """Recompute activations in the backward pass: less memory, more time."""
+
+    def backbone(self) -> Backbone:
+        """The first backbone. Its weights are not yet read."""
+        backbone = catalog.describe(self.name, self.weights)
+        if self.normalize:
+            return backbone
+        return dataclasses.replace(backbone, preprocessing=backbone.preprocessing.unnormalized())
 
     def faults(self) -> list[str]:
         """What is wrong beyond the fields' own constraints."""

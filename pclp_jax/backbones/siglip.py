@@ -13,9 +13,10 @@ from jax import Array
 
 from pclp_jax.backbones import vit
 from pclp_jax.backbones.architecture import STAGES, Training
-from pclp_jax.backbones.features import Features
-from pclp_jax.backbones.pixels import Preprocessing, quarters
-from pclp_jax.nets.ops.attention import attend
+from pclp_jax.backbones.features import quarters
+from pclp_jax.backbones.pixels import Preprocessing
+from pclp_jax.features import Features
+from pclp_jax.ops.attention import attend
 
 # At 224 px these are windows of 4 x 4 tokens at a stride of 2. They find small objects that the pooled
 # vector misses, in a fifth of the room that the tokens would take.
@@ -24,7 +25,7 @@ WINDOW_SHARE = 2 / 7
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(vit.Layout):
+class SiglipConfig(vit.ViTConfig):
     """SigLIP's picture tower: a transformer with no class token, and a pooling head."""
 
     family = "siglip"
@@ -51,7 +52,7 @@ class PoolingHead(nn.Module):
     A window gives its tokens equal weights in place of that attention.
     """
 
-    layout: vit.Layout
+    layout: vit.ViTConfig
 
     @nn.compact
     def __call__(self, grid: Array) -> Features:
@@ -81,7 +82,7 @@ class PoolingHead(nn.Module):
 class PictureTower(nn.Module):
     """Pixels (n, H, W, 3) in 0..255 to `Features`. It has no dropout, so `train` changes no value."""
 
-    layout: Layout
+    layout: SiglipConfig
     preprocessing: Preprocessing
     training: Training
 
@@ -106,7 +107,7 @@ class TextTower(nn.Module):
       outputs: the width of the picture tower.
     """
 
-    layout: vit.Layout
+    layout: vit.ViTConfig
     outputs: int
 
     @nn.compact

@@ -110,9 +110,9 @@ BODY = ("layer", "encoder.", "embeddings.register", "blocks.", "reg_token", "nor
 """A tensor that begins so is part of the network proper, and not of a classifier that we may leave aside."""
 
 
-def origin(place: Place, layout: resnet.Layout | vit.Layout, stored: Container[str]) -> Origin:
+def origin(place: Place, layout: resnet.ResNetConfig | vit.ViTConfig, stored: Container[str]) -> Origin:
     """Finds the variable at `place`. The names that are `stored` tell which library wrote the file."""
-    if isinstance(layout, resnet.Layout):
+    if isinstance(layout, resnet.ResNetConfig):
         from_transformers = "embedder.embedder.convolution.weight" in stored
         conv, norm = (_transformers_unit if from_transformers else _torchvision_unit)(place[:-1])
         if place[-1] == "kernel":
@@ -120,7 +120,7 @@ def origin(place: Place, layout: resnet.Layout | vit.Layout, stored: Container[s
         return Origin(f"{norm}.{_NORM_LEAVES[place[-1]]}")
     if "pos_embed" in stored:
         names = _TIMM
-    elif isinstance(layout, siglip.Layout):
+    elif isinstance(layout, siglip.SiglipConfig):
         names = _TRANSFORMERS_SIGLIP
     elif layout.layer_scale:
         names = _TRANSFORMERS_SWIGLU if layout.activation == "swiglu" else _TRANSFORMERS_DINOV2
@@ -129,7 +129,7 @@ def origin(place: Place, layout: resnet.Layout | vit.Layout, stored: Container[s
     return _stem_origin(place, layout, names) if place[0] == "stem" else _layer_origin(place, layout, names)
 
 
-def text_origin(place: Place, layout: vit.Layout) -> Origin:
+def text_origin(place: Place, layout: vit.ViTConfig) -> Origin:
     """Finds a variable of SigLIP's text tower."""
     name, convert = _layer_origin(place, layout, _TRANSFORMERS_TEXT)
     return Origin(f"text_model.{name}", convert)
@@ -161,7 +161,7 @@ def _transformers_unit(modules: Place) -> tuple[str, str]:
     return f"{prefix}.convolution", f"{prefix}.normalization"
 
 
-def _stem_origin(place: Place, layout: vit.Layout, names: Names) -> Origin:
+def _stem_origin(place: Place, layout: vit.ViTConfig, names: Names) -> Origin:
     def positions(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The class token's, which is zero if the file gives it none, and the grid's."""
         rows = stored.reshape(-1, layout.width)
@@ -181,7 +181,7 @@ def _stem_origin(place: Place, layout: vit.Layout, names: Names) -> Origin:
     return Origin(str(names[module]).format(leaf="bias" if place[-1] == "bias" else "weight"), convert)
 
 
-def _layer_origin(place: Place, layout: vit.Layout, names: Names) -> Origin:
+def _layer_origin(place: Place, layout: vit.ViTConfig, names: Names) -> Origin:
     if place == ("pooling", "token"):
         return Origin(str(names["pooling/token"]), lambda x: x[0])
     layer, module = None, "/".join(place[:-1])

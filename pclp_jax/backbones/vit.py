@@ -12,11 +12,12 @@ from jax import Array
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from pclp_jax.backbones.architecture import STAGES, Architecture, Training
-from pclp_jax.backbones.features import Features
-from pclp_jax.backbones.pixels import Preprocessing, pool
+from pclp_jax.backbones.features import pool
+from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.errors import UserError
-from pclp_jax.nets.ops import conv
-from pclp_jax.nets.ops.attention import attend
+from pclp_jax.features import Features
+from pclp_jax.ops import conv
+from pclp_jax.ops.attention import attend
 
 Activation = Literal["gelu", "gelu_tanh", "swiglu"]
 
@@ -24,7 +25,7 @@ SMALL_NORMAL = nn.initializers.normal(0.02)  # How ViT starts its tokens and pos
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(Architecture):
+class ViTConfig(Architecture):
     """A pre-norm transformer of any size (Dosovitskiy et al., 2021; Oquab et al., 2024).
 
     Attributes:
@@ -107,7 +108,7 @@ class Embeddings(nn.Module):
     Pixels past the last whole patch are dropped.
     """
 
-    layout: Layout
+    layout: ViTConfig
     class_token: bool = True
 
     @nn.compact
@@ -132,7 +133,7 @@ class Embeddings(nn.Module):
         return jnp.concatenate([jnp.broadcast_to(front, (count, *front.shape)), x], axis=1)
 
 
-def layer_norm(layout: Layout, name: str) -> nn.Module:
+def layer_norm(layout: ViTConfig, name: str) -> nn.Module:
     """A layer norm that computes its variance in two passes, as PyTorch's does."""
     return nn.LayerNorm(layout.epsilon, use_fast_variance=False, name=name)
 
@@ -161,7 +162,7 @@ def _attend_head_by_head(query: Array, key: Array, value: Array) -> Array:
 class Block(nn.Module):
     """Attention and an MLP. Tokens (n, T, width) stay float32 between blocks; only the products are in `dtype`."""
 
-    layout: Layout
+    layout: ViTConfig
     dtype: str
     train: bool
 
@@ -195,7 +196,7 @@ class Block(nn.Module):
 class Stage(nn.Module):
     """A quarter of the blocks."""
 
-    layout: Layout
+    layout: ViTConfig
     index: int
     training: Training
     train: bool
@@ -208,7 +209,7 @@ class Stage(nn.Module):
         return x
 
 
-def encode(tokens: Array, layout: Layout, training: Training, train: bool) -> Array:
+def encode(tokens: Array, layout: ViTConfig, training: Training, train: bool) -> Array:
     """Runs the stages and the last norm over `tokens` (n, T, width), as children of the module that calls."""
     for stage in range(STAGES):
         tokens = Stage(layout, stage, training, train, name=f"stage{stage + 1}")(tokens)
@@ -218,7 +219,7 @@ def encode(tokens: Array, layout: Layout, training: Training, train: bool) -> Ar
     return jax.lax.stop_gradient(tokens) if training.frozen_stages == STAGES else tokens
 
 
-def repeat_block(params: dict[str, Any], layout: Layout) -> dict[str, Any]:
+def repeat_block(params: dict[str, Any], layout: ViTConfig) -> dict[str, Any]:
     """From the `params` of a transformer of one block to those of `layout`, with that block in every place."""
     block = params[f"stage{STAGES}"]["block0"]
     stages = {
@@ -232,7 +233,7 @@ def repeat_block(params: dict[str, Any], layout: Layout) -> dict[str, Any]:
 class ViT(nn.Module):
     """Pixels (n, H, W, 3) in 0..255 to `Features`. It has no dropout, so `train` changes no value."""
 
-    layout: Layout
+    layout: ViTConfig
     preprocessing: Preprocessing
     training: Training
 

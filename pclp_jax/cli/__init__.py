@@ -1,1 +1,1 @@
-"""The commands, and the workdirs that they write."""
+"""The command line: its flags, and what it prints."""

@@ -1,1 +1,1 @@
-"""From files to batches: readers, the Dataset, augmentation and the feature cache."""
+"""Examples and labels in memory: the `Dataset`, its splits and its batches. File formats are in `readers`."""

@@ -14,9 +14,9 @@ import scipy.sparse
 
 from pclp_jax.data import leaks
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.data.layout import some
-from pclp_jax.data.tags import fold
-from pclp_jax.errors import UserError
+from pclp_jax.data.table import matrix_of
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
 
 _RARE = 5  # A misspelling is at least this many times rarer than the tag that was meant.
 _SHORTEST_MISSPELT = 5  # Shorter words differ by one letter all the time: cat and car, boat and coat.
@@ -27,22 +27,26 @@ _FEWEST_ROWS, _SAMPLED_ROWS = 10, 2000
 log = logging.getLogger("pclp_jax")
 
 
-def warn(dataset: Dataset) -> None:
-    """Logs whatever the checks below find. `dataset` has been divided already."""
+def warn_of_misspellings(dataset: Dataset) -> None:
+    """Logs the pairs of classes that may be one class, spelled in two ways."""
     if pairs := near_duplicates(dataset.classes, (dataset.train.labels == 1).sum(axis=0).tolist()):
-        log.warning("These classes may be one, spelled in two ways: %s. If so, correct the labels.", some(pairs))
-    if not dataset.has_pictures and (cells := list(_far_out_cells(dataset))):
+        log.warning("These classes may be one, spelled in two ways: %s. If so, correct the labels.", format_list(pairs))
+
+
+def warn_of_outliers(dataset: Dataset) -> None:
+    """Logs the features of a table that lie far outside the rest of their column."""
+    if cells := list(_far_out_cells(dataset)):
         log.warning(
             "These features lie so far from the rest of their column that they can drown it: %s. "
             "If one stands for a missing value, leave its cell empty or write NaN.",
-            some(cells),
+            format_list(cells),
         )
 
 
 def check_features(dataset: Dataset) -> None:
     """Refuses a table whose training rows all have the same features, or in which a feature repeats a label."""
-    features = dataset.train.inputs
-    if not isinstance(features, np.ndarray | scipy.sparse.csr_array) or len(dataset.train) < 2:
+    features = matrix_of(dataset.train.inputs)
+    if len(dataset.train) < 2:
         return
     low, high = leaks.column_ranges(features)
     if not (high > low).any():
@@ -57,7 +61,8 @@ def check_features(dataset: Dataset) -> None:
         titles = [dataset.columns[j] if dataset.columns else f"column {j + 1}" for j in repeats]
         pairs = [f"{title} repeats {what}" for title, what in zip(titles, repeats.values(), strict=True)]
         raise UserError(
-            f"Some features give the labels away, so any score would be too high: {some(pairs)}. Remove them, or leave "
+            f"Some features give the labels away, so any score would be too high: {format_list(pairs)}. "
+            "Remove them, or leave "
             f"them out with --config.data.ignore_columns='{','.join(titles)}'."
         )
 
@@ -96,8 +101,8 @@ def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[st
     def counted(j: int) -> str:
         return f"{classes[j]} ({positives[j]})"
 
-    names = set(map(fold, classes))
-    words = [re.split(r" and |\s*[ /+&.]\s*", fold(name)) for name in classes]
+    names = set(map(normalize_name, classes))
+    words = [re.split(r" and |\s*[ /+&.]\s*", normalize_name(name)) for name in classes]
     joined = [
         j for j, parts in enumerate(words) if len(parts) > 1 and names.issuperset(parts) and 0 < positives[j] <= 2
     ]
@@ -108,7 +113,9 @@ def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[st
 
 def _plain(name: str) -> str:
     """Without accents, spaces, hyphens and a plural's ending."""
-    letters = "".join(each for each in unicodedata.normalize("NFKD", fold(name)) if not unicodedata.combining(each))
+    letters = "".join(
+        each for each in unicodedata.normalize("NFKD", normalize_name(name)) if not unicodedata.combining(each)
+    )
     return re.sub(
         r"(?<=...)(ies|y|es|e|s)$", lambda end: "y" * (end[0] in ("ies", "y")), re.sub(r"[\s_'.-]", "", letters)
     )
@@ -116,14 +123,10 @@ def _plain(name: str) -> str:
 
 def _far_out_cells(dataset: Dataset) -> Iterator[str]:
     """The farthest cell of each column that has one far outside the range of nearly all the others."""
-    rows, features = dataset.train, dataset.train.inputs
+    rows, features = dataset.train, matrix_of(dataset.train.inputs)
     if len(rows) < _FEWEST_ROWS:
         return
-    if isinstance(features, np.ndarray):
-        places = _far_out_dense(features)
-    else:
-        assert isinstance(features, scipy.sparse.csr_array)
-        places = _far_out_sparse(features)
+    places = _far_out_dense(features) if isinstance(features, np.ndarray) else _far_out_sparse(features)
     for row, column, value in places:
         title = dataset.columns[column] if dataset.columns else f"feature {column + 1}"
         yield f"{value:g} in row {rows.names[row]}, {title}"

@@ -4,19 +4,14 @@ Two rows belong together if they have equal features, show the same picture, or 
 """
 
 import dataclasses
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 from pclp_jax.data import fingerprints
-from pclp_jax.data.dataset import Dataset, PictureFiles, Pictures, Split
-
-# Roboflow's flipped and cropped versions of NAME.jpg look different, and are all called NAME_jpg.rf.HASH.jpg.
-_ROBOFLOW_NAME = re.compile(r"([^/\\]+_[a-z]{3,4})\.rf\.[0-9a-z]+\.\w+$", re.IGNORECASE)
-_NO_HASH = 0
+from pclp_jax.data.dataset import Dataset, Split
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,15 +30,9 @@ class Fingerprints:
 
     @classmethod
     def of(cls, rows: Split, group_column: str = "") -> "Fingerprints":
-        """Reads each picture once in the life of the process."""
-        if isinstance(rows.inputs, Pictures):
-            names = rows.inputs.paths if isinstance(rows.inputs, PictureFiles) else rows.names
-            originals = [found[1] if (found := _ROBOFLOW_NAME.search(name)) else "" for name in names]
-            own, sketches = _hashes(originals), fingerprints.of_pictures(rows.inputs)
-        else:
-            # The lowest bit is set so that a row of zeros has a hash too.
-            own, sketches = fingerprints.of_features(rows.inputs) | np.uint64(1), np.zeros((len(rows), 0), np.float32)
-        groups = np.zeros_like(own) if rows.groups is None else _hashes(rows.groups.tolist())
+        """The fingerprints of `rows`. Each picture is read for them once in the life of the process."""
+        own, sketches = rows.inputs.fingerprints(rows.names)
+        groups = np.zeros_like(own) if rows.groups is None else fingerprints.of_texts(rows.groups.tolist())
         return cls(np.stack([own, groups], axis=1), sketches, group_column)
 
     def __len__(self) -> int:
@@ -59,6 +48,10 @@ class Fingerprints:
         for theirs, ours in self._pairs(rows):
             found[theirs] = ours
         return found
+
+    def contain(self, rows: Split) -> np.ndarray:
+        """(n,), whether each of `rows` belongs with one of these."""
+        return self.find(Fingerprints.of(rows)) >= 0
 
     def groups(self) -> np.ndarray:
         """(n,) numbers from 0, in the order of first appearance. Rows that belong together share one."""
@@ -77,7 +70,7 @@ class Fingerprints:
         for ours, theirs in zip(self.hashes.T[::-1], rows.hashes.T[::-1], strict=True):
             order = np.argsort(ours)
             nearest = order[np.searchsorted(ours, theirs, sorter=order).clip(max=len(ours) - 1)]
-            equal = np.flatnonzero((ours[nearest] == theirs) & (theirs != _NO_HASH))
+            equal = np.flatnonzero((ours[nearest] == theirs) & (theirs != fingerprints.NO_HASH))
             yield equal, nearest[equal]
         if self.sketches.shape[1] and rows.sketches.shape[1]:
             yield from fingerprints.near_pairs(rows.sketches, self.sketches)
@@ -107,11 +100,5 @@ def groups_of_labeled(rows: Split) -> np.ndarray:
     hashes = np.zeros((len(rows), 2), np.uint64)
     hashes[labeled, 0] = 1 + known.groups()
     if rows.groups is not None:
-        hashes[:, 1] = _hashes(rows.groups.tolist())
+        hashes[:, 1] = fingerprints.of_texts(rows.groups.tolist())
     return Fingerprints(hashes, np.zeros((len(rows), 0), np.float32)).groups()
-
-
-def _hashes(texts: Sequence[str]) -> np.ndarray:
-    hashes = fingerprints.of_texts(texts)
-    hashes[np.array([not text for text in texts], bool)] = _NO_HASH
-    return hashes

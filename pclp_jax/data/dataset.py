@@ -5,46 +5,14 @@ Labels are a float32 matrix of 1, 0 and NaN for unknown. An unlabelled row is al
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from pclp_jax.data import limits, tags
-from pclp_jax.data.layout import Layout, Role
+from pclp_jax.data import tags
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.schema import Role, TableSchema
 from pclp_jax.errors import UserError
-
-Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
-
-SPARSE_BELOW = 0.2  # The share of non-zero features below which a table is kept sparse.
-
-
-@runtime_checkable
-class Pictures(Protocol):
-    """Encoded pictures, read one at a time from wherever they lie. Safe to share between threads."""
-
-    def __len__(self) -> int: ...
-
-    def read(self, index: int) -> bytes: ...
-
-    def take(self, rows: np.ndarray) -> "Pictures": ...
-
-
-@dataclasses.dataclass(frozen=True)
-class PictureFiles:
-    """`Pictures` that are files."""
-
-    paths: Sequence[str]
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def read(self, index: int) -> bytes:
-        return Path(self.paths[index]).read_bytes()
-
-    def take(self, rows: np.ndarray) -> "PictureFiles":
-        return PictureFiles([self.paths[row] for row in rows])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +21,7 @@ class Split:
 
     Attributes:
       names: a file name or a row number for each row, as output files show it.
-      inputs: pictures, or an (n, d) float32 matrix in which NaN is a missing value.
+      inputs: what a model is given of each row.
       labels: (n, c). Where a file has both candidates and true labels, the candidates.
       truth: the true labels of such a file. They serve to score, and never reach training.
       groups: (n,) text, each row's value of `data.group_column`. It is empty for a row that has none.
@@ -62,7 +30,7 @@ class Split:
     """
 
     names: Sequence[str]
-    inputs: Pictures | Matrix
+    inputs: Inputs
     labels: np.ndarray
     truth: np.ndarray | None = None
     groups: np.ndarray | None = None
@@ -92,7 +60,7 @@ class Split:
         """The rows with these indices, in this order."""
         return Split(
             names=[self.names[row] for row in rows],
-            inputs=self.inputs.take(rows) if isinstance(self.inputs, Pictures) else self.inputs[rows],
+            inputs=self.inputs.take(rows),
             labels=self.labels[rows],
             truth=None if self.truth is None else self.truth[rows],
             groups=None if self.groups is None else self.groups[rows],
@@ -121,13 +89,8 @@ class Dataset:
     test: Split | None = None
     columns: tuple[str, ...] | None = None
     descriptions: tuple[str, ...] = ()
-    layouts: tuple[Layout, ...] = ()
+    layouts: tuple[TableSchema, ...] = ()
     index_base: str = "auto"
-
-    @property
-    def has_pictures(self) -> bool:
-        """False for a table of features."""
-        return isinstance(self.train.inputs, Pictures)
 
     def columns_for(self, *roles: Role) -> list[str]:
         """The names of the columns that have one of these roles in any of its tables."""
@@ -148,8 +111,8 @@ class Dataset:
             labels = tags.in_order(split.labels, self.classes, classes)
             return dataclasses.replace(split, labels=labels, truth=truth, from_list=from_list)
 
-        described = dict(zip(map(tags.fold, self.classes), self.descriptions, strict=False))
-        descriptions = tuple(described.get(tags.fold(name), "") for name in classes) if described else ()
+        described = dict(zip(map(tags.normalize_name, self.classes), self.descriptions, strict=False))
+        descriptions = tuple(described.get(tags.normalize_name(name), "") for name in classes) if described else ()
         return dataclasses.replace(self.map(arranged), classes=classes, descriptions=descriptions)
 
     def summary(self) -> dict[str, Any]:
@@ -163,32 +126,6 @@ class Dataset:
             "test": 0 if self.test is None else len(self.test),
             "positives": dict(zip(self.classes, positives.tolist(), strict=True)),
         }
-
-
-def feature_matrix(values: Any, source: str) -> Matrix:
-    """Checked float32 features. Whether they are sparse depends on the values, never on the format."""
-    rows, width = values.shape
-    if rows == 0 or width == 0:
-        raise UserError(f"{source} has {rows} rows of {width} features, so there is nothing to read.")
-    limits.check_features(source, rows, width, dense=False)
-    sparse = scipy.sparse.issparse(values)
-    with np.errstate(over="ignore"):
-        values = scipy.sparse.csr_array(values, dtype=np.float32) if sparse else np.asarray(values, np.float32)
-    if np.isinf(values.data if sparse else values).any():
-        row, column = (abs(values) == np.inf).nonzero()
-        raise UserError(f"{source}: feature {column[0] + 1} of row {row[0] + 1} is infinite or too large.")
-    if (values.count_nonzero() if sparse else np.count_nonzero(values)) < SPARSE_BELOW * rows * width:
-        return scipy.sparse.csr_array(values)
-    if sparse:
-        limits.check_features(source, rows, width, dense=True)
-        return values.toarray()
-    limits.check(source, "numbers", rows * width, limits.CELLS)
-    return np.ascontiguousarray(values)
-
-
-def dense(values: Matrix) -> np.ndarray:
-    """The matrix as a NumPy array."""
-    return values if isinstance(values, np.ndarray) else values.toarray()
 
 
 def at_means(labels: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pclp_jax.data.tags import fold
+from pclp_jax.data.tags import normalize_name
 
 ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
@@ -46,7 +46,7 @@ class Exclusions:
 
     def fitting(self, name: str) -> list[str]:
         """The patterns that fit a relative name, or one of the folders in it."""
-        parts = fold(name).split("/") if self.typed else []
+        parts = normalize_name(name).split("/") if self.typed else []
         spans = ["/".join(parts[start:stop]) for stop in range(1, len(parts) + 1) for start in range(stop)]
         return [
             typed
@@ -61,7 +61,7 @@ def _pattern(typed: str, folder: Path) -> str:
     top, whole = (Path(os.path.abspath(each)) for each in (folder, path))  # noqa: PTH100, to follow no link.
     if top in whole.parents and not os.path.exists(folder / path.lstrip("/")):  # noqa: PTH110
         path = whole.relative_to(top).as_posix()
-    return fold(posixpath.normpath(path).strip("/"))
+    return normalize_name(posixpath.normpath(path).strip("/"))
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -3,17 +3,18 @@
 import functools
 import hashlib
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from PIL import Image
 
-from pclp_jax.data import pictures
-from pclp_jax.data.dataset import Matrix, PictureFiles, Pictures
+from pclp_jax.data import decoding
 
 # Models store fingerprints, so none of what defines one may change.
+NO_HASH = 0
 _DIRECTIONS = 64
 SKETCH_SIZE = _DIRECTIONS + 1
 _SIDE = 16  # Of the thumbnail that is sketched.
@@ -31,13 +32,15 @@ _remembered: dict[Hashable, np.ndarray] = {}
 _remembering = threading.Lock()
 
 
-def of_texts(texts: Iterable[str]) -> np.ndarray:
-    """(n,) uint64, a hash of each."""
+def of_texts(texts: Sequence[str]) -> np.ndarray:
+    """(n,) uint64, a hash of each text; `NO_HASH` for an empty one."""
     digests = (hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest() for text in texts)
-    return np.frombuffer(b"".join(digests), "<u8").copy()
+    hashes = np.frombuffer(b"".join(digests), "<u8").copy()
+    hashes[np.array([not text for text in texts], bool)] = NO_HASH
+    return hashes
 
 
-def of_features(matrix: Matrix) -> np.ndarray:
+def of_features(matrix: np.ndarray | scipy.sparse.csr_array) -> np.ndarray:
     """(n,) uint64, a hash of each row. It is the same for dense and sparse rows, and for every kind of NaN."""
     rows, width = matrix.shape
     cells_a_row = width if isinstance(matrix, np.ndarray) else 1 + matrix.nnz // max(rows, 1)
@@ -63,28 +66,29 @@ def _cell_hashes(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return mixed
 
 
-def of_pictures(source: Pictures) -> np.ndarray:
+def of_pictures(count: int, load: Callable[[int], bytes], paths: Sequence[str]) -> np.ndarray:
     """(n, SKETCH_SIZE) float32: each picture's tolerance, and its thumbnail along a few random directions.
 
     Distances between sketches are about those between the thumbnails, which saving again and resizing hardly move.
     A picture that cannot be read gets NaN, which is near nothing; whatever uses the picture then says why.
+    `load` gives the bytes of a row's picture, and `paths` is empty unless the pictures are files.
     """
     with ThreadPoolExecutor(_THREADS) as threads:
-        sketches = list(threads.map(functools.partial(_sketch_once, source), range(len(source))))
-    return np.array(sketches, np.float32).reshape(len(source), SKETCH_SIZE)
+        sketches = list(threads.map(functools.partial(_sketch_once, load, paths), range(count)))
+    return np.array(sketches, np.float32).reshape(count, SKETCH_SIZE)
 
 
-def _sketch_once(source: Pictures, row: int) -> np.ndarray:
+def _sketch_once(load: Callable[[int], bytes], paths: Sequence[str], row: int) -> np.ndarray:
     """A run asks for the same pictures several times, and the labelling page at every refit."""
     try:
-        if isinstance(source, PictureFiles):
-            state = Path(source.paths[row]).stat()
-            key: Hashable = (source.paths[row], state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+        if paths:
+            state = Path(paths[row]).stat()
+            key: Hashable = (paths[row], state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
         else:
-            key = hashlib.sha256(pictures.read(source, row)).digest()
+            key = hashlib.sha256(load(row)).digest()
         if (sketch := _remembered.get(key)) is None:
-            sketch = _sketch(pictures.decode(pictures.read(source, row), _DECODED_SIDE))
-    except (OSError, pictures.BrokenPicture):
+            sketch = _sketch(decoding.decode(load(row), _DECODED_SIDE))
+    except (OSError, decoding.BrokenPicture):
         return np.full(SKETCH_SIZE, np.nan, np.float32)
     with _remembering:
         if len(_remembered) >= _MOST_REMEMBERED:

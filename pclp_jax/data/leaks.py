@@ -4,8 +4,9 @@ import numpy as np
 import scipy.sparse
 from scipy.special import gammaln
 
-from pclp_jax.data.dataset import Dataset, Matrix, dense
-from pclp_jax.data.tags import fold
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.table import Matrix, dense, matrix_of
+from pclp_jax.data.tags import normalize_name
 
 _FALSE_ALARMS = 1e-3  # The chance that some feature of an honest table matches some label.
 _FEWEST = 3  # Rows on the rarer side of a label.
@@ -32,14 +33,15 @@ def repeated_labels(dataset: Dataset) -> dict[int, int]:
     if len(rows) < 2 * _FEWEST:
         return {}
     rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
-    features, labels = dataset.train.inputs, dataset.train.labels[rows]
-    assert isinstance(features, np.ndarray | scipy.sparse.csr_array)
+    features, labels = matrix_of(dataset.train.inputs), dataset.train.labels[rows]
     features = features[rows] if isinstance(features, np.ndarray) else scipy.sparse.csc_array(features[rows])
     matches, flags = _matches(features, labels)
     found: dict[int, int] = {}
     are_most = 2 * len({label for _, label, _, _ in matches}) > labels.shape[1]
     for feature, label, present, absent in matches:
-        is_named = dataset.columns is not None and fold(dataset.columns[feature]) == fold(dataset.classes[label])
+        is_named = dataset.columns is not None and normalize_name(dataset.columns[feature]) == normalize_name(
+            dataset.classes[label]
+        )
         fewest = _FEWEST_AMONG_MANY if flags > _MANY_FLAGS and not (are_most or is_named) else _FEWEST
         orders = gammaln(present + absent + 1) - gammaln(present + 1) - gammaln(absent + 1)
         tries = 1 if is_named else 2 * flags * labels.shape[1]
@@ -50,8 +52,7 @@ def repeated_labels(dataset: Dataset) -> dict[int, int]:
 
 def label_codes(dataset: Dataset) -> list[int]:
     """The features that number the sets of labels, as a `label_id` beside a `label` does: a number for each set."""
-    features, labels = dataset.train.inputs, dataset.train.labels
-    assert isinstance(features, np.ndarray | scipy.sparse.csr_array)
+    features, labels = matrix_of(dataset.train.inputs), dataset.train.labels
     rows = np.flatnonzero(~np.isnan(labels).any(axis=1))
     rows = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
     _, firsts, set_of_row = np.unique(labels[rows], axis=0, return_index=True, return_inverse=True)

@@ -5,21 +5,13 @@ The estimates count only the arrays that a job must hold at once, so a job that 
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 import psutil
 
 from pclp_jax.errors import UserError
 
-if TYPE_CHECKING:
-    from pclp_jax.data.dataset import Dataset, Split
-
 _ALWAYS_FITS = 2**26  # Below this, asking the system costs more than it can save.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_FLOAT = 4
-# Of the shape (rows, classes): the labels as a method takes them, its scores, and their probabilities in float64.
-_LABEL_SIZED_ARRAYS = 4
 
 
 def available() -> int:
@@ -41,33 +33,3 @@ def require(needed: float, job: str, remedy: str) -> None:
         raise UserError(
             f"{job} needs at least {needed / 1e9:.1f} GB of memory, and {left / 1e9:.1f} GB are available. {remedy}"
         )
-
-
-def job_bytes(dataset: "Dataset", width: int = 0) -> int:
-    """The least memory that training needs besides the data set, which has been read already.
-
-    Args:
-      dataset: the rows, after they were divided.
-      width: the length of a frozen backbone's vectors; 0 for a table, or for a backbone that trains.
-    """
-    splits = [split for split in (dataset.train, dataset.val, dataset.test) if split]
-    rows, classes = sum(map(len, splits)), len(dataset.classes)
-    features = width or getattr(dataset.train.inputs, "shape", (0, 0))[1]
-    vectors, weights = rows * width, features * classes
-    return _FLOAT * (_LABEL_SIZED_ARRAYS * rows * classes + vectors + weights) + _scaled_bytes(dataset.train, width)
-
-
-def _scaled_bytes(split: "Split", width: int) -> int:
-    """Of the standardised copy of the training features."""
-    if isinstance(split.inputs, np.ndarray):
-        return split.inputs.nbytes
-    return _FLOAT * getattr(split.inputs, "nnz", len(split) * width)
-
-
-def check_job(dataset: "Dataset", width: int = 0) -> None:
-    """Refuses to train on `dataset` if `job_bytes` are not available."""
-    require(
-        job_bytes(dataset, width),
-        f"Training on {len(dataset.train):,} rows with {len(dataset.classes):,} classes",
-        "Use fewer rows, classes or features, or a larger machine.",
-    )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pclp_jax.data.tags import fold
+from pclp_jax.data.tags import normalize_name
 
 
 class _DataSet(NamedTuple):
@@ -35,7 +35,7 @@ _DATA_SETS = {
 
 def is_papers_data(classes: Sequence[str], picture_names: Sequence[str]) -> bool:
     """Whether these are the classes and the pictures of PASCAL VOC, COCO or NUS-WIDE."""
-    names = set(map(fold, classes))
+    names = set(map(normalize_name, classes))
     for data_set in _DATA_SETS.values():
         pattern = re.compile(rf"(.*[/\\])?({data_set.picture_name})\.jpg")
         has_classes = len(classes) == data_set.class_count and names.issuperset(data_set.some_classes)

@@ -1,200 +1,177 @@
-"""Finding picture files, and decoding them to what a viewer shows: upright 8-bit sRGB."""
+"""Pictures as `Inputs`: files, or whatever a Python caller holds."""
 
-import functools
-import hashlib
+import abc
+import dataclasses
 import io
-import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image
 
-from pclp_jax.data import colour, depth, finding, limits
-from pclp_jax.data.dataset import PictureFiles, Pictures
-from pclp_jax.data.depth import eight_bits
+from pclp_jax.data import decoding, fingerprints
+from pclp_jax.data.decoding import BrokenPicture
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.errors import UserError
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
-ENDINGS = finding.ENDINGS
-_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-_MOST_MISSING = 2 / 3  # Of a JPEG that is cut short and is still read.
-# Many copies of COCO hold this picture cut short. The papers train on it, and their split depends on its being there.
-_CUT_SHORT_IN_COCO = "000000167126.jpg"
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-
-log = logging.getLogger("pclp_jax")
+_ENCODED = (bytes, bytearray, memoryview)
+_ONE_PICTURE = (str, os.PathLike, Image.Image, *_ENCODED)
+_CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
+# Roboflow's flipped and cropped versions of NAME.jpg look different, and are all called NAME_jpg.rf.HASH.jpg.
+_ROBOFLOW_NAME = re.compile(r"([^/\\]+_[a-z]{3,4})\.rf\.[0-9a-z]+\.\w+$", re.IGNORECASE)
 
 
-class BrokenPicture(UserError):
-    """A picture that cannot be read."""
+class Pictures(Inputs):
+    """Encoded pictures, read one at a time from wherever they lie. Safe to share between threads."""
 
+    kind: ClassVar[str] = "pictures"
+    name_column: ClassVar[str] = "file"
 
-def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
-    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
-    return (folder / name for name in finding.survey(folder, exclude).files)
+    @abc.abstractmethod
+    def read(self, index: int) -> bytes:
+        """The bytes of one picture's file, as they are stored."""
 
+    def load(self, index: int) -> bytes:
+        """The bytes of one picture, ready to decode. Raises `BrokenPicture` if they cannot be read."""
+        try:
+            data = self.read(index)
+        except OSError as error:
+            raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
+        return decoding.mended(data, self.paths[index]) if self.paths else data
 
-def find(folder: Path, exclude: str = "") -> list[str]:
-    """The pictures among the files of `walk`, as sorted relative names."""
-    return finding.survey(folder, exclude).pictures
+    @staticmethod
+    def recognizes(x: Any) -> bool:
+        if isinstance(x, Inputs):
+            return isinstance(x, Pictures)
+        if isinstance(x, (*_ONE_PICTURE, Iterator)):  # An iterator, such as `Path.glob` gives, is never a table.
+            return True
+        x = _column(x)
+        if hasattr(x, "shape") and len(x.shape) != 1:
+            return len(x.shape) > 2
+        first = next(iter(x), None) if hasattr(x, "__len__") and hasattr(x, "__iter__") else None
+        return isinstance(first, _ONE_PICTURE) or getattr(first, "ndim", 0) >= 2
 
+    @staticmethod
+    def coerce(x: Any) -> "Pictures":
+        """One picture, or any iterable of them. Each is a path, the bytes of a file, a PIL picture or an array.
 
-def read(pictures: Pictures, index: int) -> bytes:
-    """The bytes of one picture. A JPEG file that is cut short is named in a warning, once."""
-    try:
-        data = pictures.read(index)
-    except OSError as error:
-        raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
-    if isinstance(pictures, PictureFiles) and _lacks_jpeg_end(data):
-        _warn_if_cut_short(pictures.paths[index])
-        if pictures.paths[index].endswith(_CUT_SHORT_IN_COCO):
-            return data + _JPEG_END
-    return data
+        An array is (height, width, channels), with values from 0 to 255, or floats from 0 to 1. A stack of them is an
+        iterable too. A grey (height, width) must be in a list, since by itself it cannot be told from a table.
+        """
+        if isinstance(x, Pictures):
+            return x
+        x = _column(x)
+        dimensions = len(getattr(x, "shape", ()))
+        if dimensions == 3 and x.shape[2] not in _CHANNELS:
+            raise UserError(
+                f"An array of the shape {tuple(x.shape)} is not (height, width, channels). Put the channels last; "
+                "or, for a stack of grey pictures, pass list(array)."
+            )
+        if isinstance(x, _ONE_PICTURE) or dimensions == 3:
+            x = [x]
+        items = list(x) if dimensions != 2 and hasattr(x, "__iter__") else [None]
+        if not all(isinstance(item, _ONE_PICTURE) or getattr(item, "ndim", 0) >= 2 for item in items):
+            raise UserError(
+                "Pictures must be given as paths, bytes, PIL pictures or arrays of (height, width, channels). "
+                "Grey arrays of (height, width) go in a list."
+            )
+        return GivenPictures(items)
 
+    def fingerprints(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        originals = [found[1] if (found := _ROBOFLOW_NAME.search(name)) else "" for name in self.paths or names]
+        return fingerprints.of_texts(originals), fingerprints.of_pictures(len(self), self.load, self.paths)
 
-def decode(data: bytes, min_side: int | None = None) -> Image.Image:
-    """The picture as a viewer shows it. Of a JPEG that is cut short, the missing part is grey.
+    def signature(self) -> list[np.ndarray]:
+        return [np.array([Path(path).stat().st_size for path in self.paths])]
 
-    Args:
-      data: a file in one of `FORMATS`.
-      min_side: a large JPEG is decoded at a smaller scale whose sides still reach this.
+    def preview(self, row: int, side: int) -> Image.Image | None:
+        try:
+            return decoding.decode(self.load(row), side)
+        except BrokenPicture:
+            return None  # It has gone since training began.
 
-    Raises:
-      BrokenPicture: it is no such file, is damaged, or is a JPEG of which most is missing.
-    """
-    try:
-        lacks_end = _lacks_jpeg_end(data)
-        image = open_header(data + _JPEG_END if lacks_end else data)
-        limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
-        if lacks_end and _is_mostly_missing(data):
-            raise BrokenPicture("it is cut short, and most of it is missing")
-        if depth.is_deep_colour(image):
-            return as_shown(depth.load_deep_colour(image, lambda: open_header(data)))
-        if min_side:
-            image.draft(None, (min_side, min_side))
-        image.load()
-        return as_shown(image)
-    # Pillow's decoders raise nearly every built-in kind of error on damaged data.
-    except Exception as error:
-        raise BrokenPicture(str(error) or type(error).__name__) from error
+    def unreadable(self, row: int, reason: str) -> BrokenPicture:
+        return BrokenPicture(f"{self.paths[row] if self.paths else f'The picture at index {row}'}: {reason}.")
 
-
-def squash(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
-    """The whole picture as (size, size, 3) uint8, with no crop: a label may belong to any corner."""
-    return np.asarray(decode(data, size).resize((size, size), Image.Resampling[resample.upper()]))
-
-
-def digest(data: bytes) -> bytes:
-    """The SHA-256 by which a file's decoded pixels are known in a cache.
-
-    Entries under a file's plain hash were computed with no regard to depth, profile or missing parts. So a file for
-    which one of those matters is hashed with a mark, and only its entries are computed again.
-    """
-    hashed = hashlib.sha256(data)
-    try:
-        header = open_header(data)
-        if depth.is_deep_grey(header) or depth.is_deep_colour(header) or colour.needs_conversion(header):
-            hashed.update(b"as shown")
-    except Exception:  # `decode` says what is wrong with it.
-        return hashed.digest()
-    if _lacks_jpeg_end(data):
-        hashed.update(b"cut short")
-    return hashed.digest()
-
-
-def open_header(data: bytes) -> ImageFile.ImageFile:
-    """A picture's size and metadata, with no pixel decoded yet.
-
-    `Image.open` would apply Pillow's limit on pixels, which is below what phones shoot and is shared with
-    the rest of the program. So each format's own opener is called, and `decode` applies our limit.
-    """
-    Image.init()
-    for name in FORMATS:
-        opener, accepts = Image.OPEN.get(name, (None, None))
-        if opener and accepts and accepts(data[:16]) is True:
+    def check_readable(self) -> None:
+        for row in range(len(self)):
             try:
-                return opener(io.BytesIO(data), "")
-            except SyntaxError:
-                if name != "AVIF":  # AVIF and HEIC share some brands.
-                    raise
-    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
-        import pillow_heif
-
-        return pillow_heif.HeifImageFile(io.BytesIO(data))
-    raise BrokenPicture(f"it is not a picture in one of {', '.join(FORMATS)}" if data else "it is empty")
+                decoding.decode(self.load(row), min_side=1)
+            except BrokenPicture as error:
+                raise self.unreadable(row, str(error)) from None
 
 
-def embedded_xmp(data: bytes) -> bytes:
-    """The XMP packet in a picture, which is empty if there is none."""
-    image = open_header(data)
-    if image.format == "PNG" and "xmp" not in image.info and b"XML:com.adobe.xmp" in data:
-        limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
-        image.load()  # The packet follows the pixels.
-    packet = image.info.get("xmp") or b""
-    return packet.encode() if isinstance(packet, str) else bytes(packet)
+@dataclasses.dataclass(frozen=True)
+class PictureFiles(Pictures):
+    """Pictures that are files."""
+
+    paths: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, index: int) -> bytes:
+        return Path(self.paths[index]).read_bytes()
+
+    def take(self, rows: np.ndarray) -> "PictureFiles":
+        return PictureFiles([self.paths[row] for row in rows])
 
 
-def as_shown(image: Image.Image) -> Image.Image:
-    """Upright 8-bit sRGB, with transparency laid on white."""
-    image = _upright(image)
-    if depth.is_deep_grey(image):
-        profile = image.info.get("icc_profile")
-        image = Image.fromarray(eight_bits(np.asarray(image)))
-        image.info["icc_profile"] = profile
-    image = colour.to_srgb(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+@dataclasses.dataclass(frozen=True)
+class GivenPictures(Pictures):
+    """Pictures that are each a path, the bytes of a file, a PIL picture or an array of pixels."""
+
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def read(self, index: int) -> bytes:
+        item = self.items[index]
+        if isinstance(item, str | os.PathLike):
+            if (path := Path(item).expanduser()).is_dir():
+                raise BrokenPicture("it is a folder. Give the paths of the pictures in it")
+            return path.read_bytes()
+        if isinstance(item, _ENCODED):
+            return bytes(item)
+        # The cache knows a picture by the bytes of a file. This format is lossless, and takes no time to write.
+        file = io.BytesIO()
+        decoding.as_shown(item if isinstance(item, Image.Image) else _image(item)).save(file, "PPM")
+        return file.getvalue()
+
+    def take(self, rows: np.ndarray) -> "GivenPictures":
+        return GivenPictures([self.items[row] for row in rows])
+
+    def unreadable(self, row: int, reason: str) -> BrokenPicture:
+        if isinstance(item := self.items[row], str | os.PathLike):
+            return BrokenPicture(f"{os.fspath(item)}: {reason}.")
+        return super().unreadable(row, reason)
 
 
-def _lacks_jpeg_end(data: bytes) -> bool:
-    if not data.startswith(_JPEG_START) or data.endswith(_JPEG_END):
-        return False
-    return data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+def _image(array: Any) -> Image.Image:
+    pixels = np.asarray(array)
+    if not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)) or not pixels.size:
+        raise BrokenPicture(f"its shape is {pixels.shape}, not (height, width) or (height, width, channels)")
+    pixels = pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels
+    if pixels.dtype == np.uint8:
+        return Image.fromarray(pixels)
+    if pixels.dtype == np.uint16:
+        return Image.fromarray(decoding.eight_bits(pixels))
+    white = 1 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else 255
+    if not 0 <= pixels.min() <= pixels.max() <= white:
+        raise BrokenPicture(
+            f"its values run from {pixels.min():g} to {pixels.max():g}. Give 0 to 255 or 0 to 1, not normalised"
+        )
+    return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
 
 
-def _is_mostly_missing(data: bytes) -> bool:
-    """Whether a JPEG with no end marker breaks off early."""
-    data = data.rstrip(b"\0\xff")  # An unfinished download may be padded to its full size.
-    header = open_header(data + _JPEG_END)
-    if header.info.get("progressive"):
-        # Each scan sharpens the whole picture. The first to reach the brightness's finest detail must be over, or
-        # be the last that is needed.
-        brightness = re.escape(bytes([header.layer[0][0]]))  # type: ignore[attr-defined]
-        finest = _JPEG_SCAN + b"\0\x08\x01" + brightness + rb"..\x3f"
-        return not re.search(finest + b"(\0|.*?" + _JPEG_SCAN + b")", data, re.DOTALL)
-
-    def blocks(ending: bytes) -> np.ndarray:
-        image = open_header(data + ending + _JPEG_END)
-        image.draft("L", (1, 1))
-        return np.asarray(image.convert("L"))
-
-    # The data ends at the first block that changes with what is put after it.
-    changed = blocks(b"") != blocks(bytes(range(1, 255)))
-    if not changed.any():
-        return False
-    row, column = np.argwhere(changed)[0]
-    rows_together = header.layer[0][2]  # type: ignore[attr-defined]
-    return bool((row * changed.shape[1] + column * rows_together) / changed.size < 1 - _MOST_MISSING)
-
-
-@functools.cache
-def _warn_if_cut_short(path: str) -> None:
-    # A phone may append a video, whose bytes can look like a scan with no end. Only decoding tells.
-    try:
-        image = open_header(Path(path).read_bytes())
-        if image.width * image.height <= limits.PIXELS:
-            image.draft(None, (1, 1))
-            image.load()
-    except Exception as error:
-        if "truncated" in str(error):
-            log.warning("%s is cut short.", path)
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    try:
-        return ImageOps.exif_transpose(image)
-    except Exception:  # Damaged metadata does not spoil the pixels.
-        return image
+def _column(x: Any) -> Any:
+    """The paths in a data frame that has nothing else; or `x` as it is."""
+    if hasattr(x, "columns") and x.shape[0] and x.shape[1] == 1:
+        column = np.asarray(x)[:, 0]
+        if isinstance(column[0], str | os.PathLike) and Path(column[0]).suffix.lower() in decoding.ENDINGS:
+            return column
+    return x

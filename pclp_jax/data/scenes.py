@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pclp_jax import files
+from pclp_jax import _files
 
+PATH = "generated:scenes"  # The value of `data.path` that asks for them.
 CLASSES = ("sun", "moon", "star", "tree", "house", "boat")
 SIZE = 64
 
@@ -60,10 +61,10 @@ def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
 
 def write(folder: Path, train: int = 800, test: int = 300, seed: int = 0) -> None:
     rng, rows = np.random.default_rng(seed), []
-    with files.atomic(folder) as scratch:
+    with _files.atomic(folder) as scratch:
         scratch.mkdir()
         for number in range(train + test):
             labels, name = draw_labels(rng), f"{number:04d}.png"
             paint(labels, rng).save(scratch / name)
             rows.append([name, *labels.astype(int).tolist(), "train" if number < train else "test"])
-        files.write_csv(scratch / "labels.csv", ["file", *CLASSES, "split"], rows)
+        _files.write_csv(scratch / "labels.csv", ["file", *CLASSES, "split"], rows)

@@ -1,72 +1,49 @@
-"""From a config to the rows that a run may see."""
+"""Dividing a data set into the rows that a run trains on, validates on and is scored on."""
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from pclp_jax import files
-from pclp_jax.data import audit, copies, download, papers, scenes, stratify
+from pclp_jax.data import copies, papers, scenes, stratify
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Split, hide_labels
-from pclp_jax.data.layout import some
-from pclp_jax.data.readers import Options, read_dataset
-from pclp_jax.data.readers.options import two_readings
-from pclp_jax.errors import UserError
-
-SCENES = "generated:scenes"
+from pclp_jax.data.schema import two_readings
+from pclp_jax.data.settings import DataSettings
+from pclp_jax.errors import UserError, format_list
 
 log = logging.getLogger("pclp_jax")
 
 
-def read(config: ConfigDict, workdir: Path | None = None, answers: Sequence[Path] = ()) -> Dataset:
-    """The data as its files have it.
-
-    Args:
-      config: its section `data` says what to read, and how.
-      workdir: where generated scenes are written first; by default the cache.
-      answers: a run's own lists, oldest first. What a person answered in them is laid over the training rows.
-    """
-    options = Options.from_settings(config.data.to_dict(), answers=tuple(map(str, answers)))
-    if config.data.path != SCENES:
-        return read_dataset(download.locate(config.data.path, allowed=config.data.download), options)
-    folder = (workdir or files.cache_root()) / "scenes"
-    if not folder.exists():
-        scenes.write(folder)
-    return read_dataset(folder, options)
-
-
-def divide(dataset: Dataset, config: ConfigDict, as_released: bool = False) -> Dataset:
-    """Sets test and validation rows aside and hides labels, as `config.data` asks.
+def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = False) -> Dataset:
+    """Sets test and validation rows aside and hides labels, as `data` asks.
 
     Args:
       dataset: as it was read.
-      config: the run's.
+      data: the config's section.
+      seed: the run's.
       as_released: divide row by row at random, for a stored run whose checkpoints were trained on such a division.
     """
-    data, train, val, test = config.data, dataset.train, dataset.val, dataset.test
+    train, val, test = dataset.train, dataset.val, dataset.test
     set_aside = hold_out_at_random if as_released else hold_out
-    fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, config)
+    fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, data)
     if not as_released:
-        _ask_about_ids(dataset, config)
+        _ask_about_ids(dataset, data)
     if data.tag_lists == "incomplete" and train.from_list is None and (train.labels == 0).any(axis=0).all():
         raise UserError(
             "data.tag_lists=incomplete, but these labels hold no lists of tags: each 0 in them is a no. Give each "
             "example's tags as a list, or leave a label blank or NaN where nobody has said no."
         )
     if test is None and data.test_fraction:
-        train, test = set_aside(train, data.test_fraction, config.seed)
+        train, test = set_aside(train, data.test_fraction, seed)
     if fraction < 1 and train.labeled.any():
-        train = hide_labels(train, fraction, config.seed)
+        train = hide_labels(train, fraction, seed)
     if fraction == 0:
         val = None  # Its labels would calibrate a model that is said to have seen none.
     if data.unknown_as_absent:
         train, val = _unknown_as_absent(train), val and _unknown_as_absent(val)
     if val is None and data.val_fraction:
-        train, val = set_aside(train, data.val_fraction, config.seed)
+        train, val = set_aside(train, data.val_fraction, seed)
     elif val and not as_released:
         val = _without_copies(val, train)
     if data.clean_val:
@@ -101,19 +78,18 @@ def hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split,
     return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)
 
 
-def _labeled_fraction(dataset: Dataset, config: ConfigDict) -> float:
+def _labeled_fraction(dataset: Dataset, data: DataSettings) -> float:
     """The share of labels to keep. A shipped config's own share is meant for its own data."""
-    data = config.data
     is_shipped = data.labeled_fraction == data.papers_fraction < 1
-    if not is_shipped or data.path == SCENES or papers.is_papers_data(dataset.classes, dataset.train.names):
+    if not is_shipped or data.path == scenes.PATH or papers.is_papers_data(dataset.classes, dataset.train.names):
         return float(data.labeled_fraction)
     log.info("This is not one of the papers' data sets, so all its labels are used. data.labeled_fraction hides some.")
     return 1.0
 
 
-def _ask_about_ids(dataset: Dataset, config: ConfigDict) -> None:
+def _ask_about_ids(dataset: Dataset, data: DataSettings) -> None:
     """A column of repeated ids may tie rows together. Before it decides a test or validation set, the user must say."""
-    data, ids = config.data, dataset.columns_for("id")
+    ids = dataset.columns_for("id")
     if not ids or data.group_column:
         return
     will_divide = (data.test_fraction and not dataset.test) or (data.val_fraction and not dataset.val)
@@ -125,7 +101,8 @@ def _ask_about_ids(dataset: Dataset, config: ConfigDict) -> None:
         readings = {f"group_column={name!r}": f"rows with one {name} stay on one side of every split" for name in ids}
         readings["group_column=none"] = "they are unrelated, and may be divided"
         cause = (
-            f"rows share values of {some(ids)}, and a score is too high if related rows lie on both sides of a split"
+            f"rows share values of {format_list(ids)}, and a score is too high if related rows lie on both sides "
+            "of a split"
         )
         raise two_readings(data.labels or data.path, cause, readings)
 
@@ -136,7 +113,7 @@ def _without_copies(val: Split, train: Split) -> Split:
     val = val.take(np.flatnonzero(val.labeled))
     is_copy = learned.find(Fingerprints.of(val)) >= 0
     if is_copy.any():
-        names = some(val.take(np.flatnonzero(is_copy)).names, 4)
+        names = format_list(val.take(np.flatnonzero(is_copy)).names, 4)
         log.info(
             "%d validation rows are copies of training rows or share their groups, and are not used: %s.",
             is_copy.sum(),
@@ -153,32 +130,3 @@ def _unknown_as_absent(split: Split) -> Split:
 
 def _labeled_part(split: Split | None) -> Split | None:
     return split.take(np.flatnonzero(split.labeled)) if split and split.labeled.any() else None
-
-
-def check_trainable(dataset: Dataset, needs_labels: bool = True) -> None:
-    """Refuses labels that nothing can be learned from, and warns of whatever else would spoil the result.
-
-    Args:
-      dataset: the rows, after `divide`.
-      needs_labels: False for a method that can work from class names alone.
-    """
-    labels, classes = dataset.train.labels, np.array(dataset.classes)
-    if not len(dataset.train):
-        raise UserError("The data has no training rows.")
-    audit.check_features(dataset)
-    audit.warn(dataset)
-    if not needs_labels:
-        return
-    has_positive = (labels == 1).any(axis=0)
-    if dataset.train.labeled.sum() < 2 or not has_positive.any():
-        raise UserError(
-            f"Training needs at least two labelled rows and one positive label. The data has "
-            f"{dataset.train.labeled.sum()} labelled training rows, with {(labels == 1).sum()} positives."
-            + (" --config=tagger needs only the names of the classes." if dataset.has_pictures else "")
-        )
-    if (labels == 1).all():
-        raise UserError("Every row has every class, so nothing can be learned. Add rows that lack some.")
-    if unseen := classes[~has_positive].tolist():
-        log.warning("These classes have no labelled positive, so they are never predicted: %s.", some(unseen, 20))
-    if constant := classes[(labels[dataset.train.labeled] == 1).all(axis=0) & (labels == 0).any()].tolist():
-        log.warning("These classes have no labelled negative, so they cannot be learned: %s.", some(constant, 20))

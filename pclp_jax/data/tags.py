@@ -13,7 +13,7 @@ from pclp_jax.data import limits
 Tags: TypeAlias = Iterable[str] | Mapping[str, float] | None
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The form in which names are compared: letter case, spacing and Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
@@ -35,13 +35,13 @@ def to_matrix(
     """
     rows = [tags if tags is None or isinstance(tags, Mapping) else dict.fromkeys(tags, 1.0) for tags in examples]
     spellings = collections.Counter(tag for row in rows for tag in row or ())
-    commonest = {fold(tag): tag for tag, _ in reversed(spellings.most_common())}
-    names = {fold(name): name for name in classes}
+    commonest = {normalize_name(tag): tag for tag, _ in reversed(spellings.most_common())}
+    names = {normalize_name(name): name for name in classes}
     names |= {key: commonest[key] for key in sorted(commonest) if key not in names}
     limits.check_labels(source, len(rows), len(names))
 
     position = {key: column for column, key in enumerate(names)}
-    column_of = {tag: position[fold(tag)] for tag in spellings}
+    column_of = {tag: position[normalize_name(tag)] for tag in spellings}
     labels = np.full((len(rows), len(names)), others, np.float32)
     for number, row in enumerate(rows):
         if row is None:
@@ -66,6 +66,6 @@ def in_order(labels: np.ndarray, given: Sequence[str], wanted: Sequence[str]) ->
     if tuple(given) == tuple(wanted):
         return labels
     limits.check_labels("The data", len(labels), len(wanted))
-    position = {fold(name): j for j, name in enumerate(given)}
+    position = {normalize_name(name): j for j, name in enumerate(given)}
     padded = np.column_stack([labels, np.full(len(labels), np.nan, np.float32)])
-    return np.ascontiguousarray(padded[:, [position.get(fold(name), -1) for name in wanted]])
+    return np.ascontiguousarray(padded[:, [position.get(normalize_name(name), -1) for name in wanted]])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pclp_jax.joint import groups
-from pclp_jax.joint.rules import Rules
+from pclp_jax.joint.constraints import Constraints
 
 _SHRINKAGES = (4.0, 1.5, 0.6, 0.2)  # Tried in turn, until one does worse than the last.
 _FOLDS = 4
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
 
 
 def choose(
-    logits: np.ndarray, labels: np.ndarray, rules: Rules, rng: np.random.Generator, row_groups: np.ndarray
+    logits: np.ndarray, labels: np.ndarray, rules: Constraints, rng: np.random.Generator, row_groups: np.ndarray
 ) -> Choice | None:
     """The shrinkage of least held-out joint log-loss, or None if independent labels do as well.
 

@@ -1,21 +1,28 @@
 """What a prior's edges gain, on rows that neither the predictor nor the edges were fitted to."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from pclp_jax import metrics
 
-if TYPE_CHECKING:
-    from pclp_jax.joint.prior import LabelPrior
-
 _MOST_ENTRIES = 20_000  # Every fit pays for this measurement, so it takes a sample,
 _FEWEST_ROWS = 200  # but never a smaller one than this.
 
 
+class Prior(Protocol):
+    """The methods of a `LabelPrior` that are measured."""
+
+    def condition(self, probabilities: np.ndarray, known: np.ndarray) -> np.ndarray: ...
+    def likeliest(self, probabilities: np.ndarray) -> np.ndarray: ...
+    def log_prob(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray: ...
+    def tags(self, probabilities: np.ndarray, thresholds: np.ndarray | float) -> np.ndarray: ...
+
+
 def measure(
-    plain: "LabelPrior",
-    by_fold: list[tuple[np.ndarray, "LabelPrior"]],
+    plain: Prior,
+    by_fold: Sequence[tuple[np.ndarray, Prior]],
     probabilities: np.ndarray,
     labels: np.ndarray,
     thresholds: np.ndarray | float,

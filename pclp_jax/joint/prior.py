@@ -8,9 +8,9 @@ import numpy as np
 
 from pclp_jax import metrics, scm
 from pclp_jax.errors import UserError
-from pclp_jax.joint import folds, gains, groups, words
+from pclp_jax.joint import describe, folds, gains, groups
+from pclp_jax.joint.constraints import Constraints
 from pclp_jax.joint.groups import Group
-from pclp_jax.joint.rules import Rules
 from pclp_jax.scm import given_x
 
 _MOST_ROWS = 4000  # To fit. More would hardly move a few hundred numbers a group.
@@ -36,7 +36,7 @@ class LabelPrior:
     """
 
     groups: tuple[Group, ...] = ()
-    rules: Rules = dataclasses.field(default_factory=Rules)
+    rules: Constraints = dataclasses.field(default_factory=Constraints)
     never_empty: bool = False
     shrinkage: float | None = None
     gains: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
@@ -44,9 +44,9 @@ class LabelPrior:
     stand_in: bool = False
 
     @classmethod
-    def independent(cls, num_classes: int, rules: Rules | None = None) -> "LabelPrior":
+    def independent(cls, num_classes: int, rules: Constraints | None = None) -> "LabelPrior":
         """The prior with no edges. Classes that rules link still share a group, so that `likeliest` weighs them."""
-        rules = rules or Rules()
+        rules = rules or Constraints()
         linked = groups.link(num_classes, rules.implies + rules.excludes)
         return cls(tuple(Group(columns, scm.independent(len(columns))) for columns in linked), rules)
 
@@ -55,7 +55,7 @@ class LabelPrior:
         cls,
         probabilities: np.ndarray,
         labels: np.ndarray,
-        rules: Rules | None = None,
+        rules: Constraints | None = None,
         seed: int = 0,
         thresholds: np.ndarray | float = 0.5,
         row_groups: np.ndarray | None = None,
@@ -70,7 +70,7 @@ class LabelPrior:
           thresholds: the predictor's. They only serve as the rival of `likeliest` in `gains`.
           row_groups: a number for each row. Those that share one, such as copies, are held out together.
         """
-        rules, rng = rules or Rules(), np.random.default_rng(seed)
+        rules, rng = rules or Constraints(), np.random.default_rng(seed)
         usable = ~np.isnan(labels).all(axis=1) & ~np.isnan(probabilities).any(axis=1)
         rows = rng.permutation(np.flatnonzero(usable))[:_MOST_ROWS]
         probabilities, labels = rules.hold_probabilities(probabilities[rows]), labels[rows].astype(np.float32)
@@ -139,8 +139,8 @@ class LabelPrior:
 
     def describe(self, classes: Sequence[str]) -> dict[str, Any]:
         """The `prior` object of results.json. Its `sentences` say the same in words."""
-        links, rules = words.strongest_links(self.groups, classes), self.rules.words(classes)
-        learned = words.of_links(links) if self.shrinkage else [words.why_no_links(self.held_out_rows)]
+        links, rules = describe.strongest_links(self.groups, classes), self.rules.words(classes)
+        learned = describe.of_links(links) if self.shrinkage else [describe.why_no_links(self.held_out_rows)]
         return {
             "shrinkage": self.shrinkage,
             "links": [link._asdict() for link in links],
@@ -148,7 +148,7 @@ class LabelPrior:
             "held_out_rows": self.held_out_rows,
             "stand_in": self.stand_in,
             "rules": rules,
-            "sentences": learned + words.of_gains(self.gains, self.stand_in) + words.of_rules(rules),
+            "sentences": learned + describe.of_gains(self.gains, self.stand_in) + describe.of_rules(rules),
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -173,7 +173,7 @@ class LabelPrior:
             Group(arrays[f"{number}.columns"], scm.Chain(*(arrays[f"{number}.{name}"] for name in scm.Chain._fields)))
             for number in range(sum(name.endswith(".columns") for name in arrays))
         )
-        rules = Rules(*(tuple(map(tuple, arrays[name].tolist())) for name in ("implies", "excludes")))
+        rules = Constraints(*(tuple(map(tuple, arrays[name].tolist())) for name in ("implies", "excludes")))
         measured = {
             name.removeprefix("gains."): tuple(pair.tolist())
             for name, pair in arrays.items()

@@ -8,7 +8,7 @@ import flask
 from pydantic import BaseModel
 
 from pclp_jax.labelling import export, messages
-from pclp_jax.labelling.book import Mark
+from pclp_jax.labelling.editor import Mark
 from pclp_jax.labelling.project import Project
 from pclp_jax.labelling.screens import MISTAKES_PAGE, Json
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax.data import stream
+from pclp_jax import _parallel
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.album import Album
+from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.learner import Fit
 from pclp_jax.labelling.tagging import NO_TAGS
 from pclp_jax.outputs import predictions, tables, xmp
@@ -18,14 +18,14 @@ _BLOCK = 4096
 _PROBLEMS_SHOWN = 5
 
 
-def write_table(path: Path, album: Album, fit: Fit) -> None:
+def write_table(path: Path, album: PictureCollection, fit: Fit) -> None:
     """A row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
     header = predictions.header_of_all(fit.sheet.names, ["file"])
     tables.check(path, len(album), len(header))
     tables.write(path, header, _rows(album, fit))
 
 
-def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
+def _rows(album: PictureCollection, fit: Fit) -> Iterator[Sequence[Any]]:
     for labels, each in zip(fit.stated, _tagged(album, fit), strict=True):
         unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
         cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
@@ -38,7 +38,7 @@ def _rows(album: Album, fit: Fit) -> Iterator[Sequence[Any]]:
             yield [each.name, source, tags or NO_TAGS, None, *cells, each.as_written]
 
 
-def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
+def write_sidecars(album: PictureCollection, fit: Fit, predicted: bool) -> dict[str, Any]:
     """Adds each picture's given tags to its sidecar, and with `predicted` the model's. One failure stops no other."""
     written, problems = 0, []
     rules = fit.trained.model.prior.rules if fit.trained else None
@@ -55,10 +55,10 @@ def write_sidecars(album: Album, fit: Fit, predicted: bool) -> dict[str, Any]:
     return {"written": written, "problems": problems}
 
 
-def _tagged(album: Album, fit: Fit) -> Iterator[Tagged]:
+def _tagged(album: PictureCollection, fit: Fit) -> Iterator[Tagged]:
     """Every picture in order. One that the model has not scored has its labels for probabilities."""
     labels, names = fit.stated, fit.sheet.names
-    for block in stream.blocks(len(album), _BLOCK):
+    for block in _parallel.blocks(len(album), _BLOCK):
         rows = np.arange(block.start, block.stop)
         scored = rows[~np.isnan(fit.probabilities[block]).any(axis=1)]
         by_row = {}

@@ -6,14 +6,16 @@ import threading
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from pclp_jax import pipeline
-from pclp_jax.backbones.cache import Cache
-from pclp_jax.backbones.encoder import Encoder
-from pclp_jax.data.dataset import Dataset, Pictures, is_labeled
+from pclp_jax.config.settings import Settings
+from pclp_jax.data.dataset import Dataset, is_labeled
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders.cache import Cache
+from pclp_jax.encoders.frozen import FrozenEncoder
+from pclp_jax.encoders.text_tower import TextTower
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.book import Book
+from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.numerics import scaling
 
 # Pictures are handed to the learner this many at a time.
@@ -41,14 +43,14 @@ class FeatureFiller:
       encoder, cache: set before any row is done.
     """
 
-    encoder: Encoder
+    encoder: FrozenEncoder
     cache: Cache
 
-    def __init__(self, config: ConfigDict, dataset: Dataset, book: Book) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset, book: LabelEditor) -> None:
         self.stage = "loading"
         self.error: str | None = None
         self.done = np.zeros(len(book.album), bool)
-        self._config, self._dataset, self._book, self._stop = config, dataset, book, threading.Event()
+        self._settings, self._dataset, self._book, self._stop = settings, dataset, book, threading.Event()
         self._thread = threading.Thread()
         self._in_chunk = 0
         self._phrase_lock = threading.Lock()
@@ -73,8 +75,8 @@ class FeatureFiller:
 
     def _run(self) -> None:
         try:
-            encoder, pictures = pipeline.pretrained(self._config, self._dataset), self._dataset.train.inputs
-            assert encoder is not None and isinstance(pictures, Pictures)
+            encoder, pictures = pipeline.open_encoder(self._settings, self._dataset), self._dataset.train.inputs
+            assert isinstance(encoder, FrozenEncoder) and isinstance(pictures, Pictures)
             self.encoder, self.cache = encoder, encoder.cache(pictures)
             while len(pending := self._take_stock()) and not self._stop.is_set():
                 self.stage = "computing"
@@ -105,19 +107,19 @@ class FeatureFiller:
     @property
     def reads_text(self) -> bool:
         """Whether `nearest` can be asked."""
-        return bool(self.done.any() and self.encoder.backbone.reads_text)
+        return bool(self.done.any() and self._text_tower)
 
     def nearest(self, phrase: str) -> np.ndarray:
         """The rows that are done, by falling cosine between their vectors and the phrase's."""
-        if not self.reads_text:
+        if not (self.reads_text and self._text_tower):
             raise UserError("Browsing by phrase needs --config=tagger, and the first pictures' features.")
         with self._phrase_lock:
             rows = np.flatnonzero(self.done)
             if len(self._unit_vectors) != len(rows):
                 self._unit_vectors = scaling.unit(self.cache.read(rows, "vector"))
-            cosines = self._unit_vectors @ self._text_encoder.embed([phrase])[0]
+            cosines = self._unit_vectors @ self._text_tower.embed([phrase])[0]
         return rows[np.argsort(-cosines, kind="stable")]
 
     @functools.cached_property
-    def _text_encoder(self) -> Any:
-        return self.encoder.backbone.text_encoder()
+    def _text_tower(self) -> TextTower | None:
+        return self.encoder.text_tower()

@@ -5,16 +5,17 @@ import threading
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from pclp_jax import advice, pipeline
-from pclp_jax import config as settings
-from pclp_jax.data.dataset import Dataset, PictureFiles, Split, is_labeled
-from pclp_jax.data.sources import Vectors
+from pclp_jax import pipeline
+from pclp_jax.active import advisor
+from pclp_jax.answers.snapshot import LabelSnapshot
+from pclp_jax.config.settings import Settings
+from pclp_jax.data.dataset import Dataset, Split, is_labeled
+from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.encoders.frozen import CachedFeatures
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.book import Book
+from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller, explain
-from pclp_jax.labelling.sheet import Sheet
 from pclp_jax.numerics import coverage
 
 # A refit learns from the answered pictures and at most this many others, so its time does not grow with the folder.
@@ -44,14 +45,14 @@ class Fit:
       left_out: (n, c), the entries that are taken as unknown, since their lists are incomplete.
     """
 
-    sheet: Sheet
+    sheet: LabelSnapshot
     probabilities: np.ndarray
     stale: np.ndarray
     queue: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
     number: int = 0
     trained: pipeline.Trained | None = None
     estimate: dict[str, Any] | None = None
-    mistakes: tuple[advice.Entry, ...] = ()
+    mistakes: tuple[advisor.Entry, ...] = ()
     left_out: np.ndarray | None = None
 
     @property
@@ -60,7 +61,7 @@ class Fit:
         return self.sheet.labels if self.left_out is None else np.where(self.left_out, np.nan, self.sheet.labels)
 
     @classmethod
-    def blank(cls, sheet: Sheet) -> "Fit":
+    def blank(cls, sheet: LabelSnapshot) -> "Fit":
         """With no model and no suggestions."""
         return cls(sheet, np.full(sheet.labels.shape, np.nan, np.float32), np.zeros(len(sheet.labels), bool))
 
@@ -74,10 +75,10 @@ class Learner:
       error: why the latest attempt failed, if it did.
     """
 
-    def __init__(self, config: ConfigDict, book: Book, features: FeatureFiller) -> None:
+    def __init__(self, settings: Settings, book: LabelEditor, features: FeatureFiller) -> None:
         self.fit, self.fitting = Fit.blank(book.sheet), False
         self.error: str | None = None
-        self._config, self._book, self._features = config, book, features
+        self._settings, self._book, self._features = settings, book, features
         self._pool = np.zeros(0, int)
         self._session: pipeline.Session | None = None
         self._fitted_session: pipeline.Session | None = None
@@ -95,7 +96,7 @@ class Learner:
         self._book.changed.set()
         self._thread.join(patience)
 
-    def is_current(self, sheet: Sheet) -> bool:
+    def is_current(self, sheet: LabelSnapshot) -> bool:
         """Whether the latest fit saw these tags and labels, with the latest pool."""
         fitted = self.fit.sheet
         if self._session is None or self._session is not self._fitted_session:
@@ -139,7 +140,7 @@ class Learner:
         finally:
             self.fitting = False
 
-    def _update_pool(self, sheet: Sheet) -> None:
+    def _update_pool(self, sheet: LabelSnapshot) -> None:
         """Opening a pool reads all its features. So a new one waits until it would be twice as large, full or final."""
         is_final = self._features.stage != "computing"
         done, shuffled = self._features.done, self._book.album.shuffled
@@ -153,13 +154,13 @@ class Learner:
         names, groups = [album.names[row] for row in rows], None if album.groups is None else album.groups[rows]
         dataset = Dataset((), Split(names, files, np.zeros((len(rows), 0), np.float32), groups=groups))
         sources = pipeline.Sources(self._source(rows), None, None, self._features.encoder)
-        self._pool, self._session = rows, pipeline.Session(self._config, dataset, sources)
+        self._pool, self._session = rows, pipeline.Session(self._settings, dataset, sources)
 
-    def _source(self, rows: np.ndarray) -> Vectors:
+    def _source(self, rows: np.ndarray) -> CachedFeatures:
         cache = self._features.cache.take(rows)
-        return Vectors(cache.read(range(len(rows)), "vector"), cache)
+        return CachedFeatures.of(cache)
 
-    def _learn(self, session: pipeline.Session, sheet: Sheet) -> Fit:
+    def _learn(self, session: pipeline.Session, sheet: LabelSnapshot) -> Fit:
         pool, labels = self._pool, sheet.labels[self._pool]
         passed = (sheet.labeled | sheet.skipped)[pool]
         if not self._can_learn(labels):
@@ -177,7 +178,7 @@ class Learner:
         stale[pool] = False
 
         model = trained.model
-        adviser = advice.Adviser(
+        adviser = advisor.Advisor(
             labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission
         )
         judges = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
@@ -203,9 +204,9 @@ class Learner:
         if not labels.shape[1]:
             return False
         has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
-        return bool(has_contrast or not settings.method(self._config).needs_labels)
+        return bool(has_contrast or not self._settings.method.needs_labels)
 
-    def _estimate(self, adviser: advice.Adviser, sheet: Sheet) -> dict[str, Any] | None:
+    def _estimate(self, adviser: advisor.Advisor, sheet: LabelSnapshot) -> dict[str, Any] | None:
         """With the history of the rounds on disk, which it joins if enough has been answered since the last."""
         estimate = adviser.estimate(sheet.names, self._book.rounds())
         if estimate and estimate["mAP"] is not None:

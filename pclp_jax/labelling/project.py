@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-from ml_collections import ConfigDict
 
-from pclp_jax import config as settings
-from pclp_jax import config_files
-from pclp_jax.data.dataset import Dataset, PictureFiles
+from pclp_jax import config, config_files
+from pclp_jax.answers.store import AnswerStore
+from pclp_jax.config.settings import Settings
+from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.album import Album
-from pclp_jax.labelling.book import Book
+from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller
 from pclp_jax.labelling.learner import Learner, require_model
 from pclp_jax.labelling.screens import Screens
-from pclp_jax.labelling.store import Store
 
 # Seconds that closing waits for each thread. Nothing is lost if one is cut short.
 _PATIENCE = 10
@@ -29,8 +28,8 @@ _PATIENCE = 10
 class Project:
     """`set_aside` counts the test and validation pictures of the user's table, which the page never sees."""
 
-    config: ConfigDict
-    book: Book
+    settings: Settings
+    book: LabelEditor
     features: FeatureFiller
     learner: Learner
     set_aside: int
@@ -65,7 +64,7 @@ class Project:
                 "error": self.learner.error,
             },
             "mistakes": len(screens.mistakes()),
-            "uses_names": not settings.method(self.config).needs_labels,
+            "uses_names": not self.settings.method.needs_labels,
             "phrases": self.features.reads_text,
         }
 
@@ -83,11 +82,11 @@ class Project:
 
     def training_command(self) -> str:
         """The command that trains on these answers, with the method and the backbone that the page uses."""
-        name = "fast" if settings.method(self.config).needs_labels else "tagger"
-        defaults = dict(settings.flatten(config_files.load(name)))
+        name = "fast" if self.settings.method.needs_labels else "tagger"
+        defaults = dict(config.flatten(config_files.load(name)))
         chosen = {
             key: value
-            for key, value in settings.flatten(self.config)
+            for key, value in config.flatten(self.settings.as_dict())
             if value != defaults.get(key) and (key == "data.exclude" or not key.startswith("data."))
         }
         chosen |= {"data.path": self.book.album.folder.resolve(), "data.labels": self.book.path.resolve()}
@@ -97,28 +96,30 @@ class Project:
 
 
 @contextlib.contextmanager
-def opened(config: ConfigDict, dataset: Dataset, answers: Path) -> Iterator[Project]:
+def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Project]:
     """A project at work.
 
     Args:
-      config: a valid one, whose method takes frozen features.
+      settings: a valid one, whose method takes frozen features.
       dataset: the pictures of `data.path`, with whatever labels and class names the user's files give.
       answers: the SQLite file, which is made if it is absent. One process at a time may have it.
     """
-    if not isinstance(dataset.train.inputs, PictureFiles) or not len(dataset.train):
-        raise UserError(f"`pclp label` needs a folder with pictures to label, and {config.data.path} is not one.")
-    album = Album(Path(config.data.path).expanduser(), dataset.train.inputs.paths, config.seed, dataset.train.groups)
+    if not dataset.train.inputs.paths:
+        raise UserError(f"`pclp label` needs a folder with pictures to label, and {settings.data.path} is not one.")
+    album = PictureCollection(
+        Path(settings.data.path).expanduser(), dataset.train.inputs.paths, settings.seed, dataset.train.groups
+    )
     answers.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(filelock.FileLock(answers.with_name(f".{answers.name}.lock")).acquire(timeout=0))
         except filelock.Timeout as error:
             raise UserError(f"Another `pclp label` has {answers} open. Use its page, or stop it first.") from error
-        book = Book(Store(answers, create=True), album, dataset)
+        book = LabelEditor(AnswerStore(answers, create=True), album, dataset)
         stack.callback(book.close)
-        features = FeatureFiller(config, dataset, book)
-        learner = Learner(config, book, features)
+        features = FeatureFiller(settings, dataset, book)
+        learner = Learner(settings, book, features)
         for worker in (features, learner):
             worker.start()
             stack.callback(worker.stop, _PATIENCE)
-        yield Project(config, book, features, learner, sum(len(part) for part in (dataset.val, dataset.test) if part))
+        yield Project(settings, book, features, learner, sum(len(part) for part in (dataset.val, dataset.test) if part))

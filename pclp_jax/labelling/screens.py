@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax.labelling.album import Album
+from pclp_jax.answers.snapshot import LabelSnapshot
+from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.learner import Fit
-from pclp_jax.labelling.sheet import Sheet
 
 # Pictures on one page of Review, of Browse and of Mistakes. The first two fill rows of 2, 3, 4 or 6.
 REVIEW_PAGE, BROWSE_PAGE, MISTAKES_PAGE = 24, 48, 60
@@ -20,8 +20,8 @@ Json = dict[str, Any]
 class Screens:
     """One request's steady view of the project."""
 
-    album: Album
-    sheet: Sheet
+    album: PictureCollection
+    sheet: LabelSnapshot
     fit: Fit
 
     def picture(self, row: int, ticked: Mapping[int, int | None] | None = None) -> Json:

@@ -12,11 +12,11 @@ import pydantic
 import waitress
 from werkzeug.exceptions import HTTPException
 
-from pclp_jax.data.pictures import BrokenPicture
+from pclp_jax.answers.snapshot import Conflict
+from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import api, guard, messages
 from pclp_jax.labelling.project import Project
-from pclp_jax.labelling.sheet import Conflict
 
 _HERE = Path(__file__).parent
 # A browser opens six connections. The other threads leave room for a second tab, and for an export that waits.

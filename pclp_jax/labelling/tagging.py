@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pclp_jax.data.tags import fold
+from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.outputs.tables import TAG_SEPARATOR
 
@@ -23,9 +23,9 @@ def check_name(name: str, others: Iterable[str]) -> str:
         raise UserError(f"A tag's name has at most {_LONGEST_NAME} characters. Put the rest in its description.")
     if TAG_SEPARATOR in name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
         raise UserError(f"A tag's name cannot hold a control character, nor “{TAG_SEPARATOR}”, which separates tags.")
-    if fold(name) == NO_TAGS:
+    if normalize_name(name) == NO_TAGS:
         raise UserError(f"“{name}” has a meaning of its own in the table of tags. Choose another name.")
-    if fold(name) in map(fold, others):
+    if normalize_name(name) in map(normalize_name, others):
         raise UserError(f"There is a tag called “{name}” already. Choose another name, or merge the two.")
     return name
 

@@ -5,19 +5,23 @@ A user's needs no line: `method=package.module:Class` names it.
 
 from typing import Any
 
-from pclp_jax import outside
+from pclp_jax import _imports
 from pclp_jax.errors import UserError
-from pclp_jax.methods import supervised
+from pclp_jax.methods.adversarial import heads
+from pclp_jax.methods.adversarial.method import Pclp
 from pclp_jax.methods.base import Method
-from pclp_jax.methods.partial import fpml, mili_pml, pard, particle, pml_gan, pml_md, pml_ni, upml
-from pclp_jax.methods.pclp import direct, heads, method
-from pclp_jax.methods.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
-from pclp_jax.methods.tagger.head import Tags
-from pclp_jax.methods.tagger.method import Tagger
+from pclp_jax.methods.baselines import supervised
+from pclp_jax.methods.baselines.partial import fpml, mili_pml, particle, pml_gan, pml_md, pml_ni, upml
+from pclp_jax.methods.baselines.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
+from pclp_jax.methods.closed_form import direct
+from pclp_jax.methods.closed_form.tagger.head import Tags
+from pclp_jax.methods.closed_form.tagger.method import Tagger
+from pclp_jax.methods.pard.method import Pard
+from pclp_jax.methods.pard.refit import Blend
 from pclp_jax.nets.heads import Head, Linear
 
 METHODS: dict[str, type[Method]] = {
-    "pclp": method.Pclp,
+    "pclp": Pclp,
     "pclp_direct": direct.PclpDirect,
     "tagger": Tagger,
     "ridge": supervised.Ridge,
@@ -36,7 +40,7 @@ METHODS: dict[str, type[Method]] = {
     "cap": cap.Cap,
     "d2l": d2l.D2l,
     "dicap": dicap.Dicap,
-    "pard": pard.Pard,
+    "pard": Pard,
     "fpml": fpml.Fpml,
     "particle_vls": particle.ParticleVls,
     "pml_ni": pml_ni.PmlNi,
@@ -56,7 +60,7 @@ _HEADS: tuple[type[Head], ...] = (
     d2l.Regions,
     dicap.Embeddings,
     particle.Votes,
-    pard.Blend,
+    Blend,
 )
 # The heads that a saved model may name.
 HEADS = {head.stored_as: head for head in _HEADS}
@@ -64,7 +68,7 @@ HEADS = {head.stored_as: head for head in _HEADS}
 
 def name_of(method: Method) -> str:
     """The value of the config key `method` that stands for this one."""
-    return next((name for name, kind in METHODS.items() if type(method) is kind), outside.name_of(type(method)))
+    return next((name for name, kind in METHODS.items() if type(method) is kind), _imports.name_of(type(method)))
 
 
 def instantiate(given: Any) -> Method:

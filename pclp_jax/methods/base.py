@@ -7,64 +7,34 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import jax
 import numpy as np
 from jax import Array
-from ml_collections import ConfigDict
 
-from pclp_jax.backbones.encoder import Encoder
-from pclp_jax.data.batches import Batch, Batches
+from pclp_jax.data.batches import Batches
 from pclp_jax.data.dataset import is_labeled
-from pclp_jax.data.sources import Source, Vectors
+from pclp_jax.data.sources import Source
+from pclp_jax.encoders.base import Encoder
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics import scaling, shares
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.training.optimizer import Optimizer
-from pclp_jax.training.state import TrainState
+from pclp_jax.training.settings import TrainSettings
+from pclp_jax.training.stage import Stage, State
 
-Metrics = dict[str, Array]
-
-
-class State(NamedTuple):
-    """All that a stage carries from step to step. Checkpoints name its arrays by these fields.
-
-    Attributes:
-      learner: the network that predicts.
-      memory: a pytree of whatever else the method keeps: thresholds, tables, other networks.
-    """
-
-    learner: TrainState
-    memory: Any
-
-
-# From (state, batch, key) to the next state and scalars to log, of which one is "loss".
-# A step must be hashable, and hold no arrays: equal steps then share their compiled program.
-Step = Callable[[State, Batch, Array], tuple[State, Metrics]]
+__all__ = ["FitResult", "FitSettings", "Method", "Runner", "Stage", "State", "Task"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
-    """A stretch of training with one step and one optimiser.
+class FitSettings:
+    """The settings that all methods share. Each is the config key, or the section, of its name."""
 
-    Attributes:
-      name: unique in a run; its checkpoints and curves are filed under it.
-      network: what `state.learner` holds the variables of.
-      step: one update.
-      state: before the first step.
-      batches: the batch of each step.
-      epochs: how many; the last may be a part of one.
-      refresh: runs on the host before each epoch, with the epoch's number, and gives the new memory.
-    """
-
-    name: str
-    network: Network
-    step: Step
-    state: State
-    batches: Batches
-    epochs: float
-    refresh: Callable[[State, int], Any] | None = None
+    seed: int = 1
+    prior: str = "scm"
+    alpha: float = 1.0
+    train: TrainSettings = dataclasses.field(default_factory=TrainSettings)
 
 
 class Runner(Protocol):
@@ -98,7 +68,7 @@ class Task:
     """The training rows. Neither hidden labels nor test labels can be reached from here.
 
     Attributes:
-      config: the run's.
+      config: the settings that all methods share. A method's own are its fields.
       source: the inputs of the training rows.
       labels: (n, c).
       network: with a linear head. Methods clone it to change the head.
@@ -107,13 +77,14 @@ class Task:
       val: inputs and labels of the validation rows.
       classes: the names of the label columns.
       descriptions: the user's words for each class, "" where there are none; or empty if no class has any.
-      encoder: for pictures, the backbone.
+      encoder: what made `source` of the inputs.
       guide: from a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
+      clean_val: whether the validation labels are the true ones, although the training labels are candidates.
       groups: (n,) numbers. Labelled rows that share one, such as copies, must be held out together.
       label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
     """
 
-    config: ConfigDict
+    config: FitSettings
     source: Source
     labels: np.ndarray
     network: Network
@@ -124,6 +95,7 @@ class Task:
     descriptions: tuple[str, ...] = ()
     encoder: Encoder | None = None
     guide: Callable[[str], np.ndarray] = _no_guide
+    clean_val: bool = False
     groups: np.ndarray | None = None
     label_free: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -140,8 +112,7 @@ class Task:
     @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:
         """For vectors: the scaling's statistics, and the (n, d) training rows scaled by them."""
-        assert isinstance(self.source, Vectors)
-        kind, matrix = self.network.scaling, self.source.matrix
+        kind, matrix = self.network.scaling, self.source.vectors()
 
         def compute() -> tuple[scaling.Statistics, Any]:
             statistics = scaling.fit(kind, matrix)
@@ -152,8 +123,8 @@ class Task:
     @functools.cached_property
     def weights(self) -> np.ndarray:
         """(n, c), how much of the pool each known entry stands for: 1 unless the labelled rows look chosen."""
-        if isinstance(self.source, Vectors):
-            return shares.entry_weights(self.source.matrix, self.labels)
+        if self.source.is_fixed:
+            return shares.entry_weights(self.source.vectors(), self.labels)
         return np.broadcast_to(np.float32(1), self.labels.shape)
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray:
@@ -189,8 +160,8 @@ class Task:
         train, trunk = self.config.train, self.network.trunk
         frozen = trunk.frozen_modules if trunk else ()
         optimizer = Optimizer(train.head_rate, train.rate, train.weight_decay, train.ema, train.accumulate, frozen)
-        schedule = {"ema_ramp": train.ema_ramp, "cycle_beta1": train.cycle_beta1}
-        return dataclasses.replace(optimizer, **(schedule | changes))
+        schedule: dict[str, Any] = {"ema_ramp": train.ema_ramp, "cycle_beta1": train.cycle_beta1}
+        return dataclasses.replace(optimizer, **{**schedule, **changes})
 
     def batches(
         self, network: Network, *streams: tuple[np.ndarray, int], weak: bool = False, cutout: bool = True

@@ -17,11 +17,12 @@ from jax import Array
 from pclp_jax import axis, losses
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.methods import start
-from pclp_jax.methods.base import FitResult, Method, Metrics, Stage, State, Task
+from pclp_jax.methods.base import FitResult, Method, Stage, State, Task
 from pclp_jax.nets.heads import Outputs
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.train_state import TrainState
 from pclp_jax.training.optimizer import Optimizer
-from pclp_jax.training.state import TrainState
+from pclp_jax.training.stage import Metrics
 
 Memory = dict[str, Any]
 # Scores rows of the training set with the teacher.

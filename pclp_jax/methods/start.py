@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from pclp_jax.backbones.features import Features
-from pclp_jax.data.sources import Pixels, Vectors
+from pclp_jax.features import Features
 from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.nets import heads
 from pclp_jax.nets.network import Network, Variables
@@ -32,10 +31,10 @@ def _new_head(network: Network, width: int, key: jax.Array) -> Any:
 
 def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
     """Pretrained weights in the trunk, if there are any, and a head that knows nothing."""
-    if isinstance(task.source, Vectors):
-        return jax.device_get(_new_head(network, task.source.matrix.shape[1], task.key(purpose)))
+    if task.source.is_fixed:
+        return jax.device_get(_new_head(network, task.source.row_shape[0], task.key(purpose)))
     assert network.trunk is not None
-    backbone, size = network.trunk.backbone, task.source.size
+    backbone, size = network.trunk.backbone, task.source.row_shape[0]
     variables = _new_head(network, backbone.shapes(size).vector[0], task.key(purpose))
     trunk = task.pretrained or backbone.random_variables(task.rng(purpose), size)
     for collection, values in trunk.items():
@@ -51,7 +50,7 @@ def unfitted(task: Task, network: Network, purpose: int = 0) -> Variables:
 
 def _closed_form(task: Task) -> dict[str, np.ndarray]:
     labels = task.labels[task.labeled]
-    if isinstance(task.source, Pixels):
+    if not task.source.is_fixed:
         pooled = task.score(task.network, blank(task, task.network), task.labeled, "pooled")
         statistics = scaling.fit(task.network.scaling, pooled)
         x = rows = scaling.apply_to_all(task.network.scaling, statistics, pooled)

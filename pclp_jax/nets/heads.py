@@ -9,7 +9,7 @@ from typing import ClassVar
 import flax.linen as nn
 from jax import Array
 
-from pclp_jax.backbones.features import Features
+from pclp_jax.features import Features
 
 # Features have length 1. Read at this length, a head wants the same learning rates as any other layer.
 GAIN = 16.0

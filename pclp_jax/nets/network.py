@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from pclp_jax.backbones import own, resnet
 from pclp_jax.backbones.architecture import Training
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.features import Features
+from pclp_jax.features import Features
 from pclp_jax.nets import heads
-from pclp_jax.nets.ops import conv
 from pclp_jax.numerics import scaling
+from pclp_jax.ops import conv
 
 Variables = dict[str, Any]
 
@@ -51,7 +51,9 @@ class Trunk:
         having the system hand over gigabytes of fresh memory at every step.
         """
         count, area, layout = shape[0], shape[1] * shape[2], self.backbone.layout
-        may_mix_rows = isinstance(layout, own.Layout) or (isinstance(layout, resnet.Layout) and self.train_norm)
+        may_mix_rows = isinstance(layout, own.OwnArchitecture) or (
+            isinstance(layout, resnet.ResNetConfig) and self.train_norm
+        )
         # Frozen stages keep nothing for the backward pass, so they would be computed again for no gain.
         if not conv.on_cpu() or count * area <= _LARGE_BATCH or (train and (may_mix_rows or self.frozen_stages)):
             return count

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax import axis
-from pclp_jax.nets.ops.attention import attend_over_map
 from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
+from pclp_jax.ops.attention import attend_over_map
 
 # Channels of each block as multiples of the width, by picture size.
 UP = {32: (16, 8, 4), 64: (16, 8, 4, 2), 128: (16, 8, 4, 2, 1), 256: (16, 8, 8, 4, 2, 1)}

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pclp_jax.nets.ops.conv import conv, product
-from pclp_jax.nets.ops.resizing import conv_then_halve, double_then_conv
 from pclp_jax.numerics.scaling import unit
+from pclp_jax.ops.conv import conv, product
+from pclp_jax.ops.resizing import conv_then_halve, double_then_conv
 
 
 def _plus_bias(x: Array, bias: Array) -> Array:

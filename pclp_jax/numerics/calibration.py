@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from pclp_jax.numerics import curves
+from pclp_jax.numerics import platt
 
 # What scores mean before calibration, as (slope, shift) to a logit. For ASL it is the line that
 # `losses.asymmetric_probability` follows from 10% to 75%.
@@ -83,7 +83,7 @@ def fit_curve(
     known = ~np.isnan(labels) & ~np.isnan(scores)
     spread = scores[known].std(dtype=np.float64) + 1e-6 if known.any() else 1.0
     labels, scores = (np.where(known, each, 0).astype(np.float32) for each in (labels, scores / spread))
-    slope, shift = curves.fit(scores, curves.log_loss(labels, known), curves.Prior(), expected)
+    slope, shift = platt.fit(scores, platt.log_loss(labels, known), platt.Prior(), expected)
     return (slope / spread).astype(np.float32), shift
 
 
@@ -98,7 +98,7 @@ def fit_centred(
 def match_frequency(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The (c,) shifts at which the mean probabilities of (n, c) `logits` are `wanted`, found by bisection."""
     logits = thinned(logits)
-    low, high = -logits.max(axis=0) - curves.SATURATED, -logits.min(axis=0) + curves.SATURATED
+    low, high = -logits.max(axis=0) - platt.SATURATED, -logits.min(axis=0) + platt.SATURATED
     for _ in range(20):
         middle = (low + high) / 2
         above = expit(logits + middle).mean(axis=0) > wanted

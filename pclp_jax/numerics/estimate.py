@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from pclp_jax.numerics import calibration, curves
+from pclp_jax.numerics import calibration, platt
 from pclp_jax.numerics.directions import at_most
 
 LEVEL = 0.9
@@ -107,7 +107,7 @@ def widest(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
-    return logit(probabilities.astype(np.float64)).clip(-2 * curves.SATURATED, 2 * curves.SATURATED).astype(np.float32)
+    return logit(probabilities.astype(np.float64)).clip(-2 * platt.SATURATED, 2 * platt.SATURATED).astype(np.float32)
 
 
 def posterior(
@@ -117,9 +117,9 @@ def posterior(
     positives = (labels == 1).sum(axis=0)
     trust = np.select([positives > 1, positives == 1], [1, _LONE_WEIGHT], 0)
     scores, weights = scores.astype(np.float32), (weights * ~np.isnan(labels) * trust).astype(np.float32)
-    prior = curves.Prior(_OWN_LOG_SLOPE_VARIANCE, np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE))
-    slope, shift = curves.fit(scores, curves.log_loss(np.nan_to_num(labels), weights), prior, logit(base))
-    return (slope, shift), curves.draw(slope, shift, scores, weights, prior, count, rng)
+    prior = platt.Prior(_OWN_LOG_SLOPE_VARIANCE, np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE))
+    slope, shift = platt.fit(scores, platt.log_loss(np.nan_to_num(labels), weights), prior, logit(base))
+    return (slope, shift), platt.draw(slope, shift, scores, weights, prior, count, rng)
 
 
 class _Ranked(NamedTuple):

@@ -14,7 +14,7 @@ _BLOCK = 4096  # The rows whose kernel is in memory at once.
 _JITTER = {"float32": 1e-2, "float64": 1e-5}
 
 
-def nearness(x: Any, landmarks: Any, gamma: Any, xp: Any = np) -> Any:
+def rbf_kernel(x: Any, landmarks: Any, gamma: Any, xp: Any = np) -> Any:
     """The Gaussian kernel exp(-gamma |x - landmark|²).
 
     Args:
@@ -52,7 +52,7 @@ class Nystrom(NamedTuple):
     def _blocks(self, x: Any) -> Iterator[tuple[slice, np.ndarray]]:
         for first in range(0, x.shape[0], _BLOCK):
             rows = slice(first, first + _BLOCK)
-            near = nearness(x[rows], self.landmarks, self.gamma)
+            near = rbf_kernel(x[rows], self.landmarks, self.gamma)
             yield rows, scipy.linalg.solve_triangular(self.root, near.T, lower=True, overwrite_b=True).T
 
     def features(self, x: Any) -> np.ndarray:
@@ -82,7 +82,7 @@ def nystrom(landmarks: np.ndarray, sharpness: float, precision: str = "float64")
       precision: of the factorisation. "float32" halves its time and memory, for an error of about 1%.
     """
     gamma, exact = gamma_for(landmarks, sharpness), landmarks.astype(precision, copy=False)
-    among = nearness(exact, exact, gamma)
+    among = rbf_kernel(exact, exact, gamma)
     among[np.diag_indices_from(among)] += _JITTER[precision]
     root = scipy.linalg.cholesky(among, lower=True, overwrite_a=True)
     return Nystrom(landmarks, gamma, root.astype(np.float32, copy=False))

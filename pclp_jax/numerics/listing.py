@@ -18,7 +18,7 @@ import numpy as np
 import scipy.optimize
 from scipy.special import expit, log_expit, logit
 
-from pclp_jax.numerics import curves
+from pclp_jax.numerics import platt
 
 # The trapezoid rule on log t. Each node's weight is t itself.
 _NODES = np.exp(np.arange(-5.5, 3, dtype=np.float32))
@@ -97,7 +97,7 @@ class Inference(NamedTuple):
 def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
     """For (n, c) standardised scores. Each derivative is a count expected given the lists, less that without them."""
     rising = np.exp(habits.log_slope).astype(np.float32) * scores
-    logits = (rising + habits.shift.astype(np.float32)).clip(-curves.SATURATED, curves.SATURATED)
+    logits = (rising + habits.shift.astype(np.float32)).clip(-platt.SATURATED, platt.SATURATED)
     q, log_absent = expit(logits), log_expit(-logits)
     mention, salience = expit(habits.mention), np.exp(habits.log_salience)
     empty_weight, written = np.exp(habits.log_empty), expit(habits.written)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from pclp_jax.numerics import calibration, curves
+from pclp_jax.numerics import calibration, platt
 
 # The constants were set on training rows of three picture sets, clean and with 3% of their entries flipped.
 # F1 peaks at a threshold of half its own value (Lipton et al., 2014), and the list's is about two thirds.
 LISTED_FROM = 1 / 3
 # Probabilities that were calibrated on the given labels are flattened by their noise, so the true curve is steeper.
 _SHARPENING = 1.6
-_PRIOR = curves.Prior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.02, shared_shift=1.0)
+_PRIOR = platt.Prior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.02, shared_shift=1.0)
 # The prior on the common rate is one flip in this many entries. Each of the two rates is drawn towards the common
 # one as if by that many more.
 _ENTRIES_PER_FLIP, _ENTRIES_AT_COMMON_RATE = 50, 300
@@ -52,12 +52,12 @@ def doubts(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
       held_out: (n, c) probabilities from fits that did not see the row's labels.
       labels: (n, c) of 1, 0 and NaN.
     """
-    logits = logit(held_out.astype(np.float64)).clip(-curves.SATURATED, curves.SATURATED)
+    logits = logit(held_out.astype(np.float64)).clip(-platt.SATURATED, platt.SATURATED)
     logits = (_SHARPENING * logits).astype(np.float32)
     sample_logits, sample = calibration.thinned(logits), calibration.thinned(labels)
     rates = _Rates(1 / _ENTRIES_PER_FLIP, 1 / _ENTRIES_PER_FLIP)
     for _ in range(_CURVE_FITS):
-        slope, shift = np.array(curves.fit(sample_logits, _noisy_log_loss(sample, rates), _PRIOR), np.float32)
+        slope, shift = np.array(platt.fit(sample_logits, _noisy_log_loss(sample, rates), _PRIOR), np.float32)
         true = expit(slope * sample_logits + shift)
         for _ in range(_RATE_UPDATES):
             rates = _updated_rates(_chance_flipped(true, sample, rates), sample)
@@ -74,7 +74,7 @@ def listed(doubt: np.ndarray, least: float = LISTED_FROM, most: int = 1000) -> l
     return [Mistake(int(rows[i]), int(columns[i]), float(doubt[rows[i], columns[i]])) for i in order]
 
 
-def _noisy_log_loss(labels: np.ndarray, rates: _Rates) -> curves.Loss:
+def _noisy_log_loss(labels: np.ndarray, rates: _Rates) -> platt.Loss:
     """Minus the log-likelihood of the given labels, where the logits are those of the true ones."""
     is_yes, is_no, kept = labels == 1, labels == 0, 1 - rates.added - rates.left_out
 

@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 from scipy.special import expit, logit
 
-from pclp_jax.data.dataset import is_labeled
 from pclp_jax.numerics import listing
 from pclp_jax.numerics.listing import Lists
 
@@ -74,7 +73,7 @@ def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, decl
       declared: the lists are known to be incomplete.
     """
     lists, columns = Lists.of(labels, from_list), np.flatnonzero(from_list.any(axis=0))
-    rows = np.flatnonzero(is_labeled(labels[:, columns]))
+    rows = np.flatnonzero(~np.isnan(labels[:, columns]).all(axis=1))
     size = max(_FEWEST_ROWS, _FITTED_CELLS // len(columns))
 
     def part(some: np.ndarray) -> tuple[np.ndarray, Lists]:

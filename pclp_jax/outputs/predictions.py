@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pclp_jax.data import provenance
 from pclp_jax.data.dataset import Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import tables
+from pclp_jax.readers import provenance
 
 _BLOCK_ENTRIES = 2**20  # Rows x classes that are worked on at once, so that no full-size copy is made.
 _GUESSES = (1e-30, 0.999999)  # Within this range, six significant digits tell a prediction from a label.
@@ -37,7 +37,7 @@ class Tagged(NamedTuple):
 
 def name_column(model: Model) -> str:
     """The title of the column that names each example."""
-    return "file" if model.inputs.backbone else "row"
+    return model.encoder.takes.name_column
 
 
 def block_rows(model: Model) -> int:

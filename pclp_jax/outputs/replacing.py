@@ -9,12 +9,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pclp_jax import files
-from pclp_jax.data import provenance
-from pclp_jax.data.readers import Options
-from pclp_jax.data.readers.tables import rows
+from pclp_jax import _files
 from pclp_jax.errors import UserError
 from pclp_jax.outputs import written
+from pclp_jax.readers import Options, provenance
+from pclp_jax.readers.tables import rows
 
 _SAMPLED_ROWS = 50
 _CACHE_REMEDY = "Make room there, or set PCLP_CACHE to another folder."
@@ -24,13 +23,13 @@ log = logging.getLogger("pclp_jax")
 
 def _record(path: Path) -> Path:
     """Kept in the cache, so that the user's folder gains no file that they did not ask for."""
-    return files.cache_root() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+    return _files.cache_root() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
 def check(path: Path, inputs: Iterable[Path]) -> None:
     """Refuses to replace an input, a table that a person has edited or has open, or any file but a prediction."""
-    files.check_closed(path)
-    files.check_writable(path.parent, "Name another --output.")
+    _files.check_closed(path)
+    _files.check_writable(path.parent, "Name another --output.")
     if _has_content(path):
         if any(each.exists() and path.samefile(each) for each in inputs):
             raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
@@ -41,7 +40,7 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
         if _recorded(path) is None and not _looks_predicted(path):
             raise UserError(f"--output={path} is not an earlier prediction, so it is not replaced. Name another file.")
     try:
-        files.check_writable(_record(path).parent, _CACHE_REMEDY)
+        _files.check_writable(_record(path).parent, _CACHE_REMEDY)
     except UserError as error:
         if _recorded(path) is not None and not os.access(_record(path).parent, os.W_OK):
             raise  # The record could be neither renewed nor removed, and the new table would pass for an edited one.
@@ -51,19 +50,19 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
 @contextlib.contextmanager
 def replaced(path: Path) -> Iterator[Path]:
     """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept."""
-    with files.atomic(path) as scratch:
+    with _files.atomic(path) as scratch:
         yield scratch
         digest = written.digest(scratch)
         if _has_content(path) and written.digest(path) not in (_recorded(path), digest):
             places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
             kept = next(place for place in places if not place.exists())
-            files.copy(path, kept)
+            _files.copy(path, kept)
             log.warning("%s may have been edited, so a copy is kept as %s.", path, kept)
         # With no record, the next run is only more careful. With an old one, it would refuse this table as edited.
         with contextlib.suppress(OSError):
             _record(path).unlink()
     with contextlib.suppress(OSError):
-        files.write_text(_record(path), digest)
+        _files.write_text(_record(path), digest)
 
 
 def _has_content(path: Path) -> bool:

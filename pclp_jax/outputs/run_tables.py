@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax.data import provenance
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables
 from pclp_jax.outputs.predictions import Tagged
+from pclp_jax.outputs.report.findings import Findings
 from pclp_jax.outputs.written import Written
-from pclp_jax.report.findings import Findings
+from pclp_jax.readers import provenance
 
 NAMES = (
     *("all_labels.csv", "pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax import files
+from pclp_jax import _files
 from pclp_jax.errors import UserError
 
 Rows = Iterable[Sequence[Any]]
@@ -51,18 +51,18 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
     if ending == ".xlsx":
         _write_workbook(path, header, flat)
     else:
-        files.write_csv(path, header, flat, delimiter="\t" if ending == ".tsv" else ",")
+        _files.write_csv(path, header, flat, delimiter="\t" if ending == ".tsv" else ",")
 
 
 def _spread(row: Sequence[Any]) -> list[Any]:
     """The row's cells, with each array laid out and each number rounded as in a CSV file."""
     cells = [each for cell in row for each in (cell.tolist() if isinstance(cell, np.ndarray) else [cell])]
-    return [float(files.NUMBER_FORMAT % cell) if isinstance(cell, float) else cell for cell in cells]
+    return [float(_files.NUMBER_FORMAT % cell) if isinstance(cell, float) else cell for cell in cells]
 
 
 def _write_json(path: Path, header: Sequence[str], rows: Rows, as_array: bool) -> None:
     """An object for each row, on a line of its own."""
-    with files.atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as stream:
+    with _files.atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as stream:
         stream.write("[" if as_array else "")
         for number, row in enumerate(rows):
             record = json.dumps(dict(zip(header, _spread(row), strict=True)), ensure_ascii=False)
@@ -83,7 +83,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        text = openpyxl.cell.WriteOnlyCell(sheet, files.xml_text(value))
+        text = openpyxl.cell.WriteOnlyCell(sheet, _files.xml_text(value))
         text.data_type = "s"  # Otherwise a name that starts with = is stored as a formula.
         return text
 
@@ -93,5 +93,5 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
             sheet.append([cell(value) for value in _spread(row)])
     finally:
         sheet.close()
-    with files.atomic(path) as scratch:
+    with _files.atomic(path) as scratch:
         book.save(scratch)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pclp_jax import files
+from pclp_jax import _files
 
 EDITED = "edited"
 """The folder of a workdir in which edited files are kept, numbered in the order of their keeping."""
@@ -43,7 +43,7 @@ class Written:
 
     def note(self, path: Path) -> None:
         """Records a file that has just been written."""
-        files.write_text(self._record(path), digest(path))
+        _files.write_text(self._record(path), digest(path))
 
     def is_edited(self, path: Path) -> bool:
         """Whether the file exists and may hold something that we did not write."""
@@ -56,7 +56,7 @@ class Written:
         edited = [self.folder / name for name in names if self.is_edited(self.folder / name)]
         for number, path in enumerate(sorted(edited, key=lambda path: path.stat().st_mtime_ns), last + 1):
             kept = Path(EDITED, f"{path.stem}.{number}{path.suffix}")
-            files.copy(path, staged / kept)
+            _files.copy(path, staged / kept)
             state = "was edited" if self._record(path).exists() else "may have been edited"
             log.warning("%s %s, so it is kept as %s.", path.name, state, self.folder / kept)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from lxml import etree
 
-from pclp_jax import files
-from pclp_jax.data.readers import embedded, encodings, xmp
-from pclp_jax.data.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
-from pclp_jax.data.tags import fold
+from pclp_jax import _files
+from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.joint import Rules
+from pclp_jax.joint import Constraints
+from pclp_jax.readers import embedded, encodings, xmp
+from pclp_jax.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
 
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}"/></x:xmpmeta>'.encode()
 
@@ -21,7 +21,7 @@ def add_keywords(
     picture: Path,
     tags: Sequence[str],
     predicted: Collection[str] = (),
-    rules: Rules | None = None,
+    rules: Constraints | None = None,
     classes: Sequence[str] = (),
     unanswered: Sequence[str] = (),
 ) -> Path | None:
@@ -46,25 +46,25 @@ def add_keywords(
     if not _keywords(rdf).given:  # The sidecar's keywords are shown in place of the picture's own, once it has any.
         for name, entries in _embedded_lists(picture).items():
             listed = _folded(rdf, name)
-            _append(rdf, name, [files.xml_text(entry) for entry in entries if fold(entry) not in listed])
+            _append(rdf, name, [_files.xml_text(entry) for entry in entries if normalize_name(entry) not in listed])
     before, guessed = _keywords(rdf), _folded(rdf, PREDICTED)
     theirs = {name for each in before.given for stop in range(len(each)) for name in xmp.endings(each[: stop + 1])}
     present = _folded(rdf, SUBJECT) | theirs
-    given = [files.xml_text(tag) for tag in tags if tag not in predicted]
-    guesses = [files.xml_text(tag) for tag in tags if tag in predicted]
-    given_folded = set(map(fold, given))
+    given = [_files.xml_text(tag) for tag in tags if tag not in predicted]
+    guesses = [_files.xml_text(tag) for tag in tags if tag in predicted]
+    given_folded = set(map(normalize_name, given))
     barred = present | guessed
     if rules:
         barred |= _ruled_out(rules, classes, present | given_folded, guessed)
-    guesses = [tag for tag in guesses if fold(tag) not in barred]
-    new = [tag for tag in given if fold(tag) not in present] + guesses
+    guesses = [tag for tag in guesses if normalize_name(tag) not in barred]
+    new = [tag for tag in given if normalize_name(tag) not in present] + guesses
     marks = [*_items(rdf, PREDICTED), *_items(rdf, UNLISTED)]
-    confirmed = [item for item in marks if fold(item.text or "") in given_folded]
-    still_open = [files.xml_text(name) for name in unanswered]
+    confirmed = [item for item in marks if normalize_name(item.text or "") in given_folded]
+    still_open = [_files.xml_text(name) for name in unanswered]
     if given:
-        answered = _folded(rdf, UNANSWERED) - set(map(fold, still_open))
-        confirmed += [item for item in _items(rdf, UNANSWERED) if fold(item.text or "") in answered]
-    of_other_models = [tag for tag in given if fold(tag) in present - theirs - guessed]
+        answered = _folded(rdf, UNANSWERED) - set(map(normalize_name, still_open))
+        confirmed += [item for item in _items(rdf, UNANSWERED) if normalize_name(item.text or "") in answered]
+    of_other_models = [tag for tag in given if normalize_name(tag) in present - theirs - guessed]
     if not new and not confirmed and not of_other_models:
         return None
 
@@ -79,17 +79,17 @@ def add_keywords(
     # A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
     for name in HIERARCHIES:
         if listed := _folded(rdf, name):
-            _append(rdf, name, [tag for tag in (*new, *of_other_models) if fold(tag) not in listed])
-    with files.atomic(sidecar.resolve()) as scratch:
+            _append(rdf, name, [tag for tag in (*new, *of_other_models) if normalize_name(tag) not in listed])
+    with _files.atomic(sidecar.resolve()) as scratch:
         scratch.write_bytes(etree.tostring(rdf.getroottree(), encoding="utf-8", pretty_print=True))
         if sidecar.exists():
             shutil.copymode(sidecar, scratch)
     return sidecar
 
 
-def _ruled_out(rules: Rules, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
+def _ruled_out(rules: Constraints, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
     """The classes that a `present` keyword excludes, or that imply one which was `guessed` and removed. All folded."""
-    names = [fold(files.xml_text(name)) for name in classes]
+    names = [normalize_name(_files.xml_text(name)) for name in classes]
     known = np.array([[1 if name in present else 0 if name in guessed else np.nan for name in names]])
     return {names[j] for j in np.flatnonzero(rules.deduce(known)[0] == 0)}
 
@@ -138,7 +138,7 @@ def _items(rdf: etree._Element, name: str) -> list[etree._Element]:
 
 
 def _folded(rdf: etree._Element, name: str) -> set[str]:
-    return {fold(item.text or "") for item in _items(rdf, name)}
+    return {normalize_name(item.text or "") for item in _items(rdf, name)}
 
 
 def _append(rdf: etree._Element, name: str, values: Sequence[str]) -> None:

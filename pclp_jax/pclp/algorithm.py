@@ -11,10 +11,10 @@ import optax
 from jax import Array
 
 from pclp_jax import axis, losses, scm
+from pclp_jax import train_state as train_state
 from pclp_jax.pclp import gradients
 from pclp_jax.pclp.networks import Encoded, PclpNetworks, Variables, random_streams
-from pclp_jax.training import state as train_state
-from pclp_jax.training.state import TrainState
+from pclp_jax.train_state import TrainState
 
 _TINY = 1e-20  # Keeps a ratio of two lengths finite where both are 0.
 

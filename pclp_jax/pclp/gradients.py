@@ -14,7 +14,7 @@ from jax import Array
 
 from pclp_jax import axis, losses
 from pclp_jax.pclp.networks import Encoded, Joint, PclpNetworks, Variables
-from pclp_jax.training.state import TrainState
+from pclp_jax.train_state import TrainState
 
 # Beyond this score the sigmoid in D's gradient is under 1e-8. `fused` divides by it, so it must not reach 0.
 _LARGEST_SCORE = 20.0

@@ -7,14 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pclp_jax.joint import LabelPrior, Rules
-from pclp_jax.joint.for_run import HeldOut, fit_prior
-from pclp_jax.methods.base import Method
+from pclp_jax.joint import Constraints, LabelPrior
 from pclp_jax.numerics import calibration, precision
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.numerics.omission import Omission
 from pclp_jax.numerics.precision import PrecisionCurves
 from pclp_jax.pipeline.incomplete import Fitted
+from pclp_jax.pipeline.label_prior import HeldOut, fit_prior
 
 # Calibration fits three numbers a class, and needs no more scores than this.
 _CALIBRATION_CELLS = 2**24
@@ -26,11 +25,14 @@ Reading = Callable[[Omission], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
-    """A method's fit, and its (n, c) `scores` on the training rows."""
+    """A method's fit, and its (n, c) `scores` on the training rows.
+
+    `trusts_val` is False if the validation labels are candidates. Those overstate every class, and calibrate nothing.
+    """
 
     fitted: Fitted
-    method: Method
     scores: np.ndarray
+    trusts_val: bool
 
     def calibration(self) -> Calibration:
         """The method's own, if it has one."""
@@ -47,7 +49,7 @@ class Evidence:
         is_named = ((self.fitted.omission.stated if self.fitted.omission else labels) > 0).any(axis=0)
         return curve._replace(thresholds=np.where(is_named, curve.thresholds, 1))
 
-    def prior(self, curve: Calibration, rules: Rules) -> LabelPrior:
+    def prior(self, curve: Calibration, rules: Constraints) -> LabelPrior:
         """See `fit_prior`. Taken as complete, lists would teach it that tags avoid each other."""
         return fit_prior(self.fitted.task, *self._labels(Omission.drawn), curve, rules)
 
@@ -65,8 +67,7 @@ class Evidence:
         if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
             labels = np.where(np.isnan(labels), np.nan, believed)
         held = [] if fit.held_out is None else [HeldOut(fit.held_out, labels[rows], task.groups_of(rows))]
-        # Candidates overstate every class, so they calibrate nothing.
-        if task.val and (task.config.data.clean_val or not self.method.reads_candidates):
+        if task.val and self.trusts_val:
             answers = reading(val_found) if val_found else task.val[1]
             held.append(HeldOut(self._val_scores, answers, len(labels) + np.arange(len(answers))))
         return labels, HeldOut.joined(held) if held else None

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, Split, is_labeled
+from pclp_jax.data.settings import DataSettings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
-from pclp_jax.methods.base import FitResult, Method, Task
+from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.numerics import omission
 from pclp_jax.numerics.omission import Omission
 
@@ -46,15 +47,16 @@ class _Given(NamedTuple):
     declared: bool
 
 
-def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
-    """`method.fit(task)`, unless the labels of `dataset`, which are the task's, leave tags out."""
-    given = _given(task.config, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
+def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
+    """Fits the method to `task` as it is, unless the labels of `dataset`, which are the task's, leave tags out."""
+    method = settings.method
+    given = _given(settings.data, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
     if given is None:
         return Fitted(task, method.fit(task))
     count, as_absent = len(task.labels), _relabeled(task, given.labels[: len(task.labels)])
     first = None if method.reads_candidates else method.fit(as_absent) if method.solves else start.probe(as_absent)
     if first is None:
-        _refuse_if_declared(given, task)
+        _refuse_if_declared(given, task, settings)
         return Fitted(task, method.fit(task))
     found = omission.estimate(_held_out_scores(as_absent, first), *given)
     if not found.is_clear:
@@ -68,12 +70,12 @@ def fit(method: Method, task: Task, dataset: Dataset) -> Fitted:
     return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
 
 
-def _given(config: ConfigDict, splits: Sequence[Split]) -> _Given | None:
+def _given(data: DataSettings, splits: Sequence[Split]) -> _Given | None:
     """None if every 0 is a person's no, and every class that has a yes has a no."""
-    tag_lists = config.data.tag_lists
+    tag_lists = data.tag_lists
     labels = np.vstack([split.labels for split in splits])
     from_list = np.vstack([split.is_from_list for split in splits])
-    if tag_lists == "complete" or (tag_lists == "auto" and config.data.blank_cells == "negative"):
+    if tag_lists == "complete" or (tag_lists == "auto" and data.blank_cells == "negative"):
         from_list[:] = False
     unanswered = _beside_only_yeses(labels)
     if unanswered.any():
@@ -110,15 +112,16 @@ def _held_out_scores(task: Task, fit: FitResult) -> np.ndarray:
     return (scores - usual.mean(axis=0)) / np.maximum(usual.std(axis=0), 1e-6)
 
 
-def _refuse_if_declared(given: _Given, task: Task) -> None:
+def _refuse_if_declared(given: _Given, task: Task, settings: Settings) -> None:
     """For a method that doubts the tags that are given, or that has nothing to start from."""
     if not (task.labels == 0).any():
         cause = "The labels hold only positives and unknowns"
-    elif given.declared and task.config.data.tag_lists == "incomplete":
+    elif given.declared and settings.data.tag_lists == "incomplete":
         cause = "data.tag_lists says that the lists leave tags out"
     else:
         return
     raise UserError(
-        f"{cause}, which {task.config.method} cannot allow for with these settings. Use the config fast or tagger. Or "
-        "set data.unknown_as_absent=True and data.tag_lists=complete, to train as if whatever is not named were absent."
+        f"{cause}, which {settings.method_name} cannot allow for with these settings. Use the config fast or tagger. "
+        "Or set data.unknown_as_absent=True and data.tag_lists=complete, to train as if whatever is not named were "
+        "absent."
     )

@@ -1,69 +1,70 @@
 """What a network reads for each split of a data set, and the network that every method starts from."""
 
+import dataclasses
 from typing import NamedTuple
 
-import scipy.sparse
-from ml_collections import ConfigDict
-
-from pclp_jax import config as settings
-from pclp_jax.backbones.encoder import Encoder
-from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax import encoders
+from pclp_jax.config.settings import Settings
 from pclp_jax.data import memory
-from pclp_jax.data.dataset import Dataset, Pictures, Split
-from pclp_jax.data.sources import Source, Vectors
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.sources import Source
+from pclp_jax.encoders.base import Encoder
 from pclp_jax.nets.heads import Linear
 from pclp_jax.nets.network import Network
+from pclp_jax.training.settings import TrainSettings
+
+_FLOAT_BYTES = 4
+# Of the shape (rows, classes): the labels as a method takes them, its scores, and their probabilities in float64.
+_LABEL_SIZED_ARRAYS = 4
 
 
 class Sources(NamedTuple):
-    """What a network reads for each split, and for pictures the backbone behind it."""
+    """What a network reads for each split, and the encoder that made it."""
 
     train: Source
     val: Source | None
     test: Source | None
-    encoder: Encoder | None
+    encoder: Encoder
 
 
-def trains_backbone(config: ConfigDict, dataset: Dataset) -> bool:
-    """Whether the run reads pixels, rather than a table or cached features."""
-    return dataset.has_pictures and not config.backbone.frozen and not settings.method(config).needs_vectors
+def encoder_class(settings: Settings, dataset: Dataset) -> type[Encoder]:
+    """The kind of encoder that a run uses. A backbone trains only if the config asks for that and the method can."""
+    trainable = not settings.backbone.frozen and not settings.method.needs_vectors
+    return encoders.encoder_for(dataset.train.inputs, trainable)
 
 
-def pretrained(config: ConfigDict, dataset: Dataset) -> Encoder | None:
-    """The config's backbone with its pretrained weights loaded; None for a table."""
-    if not dataset.has_pictures:
-        return None
-    method = settings.method(config)
-    unread = {} if method.reads_second else {"second": ""}
-    encoder = Encoder.open(BackboneSettings(**{**config.backbone, **unread}), trains_backbone(config, dataset))
-    method.check_backbone(encoder)
+def open_encoder(settings: Settings, dataset: Dataset) -> Encoder:
+    """The run's encoder, with its pretrained weights loaded."""
+    backbone = settings.backbone if settings.method.reads_second else dataclasses.replace(settings.backbone, second="")
+    encoder = encoder_class(settings, dataset).open(dataset, backbone)
+    if encoder.spec.backbone:
+        settings.method.check_backbone(encoder)
     return encoder
 
 
-def open_sources(config: ConfigDict, dataset: Dataset, encoder: Encoder | None = None) -> Sources:
-    """With a frozen backbone, this computes whatever features the cache lacks. `encoder` is from `pretrained`.
+def open_sources(settings: Settings, dataset: Dataset, encoder: Encoder | None = None) -> Sources:
+    """Computes whatever features the cache lacks, once it is clear that the job fits in memory.
 
-    A job that will not fit in memory is refused first.
+    `encoder` is from `open_encoder`, if that was called already.
     """
-    encoder = encoder or pretrained(config, dataset)
-    width = encoder.backbone.shapes(encoder.size).vector[0] if encoder and not encoder.training else 0
-    memory.check_job(dataset, width)
-
-    def source(split: Split) -> Source:
-        if not isinstance(split.inputs, Pictures):
-            return Vectors(split.inputs)
-        assert encoder is not None
-        return encoder.source(split.inputs)
-
-    val, test = (source(split) if split else None for split in (dataset.val, dataset.test))
-    return Sources(source(dataset.train), val, test, encoder)
+    encoder = encoder or open_encoder(settings, dataset)
+    memory.require(
+        job_bytes(dataset, encoder),
+        f"Training on {len(dataset.train):,} rows with {len(dataset.classes):,} classes",
+        "Use fewer rows, classes or features, or a larger machine.",
+    )
+    val, test = (encoder.source(split.inputs) if split else None for split in (dataset.val, dataset.test))
+    return Sources(encoder.source(dataset.train.inputs), val, test, encoder)
 
 
-def network_for(config: ConfigDict, classes: int, source: Source, encoder: Encoder | None) -> Network:
-    """A linear head, over the scaling that suits `source`, and over the backbone if that trains."""
-    if encoder is None:
-        assert isinstance(source, Vectors)
-        scaling = "rows" if scipy.sparse.issparse(source.matrix) else "tamed"
-        return Network(Linear(classes), scaling, dropout=config.train.dropout)
-    trunk = encoder.trunk(config.train.precision)
-    return Network(Linear(classes), encoder.scaling, trunk, dropout=0.0 if trunk else config.train.dropout)
+def job_bytes(dataset: Dataset, encoder: Encoder) -> int:
+    """The least memory that training needs besides the divided data set, which has been read already."""
+    rows = sum(len(split) for split in (dataset.train, dataset.val, dataset.test) if split)
+    per_class = _LABEL_SIZED_ARRAYS * rows + encoder.width
+    return _FLOAT_BYTES * (per_class * len(dataset.classes) + encoder.numbers_held(dataset))
+
+
+def network_for(settings: TrainSettings, classes: int, encoder: Encoder) -> Network:
+    """A linear head, over the scaling that suits the encoder's vectors, and over its backbone if that trains."""
+    trunk = encoder.trunk(settings.precision)
+    return Network(Linear(classes), encoder.scaling, trunk, dropout=0.0 if trunk else settings.dropout)

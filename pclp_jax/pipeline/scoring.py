@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from pclp_jax import config as settings
 from pclp_jax import metrics
+from pclp_jax.config.settings import Settings
 from pclp_jax.data import stratify
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.layout import some
 from pclp_jax.data.sources import Source
+from pclp_jax.errors import format_list
 from pclp_jax.model import Model
 from pclp_jax.pipeline.fitting import Trained, train
 from pclp_jax.pipeline.inputs import Sources
@@ -46,7 +45,9 @@ class Predictions(NamedTuple):
         others = self._asdict()
         scores = metrics.summary(targets, others.pop("probabilities"), model.thresholds, model.classes, **others)
         if unscored := [name for name, value in scores["AP"].items() if value is None]:
-            log.warning("These classes lack a positive or a negative, so they have no score: %s.", some(unscored, 20))
+            log.warning(
+                "These classes lack a positive or a negative, so they have no score: %s.", format_list(unscored, 20)
+            )
         return scores
 
 
@@ -64,7 +65,7 @@ def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] 
         log.warning(
             "%d of the %d test rows are not scored, since the model learned from copies of them or from their "
             "groups: %s.",
-            *(len(left_out), len(test), some(left_out, 4)),
+            *(len(left_out), len(test), format_list(left_out, 4)),
         )
     if not len(rows):
         return None
@@ -79,13 +80,13 @@ class CrossValidation(NamedTuple):
     baseline: np.ndarray | None
 
 
-def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, trained: Trained) -> CrossValidation | None:
+def cross_validate(settings: Settings, dataset: Dataset, sources: Sources, trained: Trained) -> CrossValidation | None:
     """Fits anew for each of `train.folds` folds, so that no choice or calibration has seen the rows that it scores.
 
     Returns:
       None if the labelled rows are too few or leave tags out, or if a guide has learned from some of them.
     """
-    everything, count = dataset.train, config.train.folds
+    everything, count = dataset.train, settings.train.folds
     rows = np.flatnonzero(everything.labeled)
     if count < 2 or not len(rows) or trained.omission:
         return None
@@ -97,10 +98,10 @@ def cross_validate(config: ConfigDict, dataset: Dataset, sources: Sources, train
     guidance = trained.guidance
     if guidance and guidance.seen and (guidance.seen.find(fingerprints) >= 0).any():
         return None
-    folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(config.seed))
+    folds = stratify.folds(labeled.labels, groups, count, np.random.default_rng(settings.seed))
     log.info("Cross-validating in %d folds. train.folds=0 skips this.", count)
 
-    as_complete = settings.updated(config, {"data.tag_lists": "complete"})  # As the whole fit found them.
+    as_complete = settings.replace(data={"tag_lists": "complete"})  # As the whole fit found them.
     by_fold, baselines, label_free = [], [], dict[str, Any]()
     for fold in np.unique(folds):
         held, labels = rows[folds == fold], everything.labels.copy()

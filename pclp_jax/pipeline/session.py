@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from pclp_jax import config as settings
-from pclp_jax.data.dataset import Dataset, Matrix
-from pclp_jax.data.sources import Vectors
+from pclp_jax.config.settings import Settings
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.table import Matrix
 from pclp_jax.errors import UserError
-from pclp_jax.joint import Rules
 from pclp_jax.pipeline.fitting import Trained, train
 from pclp_jax.pipeline.inputs import Sources, open_sources
+from pclp_jax.readers.rules import read_rules
 
 
 class Session:
@@ -22,22 +21,20 @@ class Session:
     Fits run one at a time. Each gives what `train` would from nothing.
 
     Args:
-      config: for a table or a frozen backbone.
+      settings: for a table or a frozen backbone.
       dataset: its training rows are the session's; their labels are not read.
       sources: if they are open already. Otherwise any features that the cache lacks are computed here.
     """
 
-    def __init__(self, config: ConfigDict, dataset: Dataset, sources: Sources | None = None) -> None:
-        self.config, self.dataset = config, dataset
-        self.sources = sources or open_sources(config, dataset)
+    def __init__(self, settings: Settings, dataset: Dataset, sources: Sources | None = None) -> None:
+        self.settings, self.dataset = settings, dataset
+        self.sources = sources or open_sources(settings, dataset)
         self._label_free: dict[str, Any] = {}
 
     @property
     def features(self) -> Matrix:
         """(n, d), the vector of each training row."""
-        if not isinstance(self.sources.train, Vectors):
-            raise UserError("A backbone that trains has no fixed features. Set backbone.frozen=True.")
-        return self.sources.train.matrix
+        return self.sources.train.vectors()
 
     def fit(
         self,
@@ -73,9 +70,7 @@ class Session:
             val=dataset.val if classes == dataset.classes else None,
             test=None,
         )
-        config = self.config
-        if quick:
-            config = settings.updated(config, {"method": settings.method(config).quick()})
+        settings = self.settings.with_method(self.settings.method.quick()) if quick else self.settings
         # Classes come and go.
-        rules = Rules.read(config.rules, classes, skip_unknown=True, encoding=config.data.encoding)
-        return train(config, dataset, self.sources, label_free=self._label_free, rules=rules)
+        rules = read_rules(settings.rules, classes, skip_unknown=True, encoding=settings.data.encoding)
+        return train(settings, dataset, self.sources, label_free=self._label_free, rules=rules)

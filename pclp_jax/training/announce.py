@@ -5,8 +5,8 @@ import logging
 import jax
 from tqdm import tqdm
 
-from pclp_jax.methods.base import Stage
-from pclp_jax.training.devices import Devices
+from pclp_jax.ops.devices import Devices
+from pclp_jax.training.stage import Stage
 
 _QUIET_SECONDS = 2  # A stage that is over by then shows no bar.
 

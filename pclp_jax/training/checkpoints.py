@@ -5,18 +5,22 @@ import logging
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from pclp_jax import files
+from pclp_jax import _files
 from pclp_jax.errors import UserError
-from pclp_jax.training.devices import Devices, leads
+from pclp_jax.ops.devices import Devices, is_main_process
 
-FORMAT = 1
+FORMAT = 2
+
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Gives the arrays of a checkpoint of an earlier format the names that they have today."""
+
 
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out of memory|bad_alloc|allocate memory", re.IGNORECASE)
 # Tensorstore raises a ValueError for everything, with a status or the system's error number in its text.
@@ -73,12 +77,12 @@ def _read_through(path: Path) -> None:
 
 
 class Checkpoints:
-    """The newest two of one stage, in `folder`."""
+    """The newest two checkpoints of one stage, in `folder`. One of an earlier format is read through `upgrade`."""
 
-    def __init__(self, folder: Path, devices: Devices) -> None:
+    def __init__(self, folder: Path, devices: Devices, upgrade: Upgrade | None = None) -> None:
         import orbax.checkpoint as ocp
 
-        self._ocp, self._folder, self._devices = ocp, folder.resolve(), devices
+        self._ocp, self._folder, self._devices, self._upgrade = ocp, folder.resolve(), devices, upgrade
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(2),
             cleanup_tmp_directories=True,
@@ -97,7 +101,7 @@ class Checkpoints:
     def check_room(self, tree: Any) -> None:
         """Refuses a disk that cannot take one more checkpoint of `tree`."""
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
-        files.check_writable(self._folder.parent, "Free some room for checkpoints, and run the command again.", size)
+        _files.check_writable(self._folder.parent, "Free some room for checkpoints, and run the command again.", size)
 
     def save(self, step: int, tree: Any) -> None:
         args, flat = self._ocp.args, _flat(tree)
@@ -121,11 +125,11 @@ class Checkpoints:
                 _raise_unless_damage(error, self._folder / str(step))
                 log.warning("The checkpoint %s is damaged (%s).", self._folder / str(step), str(error)[:200])
                 continue
-            for damaged in steps[: steps.index(step)] if leads() else ():
+            for damaged in steps[: steps.index(step)] if is_main_process() else ():
                 aside = self._folder.with_name(f"{self._folder.name}-{damaged}.damaged")
                 shutil.rmtree(aside, ignore_errors=True)
                 (self._folder / str(damaged)).rename(aside)
-            self._devices.any(True)  # The other processes wait here for that.
+            self._devices.barrier()  # The other processes wait here for that.
             self._manager.reload()
             return step, tree
         if steps:
@@ -147,6 +151,8 @@ class Checkpoints:
         flat = self._manager.restore(step, args=args.Composite(state=args.StandardRestore(shapes))).state
         if _checksum(flat) != about["checksum"]:
             raise ValueError("its checksum does not match")
+        if about["format"] < FORMAT and self._upgrade:
+            flat = self._upgrade(flat)
         # Arrays that the state does not ask for are left: the first release kept some settings there.
         wanted = _flat(like)
         for name, leaf in wanted.items():

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pclp_jax.data.batches import Batch, Batches
-from pclp_jax.data.sources import Pixels
-from pclp_jax.methods.base import Metrics, State, Step
-from pclp_jax.nets.ops import conv
+from pclp_jax.ops import conv
 from pclp_jax.training import allocator
+from pclp_jax.training.stage import Metrics, State, Step
 
 _MOST_STEPS = 16  # In one dispatch. More gain nothing, and answer a signal later.
 _MOST_NUMBERS = 2**21  # Of one view in one dispatch: 8 MB.
@@ -21,9 +20,9 @@ _LARGE_BATCH = 3_000_000  # Numbers: two views of eight pictures at 256 px are j
 
 def steps_at_once(batches: Batches) -> int:
     """A step on vectors takes less time than sending it does."""
-    if isinstance(batches.source, Pixels):
+    if not batches.source.is_fixed:
         return 1
-    return max(1, min(_MOST_STEPS, _MOST_NUMBERS // (batches.size * batches.source.matrix.shape[1])))
+    return max(1, min(_MOST_STEPS, _MOST_NUMBERS // (batches.size * batches.source.row_shape[0])))
 
 
 def plan(batches: Batches, epochs: float) -> list[range]:

@@ -15,24 +15,24 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from pclp_jax import files
-from pclp_jax.data import stream
-from pclp_jax.data.sources import Pixels, Source
+from pclp_jax import _files, _parallel
+from pclp_jax.data.sources import Source
 from pclp_jax.errors import UserError
-from pclp_jax.methods.base import Stage, State
+from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.training import allocator, announce, dispatch, scoring
-from pclp_jax.training.checkpoints import Checkpoints
-from pclp_jax.training.curves import Curves
-from pclp_jax.training.devices import Devices, leads
+from pclp_jax.ops.devices import Devices, is_main_process
+from pclp_jax.training import allocator, announce, dispatch
+from pclp_jax.training.checkpoints import Checkpoints, Upgrade
+from pclp_jax.training.metrics_log import MetricsLog
+from pclp_jax.training.settings import TrainSettings
+from pclp_jax.training.stage import Stage, State
 
 LOG_EVERY = 10  # Dispatches. Reading the metrics makes the host wait for the device.
 _MOST_STEPS = 10**7  # Of a stage. Its plan is held in memory.
 
 # Scores a network's variables on rows that the method does not train on.
-Judge = Callable[[Network, Variables], float]
+Evaluator = Callable[[Network, Variables], float]
 
 log = logging.getLogger("pclp_jax")
 
@@ -42,22 +42,36 @@ class Diverged(UserError):
 
 
 class Loop:
-    """A `Runner`. With no folder, nothing is saved.
+    """Runs a method's stages: the `Runner` of its `Task`.
+
+    Args:
+      settings: the config's section `train`.
+      seed: the run's. Each step's key comes from it.
+      folder: where stages are checkpointed. With none, nothing is saved.
+      workers: the processes that decode and augment pictures. 0 uses threads.
+      upgrade: see `Checkpoints`.
 
     Attributes:
-      judge: if set, each stage ends with the teacher of the epoch that it scores highest.
-      watch: if set, its score of the student and the teacher is logged after each epoch, and changes nothing.
-      kept: with a judge, for each stage the "step" whose weights were kept, and their "score".
+      validate: if set, each stage ends with the teacher of the epoch that it scores highest.
+      monitor: if set, its score of the student and the teacher is logged after each epoch, and changes nothing.
+      kept: with `validate`, for each stage the "step" whose weights were kept, and their "score".
       waited: the seconds spent waiting for batches.
       trained: the seconds spent in stages.
     """
 
-    def __init__(self, config: ConfigDict, folder: Path | None = None, devices: Devices | None = None) -> None:
-        self.config, self.folder = config, folder
-        self.mesh = devices or Devices()
-        self.curves = Curves(folder if leads() else None)
-        self.judge: Judge | None = None
-        self.watch: Judge | None = None
+    def __init__(
+        self,
+        settings: TrainSettings,
+        seed: int,
+        folder: Path | None = None,
+        workers: int = 0,
+        upgrade: Upgrade | None = None,
+    ) -> None:
+        self.settings, self.seed, self.folder, self.workers, self.upgrade = settings, seed, folder, workers, upgrade
+        self.mesh = Devices()
+        self.metrics_log = MetricsLog(folder if is_main_process() else None)
+        self.validate: Evaluator | None = None
+        self.monitor: Evaluator | None = None
         self.kept: dict[str, dict[str, Any]] = {}
         self.waited = self.trained = 0.0
         self._remembered: dict[str, dict[str, np.ndarray]] = {}
@@ -69,7 +83,7 @@ class Loop:
     def score(
         self, network: Network, variables: Variables, source: Source, rows: np.ndarray, output: str = "logits"
     ) -> np.ndarray:
-        return scoring.score(network, variables, source, rows, self.mesh, output)
+        return inference.score(network, variables, source, rows, self.mesh, output)
 
     def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         if name in self._remembered:
@@ -83,8 +97,8 @@ class Loop:
                 log.warning("%s is damaged, so it is computed again.", path)
         if self.mesh.any(arrays is None)[0] or arrays is None:
             arrays = compute()
-            if path and leads():
-                with files.atomic(path) as scratch:
+            if path and is_main_process():
+                with _files.atomic(path) as scratch:
                     np.savez(scratch, allow_pickle=False, **arrays)
         return self._remembered.setdefault(name, arrays)
 
@@ -99,7 +113,7 @@ class Loop:
             store = None
             if self.folder:
                 store = stack.enter_context(
-                    contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh))
+                    contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh, self.upgrade))
                 )
             state = _Progress(self, stage, store).finish()
         self.trained += time.monotonic() - began
@@ -111,14 +125,14 @@ class _Progress:
 
     def __init__(self, loop: Loop, stage: Stage, store: Checkpoints | None) -> None:
         self.loop, self.stage, self.store, self.mesh = loop, stage, store, loop.mesh
-        self.judge = loop.judge
-        best = {"score": np.float32(-np.inf), "average": stage.state.learner.average} if self.judge else {}
+        self.validate = loop.validate
+        best = {"score": np.float32(-np.inf), "average": stage.state.learner.average} if self.validate else {}
         restored = store and store.restore({"state": stage.state, "best": best})
         self.step, carried = restored or (0, self.mesh.replicate({"state": stage.state, "best": best}))
         self.state, self.best = carried["state"], carried["best"]
         self.saved_step, self.saved_at = self.step, time.monotonic()
         self.unread: list[tuple[int, Any]] = []
-        loop.curves.rewind(stage.name, self.step)
+        loop.metrics_log.rewind(stage.name, self.step)
 
     def finish(self) -> State:
         todo = [steps for steps in dispatch.plan(self.stage.batches, self.stage.epochs) if steps.stop > self.step]
@@ -127,12 +141,12 @@ class _Progress:
                 log.info("Resuming %s at step %d.", self.stage.name, self.step)
             if self.store:
                 self.store.check_room((self.state, self.best))
-            if self.store and leads():
+            if self.store and is_main_process():
                 announce.stage(self.stage, self.mesh)
             todo[0] = range(self.step, todo[0].stop)
             with _deferred_signals(self.store is not None) as signals:
                 self._train(todo, signals)
-        if self.judge:
+        if self.validate:
             self.loop.kept[self.stage.name] = self._kept()
             return self.state._replace(learner=self.state.learner._replace(average=self.best["average"]))
         return self.state
@@ -140,20 +154,21 @@ class _Progress:
     def _kept(self) -> dict[str, Any]:
         """Step 0, the starting weights, has no point on the curves."""
         score = np.asarray(self.best["score"])
-        points = [point for point in self.loop.curves.points if point["stage"] == self.stage.name]
+        points = [point for point in self.loop.metrics_log.points if point["stage"] == self.stage.name]
         steps = [point["step"] for point in points if np.float32(point.get("validation", np.nan)) == score]
         return {"step": max(steps, default=0), "score": float(score) if np.isfinite(score) else None}
 
     def _train(self, todo: list[range], signals: list[int]) -> None:
-        stage, config, mesh = self.stage, self.loop.config, self.mesh
+        stage, settings, mesh = self.stage, self.loop.settings, self.mesh
         length, total = stage.batches.steps_per_epoch, todo[-1].stop
         program = None
-        seed = np.uint32(zlib.crc32(f"{config.seed} {stage.name}".encode()))
-        pixels = isinstance(stage.batches.source, Pixels)
+        seed = np.uint32(zlib.crc32(f"{self.loop.seed} {stage.name}".encode()))
+        is_fixed = stage.batches.source.is_fixed
         loader = dispatch.Loader(stage.batches, mesh.share(stage.batches.size))
         # Vectors need no thread: their next batch is made while the device works on this one.
-        batches = stream.ahead(loader, todo, threads=stream.THREADS * pixels, processes=config.data.workers * pixels)
-        bar = announce.Bar(stage.name, self.step, total, shown=leads(), at_once=pixels)
+        threads, processes = (0, 0) if is_fixed else (_parallel.THREADS, self.loop.workers)
+        batches = _parallel.prefetch(loader, todo, threads=threads, processes=processes)
+        bar = announce.Bar(stage.name, self.step, total, shown=is_main_process(), at_once=not is_fixed)
         with bar, contextlib.closing(batches):
             if self.step == 0:
                 self._select()
@@ -163,10 +178,10 @@ class _Progress:
                         memory=mesh.replicate(stage.refresh(self.state, self.step // length))
                     )
                 asked = time.monotonic()
-                batch = mesh.divide(next(batches), axis=1)
+                batch = mesh.shard(next(batches), axis=1)
                 self.loop.waited += time.monotonic() - asked
                 if program is None:
-                    options = config.train.deterministic, total <= config.train.quick_compile
+                    options = settings.deterministic, total <= settings.quick_compile
                     program = dispatch.compiled(stage.step, mesh.everywhere, self.state, batch, *options)
                     bar.compiled()
                 self.state, metrics = program(self.state, batch, seed, np.int32(self.step), np.int32(len(steps)))
@@ -180,7 +195,7 @@ class _Progress:
                 ended = self.step % length == 0 or self.step == total
                 pause = ended or number % LOG_EVERY == 0
                 if pause or mesh.processes == 1:
-                    due = time.monotonic() - self.saved_at >= config.train.checkpoint_seconds
+                    due = time.monotonic() - self.saved_at >= settings.checkpoint_seconds
                     stop, save = mesh.any(bool(signals), self.store is not None and (due or self.step == total))
                     if pause or stop or save:
                         bar.set_postfix(loss=f"{self._log(ended):.4g}", refresh=False)
@@ -197,18 +212,18 @@ class _Progress:
             raise self._diverged()
         if epoch_ended:
             values |= self._select()
-            if watch := self.loop.watch:
+            if monitor := self.loop.monitor:
                 learner = self.state.learner
                 values["test_mAP"] = max(
-                    watch(self.stage.network, each) for each in (learner.variables, learner.average)
+                    monitor(self.stage.network, each) for each in (learner.variables, learner.average)
                 )
-        self.loop.curves.add(self.stage.name, self.step, values)
+        self.loop.metrics_log.add(self.stage.name, self.step, values)
         return values["loss"]
 
     def _select(self) -> dict[str, float]:
-        if not self.judge:
+        if not self.validate:
             return {}
-        score = self.judge(self.stage.network, self.state.learner.average)
+        score = self.validate(self.stage.network, self.state.learner.average)
         if np.float32(score) >= np.asarray(self.best["score"]):
             self.best = self.mesh.replicate({"score": np.float32(score), "average": self.state.learner.average})
         return {"validation": score}
@@ -218,7 +233,7 @@ class _Progress:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(self.state))):
             raise self._diverged()
         self.store.save(self.step, {"state": self.state, "best": self.best})
-        self.loop.curves.export()
+        self.loop.metrics_log.export()
         allocator.release()  # Saving leaves gaps in the heap that are too small for a step's scratch space.
         self.saved_step, self.saved_at = self.step, time.monotonic()
 

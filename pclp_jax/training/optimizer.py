@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from pclp_jax.training import state
-from pclp_jax.training.state import TrainState
+from pclp_jax import train_state
+from pclp_jax.train_state import TrainState
 
 _RISING = 0.2  # The share of a run in which the rate rises, as in CAP's protocol.
 _RESOLUTION = 1_000_000  # optax's schedule counts steps, so a run is taken to have this many.
@@ -61,20 +61,20 @@ class Optimizer:
             shapes = jax.eval_shape(self._at_peak(self.beta1).init, params)
             return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
-        def update(gradients: Any, moments: Any, params: Any, *, progress: Array) -> tuple[Any, Any]:
+        def update(gradients: Any, opt_state: Any, params: Any, *, progress: Array) -> tuple[Any, Any]:
             beta1 = cycled_beta1(progress) if self.cycle_beta1 else self.beta1
-            updates, moments = self._at_peak(beta1).update(gradients, moments, params)
-            return optax.tree.scale(one_cycle(progress), updates), moments
+            updates, opt_state = self._at_peak(beta1).update(gradients, opt_state, params)
+            return optax.tree.scale(one_cycle(progress), updates), opt_state
 
         return optax.GradientTransformationExtraArgs(init, update)
 
     def start(self, variables: Any, total: int) -> TrainState:
         """The state before the first of `total` steps."""
-        return state.create(self.transformation(), variables, total, self.ema)
+        return train_state.create(self.transformation(), variables, total, self.ema)
 
     def update(self, learner: TrainState, gradients: Any, collections: Any = None) -> TrainState:
         """One step. `collections` holds the running statistics that the forward pass produced."""
-        return state.update(self.transformation(), learner, gradients, collections, self.ema, self.ema_ramp)
+        return train_state.update(self.transformation(), learner, gradients, collections, self.ema, self.ema_ramp)
 
     def _at_peak(self, beta1: Any) -> Any:
         def group(path: Any, _: Any) -> str:

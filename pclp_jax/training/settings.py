@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from pclp_jax.schema import Epochs, Rounds
+from pclp_jax._ranges import Epochs, Rounds
 
 
 @dataclasses.dataclass(frozen=True)

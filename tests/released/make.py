@@ -76,13 +76,13 @@ def write_data(name: str) -> tuple[Any, np.ndarray | None]:
         return write_pictures(Path(path))[:4], None
     if path == "table.npz":
         support.write_table(Path(path))
-        return table.test.inputs[:8], None
+        return table.test.inputs.matrix[:8], None
     # The features tell nothing of c and d, which agree, so the prior has something to learn.
     for split in (table.train, table.test):
         split.labels[:, 2:] = np.random.default_rng(0).random((len(split), 1)) < 0.5
         split.labels[:, 1] *= 1 - split.labels[:, 0]
     support.write_table(Path(path), table)
-    return table.test.inputs[:8], np.where(np.arange(4) == 2, table.test.labels[:8], np.nan)
+    return table.test.inputs.matrix[:8], np.where(np.arange(4) == 2, table.test.labels[:8], np.nan)
 
 
 def write_weights(path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Active learning: which examples to label next, which labels to check, and when to stop."""

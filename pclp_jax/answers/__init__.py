@@ -1,0 +1,1 @@
+"""The labelling page's answers: their SQLite file, and the labels that they amount to."""

@@ -1,0 +1,105 @@
+"""Finding a picture again after it was moved, renamed or edited, so that its answers follow it and no other."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from pclp_jax.data import decoding
+
+_SKETCH_SIDE = 8
+# Saving a picture again, or smaller, moves its sketch by a level or two of 255. Another picture moves it by tens.
+_SAME_PICTURE = 6
+
+
+class Fingerprint(NamedTuple):
+    """What a picture's file is known by, besides its name.
+
+    Attributes:
+      size: in bytes.
+      stamp: the file's time and inode. While they stand, it need not be read again.
+      digest: SHA-256 of the file.
+      sketch: a tiny copy of the pixels, which outlasts an edit of the metadata. Empty if they cannot be decoded.
+    """
+
+    size: int
+    stamp: str
+    digest: str
+    sketch: bytes
+
+
+class Known(NamedTuple):
+    """A picture as it was last seen. One that no person looked at, such as in a merge of tags, has only its name."""
+
+    name: str
+    fingerprint: Fingerprint | None
+
+
+def fingerprint(path: Path) -> Fingerprint | None:
+    """None if the file cannot be read."""
+    try:
+        stamp, data = _stamp(path), path.read_bytes()
+    except OSError:
+        return None
+    try:
+        sketch = decoding.decode(data, _SKETCH_SIDE).resize((_SKETCH_SIDE,) * 2, Image.Resampling.BOX).tobytes()
+    except decoding.BrokenPicture:
+        sketch = b""
+    return Fingerprint(len(data), stamp, hashlib.sha256(data).hexdigest(), sketch)
+
+
+def locate(known: Mapping[int, Known], files: Mapping[str, Path]) -> dict[int, Known]:
+    """Those of the `known` pictures that are among `files`, as they are now. No file is given to two of them.
+
+    A picture is the file of its name if that has the same bytes; else any file that has; else the file of its name
+    if that still looks the same.
+    """
+    free = {name: path for name, path in files.items() if path.is_file()}
+    found: dict[int, Known] = {}
+    seen: dict[str, Fingerprint | None] = {}
+
+    def now(name: str) -> Fingerprint | None:
+        if name not in seen:
+            seen[name] = fingerprint(files[name])
+        return seen[name]
+
+    def claim(key: int, name: str, current: Fingerprint | None) -> None:
+        found[key] = Known(name, current)
+        del free[name]
+
+    for key, (name, before) in known.items():
+        if before and name in free:
+            current = before if _stamp(free[name]) == before.stamp else now(name)
+            if current and current.digest == before.digest:
+                claim(key, name, current)
+
+    lost = {key: picture.fingerprint for key, picture in known.items() if key not in found and picture.fingerprint}
+    sizes = {before.size for before in lost.values()}
+    namesakes: dict[str, list[str]] = {}
+    for name, path in free.items() if lost else ():
+        if path.stat().st_size in sizes and (current := now(name)):
+            namesakes.setdefault(current.digest, []).append(name)
+    for key, before in lost.items():
+        if names := namesakes.get(before.digest):
+            name = names.pop(0)
+            claim(key, name, now(name))
+
+    for key, (name, before) in known.items():
+        if key not in found and name in free and (before is None or _looks_the_same(before, now(name))):
+            claim(key, name, before and now(name))
+    return found
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
+
+
+def _looks_the_same(before: Fingerprint, after: Fingerprint | None) -> bool:
+    if after is None or not before.sketch or not after.sketch:
+        return False
+    first, second = (np.frombuffer(each.sketch, np.uint8).astype(int) for each in (before, after))
+    return bool(np.abs(first - second).mean() <= _SAME_PICTURE)

@@ -1,0 +1,194 @@
+"""Finding picture files, and decoding them to what a viewer shows: upright 8-bit sRGB."""
+
+import functools
+import hashlib
+import io
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
+
+from pclp_jax.data import colour, depth, finding, limits
+from pclp_jax.data.depth import eight_bits
+from pclp_jax.errors import UserError
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
+ENDINGS = finding.ENDINGS
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_MOST_MISSING = 2 / 3  # Of a JPEG that is cut short and is still read.
+# Many copies of COCO hold this picture cut short. The papers train on it, and their split depends on its being there.
+_CUT_SHORT_IN_COCO = "000000167126.jpg"
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+
+log = logging.getLogger("pclp_jax")
+
+
+class BrokenPicture(UserError):
+    """A picture that cannot be read."""
+
+
+def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
+    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
+    return (folder / name for name in finding.survey(folder, exclude).files)
+
+
+def find(folder: Path, exclude: str = "") -> list[str]:
+    """The pictures among the files of `walk`, as sorted relative names."""
+    return finding.survey(folder, exclude).pictures
+
+
+def mended(data: bytes, path: str) -> bytes:
+    """The bytes of the file at `path`, ready to decode. A JPEG that is cut short is named in a warning, once."""
+    if not _lacks_jpeg_end(data):
+        return data
+    _warn_if_cut_short(path)
+    return data + _JPEG_END if path.endswith(_CUT_SHORT_IN_COCO) else data
+
+
+def decode(data: bytes, min_side: int | None = None) -> Image.Image:
+    """The picture as a viewer shows it. Of a JPEG that is cut short, the missing part is grey.
+
+    Args:
+      data: a file in one of `FORMATS`.
+      min_side: a large JPEG is decoded at a smaller scale whose sides still reach this.
+
+    Raises:
+      BrokenPicture: it is no such file, is damaged, or is a JPEG of which most is missing.
+    """
+    try:
+        lacks_end = _lacks_jpeg_end(data)
+        image = open_header(data + _JPEG_END if lacks_end else data)
+        limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
+        if lacks_end and _is_mostly_missing(data):
+            raise BrokenPicture("it is cut short, and most of it is missing")
+        if depth.is_deep_colour(image):
+            return as_shown(depth.load_deep_colour(image, lambda: open_header(data)))
+        if min_side:
+            image.draft(None, (min_side, min_side))
+        image.load()
+        return as_shown(image)
+    # Pillow's decoders raise nearly every built-in kind of error on damaged data.
+    except Exception as error:
+        raise BrokenPicture(str(error) or type(error).__name__) from error
+
+
+def squash(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
+    """The whole picture as (size, size, 3) uint8, with no crop: a label may belong to any corner."""
+    return np.asarray(decode(data, size).resize((size, size), Image.Resampling[resample.upper()]))
+
+
+def digest(data: bytes) -> bytes:
+    """The SHA-256 by which a file's decoded pixels are known in a cache.
+
+    Entries under a file's plain hash were computed with no regard to depth, profile or missing parts. So a file for
+    which one of those matters is hashed with a mark, and only its entries are computed again.
+    """
+    hashed = hashlib.sha256(data)
+    try:
+        header = open_header(data)
+        if depth.is_deep_grey(header) or depth.is_deep_colour(header) or colour.needs_conversion(header):
+            hashed.update(b"as shown")
+    except Exception:  # `decode` says what is wrong with it.
+        return hashed.digest()
+    if _lacks_jpeg_end(data):
+        hashed.update(b"cut short")
+    return hashed.digest()
+
+
+def open_header(data: bytes) -> ImageFile.ImageFile:
+    """A picture's size and metadata, with no pixel decoded yet.
+
+    `Image.open` would apply Pillow's limit on pixels, which is below what phones shoot and is shared with
+    the rest of the program. So each format's own opener is called, and `decode` applies our limit.
+    """
+    Image.init()
+    for name in FORMATS:
+        opener, accepts = Image.OPEN.get(name, (None, None))
+        if opener and accepts and accepts(data[:16]) is True:
+            try:
+                return opener(io.BytesIO(data), "")
+            except SyntaxError:
+                if name != "AVIF":  # AVIF and HEIC share some brands.
+                    raise
+    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+        import pillow_heif
+
+        return pillow_heif.HeifImageFile(io.BytesIO(data))
+    raise BrokenPicture(f"it is not a picture in one of {', '.join(FORMATS)}" if data else "it is empty")
+
+
+def embedded_xmp(data: bytes) -> bytes:
+    """The XMP packet in a picture, which is empty if there is none."""
+    image = open_header(data)
+    if image.format == "PNG" and "xmp" not in image.info and b"XML:com.adobe.xmp" in data:
+        limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
+        image.load()  # The packet follows the pixels.
+    packet = image.info.get("xmp") or b""
+    return packet.encode() if isinstance(packet, str) else bytes(packet)
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Upright 8-bit sRGB, with transparency laid on white."""
+    image = _upright(image)
+    if depth.is_deep_grey(image):
+        profile = image.info.get("icc_profile")
+        image = Image.fromarray(eight_bits(np.asarray(image)))
+        image.info["icc_profile"] = profile
+    image = colour.to_srgb(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _lacks_jpeg_end(data: bytes) -> bool:
+    if not data.startswith(_JPEG_START) or data.endswith(_JPEG_END):
+        return False
+    return data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+
+
+def _is_mostly_missing(data: bytes) -> bool:
+    """Whether a JPEG with no end marker breaks off early."""
+    data = data.rstrip(b"\0\xff")  # An unfinished download may be padded to its full size.
+    header = open_header(data + _JPEG_END)
+    if header.info.get("progressive"):
+        # Each scan sharpens the whole picture. The first to reach the brightness's finest detail must be over, or
+        # be the last that is needed.
+        brightness = re.escape(bytes([header.layer[0][0]]))  # type: ignore[attr-defined]
+        finest = _JPEG_SCAN + b"\0\x08\x01" + brightness + rb"..\x3f"
+        return not re.search(finest + b"(\0|.*?" + _JPEG_SCAN + b")", data, re.DOTALL)
+
+    def blocks(ending: bytes) -> np.ndarray:
+        image = open_header(data + ending + _JPEG_END)
+        image.draft("L", (1, 1))
+        return np.asarray(image.convert("L"))
+
+    # The data ends at the first block that changes with what is put after it.
+    changed = blocks(b"") != blocks(bytes(range(1, 255)))
+    if not changed.any():
+        return False
+    row, column = np.argwhere(changed)[0]
+    rows_together = header.layer[0][2]  # type: ignore[attr-defined]
+    return bool((row * changed.shape[1] + column * rows_together) / changed.size < 1 - _MOST_MISSING)
+
+
+@functools.cache
+def _warn_if_cut_short(path: str) -> None:
+    # A phone may append a video, whose bytes can look like a scan with no end. Only decoding tells.
+    try:
+        image = open_header(Path(path).read_bytes())
+        if image.width * image.height <= limits.PIXELS:
+            image.draft(None, (1, 1))
+            image.load()
+    except Exception as error:
+        if "truncated" in str(error):
+            log.warning("%s is cut short.", path)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    try:
+        return ImageOps.exif_transpose(image)
+    except Exception:  # Damaged metadata does not spoil the pixels.
+        return image

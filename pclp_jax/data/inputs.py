@@ -1,0 +1,67 @@
+"""The interface of a kind of input. `table` and `pictures` have the library's own kinds."""
+
+import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from pclp_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+
+class Inputs(abc.ABC):
+    """The inputs of n examples, without their labels. An `Encoder` brings them to a network.
+
+    Attributes:
+      kind: what messages call them, such as "pictures".
+      name_column: the title of the column that names each example in a table of predictions.
+      paths: the file of each example; empty if they are not files.
+    """
+
+    kind: ClassVar[str]
+    name_column: ClassVar[str] = "row"
+    paths: Sequence[str] = ()
+
+    @staticmethod
+    @abc.abstractmethod
+    def recognizes(x: Any) -> bool:
+        """Whether the `X` of a Python caller is of this kind."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def coerce(x: Any) -> "Inputs":
+        """The `X` of a Python caller as inputs of this kind. Raises a `UserError` if it is something else."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def take(self, rows: np.ndarray) -> Self:
+        """The examples with these indices, in this order."""
+
+    @abc.abstractmethod
+    def fingerprints(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """What a copy of an example is known by, given the examples' `names`.
+
+        Returns:
+          (n,) uint64 hashes, which are equal for copies, and 0 where there is none; and (n, k) float32 sketches, which
+          are near each other for copies. A kind that has only exact copies gives k = 0.
+        """
+
+    def signature(self) -> list[np.ndarray]:
+        """Arrays that change if the inputs do. A workdir hashes them to know its data again."""
+        return []
+
+    def preview(self, row: int, side: int) -> "Image.Image | None":
+        """A picture of one example for the report, at least `side` pixels wide; None if there is none to show."""
+        return None
+
+    def unreadable(self, row: int, reason: str) -> UserError:
+        """The error for an example that cannot be read."""
+        return UserError(f"The example at index {row}: {reason}.")
+
+    def check_readable(self) -> None:  # noqa: B027, since inputs that are in memory have nothing to check.
+        """Raises `unreadable` for the first example that cannot be read."""

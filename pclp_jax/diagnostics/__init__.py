@@ -1,0 +1,1 @@
+"""Checks of the machine, on made-up pictures."""

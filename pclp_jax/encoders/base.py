@@ -1,0 +1,154 @@
+"""The interface of an encoder. The pipeline and a saved model ask it, and know no kind of input themselves."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pydantic
+
+from pclp_jax import _imports, _parallel
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.sources import Source
+from pclp_jax.data.table import Matrix
+from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.nets import inference
+from pclp_jax.nets.network import Network, Trunk, Variables
+from pclp_jax.ops.devices import Devices
+
+_SCORED_TOGETHER = 2**14  # The examples whose vectors are in memory at once.
+
+Scored = np.ndarray | str
+"""The (m, c) logits of the next m examples, or why the next one cannot be read."""
+
+
+@dataclasses.dataclass(frozen=True)
+class InputSpec:
+    """What a model takes, as `inputs` in model.json has it.
+
+    Attributes:
+      backbone: the name of the network that reads the inputs, if one does.
+      image_size: the side to which pictures are squashed.
+      width: the number of a table's features.
+      columns: their names, if they have any.
+      index_base: how the features of a libsvm file are numbered. The default is the order of format 1.
+    """
+
+    backbone: str | None = None
+    image_size: Annotated[int, pydantic.Field(ge=16, le=2048)] | None = None
+    width: pydantic.PositiveInt | None = None
+    columns: tuple[str, ...] | None = None
+    index_base: Annotated[str, pydantic.Field(pattern="^(auto|0|1|zero_last)$")] = "zero_last"
+
+
+class Encoder(abc.ABC):
+    """Brings one kind of `Inputs` to a network, in training and in a saved model. `encoders.ENCODERS` lists them.
+
+    The abstract methods are all that a new one needs.
+
+    Attributes:
+      stored_as: its name in model.json.
+      takes: the kind of input.
+      is_trainable: whether it has a backbone that trains as part of the network.
+      scaling: the kind of `numerics.scaling` that suits its vectors.
+    """
+
+    stored_as: ClassVar[str]
+    takes: ClassVar[type[Inputs]]
+    is_trainable: ClassVar[bool] = False
+    scaling: str
+
+    @classmethod
+    @abc.abstractmethod
+    def open(cls, dataset: Dataset, settings: BackboneSettings) -> Self:
+        """The encoder for a run on `dataset`, with any pretrained weights loaded."""
+
+    @classmethod
+    @abc.abstractmethod
+    def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> Self:
+        """The encoder of a saved model, from its `spec`, `record()` and `arrays()`.
+
+        It asks no hub, and imports no code that `allow` does not hold. A damaged record raises a `KeyError`, a
+        `TypeError` or a `ValueError`.
+        """
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> InputSpec:
+        """What a model with this encoder takes."""
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """The length of the vector that it gives for an example."""
+
+    @abc.abstractmethod
+    def source(self, inputs: Any) -> Source:
+        """What a network reads for these inputs. All processes of a `jax.distributed` job must make this call."""
+
+    @staticmethod  # noqa: B027, since most kinds of input have no such faults.
+    def check_trainable(dataset: Dataset) -> None:
+        """Refuses inputs that nothing can be learned from, and warns of those that would spoil the result."""
+
+    def numbers_held(self, dataset: Dataset) -> int:
+        """The float32 numbers that a fit holds for the inputs: all vectors, and a scaled copy of the training rows'."""
+        if self.is_trainable:
+            return 0
+        splits = (dataset.train, dataset.train, dataset.val, dataset.test)
+        return self.width * sum(len(split) for split in splits if split)
+
+    def coerce(self, x: Any) -> Inputs:
+        """The `X` of a Python caller, as inputs that this encoder can read."""
+        return self.takes.coerce(x)
+
+    def score(self, network: Network, variables: Variables, inputs: Any, distributed: bool = False) -> Iterator[Scored]:
+        """The logits of `network` for new inputs, in their order.
+
+        If `distributed`, all processes of a `jax.distributed` job make this call and may share the work. Each gets all
+        the results.
+        """
+        for block in _parallel.blocks(len(inputs), _SCORED_TOGETHER):
+            source = self.source(inputs.take(np.arange(block.start, block.stop)))
+            yield inference.score(network, variables, source, np.arange(len(source)), Devices.first_local())
+
+    def comparable_vectors(self, source: Source) -> Matrix | None:
+        """(n, d) vectors by which examples can be compared with each other; None if they are not fixed."""
+        return source.vectors() if source.is_fixed else None
+
+    def trunk(self, precision: str = "float32") -> Trunk | None:
+        """The backbone as part of a network, if it trains. `precision` is a value of `train.precision`."""
+        return None
+
+    @property
+    def pretrained(self) -> Variables | None:
+        """The pretrained variables of its backbone, if it has any."""
+        return None
+
+    @property
+    def weights_hash(self) -> str | None:
+        """A hash that tells its pretrained variables from any others."""
+        return None
+
+    @property
+    def second(self) -> "Encoder | None":
+        """The encoder of `backbone.second`, if that is set."""
+        return None
+
+    def text_tower(self) -> TextTower | None:
+        """What turns texts into vectors in the space of its features, if its backbone has such a tower."""
+        return None
+
+    def for_network(self, network: Network) -> "Encoder":
+        """The same without the parts that `network` does not read, which a saved model need not carry."""
+        return self
+
+    def record(self) -> dict[str, Any] | None:
+        """The JSON values that `restore` needs besides the `spec`."""
+        return None
+
+    def arrays(self) -> Variables:
+        """The nested dict of arrays that `restore` needs. A backbone that trained is in the network's variables."""
+        return {}

@@ -1,0 +1,276 @@
+"""A frozen backbone's features, computed once and kept on disk.
+
+A folder is named for the format, the backbone, its weights and the picture size; an entry for its
+picture's bytes. An entry holds the vector, the quadrants and the patches in turn.
+"""
+
+import copy
+import logging
+import math
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from tqdm import tqdm
+
+from pclp_jax import _files, _parallel
+from pclp_jax.data import decoding
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders import entries, passes
+from pclp_jax.encoders.extractor import DTYPES, Extractor
+from pclp_jax.errors import UserError
+from pclp_jax.features import PARTS, Features
+
+FORMAT = 1
+_KEY_BYTES = 16
+_REMEDY = "Features are cached there. Free some room, or set PCLP_CACHE to another folder."
+_HASHED_TOGETHER = 64  # Files for one task of a thread.
+
+log = logging.getLogger("pclp_jax")
+
+Rows = Sequence[int] | np.ndarray
+
+
+class CacheUnwritable(UserError):
+    """The cache is full or read-only."""
+
+
+def compute(
+    source: Pictures, rows: Sequence[int], extractor: Extractor, distributed: bool = False
+) -> Iterator[tuple[str, bytes] | str]:
+    """For each row in turn the key and content of its entry, or why its picture cannot be read. Nothing is stored.
+
+    The key is that of the very bytes that were decoded, since a file may be replaced at any time.
+    """
+
+    def prepare(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+        return np.frombuffer(_key(data), np.uint8), extractor.pixels(data)
+
+    def contents(variables: Any, prepared: tuple[np.ndarray, np.ndarray]) -> list[bytes]:
+        keys, pixels = prepared
+        batch = extractor.features(variables, pixels)
+        return [
+            key.tobytes() + entries.pack(getattr(batch, part)[place] for part in PARTS)
+            for place, key in enumerate(keys)
+        ]
+
+    for result in passes.run(source, rows, prepare, contents, extractor.rounded_variables, distributed):
+        yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
+
+
+def _key(data: bytes) -> bytes:
+    return decoding.digest(data)[:_KEY_BYTES]
+
+
+def _raise_in_all(fault: str, distributed: bool) -> None:
+    """Raises `CacheUnwritable` if there is a fault. If `distributed`, one in any process counts, so that none waits."""
+    if distributed and multihost_utils.process_allgather(np.array(bool(fault))).any():
+        fault = fault or f"The cache of another process cannot be written to. {_REMEDY}"
+    if fault:
+        raise CacheUnwritable(fault)
+
+
+class Cache:
+    """The features of some pictures. Making it only hashes their files; `fill` computes what is not on disk.
+
+    While one thread fills it, others may read the rows that are `done`.
+
+    Attributes:
+      shapes: of one picture's features.
+      second: the cache of `backbone.second`, if there is one.
+    """
+
+    def __init__(self, source: Pictures, extractor: Extractor, second: Extractor | None = None) -> None:
+        self._source = source
+        self._faults: dict[str, str] = {}
+        self._keys = self._hash_files()
+        self.second: Cache | None = None
+        if second is not None:
+            self.second = copy.copy(self)  # It shares the keys and the faults.
+            self.second._open(second)
+        self._open(extractor)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def done(self) -> np.ndarray:
+        """(n,) whether each picture's features are on disk."""
+        done = np.array([key in self._stored for key in self._keys], bool)
+        return done if self.second is None else done & self.second.done
+
+    @property
+    def broken(self) -> dict[int, str]:
+        """The rows whose pictures were found to be unreadable, and why."""
+        return {row: self._faults[key] for row, key in enumerate(self._keys) if key in self._faults}
+
+    def take(self, rows: Rows) -> "Cache":
+        """The cache of these rows alone. No file is read again."""
+        taken = copy.copy(self)
+        taken._source, taken._keys = self._source.take(np.asarray(rows, int)), [self._keys[row] for row in rows]
+        taken.second = None if self.second is None else self.second.take(rows)
+        return taken
+
+    def has_room(self, distributed: bool = False) -> bool:
+        """Whether what is missing fits in half of the free space; if `distributed`, in every process."""
+        needed = sum(cache._entry_bytes() * len(set(cache._keys) - cache._stored) for cache in self._with_second())
+        nearest = next(folder for folder in (self._folder, *self._folder.parents) if os.path.exists(folder))  # noqa: PTH110
+        writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+        room = not needed or (writable and needed < shutil.disk_usage(nearest).free / 2)
+        return bool(np.all(multihost_utils.process_allgather(np.array(room)))) if distributed else room
+
+    def fill(
+        self,
+        rows: Rows | None = None,
+        *,
+        progress: Callable[[int, int], object] | None = None,
+        stop: threading.Event | None = None,
+        skip_broken: bool = False,
+        distributed: bool = False,
+    ) -> None:
+        """Computes the features that are not on disk.
+
+        Args:
+          rows: those to compute, in this order. By default all.
+          progress: called with the entries computed so far and their total, in place of a progress bar.
+          stop: once it is set, the call returns after the batches in hand.
+          skip_broken: note an unreadable picture in `broken` and go on, instead of raising `BrokenPicture`.
+          distributed: share the work among the processes of a `jax.distributed` job, which must all make this call.
+
+        Raises:
+          CacheUnwritable: before any is computed, if that can be foreseen.
+        """
+        rows = range(len(self)) if rows is None else rows
+        distributed = distributed and jax.process_count() > 1
+        plan = [(cache, cache._missing(rows, distributed)) for cache in self._with_second()]
+        total = sum(len(missing) for _, missing in plan)
+        if total:
+            self._require_room(sum(cache._entry_bytes() * len(missing) for cache, missing in plan), distributed)
+        for cache, missing in plan:
+            if missing:
+                entries.sweep(cache._folder)
+        steps = (step for cache, missing in plan for step in cache._compute(missing, skip_broken, distributed))
+        hidden = progress is not None or jax.process_index() > 0
+        with tqdm(desc="features", total=total, delay=2, mininterval=1, disable=hidden) as bar:
+            for count, _ in enumerate(steps, 1):
+                if count == 1:
+                    bar.unpause()  # The time spent compiling says nothing of the time that is left.
+                bar.update()
+                if progress is not None:
+                    progress(count, total)
+                if stop is not None and stop.is_set():
+                    return
+
+    def read(self, rows: Rows, part: str) -> Any:
+        """One field of `Features` for these rows. An entry that is missing or damaged is computed.
+
+        The vector is float32, and the quadrants and the patches are float16. "second" gives all the
+        `Features` of the second backbone, or None if there is none.
+        """
+        if part == "second":
+            return None if self.second is None else Features(*(self.second.read(rows, each) for each in PARTS))
+        for _ in range(2):  # A copy of a picture that was replaced meanwhile is found lacking only afterwards.
+            if any(self._keys[row] not in self._stored for row in rows):
+                self.fill(rows)
+        shape, dtype = getattr(self.shapes, part), DTYPES[part]
+        offset = sum(self._bytes(before) + entries.CHECK_BYTES for before in PARTS[: PARTS.index(part)])
+        values = np.empty((len(rows), *shape), dtype)
+        for position, row in enumerate(rows):
+            data = entries.read(self._path(row), offset, self._bytes(part))
+            if data is None:
+                log.warning("The cache entry %s is damaged, so it is computed again.", self._path(row))
+                list(self._compute([row]))
+                data = entries.read(self._path(row), offset, self._bytes(part))
+            if data is None:
+                raise OSError(f"{self._path(row)} does not read back as it was written")
+            values[position] = np.frombuffer(data, dtype).reshape(shape)
+        return values
+
+    def _open(self, extractor: Extractor) -> None:
+        self.shapes = extractor.backbone.shapes(extractor.size)
+        self._extractor = extractor
+        self._folder = _files.cache_root() / f"features-{FORMAT}" / extractor.identity
+        # Unlike Path's, this test raises no error in a folder that is closed to us.
+        self._stored = {key for key in set(self._keys) if os.path.exists(entries.path(self._folder, key))}  # noqa: PTH110
+
+    def _require_room(self, size: int, distributed: bool) -> None:
+        fault = ""
+        try:
+            _files.check_writable(self._folder, _REMEDY, size)
+        except UserError as error:
+            fault = str(error)
+        _raise_in_all(fault, distributed)
+
+    def _with_second(self) -> list["Cache"]:
+        return [self] if self.second is None else [self, self.second]
+
+    def _hash_files(self) -> list[str]:
+        def key(row: int) -> str:
+            try:
+                return _key(self._source.load(row)).hex()
+            except decoding.BrokenPicture as error:
+                self._faults[f"unread-{row}"] = str(error)
+                return f"unread-{row}"
+
+        def keys(block: slice) -> list[str]:
+            return [key(row) for row in range(block.start, block.stop)]
+
+        with ThreadPoolExecutor() as threads:
+            blocks = threads.map(keys, _parallel.blocks(len(self._source), _HASHED_TOGETHER))
+            return [key for block in blocks for key in block]
+
+    def _missing(self, rows: Rows, distributed: bool) -> list[int]:
+        """Of `rows`, the first of each picture that is not on disk; if `distributed`, on any process's disk."""
+        lacking = np.array([self._keys[row] not in self._stored for row in rows], bool)
+        if distributed and len(rows):
+            passes.require_same(len(rows))
+            lacking = multihost_utils.process_allgather(lacking).any(axis=0)
+        first: dict[str, int] = {}
+        for row in np.asarray(rows, int)[lacking].tolist():
+            first.setdefault(self._keys[row], row)
+        return list(first.values())
+
+    def _compute(self, rows: list[int], skip_broken: bool = False, distributed: bool = False) -> Iterator[None]:
+        """Computes and stores these rows, and yields after each."""
+        fault = ""
+        for row, result in zip(rows, compute(self._source, rows, self._extractor, distributed), strict=True):
+            # A file that could not be hashed has no key to be stored under, even if it can be read by now.
+            result = self._faults.get(self._keys[row], result)
+            if isinstance(result, str):
+                self._faults[self._keys[row]] = result
+                if not skip_broken:
+                    raise self._source.unreadable(row, result)
+            elif not fault:
+                fault = self._store(row, *result, replace=not distributed)  # The processes may share a disk.
+            if fault and not distributed:  # The other processes still wait for this one's share.
+                break
+            yield
+        _raise_in_all(fault, distributed)
+
+    def _store(self, row: int, key: str, content: bytes, replace: bool) -> str:
+        """Writes a row's entry, and gives the fault if that fails. The row takes the key, as its file may be new."""
+        entry = entries.path(self._folder, key)
+        try:
+            if replace or not entry.exists():
+                entries.write(entry, content)
+        except OSError as error:
+            return f"{self._folder} cannot be written to ({error.strerror or error}). {_REMEDY}"
+        self._stored.add(key)
+        self._keys[row] = key
+        return ""
+
+    def _bytes(self, part: str) -> int:
+        return math.prod(getattr(self.shapes, part)) * DTYPES[part].itemsize
+
+    def _entry_bytes(self) -> int:
+        return sum(self._bytes(part) + entries.CHECK_BYTES for part in PARTS)
+
+    def _path(self, row: int) -> Path:
+        return entries.path(self._folder, self._keys[row])

@@ -1,0 +1,46 @@
+"""`pclp_jax.embed`: a vector for each picture."""
+
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pclp_jax import _imports
+from pclp_jax.backbones import catalog
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders.cache import Cache
+from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.errors import UserError
+
+
+def embed(
+    pictures: Any,
+    backbone: str | os.PathLike[str] | Callable[[], Any] = "dinov2_small",
+    *,
+    weights: str | os.PathLike[str] = "",
+    image_size: int | None = None,
+    precision: str = "float32",
+) -> np.ndarray:
+    """The pooled vectors of a frozen backbone, through the feature cache that training uses.
+
+    Args:
+      pictures: a list of paths, encoded files, PIL images or (H, W, 3) arrays.
+      backbone: as `backbone.name`: a shipped name, a hub name, a folder, or a function that builds a Flax module.
+      weights: as `backbone.weights`: other weights for that architecture.
+      image_size: pictures are squashed to this side. By default it is the one that the backbone was published for.
+      precision: as `backbone.precision`.
+
+    Returns:
+      (n, D) float32, not normalised.
+    """
+    if image_size is not None and not (isinstance(image_size, numbers.Integral) and image_size > 0):
+        raise UserError(f"image_size must be a whole number of pixels, not {image_size!r}.")
+    if callable(backbone):
+        chosen = catalog.from_function(backbone, _imports.name_of(backbone))
+    else:
+        chosen = catalog.describe(os.fspath(backbone), os.fspath(weights))
+    source, size = Pictures.coerce(pictures), int(image_size or chosen.preprocessing.size)
+    cache = Cache(source, Extractor(chosen.at_precision(precision), chosen.pretrained_variables(size), size))
+    return np.asarray(cache.read(range(len(cache)), "vector"))

@@ -1,0 +1,51 @@
+"""The files of the caches: arrays in turn, each followed by its CRC-32, so that one can be read and checked alone."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax import _files
+
+CHECK_BYTES = 4
+
+
+def _check(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CHECK_BYTES, "little")
+
+
+def path(folder: Path, key: str) -> Path:
+    """Where the entry of a hexadecimal `key` lies. Subfolders keep any one folder small."""
+    return folder / key[:2] / key
+
+
+def pack(arrays: Iterable[np.ndarray]) -> bytes:
+    """The content of an entry."""
+    return b"".join(data + _check(data) for data in (array.tobytes() for array in arrays))
+
+
+def write(entry: Path, content: bytes) -> None:
+    """Writes an entry whole or not at all. One that a power cut spoils fails its checksum."""
+    # Another run's `sweep` may take the scratch file. The entry is then computed again when it is read.
+    with contextlib.suppress(FileNotFoundError), _files.atomic(entry, durable=False) as scratch:
+        scratch.write_bytes(content)
+
+
+def read(entry: Path, offset: int, size: int) -> bytes | None:
+    """The `size` bytes of the array at `offset`; None if the entry is missing or they are damaged."""
+    try:
+        with entry.open("rb") as file:
+            file.seek(offset)
+            data, check = file.read(size), file.read(CHECK_BYTES)
+    except OSError:
+        return None
+    return data if len(data) == size and check == _check(data) else None
+
+
+def sweep(folder: Path) -> None:
+    """Deletes the scratch files that killed runs left in a cache's `folder`."""
+    for leftover in folder.glob("*/.*.partial.*"):
+        with contextlib.suppress(OSError):  # On Windows, one that is being written cannot be deleted.
+            leftover.unlink()

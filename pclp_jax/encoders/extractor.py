@@ -1,0 +1,90 @@
+"""Running a frozen backbone. The cache and a saved model both come here, so prediction sees what training saw."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pclp_jax.backbones import catalog, own, weights
+from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.weights import Variables, Weights
+from pclp_jax.data import decoding
+from pclp_jax.features import PARTS, Features
+from pclp_jax.ops import conv
+
+DTYPES: dict[str, np.dtype] = {"vector": np.dtype("<f4"), "quadrants": np.dtype("<f2"), "patches": np.dtype("<f2")}
+"""The precision in which each kind of feature is kept."""
+
+
+@functools.cache
+def compiled(backbone: Backbone) -> Callable[[Variables, np.ndarray], Features]:
+    """From the variables and pixels (n, H, W, 3) in 0..255 to float32 `Features`."""
+    module = backbone.module()
+
+    def run(variables: Variables, pixels: np.ndarray) -> Any:
+        # Accelerators would otherwise round the products, and the cache would depend on who filled it.
+        with jax.default_matmul_precision("highest"):
+            return module.apply(variables, pixels, False)
+
+    def each_alone(variables: Variables, pixels: np.ndarray) -> Any:
+        return jax.lax.map(lambda picture: jax.tree.map(lambda part: part[0], run(variables, picture[None])), pixels)
+
+    # An entry that is computed again must get the same bits. A wide network does in a batch too, which is faster.
+    alone = conv.on_cpu() and backbone.layout.narrow
+    return jax.jit(each_alone if alone else run, compiler_options=conv.compiler_options())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Extractor:
+    """A backbone with its variables, at one picture size: all that decides a picture's features."""
+
+    backbone: Backbone
+    variables: Variables = dataclasses.field(repr=False)
+    size: int
+
+    def pixels(self, data: bytes) -> np.ndarray:
+        """From a picture's file to (size, size, 3) in 0..255."""
+        return decoding.squash(data, self.size, self.backbone.preprocessing.resample)
+
+    def features(self, variables: Variables, pixels: np.ndarray) -> Features:
+        """The features of `pixels` (n, H, W, 3), as NumPy arrays of the `DTYPES`. `variables` are on a device."""
+        exact = compiled(self.backbone)(variables, pixels)
+        return Features(*(np.asarray(getattr(exact, part)).astype(DTYPES[part]) for part in PARTS))
+
+    @property
+    def rounded_variables(self) -> Variables:
+        """The variables for `features`. Kernels that the blocks would round for each batch are rounded once."""
+        if self.backbone.precision == "float32":
+            return self.variables
+
+        def rounded(path: Any, leaf: Any) -> Any:
+            in_block = path[1].key.startswith("stage") and path[-1].key == "kernel"
+            return leaf.astype(jnp.dtype(self.backbone.precision)) if in_block else leaf
+
+        return jax.tree.map_with_path(rounded, self.variables)
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        """The variables with their hash."""
+        return weights.identify(self.variables)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The name of its folder in the cache. It does not depend on where the weights were read from."""
+        return f"{self._architecture()}-{self.weights.identity[:24]}-squash{self.size}"
+
+    def _architecture(self) -> str:
+        for name, shipped in catalog.BACKBONES.items():
+            if self.backbone == shipped:
+                return name
+        layout = self.backbone.layout
+        record = self.backbone.record() | {"name": None}
+        if isinstance(layout, own.OwnArchitecture):
+            record["layout"] = layout.program_hash(self.size)
+        return f"{layout.family}_{hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]}"

@@ -1,0 +1,185 @@
+"""The encoder of pictures whose backbone is frozen, so that their features are computed once and cached."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pclp_jax import _imports, _parallel
+from pclp_jax.backbones import catalog
+from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.data.sources import Source, Vectors
+from pclp_jax.encoders import passes
+from pclp_jax.encoders.base import InputSpec, Scored
+from pclp_jax.encoders.cache import Cache, CacheUnwritable
+from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
+from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.errors import UserError
+from pclp_jax.features import PARTS, Features
+from pclp_jax.nets import inference
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.ops.devices import Devices
+
+_SECOND = "second"  # The second backbone's key in a record, among the arrays, and among a head's parts.
+_SCORED_TOGETHER = 2048  # Pictures whose vectors are in memory at once.
+_QUADRANT_BYTES = 2**29  # Up to here they are kept in memory; beyond, read for each batch.
+
+log = logging.getLogger("pclp_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class CachedFeatures(Vectors):
+    """A frozen backbone's vectors in memory, with its quadrants and patches on disk in `cache`.
+
+    In place of an augmented picture, the strong view is a random mix of the four quadrants, much as a crop or a cutout
+    would give.
+    """
+
+    cache: Cache
+
+    @classmethod
+    def of(cls, cache: Cache) -> "CachedFeatures":
+        """Reads the vectors of all the cache's pictures."""
+        return cls(cache.read(range(len(cache)), "vector"), cache)
+
+    @property
+    def patch_count(self) -> int:
+        return self.cache.shapes.patches[0]
+
+    @functools.cached_property
+    def second(self) -> "CachedFeatures | None":
+        return None if self.cache.second is None else CachedFeatures.of(self.cache.second)
+
+    def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> Features:
+        return Features(self.matrix[rows], **{part: self._read(rows, part) for part in parts})
+
+    def views(
+        self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]
+    ) -> tuple[Any, Any]:
+        plain = self.plain(rows, parts)
+        # Each 16 bits of a seed make an exponential draw, so the mix is uniform over the simplex.
+        mix = -np.log((seeds.astype("<u8").view("<u2").reshape(-1, 1, 4) + np.float32(0.5)) / 2**16)
+        mixed = mix / mix.sum(axis=2, keepdims=True) @ self._read(rows, "quadrants")
+        return plain._replace(vector=mixed[:, 0]), plain if weak else None
+
+    def _read(self, rows: np.ndarray, part: str) -> np.ndarray:
+        if part == "quadrants" and 4 * self.matrix.data.nbytes <= _QUADRANT_BYTES:
+            return self._quadrants[rows]
+        values = self.cache.read(rows, part)
+        return values.astype(np.float32) if part == "quadrants" else values
+
+    @functools.cached_property
+    def _quadrants(self) -> np.ndarray:
+        return self.cache.read(range(len(self)), "quadrants").astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenEncoder(PictureEncoder):
+    """Hands the network the features of one frozen backbone, or with `second_extractor` of two."""
+
+    stored_as: ClassVar[str] = "frozen"
+
+    second_extractor: Extractor | None = None
+
+    @classmethod
+    def from_settings(cls, settings: BackboneSettings) -> "FrozenEncoder":
+        backbone, size = settings.backbone(), settings.image_size
+        if not backbone.pretrained:
+            raise UserError(
+                f"A frozen backbone needs pretrained weights, and {backbone.name} is given none. Set backbone.name "
+                "to resnet18, resnet50, dinov2_small or siglip2_base, and leave backbone.weights empty."
+            )
+        first = load_extractor(backbone.at_precision(settings.precision), size)
+        if not settings.second:
+            return cls(first)
+        second = catalog.describe(settings.second).at_precision(settings.precision)
+        return cls(first, Extractor(second, second.pretrained_variables(size), size))
+
+    @classmethod
+    def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "FrozenEncoder":
+        first = restore_extractor(spec, record, {name: arrays[name] for name in arrays if name != _SECOND}, allow)
+        if _SECOND not in record:
+            return cls(first)
+        return cls(first, Extractor(Backbone.restore(record[_SECOND], allow), arrays.get(_SECOND, {}), first.size))
+
+    @property
+    def second(self) -> "FrozenEncoder | None":
+        return None if self.second_extractor is None else FrozenEncoder(self.second_extractor)
+
+    @property
+    def weights_hash(self) -> str | None:
+        return f"{super().weights_hash}+{self.second.weights_hash}" if self.second else super().weights_hash
+
+    def text_tower(self) -> TextTower | None:
+        return TextTower.of(self.backbone)
+
+    def cache(self, pictures: Pictures) -> Cache:
+        """The cache of these pictures, not yet filled."""
+        return Cache(pictures, self.extractor, self.second_extractor)
+
+    def source(self, inputs: Pictures) -> Source:
+        """Computes the features that the cache lacks. The processes of a job share that work."""
+        cache = self.cache(inputs)
+        cache.fill(distributed=True)
+        return CachedFeatures.of(cache)
+
+    def score(
+        self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
+    ) -> Iterator[Scored]:
+        """The features go through the cache, if that can be written and has room for them."""
+        encoder = self.for_network(network)
+        cache = encoder.cache(inputs)
+        if cache.has_room(distributed):
+            try:
+                cache.fill(skip_broken=True, distributed=distributed)
+                return _score_cached(network, variables, cache)
+            except CacheUnwritable as error:
+                log.info("%s This prediction goes on without the cache.", error)
+        return encoder._score_uncached(network, variables, inputs, distributed)
+
+    def _score_uncached(
+        self, network: Network, variables: Variables, pictures: Pictures, distributed: bool
+    ) -> Iterator[Scored]:
+        extractors = [each for each in (self.extractor, self.second_extractor) if each]
+        head = inference.compiled(network, "logits")
+
+        def prepare(data: bytes) -> list[np.ndarray]:
+            return [extractor.pixels(data) for extractor in extractors]
+
+        def logits(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
+            of_network, of_backbones = on_device
+            first, *others = map(_as_cached, extractors, of_backbones, pixels)
+            return head(of_network, first._replace(second=others[0] if others else None))
+
+        of_backbones = [extractor.rounded_variables for extractor in extractors]
+        return passes.logits(pictures, prepare, logits, (variables, of_backbones), distributed)
+
+    def for_network(self, network: Network) -> "FrozenEncoder":
+        return self if _SECOND in network.parts else dataclasses.replace(self, second_extractor=None)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | ({_SECOND: self.second.backbone.record()} if self.second else {})
+
+    def arrays(self) -> Variables:
+        return self.extractor.variables | ({_SECOND: self.second.arrays()} if self.second else {})
+
+
+def _score_cached(network: Network, variables: Variables, cache: Cache) -> Iterator[Scored]:
+    broken, device = cache.broken, Devices.first_local()
+    for block in _parallel.blocks(len(cache), _SCORED_TOGETHER):
+        rows = range(block.start, block.stop)
+        source = CachedFeatures.of(cache.take([row for row in rows if row not in broken]))
+        logits = iter(inference.score(network, variables, source, np.arange(len(source)), device) if source else ())
+        yield from (broken[row] if row in broken else next(logits)[None] for row in rows)
+
+
+def _as_cached(extractor: Extractor, variables: Variables, pixels: np.ndarray) -> Features:
+    """The features of `pixels` in float32, after the rounding that the cache would give them."""
+    rounded = extractor.features(variables, pixels)
+    return Features(*(getattr(rounded, part).astype(np.float32) for part in PARTS))

@@ -1,0 +1,83 @@
+"""What the two encoders of pictures share: a backbone with its variables, at one picture size."""
+
+import abc
+import dataclasses
+import logging
+from typing import Any, ClassVar, Self
+
+from pclp_jax import _imports
+from pclp_jax.backbones import catalog, own
+from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders.base import Encoder, InputSpec
+from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.nets.network import Variables
+
+log = logging.getLogger("pclp_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureEncoder(Encoder):
+    """Reads pictures through the backbone of `extractor`, whose variables are empty if it has no pretrained ones."""
+
+    takes: ClassVar[type[Inputs]] = Pictures  # type: ignore[type-abstract]
+
+    extractor: Extractor
+
+    @classmethod
+    def open(cls, dataset: Dataset, settings: BackboneSettings) -> Self:
+        return cls.from_settings(settings)
+
+    @classmethod
+    @abc.abstractmethod
+    def from_settings(cls, settings: BackboneSettings) -> Self:
+        """The encoder of the config section `backbone`, with its pretrained weights loaded."""
+
+    @property
+    def backbone(self) -> Backbone:
+        """The network that reads the pictures."""
+        return self.extractor.backbone
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.backbone.name, self.extractor.size)
+
+    @property
+    def width(self) -> int:
+        return self.backbone.shapes(self.extractor.size).vector[0]
+
+    @property
+    def scaling(self) -> str:  # type: ignore[override]
+        return "root" if self.backbone.rectified else "unit"
+
+    @property
+    def pretrained(self) -> Variables | None:
+        return self.extractor.variables or None
+
+    @property
+    def weights_hash(self) -> str | None:
+        return self.extractor.weights.identity if self.pretrained else None
+
+    def record(self) -> dict[str, Any]:
+        return self.backbone.record() | {"image_size": self.extractor.size, "frozen": not self.is_trainable}
+
+
+def load_extractor(backbone: Backbone, size: int) -> Extractor:
+    """Reads the backbone's pretrained weights, if it has any, for pictures of `size` x `size`."""
+    published = backbone.preprocessing.size
+    is_published = backbone.name not in catalog.BACKBONES and not isinstance(backbone.layout, own.OwnArchitecture)
+    if is_published and published != size:
+        log.info("%s was published for %d px, and backbone.image_size is %d.", backbone.name, published, size)
+    return Extractor(backbone, backbone.pretrained_variables(size) if backbone.pretrained else {}, size)
+
+
+def restore_extractor(spec: InputSpec, record: Any, variables: Variables, allow: _imports.Allowed) -> Extractor:
+    """The extractor of a saved model, from `PictureEncoder.record`."""
+    if not (spec.backbone and spec.image_size) or spec.width:
+        raise ValueError("inputs must have either a backbone and an image size, or a width")
+    if (record["name"], record["image_size"]) != (spec.backbone, spec.image_size):
+        raise ValueError("its inputs and its encoder name different backbones or sizes")
+    return Extractor(Backbone.restore(record, allow), variables, spec.image_size)

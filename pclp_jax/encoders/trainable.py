@@ -1,0 +1,55 @@
+"""The encoder of pictures whose backbone trains as part of the network."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from pclp_jax import _imports
+from pclp_jax.backbones.architecture import Training
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.data.pictures import Pictures
+from pclp_jax.data.sources import Pixels, Source
+from pclp_jax.encoders import passes
+from pclp_jax.encoders.base import InputSpec, Scored
+from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
+from pclp_jax.nets import inference
+from pclp_jax.nets.network import Network, Trunk, Variables
+from pclp_jax.ops import conv
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainableEncoder(PictureEncoder):
+    """Hands the network pixels, and a trunk that reads them. `training` says how that trunk trains."""
+
+    stored_as: ClassVar[str] = "trainable"
+    is_trainable: ClassVar[bool] = True
+
+    training: Training = dataclasses.field(default_factory=Training)
+
+    @classmethod
+    def from_settings(cls, settings: BackboneSettings) -> "TrainableEncoder":
+        training = Training("float32", settings.frozen_stages, settings.train_norm, settings.remat)
+        return cls(load_extractor(settings.backbone(), settings.image_size), training)
+
+    @classmethod
+    def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "TrainableEncoder":
+        return cls(restore_extractor(spec, record, {}, allow))
+
+    @property
+    def scaling(self) -> str:  # type: ignore[override]
+        return super().scaling if self.pretrained else "none"
+
+    def trunk(self, precision: str = "float32") -> Trunk:
+        if precision == "auto":
+            precision = "float32" if conv.on_cpu() else "bfloat16"
+        training = self.training
+        return Trunk(self.backbone, precision, training.frozen_stages, training.train_norm, training.remat)
+
+    def source(self, inputs: Pictures) -> Source:
+        return Pixels(inputs, self.extractor.size, self.backbone.preprocessing.resample)
+
+    def score(
+        self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
+    ) -> Iterator[Scored]:
+        logits = inference.compiled(network, "logits")
+        return passes.logits(inputs, self.extractor.pixels, logits, variables, distributed)

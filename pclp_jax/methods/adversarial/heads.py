@@ -1,0 +1,100 @@
+"""The heads of S and E: ours, the authors' code's and the paper's.
+
+Each gives the label "logits", and as "mean" those logits beside z, which has `latent` numbers.
+"""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pclp_jax import axis
+from pclp_jax.features import Features
+from pclp_jax.nets.heads import GAIN, Head, Outputs, zero_dense
+
+LOG_VARIANCE = -2.0  # Where ours starts: noise of 0.37 blurs a logit for D, and hides no label.
+_MOMENTUM = 0.9  # PyTorch's default for batch norm, in Flax's terms.
+
+
+def _norm(x: Array, train: bool, name: str) -> Array:
+    return nn.BatchNorm(not train, momentum=_MOMENTUM, axis_name=axis.bound(), name=name)(x)
+
+
+class Encoder(Head):
+    """Ours: ridge regression's read-out, plus an MLP of `width` that starts at zero. Its output is Gaussian."""
+
+    stored_as: ClassVar[str] = "encoder"
+
+    width: int
+    latent: int
+
+    @nn.compact
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        hidden = nn.Dense(self.width, name="input")(GAIN * x.vector)
+        hidden = nn.relu(_norm(hidden, train, "norm"))
+        inner = nn.relu(nn.Dense(self.width, name="block_a")(hidden))
+        hidden = nn.relu(hidden + nn.Dense(self.width, name="block_b")(inner))
+        # The factor keeps a step of the wide layer from moving the logits further than the linear part's.
+        logits = self.linear(x.vector) + zero_dense(self.classes, "labels")(hidden / self.width**0.5)
+        latent = nn.Dense(self.latent, name="latent")(hidden)
+        log_variance = zero_dense(self.classes + self.latent, "log_variance")(hidden / self.width**0.5)
+        return {"logits": logits, "mean": jnp.hstack([logits, latent]), "log_variance": log_variance + LOG_VARIANCE}
+
+
+class AuthorsEncoder(Head):
+    """The authors' code's: a random MLP of `width` with three batch norms, and a Gaussian output."""
+
+    stored_as: ClassVar[str] = "authors_encoder"
+
+    width: int
+    latent: int
+
+    @nn.compact
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        def layer(x: Array, name: str) -> Array:
+            return _norm(nn.Dense(self.width, name=name)(x), train, f"{name}_norm")
+
+        hidden = nn.relu(layer(x.vector, "input"))
+        hidden = nn.relu(hidden + layer(nn.relu(layer(hidden, "block_a")), "block_b"))
+        mean, log_variance = jnp.split(nn.Dense(2 * (self.classes + self.latent), name="output")(hidden), 2, axis=1)
+        return {"logits": mean[:, : self.classes], "mean": mean, "log_variance": log_variance}
+
+
+class PaperEncoder(Head):
+    """The paper's: S and E apart, each a random MLP of four layers of `width`, with no noise.
+
+    The trunk belongs to S. E reads its features and passes no gradient to it.
+    """
+
+    stored_as: ClassVar[str] = "paper_encoder"
+
+    width: int
+    latent: int
+
+    @nn.compact
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        def mlp(hidden: Array, outputs: int, name: str) -> Array:
+            for layer in range(3):
+                hidden = nn.relu(nn.Dense(self.width, name=f"{name}{layer}")(hidden))
+            return nn.Dense(outputs, name=f"{name}3")(hidden)
+
+        logits = mlp(x.vector, self.classes, "labels")
+        latent = mlp(jax.lax.stop_gradient(x.vector), self.latent, "latent")
+        return {"logits": logits, "mean": jnp.hstack([logits, latent])}
+
+
+class RandomLinear(Head):
+    """The predictor's head where nothing is fitted in closed form."""
+
+    stored_as: ClassVar[str] = "random_linear"
+
+    @nn.compact
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        return {"logits": nn.Dense(self.classes, name="output")(x.vector)}
+
+
+# By `pclp.head`.
+ENCODERS = {"ridge": Encoder, "authors": AuthorsEncoder, "paper": PaperEncoder}
+HEADS = (*ENCODERS.values(), RandomLinear)

@@ -1,0 +1,185 @@
+"""PCLP (Liu et al., ICML 2024), Algorithm 1: S is trained against a causal prior, and a predictor on its labels."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from scipy.special import expit, logit
+
+from pclp_jax import scm
+from pclp_jax.errors import UserError
+from pclp_jax.methods import start
+from pclp_jax.methods.adversarial import heads
+from pclp_jax.methods.adversarial.predictor import OnePassStep, Predictor, matched_logits
+from pclp_jax.methods.adversarial.settings import PclpSettings
+from pclp_jax.methods.adversarial.step import AdversarialStep
+from pclp_jax.methods.base import GUIDE_CHECKPOINT, FitResult, Method, Stage, State, Task
+from pclp_jax.methods.baselines.supervised import Asl, Bce
+from pclp_jax.methods.rule import RuleStep, warm_up
+from pclp_jax.nets import sagan
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics import calibration
+from pclp_jax.train_state import TrainState
+from pclp_jax.training.optimizer import Optimizer
+
+# The rows to which F is first fitted: enough for its quantiles, and few where each is a pass through a trunk.
+_PRIOR_PICTURES, _PRIOR_VECTORS = 256, 2048
+_SUREST = 1e-6  # A guide's probabilities are kept this far from 0 and 1, so that they have logits.
+
+_fit_prior = jax.jit(scm.fit, static_argnums=(1, 2))
+
+
+@dataclasses.dataclass(frozen=True)
+class Pclp(PclpSettings, Method):
+    """A supervised warm-up of S, the adversarial stage, and the predictor's stage."""
+
+    @property
+    def needs_labels(self) -> bool:  # type: ignore[override]
+        """Another run's model can stand in for them."""
+        return self.guide in ("", "pclp_direct")
+
+    def fit(self, task: Task) -> FitResult:
+        if self.passes == "authors" and task.config.train.labeled_view != "weak":
+            raise UserError("pclp.passes=authors needs train.labeled_view=weak.")
+        step = self.step(task)
+        variables = self._start(task, step.encoder, purpose=0)
+        variables = warm_up(task, Asl() if self.loss == "asl" else Bce(), step.encoder, variables)
+        encoder = step.optimizer.start(variables, 1)
+        details: dict[str, np.ndarray] = {}
+        if self.epochs:
+            encoder, details = self._adversarial_stage(task, step, variables)
+        network, variables = self._predictor_stage(task, step.encoder, encoder)
+        if len(task.labeled):
+            return FitResult(network, variables, self.loss, details=details)
+        # With no label at all, the guide says how frequent each class is.
+        scores = task.score(network, variables, task.unlabeled_rows)
+        curve = calibration.calibrate(scores, self._guided_labels(task), self.loss, None)
+        return FitResult(network, variables, self.loss, details=details, scores=scores, calibration=curve)
+
+    def step(self, task: Task) -> AdversarialStep:
+        """The adversarial step for the task's inputs: SAGAN for pixels, and MLPs for vectors."""
+        trunk, shape = task.network.trunk, task.source.row_shape
+        if trunk:
+            side = self.resolution or sagan.resolution(shape[0])
+            shape = (side, side, 3)
+        options = (self.width, trunk.dtype, trunk.remat) if trunk else (self.width,)
+        head = heads.ENCODERS[self.head](task.network.classes, self.head_width, self.latent)
+        optimizer = task.optimizer()
+        players = Optimizer(
+            self.rate, accumulate=optimizer.accumulate, beta1=self.beta1, cycle_beta1=optimizer.cycle_beta1
+        )
+        return AdversarialStep(
+            self,
+            self._network(task, head),
+            sagan.Generator(shape, *options),
+            sagan.Discriminator(*options),
+            optimizer,
+            players,
+            self._labeled_first(task, self.labeled_batch),
+        )
+
+    def predictor_network(self, task: Task) -> Network:
+        """f."""
+        if self.predictor == "same":
+            return self.step(task).encoder
+        return task.network if self.head == "ridge" else self._network(task, heads.RandomLinear(task.network.classes))
+
+    def predictor_step(self, task: Task, network: Network) -> RuleStep:
+        """The step of the second stage."""
+        rule, labeled = (
+            Predictor(self.loss, self.consistency),
+            self._labeled_first(task, task.config.train.labeled_batch),
+        )
+        if labeled is None:
+            return RuleStep(rule, network, task.optimizer())
+        return OnePassStep(rule, network, task.optimizer(), labeled)
+
+    def _labeled_first(self, task: Task, batch: int) -> int | None:
+        """The labelled rows of one step, where the authors' passes need to know them."""
+        if self.passes == "joint" or not self.consistency or not len(task.unlabeled_rows):
+            return None
+        return -(-batch // task.config.train.accumulate) if len(task.labeled) else 0
+
+    def _network(self, task: Task, head: heads.Head) -> Network:
+        raw = self.head != "ridge" and task.network.trunk is not None
+        return task.network.clone(head=head, scaling="none" if raw else task.network.scaling)
+
+    def _start(self, task: Task, network: Network, purpose: int) -> Variables:
+        if self.head != "ridge":
+            return start.unfitted(task, network, purpose)
+        if self.guide:
+            guided = dataclasses.replace(task, labels=self._guided_labels(task))
+            return start.initial(guided, network, self.loss, purpose, name="guided_start")
+        return start.initial(task, network, self.loss, purpose)
+
+    def _guided_labels(self, task: Task) -> np.ndarray:
+        """The labels, with the guide's probabilities in their unknown entries."""
+        guide = task.runner.remember(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
+        return np.where(np.isnan(task.labels), guide["probabilities"], task.labels).astype(np.float32)
+
+    def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
+        if task.config.prior == "none":
+            return None
+        factorized = task.config.prior == "factorized"
+        if self.prior_start == "random":
+            return scm.init(task.key(4), network.classes, self.pieces, factorized)
+        # A fit to what S now says, with S's own noise, so that the adversary's first verdicts are not noise.
+        count = _PRIOR_PICTURES if network.trunk else _PRIOR_VECTORS
+        rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[:count]
+        logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})["logits"]
+        noise = np.exp(heads.LOG_VARIANCE / 2) * np.random.default_rng(0).standard_normal(logits.shape, np.float32)
+        return _fit_prior(logits + noise, self.pieces, factorized)
+
+    def _adversarial_stage(
+        self, task: Task, step: AdversarialStep, encoder: Variables
+    ) -> tuple[TrainState, dict[str, np.ndarray]]:
+        """Lines 1 to 15. Gives S and E, and what the report shows of G and F."""
+        prior = self._starting_prior(task, step.encoder, encoder)
+        streams = (task.labeled, self.labeled_batch), (task.unlabeled_rows, self.unlabeled_batch)
+        batches = task.batches(step.encoder, *streams, weak=self.consistency > 0)
+        state = step.start(encoder, prior, batches.steps(self.epochs), task.rng(1))
+        state = jax.device_get(task.runner.run(Stage("adversarial", step.encoder, step, state, batches, self.epochs)))
+        if prior is None:
+            return state.learner, {}
+        return state.learner, jax.device_get(step.details(state.memory["generator"].variables, task.key(2)))
+
+    def _soft_labels(self, task: Task, network: Network, encoder: Variables) -> dict[str, np.ndarray]:
+        targets, rows = np.zeros(task.labels.shape, np.float32), task.unlabeled_rows
+        if not len(rows):
+            return {"targets": targets}
+        labels, share = (self._guided_labels(task), self.guide_share) if self.guide else (task.labels, 0.0)
+        logits = share * logit(labels[rows].clip(_SUREST, 1 - _SUREST)) if share else 0.0
+        if share < 1:
+            scores = task.score(network, encoder, rows)
+            own = scores if self.targets == "plain" else matched_logits(scores, labels, self.loss, self.sharpness)
+            logits += (1 - share) * own
+        targets[rows] = expit(logits)
+        return {"targets": targets}
+
+    def _new_predictor(self, task: Task, encoder: Variables) -> tuple[Network, Variables]:
+        network = self.predictor_network(task)
+        variables = self._start(task, network, purpose=3)
+        if self.predictor == "trunk":
+            # The linear part of S's head comes too: no other head fits the features of that trunk.
+            if self.head == "ridge":
+                variables["params"]["head"]["linear"] = encoder["params"]["head"]["linear"]
+            for collection in variables:
+                if "trunk" in variables[collection]:
+                    variables[collection]["trunk"] = encoder[collection]["trunk"]
+        return network, variables
+
+    def _predictor_stage(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
+        """Line 16."""
+        targets = task.runner.remember("pseudo_labels", lambda: self._soft_labels(task, network, encoder.average))
+        if self.predictor == "same":
+            variables, average = encoder.variables, encoder.average
+        else:
+            network, variables = self._new_predictor(task, encoder.average)
+            average = variables
+        if not (epochs := task.config.train.epochs):
+            return network, average
+        step, batches = self.predictor_step(task, network), task.joint_batches(network, weak=self.consistency > 0)
+        learner = step.optimizer.start(variables, batches.steps(epochs))._replace(average=average)
+        state = State(learner, {**targets, "alpha": np.float32(task.config.alpha)})
+        state = task.runner.run(Stage("predictor", network, step, state, batches, epochs))
+        return network, jax.device_get(state.learner.average)

@@ -1,0 +1,113 @@
+"""`pclp_jax.pclp.build` for our own networks and optimisers, in the shape that the training loop runs."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pclp_jax import losses, pclp, scm
+from pclp_jax.data.batches import Batch
+from pclp_jax.methods.adversarial.settings import PclpSettings
+from pclp_jax.methods.base import State
+from pclp_jax.methods.rule import LOSSES
+from pclp_jax.nets import sagan
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.ops import conv, init
+from pclp_jax.pclp.networks import PclpNetworks
+from pclp_jax.training.optimizer import Optimizer
+from pclp_jax.training.stage import Metrics
+
+_HALF_RANGE = 127.5  # Pixels over this, less 1, are in G's range of -1 to 1.
+_PRIOR_SAMPLES, _PICTURES = 4000, 8  # For the report.
+
+
+@dataclasses.dataclass(frozen=True)
+class AdversarialStep:
+    """S and E are the state's learner. Its memory holds "generator" and "critic", or for `prior=none` nothing.
+
+    Attributes:
+      optimizer: of S and E.
+      players_optimizer: of G, F and D.
+      labeled_first: as in `pclp.build`.
+    """
+
+    settings: PclpSettings
+    encoder: Network
+    generator: sagan.Generator
+    discriminator: sagan.Discriminator
+    optimizer: Optimizer
+    players_optimizer: Optimizer
+    labeled_first: int | None = None
+
+    @property
+    def algorithm(self) -> pclp.Algorithm:
+        passed_on = ("latent", "reduction", "consistency", "weight", "bound", "hold", "rows", "order", "codes")
+        return pclp.build(
+            self.encoder,
+            self.generator,
+            self.discriminator,
+            self.optimizer.transformation(),
+            self.players_optimizer.transformation(),
+            self.players_optimizer.transformation(),
+            loss=LOSSES[self.settings.loss],
+            clip=losses.RATIO_BOUNDS if self.settings.clip else None,
+            learn_h=self.settings.learn_h,
+            labeled_first=self.labeled_first,
+            observe=self._observe,
+            ema=self.optimizer.ema,
+            ema_ramp=self.optimizer.ema_ramp,
+            **{name: getattr(self.settings, name) for name in passed_on},
+        )
+
+    def start(self, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator) -> State:
+        """The state before the first of `steps`, with G and D drawn from `rng`. With no `prior` there are neither."""
+        if prior is None:
+            return State(self.optimizer.start(encoder, steps), {})
+        codes = np.zeros((2, self.encoder.classes + self.settings.latent), np.float32)
+        x = np.zeros((2, *self.generator.shape), np.float32)
+        state = self.algorithm.init(
+            jax.random.key(0),  # Nothing is left for it to draw.
+            pclp.Batch(None, codes[:, : self.encoder.classes]),
+            steps=steps,
+            encoder=encoder,
+            generator=init.variables(self.generator, rng, codes, False),
+            discriminator=init.variables(self.discriminator, rng, x, codes),
+            prior=prior,
+        )
+        return _for_loop(state)
+
+    def __call__(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        before = pclp.PclpState(state.learner, state.memory.get("generator"), state.memory.get("critic"))
+        after, info = self.algorithm.step(before, pclp.Batch(batch.strong, batch.labels, batch.weak), key)
+        metrics = info._asdict()
+        metrics["critic_loss"] = metrics.pop("discriminator_loss")  # Its name in metrics.jsonl.
+        return _for_loop(after), {name: value for name, value in metrics.items() if value is not None}
+
+    def details(self, generator: Variables, key: Array) -> dict[str, Any]:
+        """For the report: the prior's graph, draws from it, and generated pictures."""
+        once = jax.jit(AdversarialStep._details, static_argnums=0, compiler_options=conv.compiler_options(quick=True))
+        return once(self, generator, key)
+
+    def _details(self, generator: Variables, key: Array) -> dict[str, Any]:
+        prior = generator["params"]["prior"]
+        details = {"adjacency": scm.adjacency(prior), "prior_samples": scm.sample(prior, key, _PRIOR_SAMPLES)}
+        if self.encoder.trunk is not None:
+            modules = self.encoder, self.generator, self.discriminator
+            networks = PclpNetworks(*modules, self.encoder.classes, self.settings.latent, self.settings.codes)
+            pictures = networks.generate(generator, _PICTURES, key)[0].x
+            details["samples"] = ((pictures + 1) * _HALF_RANGE).astype(jnp.uint8)
+        return details
+
+    def _observe(self, inputs: Any, outputs: dict[str, Array]) -> Array:
+        """Pictures at G's size and in its range; vectors as scaled, with entries of about 1."""
+        if self.encoder.trunk is None:
+            return outputs["scaled"] * outputs["scaled"].shape[1] ** 0.5
+        return jax.image.resize(inputs / _HALF_RANGE - 1, (len(inputs), *self.generator.shape), "linear")
+
+
+def _for_loop(state: pclp.PclpState) -> State:
+    players = {} if state.generator is None else {"generator": state.generator, "critic": state.discriminator}
+    return State(state.encoder, players)

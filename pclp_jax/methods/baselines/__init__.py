@@ -1,0 +1,1 @@
+"""The methods that PCLP and PARD are compared with."""

@@ -1,0 +1,92 @@
+"""LL-R, LL-Ct and LL-Cp (Kim et al., CVPR 2022): unknown entries are negatives, except those that hurt most."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pclp_jax._ranges import Probability
+from pclp_jax.methods.base import Task
+from pclp_jax.methods.rule import BatchOutputs, Loss, Memory, Rule, Teacher
+
+_ROUNDING = 1e-4  # Keeps a product that is whole but for float32's error from being rounded up.
+
+
+def largest(logits: Array, eligible: Array, count: Array) -> Array:
+    """Marks the `count` entries of the batch whose loss as negatives is largest.
+
+    Args:
+      logits: (n, c). That loss grows with them.
+      eligible: (n, c), the entries that may be marked.
+      count: a scalar, which need not be static.
+    """
+    candidates = jnp.where(eligible, jax.lax.stop_gradient(logits), -jnp.inf).ravel()
+    largest_first = jnp.argsort(-candidates)
+    chosen = jnp.zeros(logits.size, bool).at[largest_first].set(jnp.arange(logits.size) < count)
+    return eligible & chosen.reshape(logits.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class LargeLoss(Rule):
+    """What the three share. Their memory is "share": of a batch's unknown entries, those flagged in this epoch."""
+
+    link: ClassVar[str] = "bce"
+
+    share: Probability = 0.0
+    """Of the unknown entries, those flagged by the last epoch. The source reaches 0.018 after ten epochs; 0 takes the
+    labelled rows' share of positives, which is what is there to be found."""
+
+    def memory(self, task: Task) -> Memory:
+        return {"share": np.float32(0)}
+
+    def growth(self, task: Task) -> float:
+        """What each epoch after the first adds to the flagged share."""
+        final = self.share or float(np.nanmean(task.labels))
+        return final / max(task.config.train.epochs - 1, 1)
+
+    def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
+        return {**memory, "share": np.float32(epoch * self.growth(task))}
+
+    def flag(self, batch: BatchOutputs, memory: Memory, eligible: Array) -> Array:
+        """(n, c), the eligible entries that this epoch's share takes for false negatives."""
+        count = jnp.ceil(batch.unknown.sum() * memory["share"] - _ROUNDING)
+        return largest(batch.logits, eligible, count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reject(LargeLoss):
+    """LL-R: a flagged entry is left out."""
+
+    def loss(self, batch: BatchOutputs, memory: Memory) -> Loss:
+        kept = ~self.flag(batch, memory, batch.unknown)
+        return self.pseudo_labeled(batch, memory, jnp.zeros_like(batch.logits), kept.astype(jnp.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class CorrectForNow(LargeLoss):
+    """LL-Ct: a flagged entry is a positive, for this step."""
+
+    def loss(self, batch: BatchOutputs, memory: Memory) -> Loss:
+        flagged = self.flag(batch, memory, batch.unknown)
+        return self.pseudo_labeled(batch, memory, flagged.astype(jnp.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class CorrectForGood(LargeLoss):
+    """LL-Cp: a flagged entry is a positive from then on. The memory's "corrected", (n, c), marks those."""
+
+    def memory(self, task: Task) -> Memory:
+        return {**super().memory(task), "corrected": np.zeros(task.labels.shape, bool)}
+
+    def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
+        # Corrections add up by themselves, so every epoch after the first flags the same share.
+        return super().refresh(task, teacher, memory, min(epoch, 1))
+
+    def loss(self, batch: BatchOutputs, memory: Memory) -> Loss:
+        before = memory["corrected"][batch.rows]
+        after = before | self.flag(batch, memory, batch.unknown & ~before)
+        corrected = memory["corrected"].at[batch.rows].max(after)  # A row may be in a batch twice.
+        return self.pseudo_labeled(batch, {**memory, "corrected": corrected}, after.astype(jnp.float32))

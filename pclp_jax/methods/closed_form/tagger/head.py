@@ -1,0 +1,58 @@
+"""The tagger's head. It holds the classes' text vectors, so a saved model needs no text tower."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from pclp_jax.features import Features
+from pclp_jax.methods.closed_form import patches
+from pclp_jax.nets.heads import Head, Outputs
+from pclp_jax.numerics import scaling
+
+
+def unit_windows(windows: jax.Array) -> jax.Array:
+    """SigLIP's windows, (n, P, D), at length 1, where their product with a text's vector is a cosine."""
+    return scaling.unit(windows.astype(jnp.float32), jnp)
+
+
+class Tags(Head):
+    """A sum of terms, each of one picture alone. Those whose parameters are absent are left out.
+
+    - "linear": on the scaled vectors of both backbones, side by side, which together have length 1.
+    - "name": the class's text vector against SigLIP's best window.
+    - "window": a learned read-out of SigLIP's best window.
+    - "region": a learned read-out of the second backbone's best region.
+
+    Its parameters are solved for, so it has no initialiser.
+
+    Attributes:
+      second: the second backbone's kind of `numerics.scaling`, or "" if there is none.
+      pool: for that backbone, as in `patches.regions`.
+      reads_patches: False if it has only the linear term.
+    """
+
+    stored_as: ClassVar[str] = "tags"
+
+    second: str = ""
+    pool: int = 1
+    reads_patches: bool = True
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ("patches",) * self.reads_patches + ("second",) * bool(self.second)
+
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        params, vector = self.variables["params"], x.vector
+        if self.second:
+            second = scaling.apply(self.second, {"shift": params["second_shift"]}, x.second.vector, jnp)
+            vector = jnp.concatenate([vector, second], axis=1) / math.sqrt(2)
+        logits = vector @ params["linear"] + params["bias"]
+        for name in ("name", "window"):
+            if f"{name}_kernel" in params:
+                logits += patches.patch_term(params, name, unit_windows(x.patches), top=1)
+        if "region_kernel" in params:
+            regions = patches.regions(x.second.patches, self.second == "root", self.pool)
+            logits += patches.patch_term(params, "region", regions, top=1)
+        return {"logits": logits}

@@ -1,1 +1,0 @@
-"""PCLP, with its adversary (`method`) and in closed form (`direct`)."""

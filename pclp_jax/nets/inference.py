@@ -1,0 +1,68 @@
+"""Running a network over many rows, in batches of one size so that nothing is compiled twice."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from pclp_jax import _parallel
+from pclp_jax.data.sources import Source
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.ops import conv
+from pclp_jax.ops.devices import Devices, is_main_process
+
+_PICTURES = 64
+_CPU_NUMBERS = 3 * 2**17  # A batch of pixels with no more stays in a CPU's caches.
+_MAPS = 32  # Rows whose patches are read too.
+_VECTORS, _NUMBERS = 512, 2**23  # The most rows, and the most numbers in the widest layer of a batch: 32 MB.
+
+
+@functools.cache
+def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[Variables, Any], Any]:
+    """Scores are always computed in float32, so a saved model gives the same ones anywhere."""
+    exact = network.clone(trunk=network.trunk and network.trunk.exact())
+
+    def run(variables: Variables, inputs: Any) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return exact.evaluate(variables, inputs)[output]
+
+    return jax.jit(run, out_shardings=sharding, compiler_options=conv.compiler_options())
+
+
+def _batch_size(network: Network, source: Source) -> int:
+    """For one device."""
+    if not source.is_fixed:
+        return max(2, min(_PICTURES, _CPU_NUMBERS // math.prod(source.row_shape))) if conv.on_cpu() else _PICTURES
+    if "patches" in network.parts:
+        return _MAPS
+    widest = max(source.row_shape[0], getattr(network.head, "width", 0))
+    return max(1, min(_VECTORS, _NUMBERS // widest))
+
+
+def score(
+    network: Network, variables: Variables, source: Source, rows: np.ndarray, devices: Devices, output: str = "logits"
+) -> np.ndarray:
+    """The network's `output` on the plain view of `rows`, in their order."""
+    size = _batch_size(network, source) * devices.count
+    run, variables = compiled(network, output, devices.everywhere), devices.replicate(variables)
+
+    def read(block: slice) -> Any:
+        return source.plain(np.resize(rows[block], size)[devices.share(size)], network.parts)
+
+    def work(inputs: Any) -> np.ndarray:
+        return np.asarray(run(variables, devices.shard(inputs)))
+
+    blocks = _parallel.blocks(len(rows), size)
+    threads = _parallel.THREADS if not source.is_fixed or network.parts else 0
+    # Several devices must all see the batches in one order. One device gains from taking several at once.
+    results: Iterator[np.ndarray]
+    if devices.count == 1:
+        results = _parallel.prefetch(lambda block: work(read(block)), blocks, threads=threads)
+    else:
+        results = map(work, _parallel.prefetch(read, blocks, threads=threads))
+    shown = tqdm(results, "scoring", len(blocks), leave=False, delay=5, mininterval=1, disable=not is_main_process())
+    return np.concatenate(list(shown))[: len(rows)]

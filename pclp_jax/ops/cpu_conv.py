@@ -1,0 +1,139 @@
+"""Convolution as matrix products, which XLA runs far faster on a CPU than its own gradients.
+
+Every form here equals `plain`, in value and in gradient. Arrays are (n, H, W, channels).
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pclp_jax.ops import winograd
+
+_AT_ONCE = 2**23  # Numbers in a batch's input or output, from which it goes a picture at a time.
+
+
+def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    if len(kernel) == 1 and padding == 0:
+        return _conv(x[:, ::stride, ::stride], kernel, 1, 0)
+    if kernel.shape[2] * kernel.shape[3] < 1024 and stride == 1:  # Too little work to repay the rearranging.
+        return plain(x, kernel, stride, padding)
+    return by_picture(lambda x: _conv(x, kernel, stride, padding), x, max(kernel.shape[2:]) // stride**2)
+
+
+def product(rows: Array, matrix: Array) -> Array:
+    """`rows @ matrix`, with the gradients of a 1x1 convolution."""
+    return _conv(rows[None, None], matrix[None, None], 1, 0)[0, 0]
+
+
+def by_picture(function: Callable[[Array], Array], x: Array, channels: int) -> Array:
+    """`function(x)`, which holds `channels` numbers for each position of `x`. A large batch goes a picture at a time.
+
+    Tiles and columns are several times the input. Outside a loop, XLA keeps them all for the backward pass.
+    """
+    if _positions(x, 1) * channels < _AT_ONCE:
+        return function(x)
+    return jax.lax.map(lambda picture: function(picture[None])[0], x)
+
+
+def _positions(x: Array, stride: int) -> int:
+    return x.shape[0] * x.shape[1] * x.shape[2] // stride**2
+
+
+def _columns(x: Array, size: int, stride: int, padding: int) -> Array:
+    """For each output position, the window that it reads, flattened."""
+    x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
+    shifts = [x[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(size, size)]
+    return jnp.concatenate(shifts, axis=-1)
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def _over_rows(a: Array, b: Array) -> Array:
+    """`a.T @ b`. The barriers keep XLA from undoing the choice of order.
+
+    Its fastest product cannot read a transposed left side, so a short one is transposed first. For a long one
+    that costs too much, and the other product is best with the narrow side on the left.
+    """
+    if len(a) <= 512:
+        return jax.lax.optimization_barrier(a.T) @ b
+    return a.T @ b if a.shape[1] <= b.shape[1] else jax.lax.optimization_barrier(b.T @ a).T
+
+
+def _form(x: Array, kernel: Array, stride: int) -> str:
+    """Winograd's form pays once enough positions share its transformed kernel, and columns while they fit the cache."""
+    if len(kernel) == 1 or _positions(x, stride) <= 500:
+        return "columns"
+    return "winograd" if stride == 1 and len(kernel) <= 3 else "plain"
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    form = _form(x, kernel, stride)
+    if form == "columns":
+        columns = _columns(x, len(kernel), stride, padding)
+        return (_flat(columns) @ _flat(kernel)).reshape(*columns.shape[:-1], -1)
+    return winograd.conv(x, kernel, padding) if form == "winograd" else plain(x, kernel, stride, padding)
+
+
+def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, tuple[Array, Array]]:
+    return _conv(x, kernel, stride, padding), (x, kernel)
+
+
+def _backward(stride: int, padding: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    size = len(kernel)
+    if _form(x, kernel, stride) == "winograd":
+        dx = winograd.conv(dy, kernel, size - 1 - padding, mirrored=True)
+        return dx, winograd.kernel_gradient(x, dy, size, padding).reshape(kernel.shape)
+    columns, scatter = jax.vjp(lambda x: _columns(x, size, stride, padding), x)
+    (dx,) = scatter((_flat(dy) @ _flat(kernel).T).reshape(columns.shape))
+    return dx, _over_rows(_flat(columns), _flat(dy)).reshape(kernel.shape)
+
+
+_conv.defvjp(_forward, _backward)
+
+
+def plain_max_pool(x: Array) -> Array:
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    return jax.lax.reduce_window(x, -float("inf"), jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+
+
+@jax.custom_vjp
+def max_pool(x: Array) -> Array:
+    """3x3 at stride 2, padded by one."""
+    return functools.reduce(jnp.maximum, _windows(x))
+
+
+def _windows(x: Array) -> list[Array]:
+    height, width = x.shape[1:3]
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    return [x[:, i : i + height : 2, j : j + width : 2] for i, j in np.ndindex(3, 3)]
+
+
+def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    """Notes which of the nine is the first maximum. It alone gets the gradient, as in `reduce_window`."""
+    y, winner = max_pool(x), jnp.int32(0)
+    for place, window in reversed(list(enumerate(_windows(x)))):
+        winner = jnp.where(window == y, place, winner)
+    return y, (x, winner)
+
+
+def _pool_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array]:
+    x, winner = saved
+    return jax.vjp(_windows, x)[1]([jnp.where(winner == place, dy, 0) for place in range(9)])
+
+
+max_pool.defvjp(_pool_forward, _pool_backward)

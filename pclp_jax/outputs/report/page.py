@@ -1,0 +1,169 @@
+"""From a run's findings to the values that report.html.j2 shows."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from pclp_jax import _files
+from pclp_jax.active.advisor import Entry
+from pclp_jax.errors import format_list
+from pclp_jax.outputs.report import findings as found
+from pclp_jax.outputs.report import plots
+from pclp_jax.outputs.report.findings import Findings
+
+_PLOTTED = 24  # Classes in the figures and among the surest tags; the commonest.
+_CARDS = 16  # Examples of each list.
+_CARDS_A_CLASS = 8
+_THUMBNAIL = 160  # Pixels.
+
+
+def write(folder: Path, findings: Findings) -> None:
+    """Writes `folder`/report.html."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pclp_jax.outputs.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["some"] = format_list
+    page = templates.get_template("report.html.j2").render(_contents(findings))
+    _files.write_text(folder / "report.html", page.encode(errors="backslashreplace").decode())
+
+
+def in_brief(results: Mapping[str, Any]) -> list[str]:
+    """From the contents of results.json, the sentences that nobody should miss."""
+    sentences = _notices(results) + results.get("omission", {}).get("sentences", [])
+    test, estimate = results["test"], results.get("estimate")
+    if test and test["mAP"] is not None:
+        sentences.append(f"mAP on {test['rows']} test examples: {test['mAP']:.1f}.")
+    elif estimate and estimate["mAP"] is not None:
+        sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
+        sentences.append(f"Can you stop labelling? {estimate['advice']}")
+    return sentences
+
+
+def _notices(results: Mapping[str, Any]) -> list[str]:
+    return [notice for notice in (_unchecked_notice(results), _withheld_notice(results)) if notice]
+
+
+def _withheld_notice(results: Mapping[str, Any]) -> str:
+    if not (withheld := results.get("chosen", {}).get("withheld")):
+        return ""
+    return (
+        f"These classes are withheld from the tags, since their names do not tell which pictures have them: "
+        f"{format_list(withheld, 50)}. Label a few pictures with and without them; label_next.csv asks about "
+        "them first."
+    )
+
+
+def _unchecked_notice(results: Mapping[str, Any]) -> str:
+    """For tags that rest on their names or on a guide alone, or ""."""
+    risk = "they rest on the class names alone, and a name that the model does not know gives tags at chance."
+    subject = "No training label has shaped" if results["test"] else "Nothing has checked"
+    if not results["data"]["labeled"] and results["method"] != "tagger":
+        return f"{subject} these tags: with no labels, they can only be as good as the guide that they come from."
+    if not results["data"]["labeled"]:
+        return f"{subject} these tags: {risk} Label about 30 pictures, from label_next.csv or with pclp label."
+    if unchecked := results.get("chosen", {}).get("unchecked"):
+        return f"{subject} the tags {format_list(unchecked, 20)}: {risk} Label a few pictures that have them."
+    return ""
+
+
+def _embedded(data: bytes, kind: str = "svg+xml") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _thumbnail(image: Image.Image) -> str:
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    return _embedded(jpeg.getvalue(), "jpeg")
+
+
+def _picture(findings: Findings, row: int) -> str | None:
+    preview = findings.train.inputs.preview(row, _THUMBNAIL)
+    return None if preview is None else _thumbnail(preview)
+
+
+def _card(findings: Findings, entry: Entry) -> dict[str, Any]:
+    return {
+        "name": findings.train.names[entry.row],
+        "picture": _picture(findings, entry.row),
+        "label": findings.classes[entry.column],
+        "given": findings.train.labels[entry.row, entry.column],
+        "probability": entry.probability,
+    }
+
+
+def _class_rows(findings: Findings, positives: np.ndarray) -> list[dict[str, Any]]:
+    """The table of classes. AP is the test set's if there is one; precision and recall are the estimate's."""
+    results = findings.results
+    scores: Mapping[str, Any] = results["test"] or results.get("cross_validation") or {}
+    estimated = results.get("estimate", {}).get("classes", {})
+    name_weights = results.get("chosen", {}).get("name_weight", {})
+    left_out = results.get("omission", {}).get("classes", {})
+    tagged = findings.tags.sum(axis=0)
+    rows = []
+    for j, name in enumerate(findings.classes):
+        figures = estimated.get(name, {})
+        ap = figures["AP"]["value"] if figures and not results["test"] else scores.get("AP", {}).get(name)
+        row = {
+            "name": name,
+            "positives": positives[j],
+            "tagged": tagged[j],
+            "threshold": findings.thresholds[j],
+            "ap": ap,
+        }
+        row |= {"precision": figures.get("precision"), "recall": figures.get("recall")}
+        rows.append(row | {"name_weight": name_weights.get(name), "left_out": left_out.get(name)})
+    return rows
+
+
+def _figures(findings: Findings, shown: np.ndarray) -> dict[str, Any]:
+    details = findings.details
+    adjacency = details["adjacency"][np.ix_(shown, shown)] if "adjacency" in details else np.zeros(1)
+    correlations = found.co_occurrence(findings, shown) if len(shown) > 1 else {}
+    return {
+        "curves": [_embedded(svg) for svg in plots.curves(findings.curves)],
+        "plotted": [findings.classes[j] for j in shown],
+        "correlations": {title: matrix.tolist() for title, matrix in correlations.items()},
+        "reach": plots.reach(correlations),
+        "graph": plots.graph(adjacency) if adjacency.any() else None,
+        "samples": [_thumbnail(Image.fromarray(sample)) for sample in details.get("samples", ())],
+    }
+
+
+def _contents(findings: Findings) -> dict[str, Any]:
+    train, results = findings.train, findings.results
+    positives = (train.labels == 1).sum(axis=0)
+    commonness = positives if positives.any() else findings.probabilities.sum(axis=0)
+    shown = np.sort(np.argsort(-commonness, kind="stable")[:_PLOTTED])
+    unlabeled = np.flatnonzero(~train.labeled)
+    surest = {findings.classes[j]: found.surest(findings, unlabeled, j, _CARDS_A_CLASS) for j in shown}
+    return {
+        "results": results,
+        "scores": results["test"] or results.get("cross_validation"),
+        "estimate": results.get("estimate"),
+        "baseline": results.get("baseline"),
+        "prior": results.get("prior"),
+        "notices": _notices(results),
+        "omission": results.get("omission"),
+        "has_pictures": train.inputs.name_column == "file",
+        "takes_answers": findings.takes_answers,
+        "candidates": findings.cleaned is not None,
+        "held_out": findings.held_out is not None,
+        "classes": _class_rows(findings, positives),
+        "few": found.FEW_POSITIVES,
+        "wanted": [_card(findings, entry) for entry in findings.label_next[:_CARDS]],
+        "mistakes": [_card(findings, entry) for entry in findings.mistakes[:_CARDS]],
+        "mistake_count": len(findings.mistakes),
+        "missing": [_card(findings, entry) for entry in (findings.missing or ())[:_CARDS]],
+        "missing_count": len(findings.missing or ()),
+        "breaches": findings.breaches[:_CARDS],
+        "breach_count": len(findings.breaches),
+        "surest": {name: [_card(findings, entry) for entry in best] for name, best in surest.items() if best},
+        "precision_plots": plots.precision_against_recall(findings.precision_curves, findings.thresholds),
+        **_figures(findings, shown),
+    }

@@ -1,0 +1,294 @@
+"""What one label file says, and how several are joined to the examples that they name."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import limits, tags
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.schema import TableSchema
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import format_list
+from pclp_jax.readers import assemble, vocabularies
+from pclp_jax.readers.names import Index
+from pclp_jax.readers.options import Options, log
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotations:
+    """The labels of one file, before its names are matched to examples.
+
+    Attributes:
+      layout: how the file was understood.
+      classes: the columns of `labels`.
+      names: the example that each row is about, as the file writes it. Rows about one example must agree.
+      labels: (names, classes) of 1, 0 and NaN.
+      exhaustive: whether each row lists all its tags, so that a class that the file never names is absent from it.
+      lines: where each row stands, if the file has lines.
+      roles: "train", "val" or "test" for each row, if the file says.
+      groups: each row's value of `data.group_column`, if the file has that column.
+      overrides: these are a person's later answers, which replace other labels instead of contradicting them.
+      sets_order: the examples are to come in this file's order, on which a published split may depend.
+      from_run: these are the copies of given labels in one of our own tables. They may be older or newer than the rest.
+      from_list: (names, classes), as in `Split`.
+    """
+
+    layout: TableSchema
+    classes: tuple[str, ...]
+    names: Sequence[str]
+    labels: np.ndarray
+    exhaustive: np.ndarray
+    lines: Sequence[int] = ()
+    roles: Sequence[str] = ()
+    overrides: bool = False
+    sets_order: bool = False
+    groups: Sequence[str] = ()
+    from_run: bool = False
+    from_list: np.ndarray | None = None
+
+    def place(self, row: int) -> str:
+        """Of a row, for a message."""
+        return f"{self.layout.source}, line {self.lines[row]}" if self.lines else self.layout.source
+
+    def followed_by(self, other: "Annotations") -> "Annotations":
+        """The rows of both, which come from one file."""
+        classes = _all_classes([self.classes, other.classes])
+        return dataclasses.replace(
+            self,
+            classes=classes,
+            names=[*self.names, *other.names],
+            labels=np.vstack([self.over(classes), other.over(classes)]),
+            exhaustive=np.concatenate([self.exhaustive, other.exhaustive]),
+            lines=[*self.lines, *other.lines],
+            groups=[*(self.groups or [""] * len(self.names)), *(other.groups or [""] * len(other.names))],
+        )
+
+    def over(self, classes: Sequence[str]) -> np.ndarray:
+        """The labels as (names, classes). A class that the file lacks is absent where a row is exhaustive."""
+        labels = tags.in_order(self.labels, self.classes, classes).copy()
+        labels[np.ix_(self.exhaustive, _unnamed(classes, self))] = 0
+        return labels
+
+    def from_list_over(self, classes: Sequence[str]) -> np.ndarray:
+        """`from_list` as (names, classes). A class that the file lacks is left out of each of its lists."""
+        if self.from_list is None:
+            return np.zeros((len(self.names), len(classes)), bool)
+        from_list = tags.in_order(self.from_list, self.classes, classes) == 1
+        from_list[np.ix_(self.from_list.any(axis=1), _unnamed(classes, self))] = True
+        return from_list
+
+    def shown(self) -> TableSchema:
+        """The layout, with the first rows as they were understood."""
+        return self.layout.showing(self.names, self.classes, self.labels)
+
+
+def from_tags(
+    layout: TableSchema,
+    names: Sequence[str],
+    examples: Sequence[tags.Tags],
+    options: Options,
+    listed: Sequence[str] = (),
+    empty_is_explicit: bool = False,
+    roles: Sequence[str] = (),
+    may_omit: bool = False,
+) -> Annotations:
+    """The annotations of an export that gives each picture's tags.
+
+    Args:
+      layout: its source and format.
+      names, examples: each picture, with its tags or None if it is unlabelled.
+      options: `empty_rows` says what a picture with no tag is.
+      listed: the classes that the file declares.
+      empty_is_explicit: the format marks unlabelled pictures, so one with no tag has none of the classes.
+      roles: the split of each picture, if the format has that.
+      may_omit: the format holds keywords, which name some of the tags. An annotation tool's export names them all.
+    """
+    assemble.check_names(layout.source, listed)
+    closed = options.blank_cells != "unknown"
+    found, labels = tags.to_matrix(examples, listed, layout.source, others=0.0 if closed else np.nan)
+    empty: np.ndarray = np.array([example is not None and not example for example in examples], np.bool_)
+    if empty_is_explicit and options.empty_rows == "auto":
+        options = dataclasses.replace(options, empty_rows="negative")
+    layout = dataclasses.replace(layout, empty_rows=assemble.empty_rows(layout.source, empty, False, options))
+    labels[empty] = np.nan if layout.empty_rows == "unlabeled" else 0
+    listed_all = np.array([example is not None for example in examples], bool) & closed
+    exhaustive = np.where(empty, layout.empty_rows == "negative", listed_all)
+    from_list = None
+    if may_omit or options.tag_lists == "incomplete":
+        is_mentioned = tags.to_matrix([dict.fromkeys(each or (), 1.0) for each in examples], found)[1] == 1
+        from_list = tags.from_list(labels, ~is_mentioned | (labels == 1))
+    return Annotations(layout, found, names, labels, exhaustive, roles=roles, from_list=from_list)
+
+
+def join(
+    examples: Split, index: Index, files: Sequence[Annotations], problems: list[str], expected: Sequence[str] = ()
+) -> Dataset:
+    """Labels the examples by files that are given together.
+
+    Args:
+      examples: every picture or row. One that no file names is unlabelled.
+      index: of their names.
+      files: they must agree wherever two of them know an entry.
+      problems: gains a line for each row that names no single example, or that contradicts another.
+      expected: a saved model's classes. A list of tags that never names one says that it is absent.
+    """
+    names = _all_classes([file.classes for file in files])
+    if any(file.exhaustive.any() for file in files) and not _unnamed(expected, *files).all():
+        names = _all_classes([names, expected])
+    limits.check_labels("The data", len(examples), len(names))
+    labels = np.full((len(examples), len(names)), np.nan, np.float32)
+    roles, implied_absent = np.full(len(examples), "train"), np.zeros(labels.shape, bool)
+    first_named: dict[int, tuple[Annotations, int]] = {}
+    groups = np.full(len(examples), "", object) if examples.groups is None else examples.groups.astype(object)
+    from_list, is_stated = np.zeros((2, *labels.shape), bool)
+    contradicted = set()
+    by_name = _roles_by_name(files)
+    for file, file_role in zip(files, by_name, strict=True):
+        given = tags.in_order(file.labels, file.classes, names)
+        implied, in_list = vocabularies.left_out(names, file, files, by_name), file.from_list_over(names)
+        for row, example in _matched(file, index, problems):
+            role = file.roles[row] if file.roles else file_role
+            disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
+            if example in first_named and disagrees:
+                problems.append(f"{_places(*first_named[example], file, row)} disagree about {index.names[example]}")
+                contradicted.add(example)
+            first_named.setdefault(example, (file, row))
+            labels[example], roles[example] = np.fmax(labels[example], given[row]), role
+            implied_absent[example] |= implied & file.exhaustive[row]
+            from_list[example] |= in_list[row]
+            is_stated[example] |= ~in_list[row] & (given[row] == 0)
+            if file.groups and file.groups[row]:
+                groups[example] = file.groups[row]
+    labels[implied_absent & np.isnan(labels)] = 0
+
+    examples = _relabeled(examples, labels, from_list & ~is_stated, groups)
+    if "val" in by_name or any(file.roles and not file.layout.columns for file in files):
+        roles = assemble.val_as_test(examples, roles)
+    listed_first = [*first_named] if len(files) == 1 and files[0].sets_order else []
+    order = np.array(
+        [at for at in dict.fromkeys([*listed_first, *range(len(examples))]) if at not in contradicted], int
+    )
+    dataset = assemble.by_role(names, examples.take(order), roles[order])
+    return dataclasses.replace(dataset, layouts=tuple(file.shown() for file in files))
+
+
+def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, list[str]]]) -> Dataset:
+    """Replaces labels of the training rows, which come first in `index`, by the entries that `files` know.
+
+    A later file wins, and answers win over other labels. A run's copy of given labels only fills the gaps, and must
+    agree with whatever no answer has settled. A class that is new is unknown in all the other rows.
+
+    Args:
+      dataset: the labels so far.
+      index: of its rows' names.
+      files: each with the list that gains its problems, as in `join`.
+    """
+    answered: dict[str, list[int]] = collections.defaultdict(list)  # The examples, by folded class.
+    for file, problems in sorted(files, key=lambda each: (each[0].from_run, each[0].overrides)):
+        dataset = dataset.with_classes(_all_classes([dataset.classes, file.classes]))
+        if not file.names:
+            continue
+        train, given = dataset.train, file.over(dataset.classes)
+        labels, is_answer = train.labels.copy(), np.zeros(train.labels.shape, bool)
+        from_list, in_list = train.is_from_list, file.from_list_over(dataset.classes)
+        for column, name in enumerate(dataset.classes):
+            is_answer[answered[normalize_name(name)], column] = True
+        groups = np.full(len(train), "", object) if train.groups is None else train.groups.astype(object)
+        held_out = []
+        for row, example in _matched(file, index, problems):
+            if example >= len(train) or (file.roles and file.roles[row] != "train"):
+                held_out.append(file.names[row])
+                continue
+            known = ~np.isnan(given[row])
+            if file.from_run:
+                known &= ~is_answer[example]
+                if (np.abs(labels[example] - given[row])[known] == 1).any():
+                    problems.append(f"{file.place(row)} was written with other labels for {index.names[example]}")
+                    continue
+            elif file.overrides:
+                is_answer[example] |= known
+            # A tag that is confirmed was still named by its list. A run's copy of a label says nothing new of it.
+            is_repeat = (labels[example] == given[row]) & (file.from_run | (given[row] == 1))
+            np.copyto(from_list[example], in_list[row], where=known & ~is_repeat)
+            labels[example, known] = given[row, known]
+            if file.groups and file.groups[row]:
+                groups[example] = file.groups[row]
+        answered |= {
+            normalize_name(name): np.flatnonzero(is_answer[:, j]).tolist() for j, name in enumerate(dataset.classes)
+        }
+        if held_out and not file.from_run:
+            log.warning("%s changes only training rows, so not %s.", file.layout.source, format_list(held_out, 3))
+        train = _relabeled(train, labels, from_list, groups)
+        dataset = dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, file.shown()))
+    return dataset
+
+
+def _relabeled(rows: Split, labels: np.ndarray, from_list: np.ndarray, groups: np.ndarray) -> Split:
+    from_list = from_list & ~np.isnan(labels)
+    return dataclasses.replace(
+        rows,
+        labels=labels,
+        from_list=from_list if from_list.any() else None,
+        groups=groups.astype(str) if any(groups) else None,
+    )
+
+
+def _all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """In the order, and the spelling, in which they first come."""
+    names: dict[str, str] = {}
+    for name in (name for each in lists for name in each):
+        names.setdefault(normalize_name(name), name)
+    return tuple(names.values())
+
+
+def _unnamed(names: Sequence[str], *files: Annotations) -> np.ndarray:
+    """Whether each of these classes is one that all the files lack."""
+    own = {normalize_name(name) for file in files for name in file.classes}
+    return np.array([normalize_name(name) not in own for name in names], bool)
+
+
+def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
+    """Files that are given together may be named for their splits, or lie in folders that are."""
+    paths = [Path(file.layout.source) for file in files]
+    lie_apart = len({path.parent for path in paths}) > 1
+    by_folder = [assemble.role_in(path.parent.name) if lie_apart else None for path in paths]
+    roles = [assemble.role_in(path.name) or role or "train" for path, role in zip(paths, by_folder, strict=True)]
+    return roles if "train" in roles else ["train"] * len(files)
+
+
+def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[tuple[int, int]]:
+    """Each row of the file that names exactly one example, with that example."""
+    source = Path(file.layout.source)
+    home, elsewhere = index.home_of(source), []
+    names_folders = not any(index.knows(name, home) for name in file.names)
+    for row, name in enumerate(file.names):
+        if index.leaves_out(name, home):
+            continue
+        if names_folders and (inside := index.in_folder(name)):
+            yield from ((row, example) for example in inside)
+            continue
+        found = index.find(name, home)
+        if fault := index.fault(name, found, source):
+            problems.append(f"{file.place(row)}: {fault}")
+            continue
+        # Folders that fit are evidence enough, whatever stands before them. /data/ is Label Studio's own.
+        is_doubtful = ".." in name or not ("/" in index.names[found[0]] or name.startswith("/data/"))
+        if is_doubtful and index.leads_elsewhere(name, found[0]):
+            elsewhere.append(f"{name} for {index.names[found[0]]}")
+        yield row, found[0]
+    if elsewhere:
+        log.warning(
+            "%s: %d names lead to other folders, and are taken for pictures in %s: %s.",
+            *(source, len(elsewhere), index.folder, format_list(elsewhere, 3)),
+        )
+
+
+def _places(first: Annotations, first_row: int, second: Annotations, second_row: int) -> str:
+    if first is not second:
+        return f"{first.place(first_row)} and {second.place(second_row)}"
+    if not first.lines:
+        return f"{first.layout.source}: two entries"
+    return f"{first.layout.source}, lines {first.lines[first_row]} and {first.lines[second_row]}"

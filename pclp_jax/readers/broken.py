@@ -1,0 +1,62 @@
+"""Finding the pictures that cannot be decoded, before any training starts."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from pclp_jax import _files, _parallel
+from pclp_jax.data import decoding, limits
+from pclp_jax.data.dataset import Split
+from pclp_jax.data.pictures import Pictures
+
+_AT_ONCE = 256
+_CHECKS = 2  # Raise it when `pictures.decode` refuses more, so that pictures are checked again.
+_WORTH_REMEMBERING = 1000  # Pictures. Fewer are decoded again in well under a second.
+
+
+def without(split: Split, problems: list[str]) -> Split:
+    """The rows whose pictures decode. The others join `problems`."""
+    source = split.inputs
+    assert isinstance(source, Pictures)
+    names = source.paths or split.names
+    record = _record(source.paths)
+    if record and os.path.exists(record):  # noqa: PTH110, which raises no error for a closed cache.
+        return split
+
+    def faults(block: slice) -> dict[int, str]:
+        found = {}
+        for row in range(block.start, block.stop):
+            try:
+                decoding.decode(source.load(row), min_side=1)
+            except decoding.BrokenPicture as error:
+                found[row] = f"{names[row]}: {error}"
+        return found
+
+    blocks = _parallel.blocks(len(split), _AT_ONCE)
+    checked = tqdm(_parallel.prefetch(faults, blocks), "checking pictures", len(blocks), leave=False, delay=5)
+    broken = {row: fault for found in checked for row, fault in found.items()}
+    problems.extend(broken.values())
+    if broken:
+        return split.take(np.setdiff1d(np.arange(len(split)), list(broken)))
+    if record:
+        with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
+    return split
+
+
+def _record(paths: Sequence[str]) -> Path | None:
+    """The empty file in the cache which says that these pictures, unchanged, have all been decoded."""
+    if len(paths) < _WORTH_REMEMBERING:
+        return None
+    try:
+        states = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, paths)]
+    except OSError:
+        return None
+    name = hashlib.sha256(repr((_CHECKS, limits.PIXELS, states)).encode()).hexdigest()
+    return _files.cache_root() / "checked" / name

@@ -1,0 +1,145 @@
+"""Hugging Face's Parquet shards, such as data/train-00000-of-00002.parquet, with the pictures in a column."""
+
+import contextlib
+import itertools
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pclp_jax.data import finding, limits
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.schema import TableSchema
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.readers import annotations, assemble, label_search, label_sources, names, shard_labels, split_folders
+from pclp_jax.readers.annotations import Annotations
+from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.parquet_pictures import ParquetPictures, Shard
+
+_PATTERNS = ("[!.]*.parquet", "*/[!.]*.parquet", "*/*/[!.]*.parquet")
+_PICTURE_TITLES = ("image", "img", "picture", "photo", "jpg", "jpeg", "png", "webp")
+
+
+def locate(place: Path, options: Options) -> list[Path]:
+    """The Parquet files that hold pictures: `place` itself, or those in it and in its folders."""
+    files = [place] if place.suffix.lower() == ".parquet" and place.is_file() else []
+    if place.is_dir():
+        files = [file for pattern in _PATTERNS for file in label_search.matching(place, pattern, options)]
+    files = [file for file in files if _picture_column(file)]
+    # A data set's repository may hold a few loose pictures, and a folder of pictures a stray data set.
+    is_stray = (
+        files and place.is_dir() and len(finding.survey(place, options.exclude).pictures) >= sum(map(_row_count, files))
+    )
+    return [] if is_stray else files
+
+
+def pictures(files: Sequence[Path]) -> Split:
+    """Every row, with no labels. Each is named by its stored path, and by its file too where paths repeat."""
+    shards, stored = [], []
+    for path in files:
+        column = _picture_column(path)
+        with _opened(path) as file:
+            limits.check(path, "rows", file.metadata.num_rows, limits.ROWS)
+            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+            starts = tuple(itertools.accumulate(sizes[:-1], initial=0))
+            shards.append(Shard(str(path.absolute()), column, starts, path.stat().st_mtime_ns))
+            has_paths = "path" in getattr(file.schema_arrow.field(column).type, "names", ())
+            entries = file.read([f"{column}.path"]).column(0).to_pylist() if has_paths else [None] * sum(sizes)
+            stored.append([posixpath.basename((entry or {}).get("path") or "") for entry in entries])
+    places = [(number, row) for number, each in enumerate(stored) for row in range(len(each))]
+    if not places:
+        raise UserError(f"{files[0]} has no rows.")
+    top = len(Path(posixpath.commonpath([shard.path for shard in shards])).parts) - (1 if len(files) == 1 else 0)
+    stems = ["/".join(Path(shard.path).with_suffix("").parts[top:]) for shard in shards]
+    found = [stored[number][row] for number, row in places]
+    if "" in found or len(set(found)) < len(found):
+        are_named = ["" not in each and len(set(each)) == len(each) for each in stored]
+        found = [f"{stems[number]}/{stored[number][row] if are_named[number] else row}" for number, row in places]
+    return Split(found, ParquetPictures(tuple(shards), np.array(places)), np.zeros((len(found), 0), np.float32))
+
+
+def read(files: Sequence[Path], options: Options, problems: list[str]) -> tuple[Dataset, list[Annotations]]:
+    """The pictures with their labels, and the answers in `data.labels`. Files are named for their splits."""
+    rows = pictures(files)
+    assert isinstance(rows.inputs, ParquetPictures)
+    index = names.Index(rows.names, files[0].parent)
+    given = [
+        file for path in label_sources.label_files(options.labels) for file in label_sources.read(path, index, options)
+    ]
+    labels = [file for file in given if not file.overrides]
+    if not labels and "none" not in map(str.strip, options.labels.split(",")):
+        layout = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), "Parquet files of pictures")
+        records, features = _records(files, rows.inputs.shards)
+        labels = shard_labels.read(layout, rows.names, records, features, index, options)
+    roles = dict(zip(rows.names, _roles(files)[rows.inputs.places[:, 0]], strict=True))
+    dataset = annotations.join(rows, index, labels, problems, options.classes)
+    dataset = split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names])
+    return dataset, [file for file in given if file.overrides]
+
+
+def _roles(files: Sequence[Path]) -> np.ndarray:
+    lie_apart = len({path.parent for path in files}) > 1
+    by_folder = [split_folders.role_of(path.parent.name) if lie_apart else None for path in files]
+    return np.array(
+        [assemble.role_in(path.stem) or role or "train" for path, role in zip(files, by_folder, strict=True)]
+    )
+
+
+def _records(files: Sequence[Path], shards: Sequence[Shard]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Each row without its pictures, and the `features` that Hugging Face keeps in the schema."""
+    records: list[dict[str, Any]] = []
+    described: list[dict[str, Any]] = []
+    for path, shard in zip(files, shards, strict=True):
+        with _opened(path) as file:
+            others = [field.name for field in file.schema_arrow if not _holds_bytes(field.type)]
+            if unused := [field.name for field in file.schema_arrow if field.name not in (*others, shard.column)]:
+                log.info("%s: the pictures are those of %s, not of %s.", path, shard.column, format_list(unused))
+            records += file.read(others).to_pylist() if others else [{}] * file.metadata.num_rows
+            try:
+                about = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", b"{}"))
+                described.append({**about.get("info", {}).get("features", {})})
+            except (AttributeError, RecursionError, TypeError, ValueError) as error:
+                raise UserError(f"{path}: the description of its columns is damaged ({error}).") from error
+        first, own = shard_labels.class_names(described[0]), shard_labels.class_names(described[-1])
+        if any(own[column] != first.get(column) for column in own) or (
+            others and not own and first.keys() & set(others)
+        ):
+            raise UserError(f"{files[0]} and {path} name different classes. Give the folder of one data set.")
+    return records, described[0]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            yield file
+    except pyarrow.ArrowException as error:
+        raise UserError(f"{path} is not a whole Parquet file: {error}") from error
+
+
+def _row_count(path: Path) -> int:
+    with _opened(path) as file:
+        return int(file.metadata.num_rows)
+
+
+def _holds_bytes(kind: Any) -> bool:
+    return "binary" in str(kind)
+
+
+def _picture_column(path: Path) -> str:
+    """The name of the column of pictures, or "" if there is none."""
+    with _opened(path) as file:
+        fields = [field for field in file.schema_arrow if _holds_bytes(field.type)]
+    structs = [field.name for field in fields if "bytes" in getattr(field.type, "names", ())]
+    titled = [
+        field.name
+        for field in fields
+        if field.name.lower() in _PICTURE_TITLES and (field.name in structs or not field.type.num_fields)
+    ]
+    return str(next(iter(titled + structs), ""))

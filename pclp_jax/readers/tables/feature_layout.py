@@ -1,0 +1,180 @@
+"""The header of a table of features, and the role of each of its columns."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import limits
+from pclp_jax.data.schema import Role, TableSchema
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.readers import assemble, numbers
+from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.tables import authorship, columns, feature_labels, group_columns, header, marks, split_columns
+from pclp_jax.readers.tables.rows import PARQUET, Row
+
+_NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # In order of preference.
+_COUNTER_TITLES = ("row", "index")  # These may as well be measurements.
+_TEXT_SAMPLE = 50
+
+
+def find(layout: TableSchema, sample: list[Row], options: Options) -> tuple[TableSchema, int]:
+    """The layout with its columns' roles, and how many rows of the `sample` stand above the data."""
+    if options.decimal == "auto":
+        decimal = numbers.decimal_mark(cell for row in sample for cell in row.cells if "," in cell)
+        # Spreadsheets put semicolons between cells where the comma is the decimal mark.
+        if layout.delimiter == ";" and not any("." in cell for row in sample[1:] for cell in row.cells):
+            decimal = "," if any(re.fullmatch(r"-?\d+,\d+", cell) for row in sample for cell in row.cells) else decimal
+    else:
+        decimal = "," if options.decimal == "comma" else "."
+    if layout.format == PARQUET:
+        titles, line, start = sample[0].cells, "", 1
+        titles = titles + [""] * (max(len(row.cells) for row in sample) - len(titles))
+    else:
+        titles, line, start = _header(Path(layout.source), sample, decimal, options)
+    limits.check(layout.source, "columns", len(titles), limits.FEATURES)
+    rows = sample[start:]
+    if not rows:
+        raise UserError(f"{layout.source} has no rows below its header.")
+    roles = _roles(layout.source, dict(enumerate(titles)), rows, decimal, options)
+    layout = dataclasses.replace(layout, header_row=line, decimal="comma" if decimal == "," else "point")
+    return layout.with_roles(titles, roles), start
+
+
+def _header(path: Path, sample: list[Row], decimal: str, options: Options) -> tuple[list[str], str, int]:
+    """The titles, their line or "none", and the number of rows above the data."""
+    if options.header_row not in ("auto", "none"):
+        start = header.at_line(path, sample, options.header_row)
+        return sample[start].cells, options.header_row, start + 1
+    # Unlabelled rows end early, and so do titles above the header.
+    width = int(np.median([len(row.cells) for row in sample]))
+    start = next(number for number, row in enumerate(sample) if len(row.cells) >= width)
+    if options.header_row == "auto" and _is_header(sample[start], sample[start + 1 :], decimal):
+        return sample[start].cells, str(sample[start].line), start + 1
+    return [f"column {j + 1}" for j in range(max(len(row.cells) for row in sample))], "none", start
+
+
+def _is_header(first: Row, below: Sequence[Row], decimal: str) -> bool:
+    words = [j for j, cell in enumerate(first.cells) if not numbers.is_number(cell, decimal)]
+    counted = tuple(cell for cell in first.cells if cell.isdecimal())
+    if 2 * (sum(map(bool, first.cells)) - len(words)) <= len(first.cells):
+        return True
+    if len(counted) > 2 and counted == assemble.numbered(len(counted)):  # As pandas numbers them.
+        return True
+
+    def only_numbers_below(j: int) -> bool:
+        cells = columns.filled(below[:_TEXT_SAMPLE], j)
+        return bool(cells) and all(numbers.is_number(cell, decimal) for cell in cells)
+
+    if any(columns.is_tag_title(first.cells[j]) or normalize_name(first.cells[j]) in _NAME_TITLES for j in words):
+        return True
+    # Wavelengths are titles too, if a word stands among them over a column of numbers.
+    return any(only_numbers_below(j) and first.cells[j] not in marks.USUAL for j in words)
+
+
+def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: str, options: Options) -> dict[int, Role]:
+    """`titles` loses each column as it gets its role."""
+    roles: dict[int, Role] = {}
+
+    def assign(role: Role, *positions: int | None) -> None:
+        for position in positions:
+            if position is not None and titles.pop(position, None) is not None:
+                roles[position] = role
+
+    assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
+    assign("unused", *authorship.flag_columns(titles, rows, options))
+    assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
+    assign("split", *split_columns.find(source, titles, rows, options))
+    naming = _naming_columns(source, titles, rows, options)
+    assign("file", next((j for j in naming if all(row.get(j) for row in rows)), None))
+    assign("unused", *naming)
+    features = set(map(normalize_name, options.columns or ()))  # A saved model gets them, whatever they look like.
+    assign(
+        "group",
+        group_columns.named({j: name for j, name in titles.items() if normalize_name(name) not in features}, options),
+    )
+    assign("id", *group_columns.ids(titles, rows, options))
+    if not options.label_columns and not options.columns:
+        notes = [j for j, title in titles.items() if columns.words(title) in columns.NOTE_TITLES]
+        assign("unused", *[j for j in notes if not columns.filled(rows, j)])
+    claimed = columns.claimed(options)
+    counts = [j for j, title in titles.items() if columns.words(title) in columns.TAG_COUNT_TITLES]
+    assign(
+        "unused", *[j for j in counts if normalize_name(titles[j]) not in claimed]
+    )  # They would give the labels away.
+
+    rules = marks.with_given(options.marks)
+    chosen = feature_labels.find(source, titles, rows, rules, options)
+    if guessed := authorship.predicted_columns(source, {j: titles[j] for j in chosen}, options):
+        log.warning(
+            "%s: these columns hold guesses, and are not used: %s.", source, format_list([titles[j] for j in guessed])
+        )
+        assign("unused", *guessed)
+        chosen = [j for j in chosen if j not in guessed]
+    holds_tags = [not all(cell in rules for cell in columns.filled(rows, j)) for j in chosen]
+    are_tags = all(holds_tags) and (len(chosen) == 1 or all(columns.is_tag_title(titles[j]) for j in chosen))
+    if not are_tags:
+        columns.refuse_status_columns(source, [titles[j] for j in chosen], options)
+    assign("tags" if are_tags else "class", *chosen)
+    if chosen and are_tags and not options.value_column:
+        assign("value", _value_column(titles, rows, roles, rules))
+
+    if options.columns is not None and features <= set(map(normalize_name, titles.values())):
+        assign("unused", *[j for j, title in titles.items() if normalize_name(title) not in features])
+    elif text := [j for j in titles if _holds_text(rows[:_TEXT_SAMPLE], j, decimal)]:
+        log.warning(
+            "%s: these columns hold text, and are not used: %s.", source, format_list([titles[j] for j in text])
+        )
+        assign("unused", *text)
+    assign("feature", *titles)
+    return roles
+
+
+def _holds_text(rows: Sequence[Row], position: int, decimal: str) -> bool:
+    """Whether most cells are words, or all that are filled. One word among numbers is a fault, and is named later."""
+    cells = [row.get(position) for row in rows]
+    words = sum(not numbers.is_number(cell, decimal) for cell in cells)
+    return 2 * words > len(cells) or 0 < words == sum(map(bool, cells))
+
+
+def _naming_columns(source: str, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
+    """The columns that identify a row and so are no features, the best name first."""
+    if options.file_column:
+        return columns.choose(source, "file_column", titles, options.file_column)
+    claimed = {
+        *map(normalize_name, (*options.label_columns.split(","), *options.classes, *(options.columns or ())))
+    } - {""}
+    naming = []
+    for wanted in _NAME_TITLES:
+        for position in (j for j, title in titles.items() if normalize_name(title) == wanted and wanted not in claimed):
+            cells = columns.filled(rows, position)
+            measures = all(numbers.is_number(cell, ".") for cell in cells) and not _counts_rows(cells, len(rows))
+            if wanted not in _COUNTER_TITLES or not measures:
+                naming.append(position)
+    if counters := [titles[j] for j in naming if normalize_name(titles[j]) in _COUNTER_TITLES]:
+        log.warning(
+            "%s: %s numbers the rows, and is no feature. data.file_column=none keeps it.", source, format_list(counters)
+        )
+    return naming
+
+
+def _counts_rows(cells: Mapping[str, int], rows: int) -> bool:
+    return len(cells) == rows and all(marks.spelling(cell).isdecimal() for cell in cells)
+
+
+def _value_column(
+    titles: Mapping[int, str], rows: Sequence[Row], roles: Mapping[int, Role], rules: marks.Marks
+) -> int | None:
+    """In a table with several rows an example, the column that says whether the row's tag is present."""
+    file = next((position for position, role in roles.items() if role == "file"), None)
+    if file is None or len(columns.filled(rows, file)) == len(rows):
+        return None
+    for position in (j for j, title in titles.items() if columns.words(title) in columns.VALUE_TITLES):
+        meanings = [rules.meaning(cell) for cell in columns.filled(rows, position).elements()]
+        # A slip among the marks is named later. Without this column, each of its noes would be read as a yes.
+        if None not in meanings or ("absent" in meanings and 2 * meanings.count(None) < len(meanings)):
+            return position
+    return None

@@ -1,0 +1,149 @@
+"""The cells of a Parquet file, as text."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pclp_jax.data import limits, memory
+from pclp_jax.errors import UserError
+from pclp_jax.readers.tables import marks, workbooks
+
+_BATCH_VALUES = 100_000
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_LABELS_TITLE = re.compile(r"(?i).*(label|tag|class|target|categor).*|y")
+
+
+def cells(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The titles on line 0, and row n on line n. A list of fractions, such as an embedding, gets a column an entry."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as stream:
+            yield from _cells(path, pq.ParquetFile(stream))
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise UserError(f"{path} is no readable Parquet file ({error}).") from error
+
+
+def _cells(path: Path, file: Any) -> Iterator[tuple[int, list[str]]]:
+    # Bytes are no cells. Of a picture as Hugging Face stores it, only the path is read.
+    leaves = [j for j, leaf in enumerate(file.schema) if not _holds_bytes(leaf)]
+    values = _checked_size(path, file.metadata, leaves)
+    wanted = [file.schema.column(j).path for j in leaves] if len(leaves) < len(file.schema) else None
+    rows_at_once = max(1, _BATCH_VALUES * file.metadata.num_rows // max(values, 1))
+    class_names = _class_names(file.schema_arrow.metadata or {})
+    widths = _vector_widths(file, rows_at_once)
+    line = characters = 0
+    for batch in file.iter_batches(rows_at_once, columns=wanted):
+        named = list(zip(batch.schema.names, batch.columns, strict=True))
+        if line == 0:
+            yield 0, [title for name, _ in named for title in _titles(name, widths.get(name))]
+        writers = [_writer(column.type, class_names.get(name), widths.get(name)) for name, column in named]
+        for row in zip(*(column.to_pylist() for _, column in named), strict=True):
+            line += 1
+            try:
+                written = [cell for write, value in zip(writers, row, strict=True) for cell in write(value)]
+            except ValueError as error:
+                raise UserError(f"{path}, row {line}: {error}.") from error
+            characters += sum(map(len, written))
+            yield line, written
+        limits.check(path, "or more characters when unpacked", characters, limits.TEXT_BYTES)
+
+
+def _holds_bytes(leaf: Any) -> bool:
+    return leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE" and leaf.path.endswith(".bytes")
+
+
+def _checked_size(path: Path, about: Any, leaves: Sequence[int]) -> int:
+    """The number of values in these columns. The limits are applied to what the file's footer declares."""
+    limits.check(path, "rows", about.num_rows, limits.ROWS)
+    limits.check(path, "columns", about.num_columns, limits.FEATURES)
+    groups = [[about.row_group(group).column(j) for j in leaves] for group in range(about.num_row_groups)]
+    values = sum(chunk.num_values for group in groups for chunk in group)
+    sizes = [sum(chunk.total_uncompressed_size for chunk in group) for group in groups]
+    limits.check(path, "values", values, limits.CELLS)
+    limits.check(path, "bytes when unpacked", sum(sizes), limits.TEXT_BYTES)
+    memory.require(max(sizes, default=0) + 4 * values, f"Reading {path}", "Use fewer rows or columns.")
+    return values
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+    """The names of each column that Hugging Face declares as a ClassLabel, or as a list of them."""
+    try:
+        features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+        found = {}
+        for name, feature in features.items():
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if inner.get("_type") == "ClassLabel":
+                found[name] = list(map(str, inner["names"]))
+    except (ValueError, AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise OSError(f"its Hugging Face metadata is damaged: {error!r}") from error
+    return found
+
+
+def _is_list(kind: Any) -> bool:
+    import pyarrow as pa
+
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _vector_widths(file: Any, rows_at_once: int) -> dict[str, int]:
+    """The length of the first list in each column of fractions. Under a title such as `labels` they are marks."""
+    import pyarrow as pa
+
+    widths = {}
+    for field in file.schema_arrow:
+        is_vector = _is_list(field.type) and pa.types.is_floating(field.type.value_type)
+        if is_vector and not _LABELS_TITLE.fullmatch(field.name):
+            batches = file.iter_batches(rows_at_once, columns=[field.name])
+            widths[field.name] = next((len(each) for batch in batches for each in batch[0].drop_null() if len(each)), 0)
+    return widths
+
+
+def _titles(name: str, width: int | None) -> list[str]:
+    if width is not None:
+        return [f"{name}_{j}" for j in range(width)]
+    return ["" if _PANDAS_INDEX.fullmatch(name) else name]
+
+
+def _writer(kind: Any, names: list[str] | None, width: int | None) -> Callable[[Any], list[str]]:
+    """What turns a value of one column into its cells."""
+
+    def vector(value: list[float] | None) -> list[str]:
+        assert width is not None
+        if value and len(value) != width:
+            raise ValueError(f"a list has {len(value)} numbers, and the first of its column {width}")
+        return list(map(workbooks.as_text, value)) if value else [""] * width
+
+    def name_of(number: int | None) -> str:
+        assert names is not None
+        if number is None or number < 0:  # Hugging Face writes -1 where the label is withheld.
+            return "?"
+        if number >= len(names):
+            raise ValueError(f"it has the class {number}, and only {len(names)} are named")
+        return names[number]
+
+    def class_label(value: int | None) -> list[str]:
+        name = name_of(value)
+        # As a list, a name is never divided at its commas or spaces.
+        return [name if name.isalnum() or name in marks.USUAL else json.dumps([name], ensure_ascii=False)]
+
+    def several(value: list[Any] | None) -> list[str]:
+        if value is None:
+            return ["?"]  # Where [] is the way to say "no tags", null says that the row is not labelled.
+        return [json.dumps(value if names is None else list(map(name_of, value)), ensure_ascii=False, default=str)]
+
+    def single(value: Any) -> list[str]:
+        if isinstance(value, dict):
+            return [
+                value["path"] or "" if set(value) == {"path"} else json.dumps(value, ensure_ascii=False, default=str)
+            ]
+        return [value.decode(errors="replace") if isinstance(value, bytes) else workbooks.as_text(value)]
+
+    if width is not None:
+        return vector
+    if _is_list(kind):
+        return several
+    return single if names is None else class_label

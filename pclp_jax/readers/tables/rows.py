@@ -1,0 +1,136 @@
+"""The cells of a table, from delimited text, a workbook, Parquet or JSON records."""
+
+import collections
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pclp_jax import _files
+from pclp_jax.data import decoding, limits
+from pclp_jax.data.schema import TableSchema
+from pclp_jax.errors import UserError
+from pclp_jax.readers import text
+from pclp_jax.readers.options import Options
+from pclp_jax.readers.tables import parquet, workbooks
+
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
+ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOK_ENDINGS)
+PARQUET = "a Parquet table"
+
+_ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_DELIMITERS = {"tab": "\t", ";": ";", ",": ",", "|": "|"}  # Of equally good ones, the first is taken.
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 130_000, 200
+_END = "\0"  # No text holds it, so it marks where a file ends.
+_PICTURE_THEN_SPACE = re.compile(
+    rf"([^,;|\t\"]+?(?:{'|'.join(map(re.escape, decoding.ENDINGS))})):? +(?:- )?([^,;|\t ].*)", re.I
+)
+
+
+class Row(NamedTuple):
+    """The stripped cells of a line, without the empty ones at its end."""
+
+    line: int
+    cells: list[str]
+
+    def get(self, column: int | None) -> str:
+        """A cell, which is empty beyond the row's end and in a column that the table lacks."""
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+def read(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
+    """What the format itself settles of a table's layout, and its rows that are not empty."""
+    if path.suffix.lower() == ".parquet":
+        return TableSchema(str(path), PARQUET), _rows(path, parquet.cells(path))
+    if text.start_of(path, 4) in (_ZIP, _OLE):
+        title, numbered = workbooks.sheet(path, options.sheet)
+        return TableSchema(str(path), "a workbook", sheet=title), _rows(path, numbered)
+    content, encoding = text.decode(path, options.encoding)
+    content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
+    content = re.sub(r"(?m)^```\w*$", "", content) if content.startswith("```") else content  # Pasted from Markdown.
+    delimiter = _delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
+    if delimiter not in ("tab", "space") and (len(delimiter) != 1 or delimiter in '"\n\r'):
+        raise UserError(f"data.delimiter={delimiter} must be one character, tab or space.")
+    is_usual = encoding in ("ascii", "utf-8", "utf-8-sig")
+    layout = TableSchema(str(path), "a table", delimiter=delimiter, encoding="" if is_usual else encoding)
+    cells = (
+        _spaced(content) if delimiter == "space" else _delimited(path, content, _DELIMITERS.get(delimiter, delimiter))
+    )
+    return layout, _rows(path, cells)
+
+
+def from_records(path: Path, records: Sequence[dict[str, Any]]) -> list[Row]:
+    """JSON objects as a table with a column for each key. The header is on line 0, and record n on line n."""
+
+    def cell(key: str, value: Any) -> str:
+        if value is None and key in of_lists:
+            return "?"  # Where [] is the way to say "no tags", null says that the row is not labelled.
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else workbooks.as_text(value)
+
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    of_lists = {key for record in records for key, value in record.items() if isinstance(value, list)}
+    limits.check(path, "cells", len(keys) * len(records), limits.LABEL_ENTRIES)
+    try:
+        cells = [[cell(key, record.get(key)) for key in keys] for record in records]
+    except RecursionError:
+        raise text.too_deep(path) from None
+    return list(_rows(path, enumerate([keys, *cells])))
+
+
+def _rows(path: Path, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+    for line, cells in numbered:
+        limits.check(path, "columns", len(cells), limits.FEATURES + limits.CLASSES)
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(line, cells)
+
+
+def _reader(content: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
+
+
+def _delimiter(content: str) -> str:
+    """The one that divides the most lines, and then into the most even widths."""
+    sample = content[:_SAMPLE_CHARACTERS]
+
+    def fit(name: str) -> tuple[int, int]:
+        widths = [len(cells) for cells in itertools.islice(_reader(sample, _DELIMITERS[name]), _SAMPLE_LINES)]
+        counts = collections.Counter(width for width in widths if width > 1)
+        return counts.total(), max(counts.values(), default=0)
+
+    best = max(_DELIMITERS, key=fit)
+    lines = [line.strip() for line in sample.split("\n")[:_SAMPLE_LINES] if line.strip()]
+    after_pictures = sum(bool(_PICTURE_THEN_SPACE.fullmatch(line)) for line in lines)
+    only_spaces = fit(best)[0] == 0 and 2 * sum(" " in line for line in lines) > len(lines)
+    return "space" if 2 * after_pictures > len(lines) or only_spaces else best
+
+
+def _spaced(content: str) -> Iterator[tuple[int, list[str]]]:
+    """A picture's name at the start of a line may itself have spaces, and so may the tags that follow it."""
+    for number, line in enumerate(content.split("\n"), 1):
+        match = _PICTURE_THEN_SPACE.fullmatch(line.strip())
+        if match is None:
+            yield number, [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
+        else:
+            are_numbers = re.fullmatch(r"[-+?\d.\s]+", match[2])
+            yield number, [match[1], *(match[2].split() if are_numbers else [match[2]])]
+
+
+def _delimited(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader, line = _reader(f"{content}\n{_END}", delimiter), 1
+    try:
+        for cells in reader:
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("a cell runs on to the end of the file")
+            yield line, [_files.from_text(cell) if "'" in cell else cell for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: {error}. A quotation mark is left open there; close it.") from error

@@ -1,0 +1,234 @@
+"""The tables that a run or `predict` writes, read back. What a model guessed or asked never becomes a label."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pclp_jax.data import tags
+from pclp_jax.data.schema import VALUES, Role, TableSchema, two_readings
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.readers import provenance
+from pclp_jax.readers.annotations import Annotations
+from pclp_jax.readers.options import NothingToRead, Options, log
+from pclp_jax.readers.tables import (
+    cell_values,
+    columns,
+    corrections,
+    guess_columns,
+    label_columns,
+    labels,
+    marks,
+    separators,
+    split_columns,
+    unrecorded,
+)
+from pclp_jax.readers.tables.corrections import Said
+from pclp_jax.readers.tables.guess_columns import GuessColumns
+from pclp_jax.readers.tables.header import Header
+from pclp_jax.readers.tables.rows import Row
+
+_QUESTION_TITLES = ("class", "given", "probability")
+_OWN_TITLES = ("labels", "answer", "source", "split", *_QUESTION_TITLES)
+_SAMPLED_ROWS = 50
+
+
+def read(layout: TableSchema, header: Header, options: Options) -> list[Annotations] | None:
+    """The labels and the answers in one of our own tables, which are known by their columns. None for other tables."""
+    header = header._replace(titles=_as_we_title(header))
+    at = {title: position for position, title in enumerate(header.titles) if position != header.file}
+    options = dataclasses.replace(options, blank_cells="auto")  # An answer is all of an example's tags.
+    is_recorded = any(provenance.parse(row.get(at.get(provenance.TITLE))) for row in header.body)
+    asks = {"class", "probability"} <= at.keys() and not is_recorded
+    if asks and ("answer" in at or _holds_probabilities(header.body, at["probability"])):
+        return _questions(dataclasses.replace(layout, format="a run's list of questions"), header, at, options)
+    of_all_examples = {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(
+        header.body, at["source"]
+    )
+    if not (is_recorded or of_all_examples or _has_predictions(header, at)):
+        return None
+    table = guess_columns.find(layout.source, header, options, of_all_examples)
+    said = (corrections if is_recorded else unrecorded).read(layout.source, table, header.body, options)
+    kind = "a run's table of all examples" if of_all_examples else "a table of predictions"
+    return _predictions(dataclasses.replace(layout, format=kind), header, table, list(said), options)
+
+
+def _as_we_title(header: Header) -> list[str]:
+    """The titles, with those of our own columns spelled as we wrote them."""
+    titles, sample = list(header.titles), header.body[:_SAMPLED_ROWS]
+    for position, title in enumerate(header.titles):
+        if normalize_name(title) in _OWN_TITLES and normalize_name(title) not in titles:
+            if normalize_name(title) == "probability" or not _holds_probabilities(sample, position):
+                titles[position] = normalize_name(title)
+        elif provenance.TITLE not in titles and any(provenance.parse(row.get(position)) for row in sample):
+            titles[position] = provenance.TITLE
+    if provenance.TITLE in titles and "labels" not in titles:
+        # Retitled `tags`, the model's guesses would pass for a column that a person filled.
+        before = titles[: titles.index(provenance.TITLE)]
+        if renamed := [position for position, title in enumerate(before) if columns.is_tag_title(title)]:
+            titles[renamed[-1]] = "labels"
+    return titles
+
+
+def _holds_probabilities(rows: Sequence[Row], position: int) -> bool:
+    """Whether most cells are numbers from 0 to 1, and not all of those are 0 or 1."""
+    cells = columns.filled(rows, position)
+    numbers = sum(count for cell, count in cells.items() if guess_columns.number(cell) is not None)
+    return 2 * numbers > cells.total() and any(map(guess_columns.is_fraction, cells))
+
+
+def _has_predictions(header: Header, at: Mapping[str, int]) -> bool:
+    """Whether `labels` stands beside a probability for each class."""
+    if "labels" not in at:
+        return False
+    scored = [normalize_name(title) for title, position in at.items() if _holds_probabilities(header.body, position)]
+    cells = columns.filled(header.body, at["labels"])
+    written = {normalize_name(tag.strip("[]\"'")) for cell in cells for tag in separators.split(cell, separators.USUAL)}
+    if any(title in written or title in map(normalize_name, cells) for title in scored):
+        return True
+    # No guess is left under `labels`: the model made none, or a person replaced the few that there were.
+    is_ours = header.titles[header.file] in ("file", "row") and len(scored) > 1
+    return is_ours and 2 * sum(count for cell, count in cells.items() if cell != "[]") <= len(header.body)
+
+
+def _questions(layout: TableSchema, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations]:
+    """label_next.csv, likely_mistakes.csv and missing_tags.csv. Only a column that a person filled is read."""
+    roles: dict[int, Role] = {header.file: "file"}
+    roles |= {at[title]: "question" for title in _QUESTION_TITLES if title in at}
+    titles = [*header.titles, *[""] * (max(len(row.cells) for row in header.body) - len(header.titles))]
+    ignored = columns.choose(layout.source, "ignore_columns", dict(enumerate(titles)), options.ignore_columns)
+    typed = {
+        position: title
+        for position, title in enumerate(titles)
+        if position not in (*roles, *ignored)
+        and columns.words(title) not in columns.NOTE_TITLES
+        and columns.filled(header.body, position)
+    }
+    asked = {normalize_name(row.get(at["class"])) for row in header.body}
+    of_classes = {position: title for position, title in typed.items() if normalize_name(title) in asked}
+    if of_classes:  # The person added a column for each class.
+        rows = [row for row in header.body if any(map(row.get, typed))]
+        layout = layout.with_roles(titles, roles | label_columns.find(layout.source, typed, rows, header.file, options))
+        marked = labels.annotations(cell_values.complete(layout, rows, options), rows)
+        return [dataclasses.replace(marked, overrides=True, from_list=None)]
+    # Columns with no title hold tags that spilled from the one before.
+    named = [position for position, title in typed.items() if title] or list(typed)[:1]
+    answers = [j for j in named if titles[j] == "answer" or columns.is_tag_title(titles[j])] or named
+    if len(answers) > 1 and answers == named and not any(columns.is_tag_title(titles[j]) for j in named):
+        readings = {f"ignore_columns='{titles[j]}'": "that column is not used" for j in named}
+        raise two_readings(layout.source, "several columns may hold the answers", readings)
+    spilled = [position for position in typed if not titles[position] and position > min(answers)]
+    layout = layout.with_roles(titles, roles | dict.fromkeys([*answers, *spilled], "answer"))
+    return [_answers(layout, header.body, at["class"], options)]
+
+
+def _answers(layout: TableSchema, rows: Sequence[Row], question: int | None, options: Options) -> Annotations:
+    """An answer is all of the example's tags, or yes or no about the class in the column `question`."""
+    positions = [column.position for column in layout.having("answer")]
+    asked = [*options.expected_classes, *(row.get(question) for row in rows)]
+    typed = (separators.split(row.get(position), separators.USUAL) for row in rows for position in positions)
+    class_names = {
+        *map(normalize_name, asked),
+        *(normalize_name(tag) for each in typed if len(each) > 1 for tag in each),
+    }
+    replies, lists = [], []
+    for row in rows:
+        cells = list(filter(None, map(row.get, positions)))
+        is_reply = (
+            len(cells) == 1 and cells[0] in marks.USUAL and normalize_name(cells[0]) not in class_names | marks.NO_TAGS
+        )
+        if is_reply and row.get(question):
+            replies.append((row, {row.get(question): VALUES[marks.USUAL.rules[marks.spelling(cells[0])]]}))
+        elif is_reply and marks.USUAL.meaning(cells[0]) != "unknown":
+            raise UserError(
+                f"{layout.source}, line {row.line}: the answer {cells[0]!r} is about no class. Write tags, or none."
+            )
+        elif cells:
+            lists.append(Row(row.line, [row.get(layout.position("file")), *cells]))
+    title = layout.columns[positions[0]].name if positions else ""
+    if replies and "given" in (column.name for column in layout.columns) and title not in ("answer", "present"):
+        raise UserError(
+            f"{layout.source}: yes and no under {title!r} may say whether the label is right, or whether the class is "
+            "there. Title the column `answer`, and write yes where the class is there."
+        )
+
+    classes, values = tags.to_matrix([reply for _, reply in replies], source=layout.source, others=np.nan)
+    names, lines = [row.get(layout.position("file")) for row, _ in replies], [row.line for row, _ in replies]
+    found = Annotations(layout, classes, names, values, np.zeros(len(names), bool), lines, overrides=True)
+    if lists:
+        of_tags = layout.with_roles(["file", "tags"], {0: "file", 1: "tags"})
+        of_tags = cell_values.complete(of_tags, lists, dataclasses.replace(options, classes=tuple(filter(None, asked))))
+        # A list of tags comes first, so that it does not undo a reply about the same example.
+        found = labels.annotations(of_tags, lists).followed_by(found)
+        layout = dataclasses.replace(layout, tag_separator=of_tags.tag_separator)
+    return dataclasses.replace(found, layout=layout, overrides=True, from_list=None)
+
+
+def _predictions(
+    layout: TableSchema, header: Header, table: GuessColumns, said: Sequence[Said], options: Options
+) -> list[Annotations]:
+    """The labels that the table was written with, if any, and the answers that a person has since given in it."""
+    roles: dict[int, Role] = dict.fromkeys([*table.classes.values(), *table.added.values()], "class")
+    roles |= {position: "answer" for position in (table.labels, *table.answers) if position is not None}
+    roles[header.file] = "file"
+    if table.split is not None:
+        roles[table.split] = "split"
+    layout = layout.with_roles(header.titles, roles)
+    typed_tags = (name for each in said for name in (*each.known, *(each.answer or ())))
+    classes = list(dict.fromkeys([*table.classes, *typed_tags]))
+    splits = split_columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
+
+    given, changed, is_whole, typed, held_out = [], [], [], [], []
+    for (row, known, answer), split in zip(said, splits, strict=True):
+        if table.is_answered(row) and split == "train":
+            answer = table.tags(";".join(filter(None, map(row.get, table.answers))))
+            if answer is None or answer.keys() - table.classes.keys():  # It is read with the care due to any table.
+                answer = None
+                typed.append(row)
+        added = {name: guess_columns.entry(row.get(position)) for name, position in table.added.items()}
+        entries = {} if answer is None else dict.fromkeys(classes, 0.0) | dict(answer)
+        entries |= {name: value for name, value in added.items() if value is not None}
+        if split != "train":
+            given.append((row, {**known, **entries}, split))
+            held_out += [row.line] if entries or table.is_answered(row) else []
+            continue
+        # An entry that a person has reopened, as in "dog?", is no longer given.
+        if known := {name: value for name, value in known.items() if not np.isnan(entries.get(name, 0))}:
+            given.append((row, known, split))
+        if entries:
+            changed.append((row, entries, split))
+            is_whole.append(answer is not None)
+    if held_out:
+        log.warning(
+            "%s, line %s: answers change only training rows. Correct validation and test rows in the file that gives "
+            "their labels.",
+            *(layout.source, format_list(held_out)),
+        )
+    if not (given or changed or table.answers or table.confirming):
+        raise NothingToRead(
+            f"{layout.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
+            "column `answer`, with yes or the tags for each row that you checked; or if you checked every picture, set "
+            "data.label_columns=labels."
+        )
+
+    def annotations(rows: Sequence[tuple[Row, Mapping[str, float], str]]) -> Annotations:
+        found, values = tags.to_matrix([each for _, each, _ in rows], classes, layout.source, others=np.nan)
+        names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
+        return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines)
+
+    answers = dataclasses.replace(annotations(changed), exhaustive=np.array(is_whole, bool))
+    if typed:
+        titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
+        of_answers = layout.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})
+        answers = answers.followed_by(
+            _answers(of_answers, typed, None, dataclasses.replace(options, classes=(*classes,)))
+        )
+    # A person saw the table's classes, and so said nothing of one that came later.
+    answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
+    parts = []
+    if aside := [each for each in given if each[2] != "train"]:
+        parts.append(dataclasses.replace(annotations(aside), roles=[split for _, _, split in aside], from_run=True))
+    if copies := [each for each in given if each[2] == "train"]:
+        parts.append(dataclasses.replace(annotations(copies), overrides=True, from_run=True))
+    return [*parts, answers]

@@ -1,0 +1,148 @@
+"""Text files, however they were saved: as a string, as lines, or as a JSON, YAML or XML document."""
+
+import bz2
+import functools
+import gzip
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+import yaml
+from defusedxml import ElementTree
+
+from pclp_jax.data import limits, memory
+from pclp_jax.errors import UserError
+from pclp_jax.readers import encodings
+
+_UNPACKERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!(?i:utf))([\w-]+)""")
+_BLOCK = 2**24
+_MOST_LINES = limits.ROWS + 1000  # Titles and headers are no rows.
+
+
+class Text(NamedTuple):
+    """A file's characters, with "\\n" ending each line, and the encoding that it was read in."""
+
+    content: str
+    encoding: str
+
+
+def ending(path: Path) -> str:
+    """The ending that names a file's format, in lower case: ".svm" for yeast.svm.bz2."""
+    return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+
+
+def start_of(path: Path, count: int) -> bytes:
+    """The first `count` bytes, unpacked."""
+    try:
+        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            return stream.read(count)
+    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}.") from error
+
+
+def _checked_size(path: Path, rows_are_lines: bool) -> int:
+    """The bytes in a file once it is unpacked. The limits are applied without holding it in memory."""
+    size = path.stat().st_size
+    limits.check(path, "bytes", size, limits.TEXT_BYTES)
+    packed = path.suffix.lower() in _UNPACKERS
+    if not packed and not (rows_are_lines and size > limits.ROWS):
+        return size
+    size = lines = 0
+    try:
+        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            for block in iter(functools.partial(stream.read, _BLOCK), b""):
+                size, lines = size + len(block), lines + block.count(b"\n")
+                if packed:
+                    limits.check(path, "or more bytes when unpacked", size, limits.UNPACKED_BYTES)
+                if rows_are_lines and lines > _MOST_LINES:
+                    limits.check(path, "or more lines", lines, limits.ROWS)
+    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        raise UserError(f"{path} cannot be unpacked: {error}.") from error
+    return size
+
+
+def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> Text:
+    """Reads a text file, which may be compressed.
+
+    Args:
+      path: the file.
+      encoding: the value of `data.encoding`. A file in Unicode is read as such, since that may be meant for another.
+      rows_are_lines: whether the limit on rows applies to its lines.
+    """
+    size = _checked_size(path, rows_are_lines)
+    memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
+    data = start_of(path, size)
+    encoding = encodings.detect(path, data, encoding)
+    try:
+        content = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+    except LookupError as error:
+        raise UserError(f"data.encoding={encoding} is not the name of an encoding, as cp932 is.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not text in {encoding}. Save it as UTF-8, or set data.encoding.") from error
+    if "\0" in content:
+        raise UserError(f"{path} is not a text file. Is its ending right?")
+    return Text(content.replace("\r\n", "\n").replace("\r", "\n"), encoding)
+
+
+def read(path: Path, encoding: str = "auto") -> str:
+    """The characters of a text file."""
+    return decode(path, encoding).content
+
+
+def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, with their numbers."""
+    numbered = enumerate(read(path, encoding).split("\n"), 1)
+    return [(number, line.strip()) for number, line in numbered if line.strip()]
+
+
+def read_json(path: Path, encoding: str = "auto") -> Any:
+    """A JSON document; or of JSON Lines, the list of its records."""
+    content = decode(path, encoding, rows_are_lines=False).content
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:
+        if "Extra data" not in str(error):  # Which is what JSON Lines give, under either ending.
+            raise UserError(f"{path} is not valid JSON: {error}.") from error
+    records = []
+    for number, line in enumerate(content.split("\n"), 1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except RecursionError:
+            raise too_deep(f"{path}, line {number}") from None
+        except ValueError as error:
+            raise UserError(f"{path}, line {number} is not valid JSON: {error}.") from error
+    return records
+
+
+def too_deep(source: object) -> UserError:
+    """The refusal of a document whose nesting exhausts the stack."""
+    return UserError(f"{source} has lists or objects nested hundreds of levels deep. Is it the right file?")
+
+
+def read_yaml(path: Path, encoding: str = "auto") -> Any:
+    """A YAML document in which every value is a string, so that a class named "no" stays one."""
+    try:
+        return yaml.load(read(path, encoding), yaml.BaseLoader)
+    except RecursionError:
+        raise too_deep(path) from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}.") from error
+
+
+def read_xml(path: Path, encoding: str = "auto") -> Element:
+    """The root of an XML document, in the code page that it declares, if any. Entities are refused."""
+    if encoding == "auto" and (declared := _XML_ENCODING.match(start_of(path, 200))):
+        encoding = declared[1].decode()
+    content = decode(path, encoding, rows_are_lines=False).content
+    try:
+        return ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise UserError(f"{path} is not valid XML: {error}.") from error

@@ -1,0 +1,189 @@
+"""YOLO: a text file of boxes for each picture, beside it or in a `labels` folder that mirrors `images`.
+
+Ultralytics' data.yaml names the classes, and gives each split as a folder, a list file, or a list of those.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import decoding, limits
+from pclp_jax.data.dataset import Dataset, is_labeled
+from pclp_jax.data.schema import two_readings
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.readers import assemble, names, split_folders, text, yolo_names
+from pclp_jax.readers.exports import companions, findings
+from pclp_jax.readers.exports.findings import Finding
+from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.tables import marks
+
+_SPLITS = ("train", "val", "test")
+_SAMPLED_FILES = 200
+
+
+def locate(path: Path) -> Path | None:
+    """The folder itself, if it has this layout, and its label files are not tags or another tool's."""
+    mirrors = [
+        place for glob in ("labels", "*/labels") for place in path.glob(glob) if (place.parent / "images").is_dir()
+    ]
+    if not mirrors and not any((path / name).exists() for name in yolo_names.NAME_FILES):
+        return None
+    files = [file for place in mirrors or [path] for file in decoding.walk(place) if file.suffix in companions.ENDINGS]
+    files = [file for file in files if file.name not in yolo_names.NAME_FILES]
+    texts = [file for file in files if file.suffix == ".txt"]
+    starts = [text.start_of(file, 200) for file in texts[:: 1 + len(texts) // _SAMPLED_FILES]]
+    # A list of classes alone may be meant for data.classes.
+    has_boxes = any(map(companions.holds_numbers, list(filter(bytes.strip, starts)) or starts))
+    return path if has_boxes or (mirrors and not files) else None
+
+
+def names_classes(path: Path) -> bool:
+    """Whether a file in `data.labels` is a data.yaml, or YOLO's list of classes."""
+    return yolo_names.is_yaml(path) or path.name in yolo_names.NAME_FILES
+
+
+def read(root: Path, options: Options, problems: list[str], named: Sequence[Path] = ()) -> Dataset:
+    """An empty label file means no tags, and a line that ends in a confidence is a model's.
+
+    Args:
+      root: the folder of the pictures.
+      options: `empty_rows` may say what a picture with no label file is.
+      problems: gains a line for each label file that cannot be read.
+      named: the folder of the label files, and the file of class names, if the user named either.
+    """
+    home = next((path for path in named if path.is_dir()), None)
+    places = [home, home / "labels", root, home.parent] if home else [root, root / "labels"]
+    classes, config = yolo_names.find(places, named, options.encoding)
+    settings = yolo_names.settings(config, options.encoding)
+    if config and config in named and config.parent == root and not options.labels:
+        start = root / settings["path"]
+        root = start if start.is_dir() else root
+    boxes = _boxes_of_pictures(
+        root, home or root, len(classes) or limits.CLASSES, settings.get("kpt_shape"), options, problems
+    )
+
+    used = {int(box.tag) for each in boxes.values() for box in each or ()}
+    classes = classes or assemble.numbered(1 + max(used, default=-1))
+    assemble.check_names(root, classes)
+    limits.check_labels(root, len(boxes), len(classes))
+    labels = np.full((len(boxes), len(classes)), np.nan, np.float32)
+    for row, values in enumerate(findings.labels(root, list(boxes.values()), options, assemble.numbered(len(classes)))):
+        if values is not None:
+            labels[row] = 0
+            labels[row, list(map(int, values))] = list(values.values())
+    found = list(boxes)
+    listed = _listed_roles(config, root, found, options) if config else {}
+    roles = np.array([listed.get(name, role) for name, role in zip(found, split_folders.roles(found), strict=True)])
+    has_no_file = np.array([each is None for each in boxes.values()], bool)
+    labels[_backgrounds(root, has_no_file, is_labeled(labels), roles, options)] = 0
+    rows = assemble.pictures(root, found, labels)
+    return assemble.by_role(classes, rows, assemble.val_as_test(rows, roles))
+
+
+def _backgrounds(
+    root: Path, has_no_file: np.ndarray, labeled: np.ndarray, roles: np.ndarray, options: Options
+) -> np.ndarray:
+    """Which pictures with no label file show none of the classes.
+
+    Those that are held out beside labelled ones do, as in Ultralytics' own scores. Among training pictures they are
+    unlabelled, since that is where unlabelled pictures are put.
+    """
+    if options.empty_rows != "auto":
+        return has_no_file & (options.empty_rows == "negative")
+    scored = [role for role in ("val", "test") if labeled[roles == role].any()]
+    backgrounds, in_training = has_no_file & np.isin(roles, scored), has_no_file[roles == "train"]
+    if backgrounds.any() and 2 * in_training.sum() > len(in_training):
+        readings = {
+            "empty_rows=negative": "they show none of the classes",
+            "empty_rows=unlabeled": "they are not labelled yet",
+        }
+        raise two_readings(root, f"{has_no_file.sum()} of its {len(roles)} pictures have no label file", readings)
+    if in_training.any():
+        log.warning(
+            "%d training pictures have no label file, and are read as unlabelled. "
+            "If they show none of the classes, set data.empty_rows=negative.",
+            in_training.sum(),
+        )
+    return backgrounds
+
+
+def _key(name: str) -> str:
+    """What a picture and its label file have in common."""
+    *folders, stem = name.rpartition(".")[0].split("/")
+    return normalize_name("/".join([*(folder for folder in folders if folder not in ("images", "labels")), stem]))
+
+
+def _boxes_of_pictures(
+    root: Path, home: Path, count: int, kpt_shape: object, options: Options, problems: list[str]
+) -> dict[str, list[Finding] | None]:
+    """For each picture below `root` its boxes, whose tags are numbers below `count`; or None if it has no file."""
+    found = names.find_pictures(root, options.exclude)
+    texts = (path for path in decoding.walk(home) if path.suffix == ".txt" and path.name not in yolo_names.NAME_FILES)
+    files = {_key(path.relative_to(home).as_posix()): path for path in texts}
+    shape = kpt_shape if isinstance(kpt_shape, list) else []
+    keypoints = int(shape[0]) * int(shape[1]) if re.fullmatch(r"\d{1,4} \d", " ".join(map(str, shape))) else 0
+    boxes = {}
+    for name in found:
+        try:
+            boxes[name] = _boxes(files[_key(name)], count, keypoints) if _key(name) in files else None
+        except UserError as error:
+            problems.append(str(error))
+    unused = sorted(files.keys() - set(map(_key, decoding.find(root) if options.exclude else found)))
+    if orphans := [files[key].name for key in unused if "labels" in files[key].parts]:
+        log.warning("%d label files have no picture, and are passed over: %s.", len(orphans), format_list(orphans))
+    return boxes
+
+
+def _boxes(path: Path, count: int, keypoints: int) -> list[Finding]:
+    """`keypoints` is how many numbers follow each box in a data set of poses."""
+    boxes = []
+    for number, line in text.lines(path):
+        first, *box = line.split()
+        first = marks.spelling(first)
+        if not (first.isdecimal() and len(first) < 9 and int(first) < count):
+            raise UserError(f"{path}, line {number}: {first[:20]!r} is not a class from 0 to {count - 1}")
+        if 0 < len(box) < 4:
+            raise UserError(f"{path}, line {number}: expected a class and a box. For tags, write one on each line")
+        # Boxes and outlines are pairs of numbers. One more is a confidence, unless it is the number of a track.
+        has_one_more = len(box) > keypoints and (len(box) - keypoints) % 2 == 1
+        score = findings.score_in({"score": box[-1]}) if has_one_more else None
+        is_confidence = score is not None and 0 < score <= 1
+        boxes.append(Finding(str(int(first)), score=score if is_confidence else None))
+    return boxes
+
+
+def _listed_roles(config: Path, root: Path, found: Sequence[str], options: Options) -> dict[str, str]:
+    """The split that data.yaml gives each picture. One that it lists for training too is only trained on."""
+    index = names.Index(found, root, exclude=options.exclude)
+    roles: dict[str, str] = {}
+    by_path = {os.path.realpath(root / name): name for name in found}
+    settings = yolo_names.settings(config, options.encoding)
+    starts = (config.parent / settings["path"], config.parent, root)
+    for role in reversed(_SPLITS):
+        entries = settings.get(role) or []
+        for entry in (each for each in (entries if isinstance(entries, list) else [entries]) if isinstance(each, str)):
+            # Roboflow writes ../train/images for train/images, and Ultralytics forgives it.
+            places = (start / each for each in (entry, entry.removeprefix("../")) for start in starts)
+            place = next((each for each in places if os.path.exists(each)), None)  # noqa: PTH110, for overlong names.
+            if place is None:
+                log.warning("%s: its %s, %s, does not exist.", config, role, entry)
+            elif place.is_dir():
+                inside = (by_path.get(os.path.realpath(place / name)) for name in decoding.find(place))
+                roles |= dict.fromkeys(filter(None, inside), role)
+            else:
+                home = index.home_of(place)
+                fits = [
+                    index.find(line, home)
+                    for _, line in text.lines(place, options.encoding)
+                    if not index.leaves_out(line, home)
+                ]
+                roles |= {found[rows[0]]: role for rows in fits if len(rows) == 1}
+                if lost := sum(len(rows) != 1 for rows in fits):
+                    log.warning("%s lists %d pictures that are not in %s.", place, lost, root)
+    if roles and (unlisted := [name for name in found if name not in roles]):
+        log.warning("%s lists %s in no split, so each goes by its folder's name.", config, format_list(unlisted, 3))
+    return roles

@@ -1,0 +1,163 @@
+"""What a person has typed into a run's lists or answered on the page, which training then learns from."""
+
+import contextlib
+import hashlib
+import heapq
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+
+from pclp_jax import _files
+from pclp_jax.active.advisor import Entry
+from pclp_jax.answers import reader
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError
+from pclp_jax.outputs.written import Written
+from pclp_jax.readers import Options
+from pclp_jax.readers.tables import rows
+from pclp_jax.runs import identity, workdir
+from pclp_jax.config.settings import Settings
+from pclp_jax import config
+
+PAGE_ANSWERS = "answers.sqlite"
+"""The file of a workdir in which `pclp label` keeps what was answered."""
+
+_PREDICTIONS = ("pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv")
+_RUNS = Path("runs")
+_BEGUN_WITH = Path(".written", "answers")  # In a workdir, copies of the answers that its training steps rest on.
+
+log = logging.getLogger("pclp_jax")
+
+
+def page_workdir(pictures: Path) -> Path:
+    """The default workdir of `pclp label`. It is named for the folder alone, so that it serves under any config."""
+    place = pictures.resolve()
+    return _RUNS / f"label-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
+
+
+def gather(settings: Settings, folder: Path | None, begins: bool = False) -> list[Path]:
+    """The files of answers that a run learns from beside `data.labels`, oldest first.
+
+    Args:
+      settings: the run's settings.
+      folder: its workdir, if it has one.
+      begins: keep copies, since a run that has taken steps must resume with the answers that it began with.
+    """
+    groups = [[path] for path in _of_the_page(settings, folder)]
+    if folder:
+        groups += map(_typed_in, [*_other_runs(settings, folder), folder])
+    given = identity.named_files("data.labels", settings.data.labels)
+    found = [path for path in heapq.merge(*groups, key=_saved) if path.resolve() not in given]
+    if folder and workdir.has_progress(folder):
+        copies = sorted((folder / _BEGUN_WITH).glob("*"))
+        began = min(map(_saved, copies), default=0)
+        if later := [str(path) for path in found if _saved(path) > began]:
+            log.warning(
+                "This run has taken training steps, so it keeps the labels that it began with. To train on the "
+                "answers in %s, choose another --workdir and add them to data.labels.",
+                ",".join(later),
+            )
+        return copies
+    for path in found:
+        log.info("The answers in %s are used.", path)
+    if folder and begins:
+        _keep_copies(found, folder / _BEGUN_WITH)
+    return found
+
+
+def _saved(path: Path) -> int:
+    return path.stat().st_mtime_ns
+
+
+def _of_the_page(settings: Settings, folder: Path | None) -> list[Path]:
+    """The page's files for these pictures, unless `data.labels` names one itself or asks for no labels."""
+    pictures, sources = Path(settings.data.path).expanduser(), identity.label_sources(settings.data.labels)
+    if not settings.data.path or not os.path.isdir(pictures):  # noqa: PTH112, since Path fails on overlong names.
+        return []
+    if sources == ["none"] or any(source.endswith(Path(PAGE_ANSWERS).suffix) for source in sources):
+        return []
+    places = {place.resolve(): place / PAGE_ANSWERS for place in (page_workdir(pictures), folder) if place}
+    return [path for path in places.values() if path.is_file()]
+
+
+def _typed_in(folder: Path, names: Sequence[str] = (*_PREDICTIONS, *workdir.LISTS)) -> list[Path]:
+    """A run's tables that were edited, or saved as workbooks, oldest first."""
+    if not (folder / "config.json").exists():
+        return []
+    record = Written(folder)
+    edited = record.edited(names)
+    kept = [path for path in edited if path.parent != folder]
+    saved_as = [(folder / name).with_suffix(ending) for name in names for ending in rows.WORKBOOK_ENDINGS]
+    in_place = [path for path in (*edited, *saved_as) if path.parent == folder and path.is_file()]
+    return list(heapq.merge(kept, sorted(in_place, key=_saved), key=_saved))
+
+
+def _other_runs(settings: Settings, folder: Path) -> Iterator[Path]:
+    """For a default workdir, those beside it that other settings began on the same data and labels."""
+    if folder.parent.resolve() != _RUNS.resolve() or not re.search(r"-[0-9a-f]{8}$", folder.name):
+        return
+    now = identity.values(settings.as_dict())
+    for other in sorted(folder.parent.glob("*")):
+        record = identity.record_if_ours(other)
+        # Without a record of what was written, as in the first release's runs, every list would count as edited.
+        if other.name == folder.name or not record or "command" not in record:
+            continue
+        then = record["config"]["data"]
+        if then["path"] != now["data.path"]:
+            continue
+        if set(identity.label_sources(then["labels"])) <= set(identity.label_sources(settings.data.labels)):
+            yield other
+        elif typed := _typed_in(other):
+            log.warning(
+                "%s was answered for other label files, and is not used. To use it, add it to data.labels.",
+                ",".join(map(str, typed)),
+            )
+
+
+def _keep_copies(paths: Sequence[Path], target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    for number, path in enumerate(paths):
+        with _files.atomic(target / f"{number:04d}.{path.name}") as scratch:
+            if path.name == PAGE_ANSWERS:
+                reader.copy(path, scratch)
+            else:
+                shutil.copyfile(path, scratch)
+
+
+def without_own_lists(settings: Settings, folder: Path) -> Settings:
+    """The config without the run's own lists in data.labels. They are read anyway, and each run writes them anew."""
+    # With data.label_columns, a person vouches for every row of a table of predictions.
+    names = workdir.LISTS if settings.data.label_columns else (*workdir.LISTS, *_PREDICTIONS)
+    own = {str((folder / name).resolve()) for name in names}
+    given = identity.label_sources(settings.data.labels)
+    if own.isdisjoint(given) or not (folder / "config.json").exists() or workdir.has_progress(folder):
+        return settings
+    return settings.replace(data={"labels": ",".join(source for source in given if source not in own)})
+
+
+def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry], encoding: str) -> list[Entry]:
+    """The likely mistakes without those that an earlier list asked about and got an answer to."""
+    reviewed = {pair for path in _typed_in(folder, ["likely_mistakes.csv"]) for pair in _answered(path, encoding)}
+    names, classes = dataset.train.names, dataset.classes
+    return [
+        each
+        for each in mistakes
+        if (normalize_name(names[each.row]), normalize_name(classes[each.column])) not in reviewed
+    ]
+
+
+def _answered(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """The folded example and class of each row that has an answer."""
+    titles: list[str] = []
+    with contextlib.suppress(UserError):  # A run that learns from the file has already said what is wrong with it.
+        for row in rows.read(path, Options(encoding=encoding))[1]:
+            cells = list(map(normalize_name, row.cells))
+            if "answer" not in titles:  # Until the header is found.
+                titles = cells
+            elif (line := dict(zip(titles, cells, strict=False))).get("answer"):
+                yield line.get("file", line.get("row", "")), line.get("class", "")

@@ -1,0 +1,59 @@
+"""What a run on pixels will cost on a CPU, said before it starts."""
+
+import logging
+import time
+
+import numpy as np
+
+from pclp_jax.backbones import catalog
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.nets import sagan
+from pclp_jax.ops import conv
+from pclp_jax.config.settings import Settings
+
+log = logging.getLogger("pclp_jax")
+
+# GFLOP of one picture's forward pass: G with D at w = 32, by their resolution.
+_PLAYERS = {32: 3.0, 64: 5.5, 128: 19.0, 256: 60.0}
+_EFFICIENCY = 0.4  # Of a training step, against one large matrix product.
+_PAPER_ROWS = 5717
+
+
+def gflop(settings: Settings, labeled: int, unlabeled: int) -> float:
+    """A rough count. A backward pass costs two forward ones."""
+    backbone, train, pclp = settings.backbone, settings.train, settings.pclp
+    forward = backbone.backbone().gflop(backbone.image_size)
+    step = forward * (3 - backbone.frozen_stages / 2)
+    total = train.warmup_epochs * labeled * step
+    if settings.method_name not in ("bce", "asl"):
+        total += train.epochs * unlabeled * (step * (1 + train.labeled_batch / train.unlabeled_batch) + forward)
+    if settings.method_name == "pclp":
+        total += 2 * (labeled + unlabeled) * forward * bool(pclp.guide)  # The guide's pass, and the start's.
+        side = pclp.resolution or sagan.resolution(backbone.image_size)
+        players = 3 * _PLAYERS[side] * (pclp.width / 32) ** 2 * (settings.prior != "none")
+        views = 2 if pclp.consistency else 1
+        total += pclp.epochs * unlabeled * (1 + pclp.labeled_batch / pclp.unlabeled_batch) * (views * step + players)
+    return float(total)
+
+
+def _gflop_per_second() -> float:
+    matrix, times = np.ones((1024, 1024), np.float32), []
+    for _ in range(4):
+        began = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - began)
+    return 2 * 1024**3 / min(times) / 1e9
+
+
+def warn_if_long(settings: Settings, rows: tuple[int, int] | None) -> None:
+    """`rows` are the labelled and the unlabelled pictures; None before the data could be read."""
+    if not conv.on_cpu() or settings.backbone.frozen:
+        return
+    labeled = int(_PAPER_ROWS * settings.data.labeled_fraction)
+    hours = gflop(settings, *(rows or (labeled, _PAPER_ROWS - labeled))) / _gflop_per_second() / _EFFICIENCY / 3600
+    if hours > 2:
+        log.warning(
+            "No GPU was found. On this CPU, this config will take about %.0f hours%s. For a laptop there is "
+            "--config=voc_cpu (the same method, smaller) and --config=fast (a frozen backbone, minutes).",
+            *(hours, "" if rows else f" for {_PAPER_ROWS:,} pictures"),
+        )

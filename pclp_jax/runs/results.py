@@ -1,0 +1,138 @@
+"""What a finished run has found: the contents of results.json, and the lists that ask for a person's look."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pclp_jax import _files, metrics, pipeline
+from pclp_jax.active import advisor
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.sources import Source, Vectors
+from pclp_jax.data.table import Matrix
+from pclp_jax.errors import UserError
+from pclp_jax.joint import Constraints
+from pclp_jax.numerics import scaling
+from pclp_jax.outputs.report import omissions
+from pclp_jax.outputs.report.findings import Breach, Findings
+from pclp_jax.runs import corrections, workdir
+from pclp_jax.config.settings import Settings
+
+_CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
+
+
+def measure(
+    settings: Settings, dataset: Dataset, sources: pipeline.Sources, trained: pipeline.Trained
+) -> tuple[dict[str, Any], np.ndarray | None]:
+    """Scores a run. With several processes, all of them must call this.
+
+    Returns:
+      The scores for results.json, and (labelled rows, c) held-out probabilities if there are any.
+    """
+    results: dict[str, Any] = {
+        "format": workdir.RESULTS_FORMAT,
+        "method": settings.method_name,
+        "data": dataset.summary(),
+        "test": None,
+    }
+    held_out = trained.held_out
+    if dataset.test and sources.test:
+        results["test"] = test = pipeline.score_test(trained, sources.test, dataset.test)
+        if test and test["mAP"] is not None and (watched := trained.loop.metrics_log.values("test_mAP")):
+            results["best_on_test"] = {"mAP": max(*watched, test["mAP"])}
+        if test and (fit := trained.fit.baseline):
+            rows = np.flatnonzero(~trained.model.has_seen(dataset.test))
+            scores = trained.loop.score(fit.network, fit.variables, sources.test, rows)
+            results |= _baseline("test_mAP", dataset.test.targets[rows], scores)
+    elif _refits_are_cheap(dataset, sources) and (found := pipeline.cross_validate(settings, dataset, sources, trained)):
+        targets = dataset.train.targets[dataset.train.labeled]
+        results["cross_validation"] = found.predictions.summary(trained.model, targets)
+        if found.baseline is not None:
+            results |= _baseline("cross_validation_mAP", targets, found.baseline)
+        if held_out is None:
+            held_out = found.predictions.probabilities
+    if omission := trained.omission or trained.suspected:
+        results["omission"] = omissions.describe(omission, dataset)
+    if trained.fit.chosen:
+        results["chosen"] = dict(trained.fit.chosen)
+    if trained.loop.kept:
+        results["kept"] = dict(trained.loop.kept)
+    return results, held_out
+
+
+def _refits_are_cheap(dataset: Dataset, sources: pipeline.Sources) -> bool:
+    if not sources.train.is_fixed:
+        return False
+    return bool(np.prod(sources.train.vectors().shape, dtype=float) * len(dataset.classes) <= _CHEAP)
+
+
+def _baseline(name: str, targets: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """The score of ridge on the labelled rows alone, measured as the run's own score is."""
+    value = metrics.supported_map(targets, scores)
+    return {} if value is None else {"baseline": {"method": "ridge", name: value}}
+
+
+def advise(
+    settings: Settings,
+    folder: Path,
+    dataset: Dataset,
+    sources: pipeline.Sources,
+    trained: pipeline.Trained,
+    scores: Mapping[str, Any],
+    held_out: np.ndarray | None,
+) -> Findings:
+    """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
+    train, fit, model = dataset.train, trained.fit, trained.model
+    features = sources.encoder.comparable_vectors(sources.train)
+    adviser = advisor.Advisor(
+        train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission
+    )
+    prior = model.prior
+    results = {**scores, "prior": prior.describe(dataset.classes)}
+    # Against candidates, some of them false, an estimate would not be of the true labels.
+    if fit.cleaned is None and (estimate := adviser.estimate(dataset.classes, _history(folder))):
+        results["estimate"] = estimate
+    mistakes = corrections.unreviewed(
+        folder, dataset, adviser.likely_mistakes(prior, fit.cleaned), settings.data.encoding
+    )
+    omission = trained.omission or trained.suspected
+    return Findings(
+        classes=dataset.classes,
+        train=train,
+        probabilities=trained.probabilities,
+        thresholds=model.thresholds,
+        held_out=held_out,
+        cleaned=fit.cleaned,
+        details=fit.details,
+        curves=trained.loop.metrics_log.points,
+        results=results,
+        label_next=adviser.label_next(withheld=trained.unverified),
+        mistakes=mistakes,
+        missing=adviser.missing_tags(omission) if omission else None,
+        omission=trained.omission,
+        precision_curves=model.precision_curves,
+        breaches=breaches(dataset, prior.rules),
+        takes_answers=not workdir.has_progress(folder),
+        rules=prior.rules,
+    )
+
+
+def breaches(dataset: Dataset, rules: Constraints) -> list[Breach]:
+    """Where the given labels of any split break the user's rules."""
+    splits = filter(None, (dataset.train, dataset.val, dataset.test)) if rules else ()
+    return [
+        Breach(split.names[row], rule)
+        for split in splits
+        for row, rule in rules.breaches(split.labels, dataset.classes)
+    ]
+
+
+
+
+def _history(folder: Path) -> list[dict[str, Any]]:
+    """The earlier rounds in this workdir. A run does not fail for want of them."""
+    try:
+        return list(_files.read_versioned(folder / "results.json", workdir.RESULTS_FORMAT)["estimate"]["history"])
+    except (FileNotFoundError, UserError, KeyError):
+        return []

@@ -1,0 +1,135 @@
+"""`pclp train` and `pclp check`. Each returns the object that is printed."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+from pclp_jax import _files, pipeline
+from pclp_jax.data import schema, splits
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.ops.devices import Devices, is_main_process
+from pclp_jax.outputs import report, run_tables
+from pclp_jax.readers import download, tfds
+from pclp_jax.readers.rules import read_rules
+from pclp_jax.runs import corrections, cost, identity, results, workdir
+from pclp_jax.config.settings import Settings
+from pclp_jax import config
+from pclp_jax import encoders
+from pclp_jax.data import scenes
+
+log = logging.getLogger("pclp_jax")
+
+
+def check(settings: Settings, folder: Path | None = None) -> dict[str, Any]:
+    """Reads the data as a run in `folder` would, shows how, and gives its counts. Nothing is written there."""
+    as_released = folder is not None and workdir.resumes_with_random_split(folder)
+    dataset = _read(settings, None, corrections.gather(settings, folder), as_released)
+    try:
+        pipeline.check_trainable(settings, dataset)
+    except UserError as error:
+        log.warning("%s", error)
+    return dataset.summary()
+
+
+def train(settings: Settings, folder: Path, command: identity.Command | None = None) -> dict[str, Any]:
+    """Trains or resumes in `folder`, and writes the model, the tables and the report there.
+
+    Args:
+      settings: the settings.
+      folder: the workdir.
+      command: the words that gave `config`, by which a run is recognised after an upgrade.
+
+    Returns:
+      The contents of results.json.
+    """
+    settings = corrections.without_own_lists(settings, folder)
+    with workdir.locked(folder, settings) if is_main_process() else contextlib.nullcontext():
+        if not is_main_process():
+            Devices().barrier()  # The first process may have to write the data.
+        dataset = _read_for_training(settings, folder)
+        encoder = pipeline.open_encoder(settings, dataset)
+        record = workdir.describe(settings, command, dataset, encoder.weights_hash, folder)
+        workdir.check_same_run(folder, record, command)
+        if is_main_process():
+            workdir.check_room(folder, dataset, encoder.pretrained)
+            record = workdir.with_first_guide(folder, record)
+            workdir.begin(folder, record)
+            Devices().barrier()
+
+        began = time.monotonic()
+        sources = pipeline.open_sources(settings, dataset, encoder)
+        trained = pipeline.train(settings, dataset, sources, folder)
+        scores, held_out = results.measure(settings, dataset, sources, trained)
+        scores["seconds"] = {
+            "total": time.monotonic() - began,
+            "stages": trained.loop.trained,
+            "waiting_for_input": trained.loop.waited,
+        }
+        if not is_main_process():
+            return scores
+
+        findings = results.advise(settings, folder, dataset, sources, trained, scores, held_out)
+        with workdir.finishing(folder, record) as staged:
+            trained.model.save(staged / "model")
+            report.write(staged, findings)
+            _files.write_json(staged / "results.json", findings.results)
+            run_tables.stage(folder, staged, trained.model, dataset, findings)  # Last, to see the latest edits.
+        return dict(findings.results)
+
+
+def conclude(outcome: Mapping[str, Any], folder: Path) -> None:
+    """Logs the gist of what `train` returned. It comes after the long JSON, so that it stays on the screen."""
+    if is_main_process():
+        for sentence in report.in_brief(outcome):
+            log.info("%s", sentence)
+        log.info("The model is in %s, and the report in %s.", folder / "model", folder / "report.html")
+
+
+def _read(settings: Settings, folder: Path | None, lists: list[Path], as_released: bool) -> Dataset:
+    dataset = pipeline.read(settings.data, folder, lists)
+    for line in schema.describe(dataset.layouts):
+        log.info("%s", line)
+    dataset = splits.divide(dataset, settings.data, settings.seed, as_released)
+    rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding)
+    if broken := results.breaches(dataset, rules):
+        examples = format_list([f"{name} ({rule})" for name, rule in broken], 3)
+        log.warning("The given labels break a rule %d time(s): %s.", len(broken), examples)
+    return dataset
+
+
+def _read_for_training(settings: Settings, folder: Path) -> Dataset:
+    """Also says what the run will cost, and says it before a long download."""
+    if not _is_at_hand(settings.data.path):
+        cost.warn_if_long(settings, None)
+    typed, as_released = (
+        corrections.gather(settings, folder, begins=is_main_process()),
+        workdir.resumes_with_random_split(folder),
+    )
+    dataset = _read(settings, folder, typed, as_released)
+    if dataset.index_base == "0" and workdir.resumes_with_zero_last(folder):
+        log.info("This run began with feature 0 at the end, so the file is read again in that order.")
+        dataset = _read(settings.replace(data={"index_base": "zero_last"}), folder, typed, as_released)
+    if workdir.resumes_with_complete_lists(folder):
+        dataset = dataset.map(lambda split: dataclasses.replace(split, from_list=None))
+    pipeline.check_trainable(settings, dataset)
+    counts = dataset.summary()
+    log.info(
+        "%d classes; %d labelled, %d unlabelled and %d test rows. The workdir is %s.",
+        *(len(dataset.classes), counts["labeled"], counts["unlabeled"], counts["test"], folder),
+    )
+    if pipeline.encoder_class(settings, dataset).is_trainable:
+        cost.warn_if_long(settings, (counts["labeled"], counts["unlabeled"]))
+    elif not settings.backbone.frozen and encoders.encoder_for(dataset.train.inputs, trainable=True).is_trainable:
+        log.info("%s does not train a backbone, so %s is used frozen.", settings.method_name, settings.backbone.name)
+    return dataset
+
+
+def _is_at_hand(path: str) -> bool:
+    place = download.cached(path) or Path(path).expanduser()
+    return path.startswith((scenes.PATH, tfds.PREFIX)) or place.exists()
