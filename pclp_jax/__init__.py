@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pclp_jax.model import load
     from pclp_jax.numerics.coverage import suggest
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
 
 # Imported on first use, so that `pclp_jax.losses` and `pclp_jax.scm` load nothing heavier than JAX.
