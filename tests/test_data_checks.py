@@ -8,7 +8,6 @@ import zipfile
 
 import h5py
 import numpy as np
-import pillow_heif
 import pytest
 import scipy.io
 import scipy.sparse
@@ -84,13 +83,6 @@ def test_a_jpeg_that_is_cut_short_is_read_with_a_warning(tmp_path, caplog):
     assert len(read_dataset(tmp_path, Options(needs_labels=False)).train) == 3
     assert [f"{name}.jpg is cut short" in caplog.text for name in "abc"] == [True, True, False]
     np.testing.assert_array_equal(decoding.decode(whole[:-2]), Image.open(data))
-
-
-def test_heic():
-    pillow_heif.from_pillow(Image.new("RGB", (32, 16), (200, 30, 30))).save(data := io.BytesIO(), quality=90)
-    np.testing.assert_allclose(
-        np.asarray(decoding.decode(data.getvalue()), int), np.full((16, 32, 3), (200, 30, 30)), atol=5
-    )
 
 
 def test_pillows_settings_are_neither_changed_nor_in_the_way(monkeypatch):

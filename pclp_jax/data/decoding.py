@@ -114,9 +114,9 @@ def open_header(data: bytes) -> ImageFile.ImageFile:
                 if name != "AVIF":  # AVIF and HEIC share some brands.
                     raise
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
-        import pillow_heif
+        import pi_heif
 
-        return pillow_heif.HeifImageFile(io.BytesIO(data))
+        return pi_heif.HeifImageFile(io.BytesIO(data))
     raise BrokenPicture(f"it is not a picture in one of {', '.join(FORMATS)}" if data else "it is empty")
 
 
