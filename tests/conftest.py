@@ -1,13 +1,12 @@
 import os
 import tempfile
-from pathlib import Path
 
 import jax
 import pytest
 
 from pclp_jax import runtime
 from pclp_jax.data import scenes as generated
-from tests import support
+from tests import needs, support
 
 # Tests and the programs that they start share compiled steps, and leave the user's cache alone.
 _cache = tempfile.TemporaryDirectory(prefix="pclp-tests-")
@@ -23,16 +22,24 @@ if jax.default_backend() != "cpu":  # Tolerances are float32's, and by default a
     jax.config.update("jax_default_matmul_precision", "highest")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before the fixtures, which may import what is missing.
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for mark in item.iter_markers("needs"):
+        needs.require(*mark.args)
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    if lines := needs.summary(terminalreporter.stats.get("skipped", [])):
+        terminalreporter.section("what was skipped")
+        for line in lines:
+            terminalreporter.line(line)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets, which are not ours to ship."""
-    folder = Path(os.environ.get("PCLP_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
-        message = f"no real data at {folder}; set PCLP_DATA"
-        if os.environ.get("CI"):
-            pytest.fail(message)
-        pytest.skip(message)
-    return folder
+    needs.require("data")
+    return needs.data_folder()
 
 
 @pytest.fixture(scope="session")

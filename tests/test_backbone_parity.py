@@ -3,8 +3,7 @@
 benchmarks/backbones.py checks the published ones, which are too large for a test to download.
 """
 
-import importlib.util
-import os
+import importlib
 
 import numpy as np
 import pytest
@@ -16,9 +15,7 @@ from pclp_jax.encoders.embedding import embed
 from pclp_jax.errors import UserError
 from tests import tiny_backbones
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("torch") is None and not os.environ.get("CI"), reason="needs the torch extra"
-)
+pytestmark = pytest.mark.needs("torch")
 
 TOLERANCE = 1e-4
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8, "image_size": 40}

@@ -1,9 +1,7 @@
 """The labelling page in a real browser: each screen, a phone's width, two tabs, and a restart after kill -9."""
 
 import contextlib
-import os
 import re
-import shutil
 import threading
 
 import pytest
@@ -11,7 +9,7 @@ import pytest
 from pclp_jax import pipeline
 from pclp_jax.labelling import features
 from tests import labelling_support as labelling
-from tests import support
+from tests import needs, support
 from tests.labelling_support import TAGS
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -28,11 +26,9 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
+    needs.require("browser")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
+        yield driver.chromium.launch(executable_path=needs.browser_path(), args=OFFLINE)
 
 
 @pytest.fixture

@@ -1,6 +1,3 @@
-import importlib.util
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +8,6 @@ from pclp_jax.nets import heads, network, sagan, spectral
 from pclp_jax.ops import attention, cpu_conv, init, resizing
 
 RNG = np.random.default_rng(0)
-needs_torch = pytest.mark.skipif(
-    importlib.util.find_spec("torch") is None and not os.environ.get("CI"), reason="needs the torch extra"
-)
 
 
 def normal(*shape):
@@ -134,7 +128,7 @@ def test_the_players_fit_together_at_every_size(size):
     assert [part.shape for part in jax.eval_shape(play, jax.random.key(0))] == [(2, size, size, 3), (2,)]
 
 
-@needs_torch
+@pytest.mark.needs("torch")
 def test_the_baseline_has_our_generator_and_discriminator():
     from benchmarks import torch_nets
 

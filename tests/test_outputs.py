@@ -4,7 +4,6 @@ import codecs
 import csv
 import dataclasses
 import json
-import shutil
 import subprocess
 import xml.etree.ElementTree as ET
 
@@ -196,7 +195,7 @@ def test_a_predicted_keyword_breaks_no_rule_beside_those_of_the_sidecar(tmp_path
     assert (listed(sidecar, "subject"), listed(fresh, "subject")) == (["day"], classes[1:])
 
 
-@pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
+@pytest.mark.needs("exiftool")
 def test_exiftool_reads_the_keywords(tmp_path):
     write(tmp_path / "old.xmp", SIDECAR)
     sidecars = [xmp.add_keywords(tmp_path / name, ["dog", ODD], predicted=[ODD]) for name in ("old.jpg", "new.jpg")]
