@@ -19,7 +19,7 @@ from pathlib import Path
 
 OLDEST_PYTHON = (3, 11, 4)
 
-# This comes before the functions, whose annotations an old Python cannot evaluate.
+# So that an old Python gets this far, the file keeps to the syntax of 3.6, and the annotated functions come later.
 if sys.version_info < OLDEST_PYTHON:
     sys.exit(
         f"pclp-jax needs Python {'.'.join(map(str, OLDEST_PYTHON))} or newer, and {sys.executable} is "
@@ -42,8 +42,8 @@ def main(arguments: list[str]) -> int:
         return hand_over([str(PCLP), "--config=demo", *rest])
     if command == "test":
         set_up(extras={"test"})
-        if data := os.environ.get("PCLP_DATA"):
-            os.environ["PCLP_DATA"] = str(Path(data).absolute())
+        if os.environ.get("PCLP_DATA"):
+            os.environ["PCLP_DATA"] = str(Path(os.environ["PCLP_DATA"]).absolute())
         os.chdir(ROOT)
         return hand_over([str(PYTHON), "-m", "pytest", *rest])
     if command == "setup":
@@ -60,7 +60,8 @@ def check_extras(extras: set[str]) -> None:
     import tomllib  # An old Python has none, and must get as far as the message above.
 
     known = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["optional-dependencies"]
-    if unknown := extras - set(known):
+    unknown = extras - set(known)
+    if unknown:
         sys.exit(f"There is no extra {', '.join(sorted(unknown))}. The extras are {', '.join(known)}.")
 
 
@@ -76,7 +77,8 @@ def set_up(extras: set[str]) -> None:
     print(f"Installing in {VENV}. The first time takes a few minutes.", file=sys.stderr)
     target = f".[{','.join(sorted(extras))}]" if extras else "."
     install = ["-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target]
-    if status := subprocess.call([PYTHON, "-I", *install], cwd=ROOT):
+    status = subprocess.call([PYTHON, "-I", *install], cwd=ROOT)
+    if status:
         print("The install failed, as pip says above. The same command tries it again.", file=sys.stderr)
         sys.exit(status)
     RECEIPT.write_text(" ".join([wanted, *sorted(extras)]))
