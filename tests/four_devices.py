@@ -9,8 +9,8 @@ from jax.sharding import PartitionSpec
 from pclp_jax import axis, config, config_files
 from pclp_jax.diagnostics import trials
 from pclp_jax.ops.devices import Devices
+from tests.methods.test_pclp import Descent, small_game
 from tests.support import assert_trees_close
-from tests.test_pclp import Descent, small_game
 
 
 def compare(step, state, batch, name):

@@ -10,10 +10,10 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-
 from pclp_jax import _files
 from pclp_jax.active.advisor import Entry
 from pclp_jax.answers import reader
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
@@ -21,8 +21,6 @@ from pclp_jax.outputs.written import Written
 from pclp_jax.readers import Options
 from pclp_jax.readers.tables import rows
 from pclp_jax.runs import identity, workdir
-from pclp_jax.config.settings import Settings
-from pclp_jax import config
 
 PAGE_ANSWERS = "answers.sqlite"
 """The file of a workdir in which `pclp label` keeps what was answered."""

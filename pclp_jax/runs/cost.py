@@ -5,11 +5,9 @@ import time
 
 import numpy as np
 
-from pclp_jax.backbones import catalog
-from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.config.settings import Settings
 from pclp_jax.nets import sagan
 from pclp_jax.ops import conv
-from pclp_jax.config.settings import Settings
 
 log = logging.getLogger("pclp_jax")
 

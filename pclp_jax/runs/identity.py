@@ -11,15 +11,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-
-from pclp_jax import _files, config_files
-from pclp_jax import config
+from pclp_jax import _files, config, config_files
 from pclp_jax.backbones.catalog import BACKBONES
+from pclp_jax.config.settings import Settings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.readers.label_sources import WORDS, label_files
 from pclp_jax.store import commits
-from pclp_jax.config.settings import Settings
 
 Values = dict[str, Any]
 """A config by dotted key, as JSON holds it."""
@@ -151,7 +149,11 @@ class Command:
         """For config.json. None unless the config is a shipped one, whose name means the same in every version."""
         if not self.source.is_shipped:
             return None
-        changes = {key: value for key, value in values(self.settings.as_dict()).items() if key in self.typed and key not in FREE}
+        changes = {
+            key: value
+            for key, value in values(self.settings.as_dict()).items()
+            if key in self.typed and key not in FREE
+        }
         return {"config": self.source.path.stem, "variant": self.source.variant, "changes": changes}
 
     def began(self, record: Mapping[str, Any], ignoring: Iterable[str] = ()) -> bool:

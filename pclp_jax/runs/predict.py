@@ -15,7 +15,6 @@ from pclp_jax import config as settings
 from pclp_jax import model
 from pclp_jax.data import finding
 from pclp_jax.data.dataset import Split
-from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.ops.devices import is_main_process

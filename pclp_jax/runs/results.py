@@ -8,16 +8,13 @@ import numpy as np
 
 from pclp_jax import _files, metrics, pipeline
 from pclp_jax.active import advisor
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.data.sources import Source, Vectors
-from pclp_jax.data.table import Matrix
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
-from pclp_jax.numerics import scaling
 from pclp_jax.outputs.report import omissions
 from pclp_jax.outputs.report.findings import Breach, Findings
 from pclp_jax.runs import corrections, workdir
-from pclp_jax.config.settings import Settings
 
 _CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
 
@@ -45,7 +42,9 @@ def measure(
             rows = np.flatnonzero(~trained.model.has_seen(dataset.test))
             scores = trained.loop.score(fit.network, fit.variables, sources.test, rows)
             results |= _baseline("test_mAP", dataset.test.targets[rows], scores)
-    elif _refits_are_cheap(dataset, sources) and (found := pipeline.cross_validate(settings, dataset, sources, trained)):
+    elif _refits_are_cheap(dataset, sources) and (
+        found := pipeline.cross_validate(settings, dataset, sources, trained)
+    ):
         targets = dataset.train.targets[dataset.train.labeled]
         results["cross_validation"] = found.predictions.summary(trained.model, targets)
         if found.baseline is not None:
@@ -126,8 +125,6 @@ def breaches(dataset: Dataset, rules: Constraints) -> list[Breach]:
         for split in splits
         for row, rule in rules.breaches(split.labels, dataset.classes)
     ]
-
-
 
 
 def _history(folder: Path) -> list[dict[str, Any]]:

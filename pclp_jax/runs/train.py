@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-
-from pclp_jax import _files, pipeline
-from pclp_jax.data import schema, splits
+from pclp_jax import _files, encoders, pipeline
+from pclp_jax.config.settings import Settings
+from pclp_jax.data import scenes, schema, splits
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.ops.devices import Devices, is_main_process
@@ -18,10 +18,6 @@ from pclp_jax.outputs import report, run_tables
 from pclp_jax.readers import download, tfds
 from pclp_jax.readers.rules import read_rules
 from pclp_jax.runs import corrections, cost, identity, results, workdir
-from pclp_jax.config.settings import Settings
-from pclp_jax import config
-from pclp_jax import encoders
-from pclp_jax.data import scenes
 
 log = logging.getLogger("pclp_jax")
 

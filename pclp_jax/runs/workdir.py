@@ -13,20 +13,18 @@ from typing import Any
 import filelock
 import jax
 import numpy as np
+from flax import traverse_util
 
 import pclp_jax
-from pclp_jax import _files, config_files
+from pclp_jax import _files, config, config_files
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.data.pictures import PictureFiles, Pictures
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.outputs import run_tables
 from pclp_jax.runs import identity
 from pclp_jax.runs.identity import NEXT_CONFIG
 from pclp_jax.store import commits, model_files
-from pclp_jax.config.settings import Settings
-from pclp_jax import config
-from flax import traverse_util
 
 LISTS = ("label_next.csv", "likely_mistakes.csv", "missing_tags.csv", "all_labels.csv")
 """The tables that have a column for answers."""

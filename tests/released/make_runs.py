@@ -67,10 +67,10 @@ def write_table():
     """Gives the training rows, and eight others, which are also in rows.npy and rows.npz."""
     table = support.table(rows=160)
     support.write_table(Path("table.npz"), dataclasses.replace(table, test=table.test.take(np.arange(40))))
-    rows = table.test.inputs[:8]
+    rows = table.test.inputs.matrix[:8]
     np.save("rows.npy", rows)
     np.savez("rows.npz", X=rows)
-    return table.train.inputs, table.train.labels, rows
+    return table.train.inputs.matrix, table.train.labels, rows
 
 
 def write_pictures(count=24):

@@ -16,9 +16,9 @@ from pclp_jax.readers import Options, read_dataset
 from pclp_jax.runs import corrections
 from pclp_jax.runs import predict as predicting
 from tests import labelling_support as page
+from tests.readers.test_corrections import load, save
+from tests.readers.test_table_layout import told
 from tests.support import fit, pclp, table, write, write_table
-from tests.test_corrections import load, save
-from tests.test_table_layout import told
 
 RIDGE = ("--config=fast", "--config.method=ridge", "--config.data.path=t.npz")
 

@@ -17,7 +17,7 @@ from tests import labelling_support as page
 from tests import support
 
 NAN = np.nan
-FORMAT_1 = Path(__file__).parent / "stored" / "answers_format1.sqlite"
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "answers_format1.sqlite"
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from pclp_jax import config
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from pclp_jax.pipeline import guide
-from tests.support import fit, table
+from tests.support import fit, settings, table
 
 FEATURES = tuple(f"f{j}" for j in range(12))
 
@@ -19,9 +19,9 @@ def test_features_and_classes_are_matched_by_name(tmp_path):
     model.save(tmp_path)
 
     def guided(inputs, columns):
-        train = dataclasses.replace(dataset.train, inputs=inputs)
+        train = dataclasses.replace(dataset.train, inputs=Table(inputs))
         other = dataclasses.replace(dataset, classes=("D", "a"), train=train, columns=columns)
-        return guide.probabilities(config.base(), other, None, str(tmp_path))
+        return guide.probabilities(settings(), other, None, str(tmp_path))
 
     x = dataset.train.inputs.matrix
     np.testing.assert_allclose(guided(x[:, ::-1], FEATURES[::-1]), model.predict_proba(x)[:, [3, 0]], atol=1e-6)

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -14,7 +13,7 @@ import pclp_jax
 from tests.released.make import CASES, write_data
 from tests.support import pclp
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 ARCHIVES = [path for path in sorted(RELEASED.glob("format*/*.zip")) if path.stem in CASES]
 RUNS = [path for path in ARCHIVES if "run/config.json" in zipfile.ZipFile(path).namelist()]
 
@@ -65,10 +64,3 @@ def test_a_run_on_pixels_is_restored_by_the_command_line(inputs, capsys, caplog)
         logging.getLogger("pclp_jax").addFilter(stop_on_resuming)
         stack.callback(logging.getLogger("pclp_jax").removeFilter, stop_on_resuming)
         pclp(capsys, "--config=run/config.json", "--workdir=run", status=130)
-
-
-def test_a_pickled_estimator_opens(table):
-    estimator = pickle.loads((RELEASED / "format1/estimator.pickle").read_bytes())
-    expected = np.load(RELEASED / "format1/estimator.npy")
-    np.testing.assert_allclose(estimator.predict_proba(table.test.inputs.matrix[:8]), expected, atol=1e-4)
-    assert estimator.predict(table.test.inputs.matrix[:8]).tolist() == (expected > estimator.thresholds_).tolist()

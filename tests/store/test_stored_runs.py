@@ -16,7 +16,7 @@ import pclp_jax
 from tests.released.make_runs import labelling, unpack
 from tests.support import pclp, read_csv
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 def stored(*patterns):

@@ -19,7 +19,7 @@ from tests import label_writers, support
 from tests import labelling_support as page
 from tests.support import picture, write
 
-FORMAT_1 = Path(__file__).parent / "stored" / "answers_format1.sqlite"
+FORMAT_1 = Path(__file__).parents[1] / "stored" / "answers_format1.sqlite"
 TASKS = [
     {"data": {"image": f"{name}.png"}, "annotations": [{"result": [{"type": "choices", "value": {"choices": [tag]}}]}]}
     for name, tag in (("a", "cat"), ("b", "dog"))

@@ -168,3 +168,9 @@ def test_a_model_with_an_outside_head_runs_no_code_unless_that_is_allowed(mine, 
     write(tmp_path / "run/model/model.json", json.dumps(about))
     write(tmp_path / "other.py", "raise SystemExit")
     assert type(pclp_jax.load("run", allow=[head]).network.head) is head
+
+
+@pytest.mark.parametrize("name", config_files.shipped())
+def test_the_typed_settings_hold_every_key_of_a_config(name):
+    loaded = config_files.load(name)
+    assert config.resolve(loaded).as_dict() == loaded.to_dict()

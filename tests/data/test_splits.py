@@ -20,9 +20,10 @@ from tests.support import NAN, divide, photo, settings
 
 
 def rows_of(x, labels=None, groups=None):
-    count = len(x) if isinstance(x, PictureFiles) else x.shape[0]
+    inputs = x if isinstance(x, PictureFiles) else Table(x)
+    count = len(inputs)
     labels = np.zeros((count, 1), np.float32) if labels is None else labels
-    return Split(list(map(str, range(count))), Table(x), labels, groups=groups)
+    return Split(list(map(str, range(count))), inputs, labels, groups=groups)
 
 
 def test_equal_feature_rows_are_copies_however_they_are_stored():

@@ -66,12 +66,12 @@ def test_the_name_is_the_first_releases_and_survives_a_new_key(monkeypatch):
     assert default("fast", **{"data.path": "photos"}) == "runs/fast-36e73781"
 
     @dataclasses.dataclass(frozen=True)
-    class Later(config.RunSettings):
+    class Later(config.TrainSettings):
         new_key: int = 0
 
-    monkeypatch.setattr(config, "RunSettings", Later)
+    monkeypatch.setattr(config, "TrainSettings", Later)
     assert default("fast", **{"data.path": "photos", "data.workers": 3}) == "runs/fast-36e73781"
-    assert default("fast", **{"data.path": "photos", "new_key": 1}) != "runs/fast-36e73781"
+    assert default("fast", **{"data.path": "photos", "train.new_key": 1}) != "runs/fast-36e73781"
 
 
 def test_a_released_run_is_found_by_its_settings_and_by_its_config_json():

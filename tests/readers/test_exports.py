@@ -8,7 +8,7 @@ import pytest
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, classes, read_dataset
 from tests.label_writers import draw, packet, put
-from tests.test_table_layout import told
+from tests.readers.test_table_layout import told
 
 
 def names(dataset):

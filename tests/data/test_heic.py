@@ -12,7 +12,7 @@ import pytest
 
 from pclp_jax.data import decoding
 
-STORED = Path(__file__).parent / "stored" / "heic"
+STORED = Path(__file__).parents[1] / "stored" / "heic"
 RED, BLUE, WHITE = (200, 30, 30), (30, 30, 200), (255, 255, 255)
 
 

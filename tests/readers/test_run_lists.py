@@ -6,7 +6,7 @@ import pytest
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, for_model, read_dataset
 from tests.label_writers import draw, put
-from tests.test_table_layout import told
+from tests.readers.test_table_layout import told
 
 OWN = "file,tags,split\na.png,cat,\nb.png,dog,\nf.png,dog,test\n"
 

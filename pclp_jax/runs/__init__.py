@@ -1,0 +1,1 @@
+"""Whole runs and their workdirs: training, checking, predicting and evaluating."""
