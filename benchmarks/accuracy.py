@@ -18,6 +18,7 @@ from benchmarks import common
 from pclp_jax import _files, config, config_files, pipeline
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.settings import DataSettings
 from pclp_jax.errors import UserError
 
 _TABLE_1 = "ridge bce asl top1 topk iat ll_r ll_ct ll_cp plc adsh freematch drml cap d2l dicap pclp pclp_direct"
@@ -30,7 +31,7 @@ GRIDS = {
 
 
 def method_and_changes(row: str) -> tuple[str, dict[str, str]]:
-    """From METHOD or METHOD:KEY=VALUE,..., where METHOD may itself be module:Class."""
+    """Parses a table's row: METHOD or METHOD:KEY=VALUE,..., where METHOD may itself be module:Class."""
     if "=" not in row:
         return row, {}
     method = row[: row.rindex(":", 0, row.index("="))]
@@ -46,26 +47,24 @@ class Grid:
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        """As its files have it."""
-        return splits.read(self.base)
+        """The data set as its files have it, before any split."""
+        return pipeline.read(DataSettings(**self.base.data))
 
     def measure(self, row: str, share: float, seed: int) -> dict[str, Any]:
-        """The test scores and the seconds of one run."""
+        """Returns the test scores and the seconds of one run."""
         method, changes = method_and_changes(row)
         chosen = {"method": method, "seed": seed, "data.labeled_fraction": share, **changes}
-        settings = config.updated(self.base, chosen)
-        config.validate(settings)
-        dataset = splits.divide(self.dataset, settings)
+        settings = config.resolve(config.updated(self.base, chosen))
+        dataset = splits.divide(self.dataset, settings.data, settings.seed)
         if dataset.test is None:
             raise UserError("The data has no test rows. Add data.test_fraction=0.3 to --set.")
         # Pictures are opened once, unless the seed moves rows between the splits.
-        on_pixels = pipeline.trains_backbone(settings, dataset)
-        reading = settings.backbone.to_dict(), on_pixels, config.method(settings).reads_second
+        on_pixels = pipeline.encoder_class(settings, dataset).is_trainable
+        reading = settings.backbone, on_pixels, settings.method.reads_second
         key = f"{reading} {hash(tuple(dataset.train.names))}"
         if key not in self._sources:
             self._sources = {key: pipeline.open_sources(settings, dataset)}
         sources = self._sources[key]
-        assert sources.test is not None
         # A run on pixels takes hours, so it has checkpoints of its own until it is done.
         folder = self.output / "under_way" / f"{row}-{share}-{seed}".replace(":", "-")
         began = time.monotonic()
@@ -74,15 +73,15 @@ class Grid:
         del result["AP"], result["left_out_rows"]
         if shares := trained.loop.metrics_log.values("adversarial_share"):
             result["adversarial_share"] = shares[-1]
-        if watched := trained.loop.metrics_log.values("test_mAP"):
-            result["best_on_test"] = max(*watched, result["mAP"])
+        if monitored := trained.loop.metrics_log.values("test_mAP"):
+            result["best_on_test"] = max(*monitored, result["mAP"])
         shutil.rmtree(folder, ignore_errors=True)
         print(f"{row} at {share:.0%}, seed {seed}: {result['mAP']:.2f}", file=sys.stderr)
         return {**result, "seconds": time.monotonic() - began}
 
 
 def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], metric: str) -> str:
-    """The table of `cells`, which has for each row and share the runs of all seeds."""
+    """Returns the table of `cells`, which holds the runs of all seeds for each row and share."""
 
     def line(row: str) -> list[str]:
         runs = [run for cell in cells[row] for run in cell]
@@ -100,7 +99,7 @@ def markdown(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], 
 
 
 def plot(cells: dict[str, list[list[dict[str, Any]]]], shares: list[float], path: Path) -> None:
-    """Draws the same table."""
+    """Draws the mAP of `cells` with error bars, and saves it at `path`."""
     figure = Figure((max(5, 0.6 * len(cells)), 4.5), layout="constrained")
     axes = figure.add_subplot(ylabel="mAP", xlabel=f"Bars: {common.DEVIATION}")
     for column, share in enumerate(shares):
@@ -139,12 +138,11 @@ def main(flags: argparse.Namespace) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    """The flags."""
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("--data", required=True, help="as data.path")
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--data", required=True, help="the data set, as a value of data.path")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--config", default="fast")
-    flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
+    flags.add_argument("--set", type=common.assignments, default={}, help="config keys for every run, as KEY=VALUE,...")
     flags.add_argument("--grid", nargs="+", choices=GRIDS, default=["table1"])
     flags.add_argument(
         "--methods", nargs="+", help="rows instead of a grid, each METHOD or METHOD:KEY=VALUE,...; also module:Class"

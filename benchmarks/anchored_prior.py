@@ -1,7 +1,8 @@
 """Does PCLP's adversarial prior help once it has seen true label vectors?
 
-In the paper F only follows S. Here it is fitted to the labelled rows' own labels and held there. S is then pulled
-towards it by D's estimate, or by the exact density. The scores are of development rows, cut from the training rows.
+In the paper the prior F only follows the classifier S. Here F is fitted to the labelled rows' own labels and held
+there. S is then pulled towards it by the estimate of the discriminator D, or by the exact density. The scores are of
+development rows, cut from the training rows.
 """
 
 import argparse
@@ -33,7 +34,7 @@ _COPIES = 8  # Noisy copies of each label vector, from which F's quantiles are t
 
 
 class Density(nn.Module):
-    """In D's place: minus the log-density of d, which is the part of log p_SE / p_GF that F decides."""
+    """A stand-in for the discriminator: minus the log-density of d, the part of log p_SE / p_GF that F decides."""
 
     classes: int
 
@@ -46,6 +47,8 @@ class Density(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class AnchoredStep(AdversarialStep):
+    """PCLP's adversarial step, with the prior held where it started."""
+
     def start(self, encoder: Variables, prior: scm.Params | None, steps: int, rng: np.random.Generator) -> State:
         state = super().start(encoder, prior, steps, rng)
         if isinstance(self.discriminator, Density):
@@ -60,8 +63,10 @@ class AnchoredStep(AdversarialStep):
 
 @dataclasses.dataclass(frozen=True)
 class Anchored(Pclp):
+    """PCLP with its prior fitted to the true label vectors."""
+
     exact: bool = False
-    """Use the prior's density in place of D."""
+    """Whether the prior's density takes the place of the discriminator."""
 
     def step(self, task: Task) -> AdversarialStep:
         fields = dict(vars(super().step(task)))
@@ -70,7 +75,7 @@ class Anchored(Pclp):
         return AnchoredStep(**fields)
 
     def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params:
-        """A true label stands at the mean of S's logits for such entries, blurred as widely as those are."""
+        """Fits the prior to the labels, each put at the mean of S's logits for its value and blurred as widely."""
         labels, logits = task.labels[task.labeled], task.score(network, encoder, task.labeled)
         centres = np.where(labels == 1, logits[labels == 1].mean(), logits[labels == 0].mean())
         noise = (logits - centres).std() * task.rng(5).standard_normal((_COPIES * len(labels), network.classes))
@@ -88,20 +93,17 @@ ROWS: dict[str, dict[str, Any]] = {
 
 def measure(dataset: Dataset, changes: dict[str, Any], seed: int) -> dict[str, Any]:
     share = LABELED / (len(dataset.train) * (1 - DEVELOPMENT))
-    divided = {"seed": seed, "data.test_fraction": DEVELOPMENT, "data.labeled_fraction": share}
-    settings = config.updated(config.base(), {**changes, **divided})
-    dataset = splits.divide(dataclasses.replace(dataset, test=None), settings)
+    split = {"seed": seed, "data.test_fraction": DEVELOPMENT, "data.labeled_fraction": share}
+    settings = config.resolve(config.updated(config.base(), changes | split))
+    dataset = splits.divide(dataclasses.replace(dataset, test=None), settings.data, seed)
     sources = pipeline.open_sources(settings, dataset)
-    assert sources.test and dataset.test
     return {"mAP": common.test_scores(pipeline.train(settings, dataset, sources), sources, dataset)["mAP"]}
 
 
 def main(flags: argparse.Namespace) -> None:
     store = common.Store(flags.output, {"labeled": LABELED})
     datasets = {"generated": prior.generate(correlation=0.9, evidence=2.0, seed=0)}
-    datasets |= {
-        Path(path).stem: splits.read(config.updated(config.base(), {"data.path": path})) for path in flags.data
-    }
+    datasets |= {Path(path).stem: common.read(path) for path in flags.data}
 
     def cell(name: str, row: str) -> str:
         runs = (functools.partial(measure, datasets[name], ROWS[row], seed) for seed in flags.seeds)
@@ -114,7 +116,7 @@ def main(flags: argparse.Namespace) -> None:
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--data", nargs="*", default=[], help="tables, or folders of pictures that hold their labels")
-    flags.add_argument("--output", type=Path, required=True)
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
     return flags
 

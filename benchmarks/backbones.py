@@ -32,7 +32,7 @@ TEXTS = ("A photo of a dog.", "potted_plant", "l'été à la plage")
 
 
 def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, float]]:
-    """For each kind of feature that PyTorch can give, the largest absolute difference from ours."""
+    """Yields each kind of feature that PyTorch can give, with its largest absolute difference from ours."""
     checkpoint, size = Checkpoint(backbone.source), backbone.preprocessing.size
     catalog.describe(backbone.source)  # This fetches the JSON files, which a shipped backbone does without.
     folder = checkpoint.weight_files()[0].parent
@@ -41,12 +41,12 @@ def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, fl
     pixels = np.stack([extractor.pixels(path.read_bytes()) for path in paths])
     ours = compiled(backbone)(extractor.variables, pixels)
     yield "vector", np.abs(ours.vector - torch_backbones.vectors(folder, paths, size)).max()
-    if not backbone.reads_text:
+    if not (tower := text_tower.TextTower.of(backbone)):
         return
     quadrants, windows = torch_backbones.siglip_regions(folder, paths, size)
     yield "quadrants", np.abs(ours.quadrants - quadrants).max()
     yield "windows", np.abs(ours.patches - windows).max()
-    vectors = backbone.text_encoder().embed(TEXTS)
+    vectors = tower.embed(TEXTS)
     tokens = torch_backbones.tokens(folder, [text_tower.canonical(each) for each in TEXTS])
     yield "texts", np.abs(vectors - torch_backbones.text_vectors(folder, tokens)).max()
 
@@ -71,5 +71,7 @@ def main(flags: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pictures", type=Path, required=True, help="a folder of two or more photographs")
-    parser.add_argument("--models", type=common.listed(str), default=MODELS, help="values of backbone.name")
+    parser.add_argument(
+        "--models", type=common.listed(str), default=MODELS, help="the models, as values of backbone.name"
+    )
     common.run(parser, main)

@@ -50,5 +50,5 @@ def main(flags: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, nargs="+", required=True, help="folders of pictures")
-    parser.add_argument("--copied", type=int, default=200, help="the pictures of each that are copied")
+    parser.add_argument("--copied", type=int, default=200, help="how many pictures of each folder are copied")
     common.run(parser, main)

@@ -11,14 +11,14 @@ from ml_collections import ConfigDict
 
 from benchmarks import common
 from pclp_jax import _files, config, config_files, metrics, pipeline
-from pclp_jax.data import splits
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, Split, is_labeled
 
-MOST_SCORED = 800  # Rows.
-SCORED_SHARE = 0.4  # Of a small table.
-KNOWN_SHARE = 0.3  # Of the training entries, when partly labelled rows are completed.
+MOST_SCORED = 800  # The most rows that are scored.
+SCORED_SHARE = 0.4  # The share of a small table that is scored.
+KNOWN_SHARE = 0.3  # The share of training entries that is known when partly labelled rows are completed.
 CUTS = np.arange(0.1, 0.71, 0.025)  # The thresholds tried for exact sets.
-BINS = 10  # Of the calibration error.
+BINS = 10  # The bins of the calibration error.
 COLUMNS = {
     "mAP": ("mAP", 1),
     "exact": ("Exact sets, %", 1),
@@ -30,15 +30,15 @@ COLUMNS = {
 
 
 def cut_scored_rows(rows: Split) -> tuple[Split, Split]:
-    """(training rows, rows to score), the same for every seed."""
+    """Splits a table into (training rows, rows to score), in the same way for every seed."""
     order = np.random.default_rng(0).permutation(len(rows))
     count = min(MOST_SCORED, int(SCORED_SHARE * len(rows)))
     return rows.take(order[count:]), rows.take(order[:count])
 
 
-def prepare(settings: ConfigDict, most_classes: int, development: bool) -> Dataset:
-    """Pictures keep their own split. A table keeps its commonest classes, and the rows that have one of them."""
-    dataset = splits.read(settings)
+def prepare(settings: Settings, most_classes: int, development: bool) -> Dataset:
+    """Reads a data set. Pictures keep their own split; a table keeps its commonest classes and the rows with one."""
+    dataset = pipeline.read(settings.data)
     if dataset.test is None:
         kept = np.sort(np.argsort(-np.nansum(dataset.train.labels, axis=0), kind="stable")[:most_classes])
         rows = Split(dataset.train.names, dataset.train.inputs, dataset.train.labels[:, kept])
@@ -47,24 +47,20 @@ def prepare(settings: ConfigDict, most_classes: int, development: bool) -> Datas
     return dataclasses.replace(dataset, test=None) if development else dataset
 
 
-def mean_ap(targets: np.ndarray, scores: np.ndarray) -> float:
-    return 100 * float(np.nanmean(metrics.average_precision(targets, scores)))
-
-
 def calibration_error(targets: np.ndarray, probabilities: np.ndarray) -> float:
-    """The expected calibration error over the entries that are not NaN, in percent."""
+    """Returns the expected calibration error over the entries that are not NaN, in percent."""
     known = ~np.isnan(targets)
     bins = np.minimum(probabilities[known] * BINS, BINS - 1).astype(int)
     return 100 * float(np.abs(np.bincount(bins, (targets - probabilities)[known])).sum() / known.sum())
 
 
-def train(settings: ConfigDict, dataset: Dataset, sources: pipeline.Sources, labels: np.ndarray) -> pipeline.Trained:
+def train(settings: Settings, dataset: Dataset, sources: pipeline.Sources, labels: np.ndarray) -> pipeline.Trained:
     rows = dataclasses.replace(dataset.train, labels=labels)
     return pipeline.train(settings, dataclasses.replace(dataset, train=rows), sources)
 
 
-def measure(settings: ConfigDict, dataset: Dataset, sources: pipeline.Sources, labeled: int) -> dict[str, Any]:
-    """One line of the table, for one seed and one prior. With no test rows, unlabelled training rows are scored."""
+def measure(settings: Settings, dataset: Dataset, sources: pipeline.Sources, labeled: int) -> dict[str, Any]:
+    """Returns the figures of one seed and one prior. With no test rows, unlabelled training rows are scored."""
     rng, truth = np.random.default_rng(settings.seed), dataset.train.labels
     order = rng.permutation(len(truth))
     given, others = np.sort(order[:labeled]), order[labeled:][:MOST_SCORED]
@@ -101,28 +97,28 @@ def measure(settings: ConfigDict, dataset: Dataset, sources: pipeline.Sources, l
         unseen[is_labeled(partial)] = second.held_out
     completed = second.model.prior.condition(unseen[rows], partial[rows])
     return {
-        "mAP": mean_ap(targets, probabilities),
+        "mAP": common.mean_ap(targets, probabilities),
         "exact": metrics.exact_set_accuracy(targets, tags),
         "log_loss": metrics.joint_log_loss(targets, probabilities, log_prob=prior.log_prob(probabilities, targets)),
-        "given_half": mean_ap(targets, given_half),
+        "given_half": common.mean_ap(targets, given_half),
         "calibration": calibration_error(targets, given_half),
-        "completed": mean_ap(np.where(np.isnan(partial[rows]), truth[rows], np.nan), completed),
+        "completed": common.mean_ap(np.where(np.isnan(partial[rows]), truth[rows], np.nan), completed),
         "shrinkage": prior.shrinkage,
     }
 
 
 def compare(path: str, base: ConfigDict, flags: argparse.Namespace, store: common.Store) -> np.ndarray:
-    """(2, columns): the means over the seeds, for `factorized` and for `scm`."""
-    base = config.updated(base, {"data.path": path})
+    """Returns the (2, columns) means over the seeds, for `factorized` and for `scm`."""
+    settings = config.resolve(config.updated(base, {"data.path": path}))
 
     @functools.cache
     def opened() -> tuple[Dataset, pipeline.Sources]:
-        dataset = prepare(base, flags.classes, flags.development)
-        return dataset, pipeline.open_sources(base, dataset)
+        dataset = prepare(settings, flags.classes, flags.development)
+        return dataset, pipeline.open_sources(settings, dataset)
 
     def run(prior: str, seed: int) -> list[float]:
-        settings = config.updated(base, {"prior": prior, "seed": seed})
-        found = store.get(f"{Path(path).name} {prior} {seed}", lambda: measure(settings, *opened(), flags.labeled))
+        varied = settings.replace(prior=prior, seed=seed)
+        found = store.get(f"{Path(path).name} {prior} {seed}", lambda: measure(varied, *opened(), flags.labeled))
         return [found[name] for name in COLUMNS]
 
     return np.mean([[run(prior, seed) for seed in flags.seeds] for prior in ("factorized", "scm")], axis=1)

@@ -18,11 +18,12 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax import _files, config, config_files, metrics, pipeline, suggest
+from pclp_jax import _files, config, config_files, pipeline, suggest
 from pclp_jax.active.advisor import Advisor
-from pclp_jax.data import splits
+from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, is_labeled
-from pclp_jax.data.sources import Vectors
+from pclp_jax.data.sources import Source
+from pclp_jax.encoders.frozen import CachedFeatures
 from pclp_jax.numerics import mistakes
 
 SETS = {
@@ -57,13 +58,13 @@ class Player:
             self.test, self.test_labels = _take(sources.train, rest), dataset.train.labels[rest]
         self.truth = dataset.train.labels[pool]
         self.session = pipeline.Session(
-            config.updated(settings, {"seed": seed}),
+            settings.replace(seed=seed),
             Dataset(dataset.classes, dataset.train.take(pool), descriptions=dataset.descriptions),
             sources._replace(train=_take(sources.train, pool), val=None, test=None),
         )
 
     def fit(self, rows: Sequence[int], answers: np.ndarray) -> tuple[pipeline.Trained, Advisor]:
-        """To the `answers` in `rows` alone."""
+        """Fits a model to the `answers` in `rows` alone."""
         labels = np.full_like(answers, np.nan)
         labels[rows] = answers[rows]
         trained = self.session.fit(labels)
@@ -71,45 +72,45 @@ class Player:
         return trained, Advisor(labels, trained.probabilities, thresholds, trained.held_out, features)
 
     def rounds(self, strategy: str) -> Iterator[tuple[pipeline.Trained, Advisor]]:
-        """The fit after each round, with pictures that are `suggested` or `random`."""
-        order, rows, adviser = self.rng.permutation(len(self.truth)), [], None
-        if not config.method(self.session.config).needs_labels:
-            _, adviser = self.fit([], self.truth)
+        """Yields the fit after each round. `strategy` says whether its pictures are `suggested` or `random`."""
+        order, rows, advisor = self.rng.permutation(len(self.truth)), [], None
+        if not self.session.settings.method.needs_labels:
+            _, advisor = self.fit([], self.truth)
         for count in COUNTS:
             if strategy == "random":
                 rows = order[:count].tolist()
-            elif adviser is None:
+            elif advisor is None:
                 rows = suggest(self.session.features, count).tolist()
             else:
-                rows += [entry.row for entry in adviser.label_next(count - len(rows))]
-            trained, adviser = self.fit(rows, self.truth)
-            yield trained, adviser
+                rows += [entry.row for entry in advisor.label_next(count - len(rows))]
+            trained, advisor = self.fit(rows, self.truth)
+            yield trained, advisor
 
-    def score(self, trained: pipeline.Trained, adviser: Advisor) -> Run:
-        """The estimate, beside the true mAP on the test rows and on the pool's unlabelled rows."""
-        estimate, labeled = adviser.estimate(trained.model.classes), is_labeled(adviser.labels)
-        assert estimate is not None and adviser.held_out is not None
+    def score(self, trained: pipeline.Trained, advisor: Advisor) -> Run:
+        """Returns the estimated mAP, beside the true mAP on the test rows and on the pool's unlabelled rows."""
+        estimate, labeled = advisor.estimate(trained.model.classes), is_labeled(advisor.labels)
+        assert estimate is not None and advisor.held_out is not None
         return {
-            "test": _mean_ap(self.test_labels, trained.predict(self.test)),
-            "pool": _mean_ap(self.truth[~labeled], trained.probabilities[~labeled]),
-            "plain": _mean_ap(self.truth[labeled], adviser.held_out),
+            "test": common.mean_ap(self.test_labels, trained.predict(self.test)),
+            "pool": common.mean_ap(self.truth[~labeled], trained.probabilities[~labeled]),
+            "plain": common.mean_ap(self.truth[labeled], advisor.held_out),
             **{name: estimate[name] for name in ("labeled", "mAP", "low", "high")},
         }
 
     def seek_mistakes(self, rows: Sequence[int], rate: float) -> Run:
-        """Flips that share of the entries, and lets both lists look for them in the same probabilities."""
+        """Flips a share `rate` of the entries, and scores our list of mistakes and cleanlab's on the same fit."""
         flipped = self.rng.random(self.truth.shape) < rate
-        trained, adviser = self.fit(rows, np.where(flipped, 1 - self.truth, self.truth))
+        trained, advisor = self.fit(rows, np.where(flipped, 1 - self.truth, self.truth))
         rows, prior = np.sort(rows).tolist(), trained.model.prior
-        given, flipped = adviser.labels[rows], flipped[rows]
-        assert adviser.held_out is not None
-        probabilities = prior.each_given_rest(adviser.held_out, given)
+        given, flipped = advisor.labels[rows], flipped[rows]
+        assert advisor.held_out is not None
+        probabilities = prior.each_given_rest(advisor.held_out, given)
         listed = np.zeros(self.truth.shape, bool)
-        for entry in adviser.likely_mistakes(prior):
+        for entry in advisor.likely_mistakes(prior):
             listed[entry.row, entry.column] = True
         return {
-            "ours": _judge(listed[rows], mistakes.doubts(probabilities, given), flipped),
-            "cleanlab": _judge(*_cleanlab(probabilities, given), flipped),
+            "ours": _detection_scores(listed[rows], mistakes.doubts(probabilities, given), flipped),
+            "cleanlab": _detection_scores(*_cleanlab(probabilities, given), flipped),
         }
 
     def play(self) -> Run:
@@ -126,37 +127,33 @@ class Player:
 
 
 @functools.lru_cache(1)
-def _opened(data: Path, name: str, config_name: str, develop: bool) -> tuple[Any, Dataset, pipeline.Sources]:
+def _opened(data: Path, name: str, config_name: str, develop: bool) -> tuple[Settings, Dataset, pipeline.Sources]:
     path, labels = SETS[name]
-    settings = config.updated(
-        config_files.load(config_name), {"data.path": data / path, "data.labels": labels and data / labels}
-    )
-    dataset = splits.read(settings)
+    changes = {"data.path": data / path, "data.labels": labels and data / labels}
+    settings = config.resolve(config.updated(config_files.load(config_name), changes))
+    dataset = pipeline.read(settings.data)
     if develop:
         dataset = Dataset(dataset.classes, dataset.train, descriptions=dataset.descriptions)
     return settings, dataset, pipeline.open_sources(settings, dataset)
 
 
-def _take(source: Any, rows: np.ndarray) -> Vectors:
-    return Vectors(source.matrix[rows], source.cache.take(rows))
-
-
-def _mean_ap(targets: np.ndarray, probabilities: np.ndarray) -> float:
-    return 100 * float(np.nanmean(metrics.average_precision(targets, probabilities)))
+def _take(source: Source, rows: np.ndarray) -> CachedFeatures:
+    assert isinstance(source, CachedFeatures)
+    return CachedFeatures(source.matrix[rows], source.cache.take(rows))
 
 
 def _cleanlab(probabilities: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entries that cleanlab's defaults list, and its doubt of each."""
+    """Returns the entries that cleanlab's defaults list, and its doubt of each entry."""
     from cleanlab import multilabel_classification as cleanlab
 
     tags = [np.flatnonzero(row).tolist() for row in given]
-    with warnings.catch_warnings(action="ignore"):  # Of classes with few examples.
+    with warnings.catch_warnings(action="ignore"):  # It warns of classes with few examples.
         listed = cleanlab.filter.find_multilabel_issues_per_class(tags, probabilities, n_jobs=1)
     return listed, 1 - cleanlab.rank.get_label_quality_scores_per_class(tags, probabilities)
 
 
-def _judge(listed: np.ndarray, doubt: np.ndarray, flipped: np.ndarray) -> Run:
-    """In percent: the pictures that a list names; and its precision, recall and F1, and the AP of its ranking."""
+def _detection_scores(listed: np.ndarray, doubt: np.ndarray, flipped: np.ndarray) -> Run:
+    """Scores a list of mistakes, in percent: the pictures it names, precision, recall, F1, and its ranking's AP."""
     named = {"named": 100 * float(listed.any(axis=1).mean())}
     if not flipped.any():
         return named
@@ -165,7 +162,7 @@ def _judge(listed: np.ndarray, doubt: np.ndarray, flipped: np.ndarray) -> Run:
         "precision": 100 * hits / max(claims, 1),
         "recall": 100 * hits / flips,
         "F1": 200 * hits / (claims + flips),
-        "AP": _mean_ap(flipped.ravel(), doubt.ravel()),
+        "AP": common.mean_ap(flipped.ravel(), doubt.ravel()),
     }
 
 
@@ -230,7 +227,7 @@ def main(flags: argparse.Namespace) -> None:
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--data", type=Path, required=True, help="the folder that holds VOCdevkit, ucm and coffee")
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     flags.add_argument("--configs", nargs="+", default=["fast", "tagger"])
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])

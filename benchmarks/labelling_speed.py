@@ -28,13 +28,13 @@ from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, read_dataset
 
-FIRST_ANSWERS = 100  # Given before anything is timed.
-REFITS, PICTURES = 5, 40  # Of each that are timed.
+FIRST_ANSWERS = 100  # Pictures that are labelled before anything is timed.
+REFITS, PICTURES = 5, 40  # How many refits, and how many waits for a picture, are timed.
 POLL_SECONDS = 0.02
 
 
 class Person:
-    """Works the page's API as its scripts do. Training pictures get their true labels, and the others are skipped."""
+    """A simulated user of the page's API, who gives training pictures their true labels and skips the others."""
 
     def __init__(self, address: str, dataset: Dataset) -> None:
         self.base, self.token = address.split("/?token=")
@@ -67,7 +67,7 @@ class Person:
         return time.monotonic() - began
 
     def wait_for_fit(self) -> None:
-        """Until the model has seen every answer."""
+        """Waits until the model has seen every answer."""
         while not ((state := self.ask("state"))["features"]["stage"] == "ready" and state["model"]["current"]):
             if error := state["features"]["error"] or state["model"]["error"]:
                 raise UserError(error)
@@ -76,7 +76,7 @@ class Person:
 
 @contextlib.contextmanager
 def served(dataset: Dataset, size: int, config_name: str) -> Iterator[tuple[Person, psutil.Process]]:
-    """`pclp label` on a scratch folder of that many links."""
+    """Runs `pclp label` on a scratch folder of `size` links to the data set's pictures."""
     parts = [part.inputs for part in (dataset.train, dataset.val, dataset.test) if part]
     paths = [Path(path).resolve() for part in parts if isinstance(part, PictureFiles) for path in part.paths]
     with tempfile.TemporaryDirectory() as scratch:
@@ -125,7 +125,7 @@ def main(flags: argparse.Namespace) -> None:
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("--data", required=True, help="VOCdevkit/VOC2007")
+    flags.add_argument("--data", required=True, help="the folder VOCdevkit/VOC2007")
     flags.add_argument("--configs", nargs="+", default=["fast", "tagger"])
     flags.add_argument("--sizes", type=common.listed(int), default=[5000, 50_000])
     return flags

@@ -13,7 +13,7 @@ from pclp_jax.methods.pard.training import Networks
 
 
 def posterior(probabilities: np.ndarray, candidates: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """Bayes' rule for a constant rho: (n, c), from p(y_j = 1) and the candidates, both (n, c), and rho (c,)."""
+    """Returns the (n, c) posterior under a constant rho (c,), from p(y_j = 1) and the candidates, both (n, c)."""
     if_candidate = probabilities / (probabilities + (1 - probabilities) * rate)
     return np.where(np.isnan(candidates), probabilities, candidates * if_candidate)
 

@@ -24,8 +24,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
 from pclp_jax import _files, config, config_files, metrics, pipeline
-from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.settings import DataSettings
 from pclp_jax.data.splits import hold_out_at_random
 from pclp_jax.errors import UserError
 
@@ -40,7 +40,7 @@ METRICS = {"average_precision": 1, "ranking_loss": -1, "hamming_loss": -1, "one_
 
 
 def with_candidates(rows: Split, gamma: int, seed: int) -> Split:
-    """Each row gets gamma% as many false candidates as it has true labels, drawn uniformly."""
+    """Gives each row gamma% as many false candidates as it has true labels, drawn uniformly."""
     truth = rows.labels
     order = np.argsort(np.argsort(np.random.default_rng(seed).random(truth.shape) + truth, axis=1), axis=1)
     false = order < np.floor(gamma / 100 * truth.sum(axis=1, keepdims=True) + 0.5)
@@ -54,8 +54,8 @@ def commonest(dataset: Dataset, count: int) -> Dataset:
     return Dataset(tuple(dataset.classes[j] for j in kept), rows.take(np.flatnonzero(rows.labels.any(axis=1))))
 
 
-def settings_for(base: ConfigDict, row: str) -> ConfigDict:
-    """The config of a table's row, which is METHOD[+SUFFIX][:KEY=VALUE,...]. METHOD may be module:Class."""
+def config_for(base: ConfigDict, row: str) -> ConfigDict:
+    """Returns the config of a table's row, which is METHOD[+SUFFIX][:KEY=VALUE,...]. METHOD may be module:Class."""
     name, changes = re.split(r":(?=[\w.]+=)", row, maxsplit=1) if "=" in row else (row, "")
     method, _, suffix = name.partition("+")
     if suffix not in SUFFIXES:
@@ -65,17 +65,16 @@ def settings_for(base: ConfigDict, row: str) -> ConfigDict:
         # PARD's rates are for a penalised predictor; `bce` would overfit at them, and flatter PARD.
         usual = config.base().train
         chosen |= {"method": "bce", "train.head_rate": usual.head_rate, "train.dropout": usual.dropout}
-    settings = config.updated(config.updated(base, chosen), common.assignments(changes))
-    config.validate(settings)
-    return settings
+    return config.updated(config.updated(base, chosen), common.assignments(changes))
 
 
 def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
     """Trains one row's method on one fold, and scores it against the fold's true test labels."""
     train, val, test = dataset.train, dataset.val, dataset.test
     assert val and test
-    settings = settings_for(base, row)
-    clean = settings.data.clean_val or settings.train.select != "final" or settings.pard.tune != "none"
+    chosen = config_for(base, row)
+    settings = config.resolve(chosen)
+    clean = settings.data.clean_val or settings.train.select != "final" or chosen.pard.tune != "none"
     seen = Split(train.names, train.inputs, train.targets if re.match(r"truth($|[+:])", row) else train.labels)
     given = Dataset(dataset.classes, seen, Split(val.names, val.inputs, val.targets) if clean else None, test)
     sources = pipeline.open_sources(settings, given)
@@ -92,7 +91,7 @@ def measure(base: ConfigDict, row: str, dataset: Dataset) -> dict[str, Any]:
 
 
 def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
-    """A data set that has a test split of its own is not cross-validated."""
+    """Returns `count` folds, or just one for a data set that has a test split of its own."""
     rest, val = hold_out_at_random(dataset.train, 0.1, seed)
     if dataset.test:
         return [Dataset(dataset.classes, rest, val, dataset.test)]
@@ -104,7 +103,7 @@ def folds(dataset: Dataset, count: int, seed: int) -> list[Dataset]:
 
 
 def wilcoxon(cells: dict[str, dict[str, list[dict[str, Any]]]], rival: str, metric: str) -> str:
-    """PARD against a rival over the data sets and folds that both were run on, at the 0.05 level."""
+    """Tests PARD against a rival at the 0.05 level, over the data sets and folds that both were run on."""
     differences = [
         np.mean([ours[metric] - theirs[metric] for ours, theirs in zip(cell["pard"], cell[rival], strict=False)])
         for cell in cells.values()
@@ -118,7 +117,7 @@ def wilcoxon(cells: dict[str, dict[str, list[dict[str, Any]]]], rival: str, metr
 
 
 def markdown(runs: dict[str, dict[str, Any]]) -> str:
-    """Of everything in the store, so that methods may be run on different data sets in turn."""
+    """Returns the tables of everything in the store, so that methods may be run on different data sets in turn."""
     cells: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for key, run in runs.items():
         data, row, _ = key.rsplit(" | ", 2)
@@ -150,10 +149,10 @@ def main(flags: argparse.Namespace) -> None:
     base = config.updated(config_files.load("pard"), {"prior": "none", **flags.set})
     rows = list(dict.fromkeys([*flags.methods, *flags.references]))
     for row in rows:
-        settings_for(base, row)  # A mistake shows before the hours of work.
+        config.validate(config_for(base, row))  # A mistake shows before the hours of work.
     store = common.Store(flags.output, {**dict(config.flatten(base)), "folds": flags.folds, "top": flags.top})
     for path in flags.data:
-        dataset, name = splits.read(config.updated(base, {"data.path": path})), Path(path).stem
+        dataset, name = pipeline.read(DataSettings(**{**base.data, "path": path})), Path(path).stem
         versions = {name: dataset}
         if dataset.train.truth is None:
             dataset = commonest(dataset, flags.top) if dataset.test is None else dataset
@@ -171,18 +170,23 @@ def main(flags: argparse.Namespace) -> None:
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument(
-        "--data", nargs="+", required=True, help="each as data.path; clean sets get synthetic candidates"
+        "--data", nargs="+", required=True, help="the data sets, each a data.path; clean ones get synthetic candidates"
     )
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument(
-        "--methods", nargs="+", default=METHODS, help="each NAME or module:Class, then [+tuned|+clean][:KEY=VALUE,...]"
+        "--methods",
+        nargs="+",
+        default=METHODS,
+        help="the rows: NAME or module:Class, then [+tuned|+clean][:KEY=VALUE,...]",
     )
-    flags.add_argument("--references", nargs="*", default=REFERENCES, choices=REFERENCES, help="rows to add, if any")
+    flags.add_argument(
+        "--references", nargs="*", default=REFERENCES, choices=REFERENCES, help="the reference rows to add, if any"
+    )
     flags.add_argument("--gammas", type=common.listed(int), default=[100, 250])
     flags.add_argument("--folds", type=int, default=10)
     flags.add_argument("--first", type=int, help="run only this many of the folds")
-    flags.add_argument("--top", type=int, default=15, help="the labels that a clean table keeps")
-    flags.add_argument("--set", type=common.assignments, default={}, help="KEY=VALUE,... for every run")
+    flags.add_argument("--top", type=int, default=15, help="how many labels a clean table keeps")
+    flags.add_argument("--set", type=common.assignments, default={}, help="config keys for every run, as KEY=VALUE,...")
     return flags
 
 

@@ -1,4 +1,4 @@
-"""When does the prior pay?
+"""Measures when the label prior pays.
 
 With --data: what the joint prior gains on real tables and pictures (see joint.py). Without: what the prior does for
 the mAP of PCLP on generated tables, in which label correlation and the evidence for a label both vary.
@@ -29,8 +29,10 @@ PRIORS = ("none", "factorized", "scm")
 
 
 def generate(correlation: float, evidence: float, seed: int) -> Dataset:
-    """Labels are thresholded normals, with this correlation inside each group. A label moves x by `evidence`
-    standard deviations of the noise, along a direction of its own."""
+    """Generates a table whose labels are thresholded normals, with this correlation inside each group.
+
+    A label moves x by `evidence` standard deviations of the noise, along a direction of its own.
+    """
     rng, rows = np.random.default_rng(seed), TRAIN + TEST
     shared = rng.standard_normal((rows, GROUPS)).repeat(CLASSES // GROUPS, axis=1)
     latent = correlation**0.5 * shared + (1 - correlation) ** 0.5 * rng.standard_normal((rows, CLASSES))
@@ -44,12 +46,10 @@ def generate(correlation: float, evidence: float, seed: int) -> Dataset:
 
 
 def measure(method: str, prior: str, correlation: float, evidence: float, seed: int) -> dict[str, Any]:
-    settings = config.updated(
-        config.base(), {"method": method, "prior": prior, "seed": seed, "data.labeled_fraction": LABELED / TRAIN}
-    )
-    dataset = splits.divide(generate(correlation, evidence, seed), settings)
+    changes = {"method": method, "prior": prior, "seed": seed, "data.labeled_fraction": LABELED / TRAIN}
+    settings = config.resolve(config.updated(config.base(), changes))
+    dataset = splits.divide(generate(correlation, evidence, seed), settings.data, seed)
     sources = pipeline.open_sources(settings, dataset)
-    assert sources.test and dataset.test
     return {"mAP": common.test_scores(pipeline.train(settings, dataset, sources), sources, dataset)["mAP"]}
 
 
@@ -94,15 +94,18 @@ def main(flags: argparse.Namespace) -> None:
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
     real = flags.add_argument_group("real data")
-    real.add_argument("--data", nargs="+", help="each as data.path")
+    real.add_argument("--data", nargs="+", help="the data sets, each a value of data.path")
     real.add_argument(
-        "--set", type=common.assignments, default={}, help="KEY=VALUE,...; the method is ridge unless set"
+        "--set",
+        type=common.assignments,
+        default={},
+        help="config keys as KEY=VALUE,...; the method is ridge unless set",
     )
-    real.add_argument("--labeled", type=int, default=200, help="rows that keep their labels")
-    real.add_argument("--classes", type=int, default=20, help="a table keeps this many of its commonest")
+    real.add_argument("--labeled", type=int, default=200, help="how many rows keep their labels")
+    real.add_argument("--classes", type=int, default=20, help="a table keeps this many of its commonest classes")
     real.add_argument("--development", action="store_true", help="score training rows, for choosing settings")
     generated = flags.add_argument_group("generated tables")
     generated.add_argument("--methods", type=common.listed(str), default=["pclp", "pclp_direct"])

@@ -11,12 +11,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, whole_run
 
-_FREQUENCY = 0.1  # Of each class.
+_FREQUENCY = 0.1  # The share of rows that has each class.
 _EVIDENCE = 2.0  # How far a class moves a row, in deviations of the noise.
 
 
 def write_table(path: Path, rows: int, features: int, classes: int = 20, share: float = 0.05) -> None:
-    """A table in which `share` of the rows are labelled. Classes beyond the features' count repeat earlier ones."""
+    """Writes a table with a `share` of labelled rows. Classes beyond the number of features repeat earlier ones."""
     rng = np.random.default_rng(0)
     causes = rng.random((rows, min(features, classes)), np.float32) < _FREQUENCY
     x = rng.standard_normal((rows, features), np.float32)
@@ -27,7 +27,7 @@ def write_table(path: Path, rows: int, features: int, classes: int = 20, share: 
 
 
 def measure(rows: int, classes: int, flags: argparse.Namespace) -> list[str]:
-    """One line of the table."""
+    """Runs one size, and returns its line of the table."""
     with tempfile.TemporaryDirectory() as folder:
         write_table(table := Path(folder, "table.npz"), rows, flags.features, classes, flags.share)
         cost = whole_run.measure([f"--config={flags.config}", f"--config.data.path={table}"])
@@ -50,6 +50,6 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=common.listed(int), default=[50_000, 500_000])
     parser.add_argument("--classes", type=common.listed(int), default=[20])
     parser.add_argument("--features", type=int, default=128)
-    parser.add_argument("--share", type=float, default=0.05, help="of the rows that are labelled")
+    parser.add_argument("--share", type=float, default=0.05, help="the share of the rows that are labelled")
     parser.add_argument("--config", default="fast")
     common.run(parser, main)

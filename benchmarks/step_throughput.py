@@ -8,7 +8,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,31 +26,19 @@ from pclp_jax.ops import conv
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")
-_WARM_UP = 3  # Calls. The heap takes that many to reach its size.
+_WARM_UP = 3  # Calls that are not timed. The heap takes that many to reach its size.
 _FORMATS = {"channels first": False, "channels last": True}
 
 _BACKBONES = ("resnet50", "dinov2_small", "siglip2_base")
 _PAPER_SIZE = 256
 _CPU_SIZES = {"adversarial": 64, "predictor": 224}
 _INPUT_EPOCHS = 8
-# The input of the first release, which has no `trials`. It decodes every picture in every epoch.
-_RELEASE_INPUT = """
-import sys, time, numpy as np
-from pclp_jax.data import batches, dataset, sources
-size, epochs, *paths = sys.argv[1:]
-rows = np.arange(len(paths))
-source = sources.Pixels(dataset.PictureFiles(paths), int(size))
-made = batches.Batches(source, np.zeros((len(rows), 1)), ((rows, 8),), 0, True, 0.5)
-for steps in (range(made.steps(1)), range(made.steps(1), made.steps(1 + int(epochs)))):
-    began = time.perf_counter()
-    count = sum(len(made.at(step).rows) for step in steps)
-print(count / (time.perf_counter() - began))
-"""
 
 Rows = dict[str, dict[str, float]]
 
 
-def race(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
+def time_in_turn(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
+    """Returns the seconds that each run takes, timed in turn after a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_WARM_UP + repeats):
         for name, run in runs.items():
@@ -71,7 +58,7 @@ def race(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
 
 
 def ratio(rows: Rows, baseline: str) -> float:
-    """Our speed over the baseline's, in its best form."""
+    """Returns our speed over that of the fastest row whose name starts with `baseline`."""
     return min(row["seconds"] for name, row in rows.items() if name.startswith(baseline)) / rows["ours"]["seconds"]
 
 
@@ -81,11 +68,11 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
     size = _CPU_SIZES[part] if conv.on_cpu() else _PAPER_SIZE
     formats = _FORMATS if conv.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
     if part == "adversarial":
-        case = jax_steps.adversarial(jax_steps.voc(size))
+        case = trials.adversarial(jax_steps.voc(size))
         runs = {f"PyTorch, {name}": torch_steps.adversarial(size, last, "released") for name, last in formats.items()}
         runs["PyTorch with our schedule"] = torch_steps.adversarial(size, True, "lean")
     else:
-        case = jax_steps.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
+        case = trials.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
         rows = len(case.batch.rows)
         runs = {f"PyTorch, {name}": torch_steps.predictor(size, last, rows) for name, last in formats.items()}
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
@@ -100,7 +87,7 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
         facts["ours"]["gflop"] = jax_steps.gflop(case)
     if "modes" in flags.extras:
         runs |= {f"ours, {mode}": jax_steps.prepare(case, mode)[0] for mode in ("jit", "pmap", "eager")}
-    return {name: row | facts.get(name, {}) for name, row in race(runs, flags.repeats).items()}
+    return {name: row | facts.get(name, {}) for name, row in time_in_turn(runs, flags.repeats).items()}
 
 
 def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
@@ -108,15 +95,15 @@ def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
 
     forms = [(last, batch) for last in ([True, False] if name == "resnet50" else [False]) for batch in (2, 8)]
     runs = {
-        f"PyTorch, batch {batch}{', channels last' * last}": torch_steps.features(name, paths, last, batch)
+        f"PyTorch, batch {batch}{', channels last' if last else ''}": torch_steps.features(name, paths, last, batch)
         for last, batch in forms
     }
-    return race({**runs, "ours": jax_steps.features(name, paths)}, repeats)
+    return time_in_turn({**runs, "ours": jax_steps.features(name, paths)}, repeats)
 
 
 def peak_memory(remat: bool) -> dict[str, float]:
-    """Of a whole process that compiles and runs the adversarial step at 256 px."""
-    run, facts = jax_steps.prepare(jax_steps.adversarial(jax_steps.voc(256, remat)), "sharded")
+    """Returns the peak memory of this whole process after it compiles and runs the adversarial step at 256 px."""
+    run, facts = jax_steps.prepare(trials.adversarial(jax_steps.voc(256, remat)), "sharded")
     began = time.perf_counter()
     run()
     return {"seconds": time.perf_counter() - began, "peak_gb": _peak_bytes() / 1e9, **facts}
@@ -132,15 +119,10 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def compare_input(paths: list[str], release: str | None) -> Rows:
-    """Pictures a second on one core, from 640 x 480 JPEG files to both views."""
+def measure_input(paths: list[str]) -> Rows:
+    """Returns the pictures a second that one core brings from 640 x 480 JPEG files to both views."""
     first, later = trials.input_rate(paths, _PAPER_SIZE, _INPUT_EPOCHS, threads=0)
-    rows = {"ours": {"later_epochs": later, "first_epoch": first}}
-    if release:
-        command = [sys.executable, "-c", _RELEASE_INPUT, str(_PAPER_SIZE), str(_INPUT_EPOCHS), *paths]
-        output = subprocess.check_output(command, cwd=release, env={**os.environ, "PYTHONPATH": ""})
-        rows["the first release"] = {"later_epochs": float(output)}
-    return rows
+    return {"ours": {"later_epochs": later, "first_epoch": first}}
 
 
 def show(title: str, rows: Rows, stream: Any) -> None:
@@ -150,7 +132,7 @@ def show(title: str, rows: Rows, stream: Any) -> None:
 
 
 def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
-    """The quickest parts come first, and each table is shown as soon as it is measured."""
+    """Measures the chosen parts, the quickest first, and shows each table as soon as it is measured."""
     import jax
 
     tables: dict[str, Rows] = {}
@@ -161,9 +143,7 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
         return tables.setdefault(title, rows)
 
     if "input" in flags.parts:
-        rows = record("input", compare_input(paths, flags.release))
-        if flags.release:
-            ratios["input"] = rows["ours"]["later_epochs"] / rows["the first release"]["later_epochs"]
+        record("input", measure_input(paths))
     if "features" in flags.parts:
         found = [
             record(f"{name}, {len(paths)} pictures", compare_features(name, paths, flags.repeats))
@@ -176,15 +156,15 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
         ratios["same_schedule"] = ratio(tables["adversarial"], "PyTorch with our schedule")
     if "memory" in flags.parts and conv.on_cpu():  # On a GPU, the tables above have it as planned_gb.
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            kinds = [False, True] if flags.remat else [False]
-            record("memory", {"ours" + ", remat" * remat: pool.apply(peak_memory, (remat,)) for remat in kinds})
+            kinds = {"ours": False, "ours, remat": True} if flags.remat else {"ours": False}
+            record("memory", {name: pool.apply(peak_memory, (remat,)) for name, remat in kinds.items()})
     return {"ratios": ratios, "device": jax.devices()[0].device_kind, "devices": jax.device_count(), "tables": tables}
 
 
 def main(flags: argparse.Namespace) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs its share of a GPU.
     with tempfile.TemporaryDirectory() as folder:
-        results = measure(flags, jax_steps.photographs(Path(folder), flags.pictures))
+        results = measure(flags, trials.photographs(Path(folder), flags.pictures))
     if flags.json:
         print(json.dumps(results, indent=2))
     else:
@@ -196,11 +176,14 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--json", action="store_true")
     flags.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     flags.add_argument(
-        "--extras", nargs="+", choices=EXTRAS, default=[], help="torch.compile; our step with jit, pmap and neither"
+        "--extras",
+        nargs="+",
+        choices=EXTRAS,
+        default=[],
+        help="also time torch.compile, or our step with jit, pmap and neither",
     )
     flags.add_argument("--remat", action="store_true", help="measure the memory with rematerialisation too")
     flags.add_argument("--backbones", nargs="+", choices=_BACKBONES, default=_BACKBONES)
-    flags.add_argument("--release", help="a checkout of the first release, to measure its input beside ours")
     flags.add_argument("--repeats", type=int, default=7)
     flags.add_argument("--pictures", type=int, default=24)
     return flags

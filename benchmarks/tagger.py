@@ -14,8 +14,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, whole_run
 from pclp_jax import _files, config, config_files, metrics, pipeline
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.config.settings import Settings
 from pclp_jax.data import splits
-from pclp_jax.data.sources import Vectors
 from pclp_jax.errors import UserError
 from pclp_jax.numerics.scaling import unit
 
@@ -31,11 +32,11 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {
 SHARES = (0.01, 0.05, 0.2)
 COUNTS = (30, 100, 300)
 NONSENSE_COUNT = 100
-FIRST_RELEASE = {0.05: 88.1, 0.1: 91.3, 0.15: 92.8, 0.2: 93.0}  # `fast` on VOC, seeds 1 to 3, as it published them.
+FAST_SHARES = (0.05, 0.1, 0.15, 0.2)
 
 
 def nonsense(count: int) -> tuple[str, ...]:
-    """Words of three made-up syllables."""
+    """Returns `count` words of three made-up syllables."""
     rng = np.random.default_rng(0)
     return tuple(
         "".join(rng.choice(list("bdgkvz")) + rng.choice(list("aeiou")) for _ in range(3)) for _ in range(count)
@@ -47,22 +48,23 @@ class Bench:
 
     def __init__(self, path: str, store: common.Store, seeds: list[int]) -> None:
         self.path, self.name, self.store, self.seeds = path, Path(path).name, store, seeds
-        self.dataset = splits.read(config.updated(config.base(), {"data.path": path}))
+        self.dataset = common.read(path)
         if self.dataset.test is None:
             raise UserError(f"{path} has no test rows.")
         self.targets = self.dataset.test.targets
-        self._opened: dict[str, tuple[pipeline.Sources, dict[str, Any]]] = {}
+        self._opened: dict[BackboneSettings, tuple[pipeline.Sources, dict[str, Any]]] = {}
 
-    def _open(self, settings: Any) -> tuple[pipeline.Sources, dict[str, Any]]:
-        if (key := str(settings.backbone)) not in self._opened:
+    def _open(self, settings: Settings) -> tuple[pipeline.Sources, dict[str, Any]]:
+        if settings.backbone not in self._opened:
             self._opened.clear()
-            self._opened[key] = pipeline.open_sources(settings, self.dataset), {}
-        return self._opened[key]
+            self._opened[settings.backbone] = pipeline.open_sources(settings, self.dataset), {}
+        return self._opened[settings.backbone]
 
     def _measure(self, row: str, share: float, seed: int) -> dict[str, float]:
         name, changes = ROWS[row]
-        settings = config.updated(config_files.load(name), {**changes, "seed": seed, "data.labeled_fraction": share})
-        dataset, (sources, label_free) = splits.divide(self.dataset, settings), self._open(settings)
+        changes = {**changes, "seed": seed, "data.labeled_fraction": share}
+        settings = config.resolve(config.updated(config_files.load(name), changes))
+        dataset, (sources, label_free) = splits.divide(self.dataset, settings.data, seed), self._open(settings)
         if "nonsense" in row:
             dataset = dataclasses.replace(dataset, classes=nonsense(len(dataset.classes)))
         trained = pipeline.train(settings, dataset, sources, label_free=label_free)
@@ -77,23 +79,22 @@ class Bench:
         return result
 
     def _plain(self) -> dict[str, float]:
-        """SigLIP as published: one caption against the whole picture, and its own probability above a half."""
-        sources, _ = self._open(config_files.load("tagger"))
-        assert sources.encoder is not None
-        assert isinstance(sources.test, Vectors)
-        text, targets = sources.encoder.backbone.text_encoder(), self.targets
-        cosines = unit(sources.test.matrix) @ text.embed([f"a photo of a {name}" for name in self.dataset.classes]).T
+        """Scores SigLIP as published: one caption against the whole picture, and its own probability above a half."""
+        sources, _ = self._open(config.resolve(config_files.load("tagger")))
+        text, targets = sources.encoder.text_tower(), self.targets
+        assert text and sources.test
+        cosines = unit(sources.test.vectors()) @ text.embed([f"a photo of a {name}" for name in self.dataset.classes]).T
         tags = text.logit_scale * cosines + text.logit_bias > 0
         _, macro_f1 = metrics.f1(targets, tags)
         assert macro_f1 is not None
         return {"mAP": metrics.mean_average_precision(targets, cosines), "macro_f1": macro_f1}
 
     def plain(self, metric: str) -> str:
-        """A cell for plain zero-shot scores."""
+        """Returns a table's cell for plain zero-shot scores."""
         return f"{self.store.get(f'{self.name} plain', self._plain)[metric]:.1f}"
 
     def cell(self, row: str, share: float, metric: str = "mAP") -> str:
-        """The mean and deviation over the seeds. With no labels nothing is random, so one serves."""
+        """Returns the mean and deviation over the seeds. With no labels nothing is random, so one seed serves."""
         runs = [
             self.store.get(f"{self.name} {row} {share} {seed}", functools.partial(self._measure, row, share, seed))
             for seed in (self.seeds if share else self.seeds[:1])
@@ -102,7 +103,7 @@ class Bench:
 
 
 def by_share(bench: Bench) -> str:
-    """The tagger on VOC, from no labels up."""
+    """Returns the table of the tagger on VOC by labelled share, from no labels up."""
     lines = [
         [f"Plain zero-shot, {title}", bench.plain(metric), *[""] * len(SHARES)]
         for title, metric in (("mAP", "mAP"), ("macro F1", "macro_f1"))
@@ -118,7 +119,7 @@ def by_share(bench: Bench) -> str:
 
 
 def by_count(bench: Bench) -> str:
-    """Both methods beside what they must not lose to."""
+    """Returns the table of `tagger` and `fast` by number of labels, beside the baselines they must not lose to."""
     shares = [count / bench.dataset.train.labeled.sum() for count in COUNTS]
     with_nonsense = shares[COUNTS.index(NONSENSE_COUNT)]
 
@@ -142,28 +143,23 @@ def by_count(bench: Bench) -> str:
 
 
 def fast_by_share(bench: Bench) -> str:
-    """`fast` on VOC, beside its first release."""
+    """Returns the table of `fast` and `ridge` on VOC by labelled share."""
     lines = [
-        [title, *(bench.cell(row, share) for share in FIRST_RELEASE)]
+        [title, *(bench.cell(row, share) for share in FAST_SHARES)]
         for title, row in (("`fast`", "fast"), ("`ridge`", "ridge on DINOv2"))
     ]
-    lines.append(["`fast`, first release", *map(str, FIRST_RELEASE.values())])
-    return common.table([f"{bench.name}, mAP", *(f"{share:.0%}" for share in FIRST_RELEASE)], lines)
+    return common.table([f"{bench.name}, mAP", *(f"{share:.0%}" for share in FAST_SHARES)], lines)
 
 
-def costs(voc: str, release: Path | None) -> str:
-    """Whole runs on VOC with a tenth labelled. The features must be cached, and each runs once before to compile."""
-    runs = {"`tagger`": ("tagger", whole_run.HERE), "`fast`": ("fast", whole_run.HERE)}
-    runs |= {"`fast`, first release": ("fast", release)} if release else {}
+def costs(voc: str) -> str:
+    """Times whole runs on VOC with a tenth labelled. The features must be cached. Each runs once first, to compile."""
+    data = [f"--config.data.path={Path(voc).resolve()}", "--config.data.labeled_fraction=0.1"]
     lines = []
-    for title, (name, checkout) in runs.items():
-        arguments = [
-            f"--config={name}",
-            f"--config.data.path={Path(voc).resolve()}",
-            "--config.data.labeled_fraction=0.1",
-        ]
-        cost = [whole_run.measure(arguments, checkout) for _ in range(2)][-1]
-        lines.append([title, f"{cost['seconds']:.1f}", f"{cost['cpu_seconds']:.1f}", f"{cost['peak_bytes'] / 1e9:.2f}"])
+    for name in ("tagger", "fast"):
+        cost = [whole_run.measure([f"--config={name}", *data]) for _ in range(2)][-1]
+        lines.append(
+            [f"`{name}`", f"{cost['seconds']:.1f}", f"{cost['cpu_seconds']:.1f}", f"{cost['peak_bytes'] / 1e9:.2f}"]
+        )
     return common.table(["Whole run", "Seconds", "CPU seconds", "Peak GB"], lines)
 
 
@@ -178,7 +174,7 @@ def main(flags: argparse.Namespace) -> None:
         "shares": lambda: by_share(on(flags.voc)),
         "counts": lambda: "\n".join(by_count(on(path)) for path in (flags.voc, *flags.others)),
         "fast": lambda: fast_by_share(on(flags.voc)),
-        "costs": lambda: costs(flags.voc, flags.release),
+        "costs": lambda: costs(flags.voc),
     }
     for name in flags.tables:
         _files.write_text(flags.output / f"{name}.md", text := tables[name]())
@@ -186,15 +182,13 @@ def main(flags: argparse.Namespace) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    """The flags."""
     tables = ["shares", "counts", "fast", "costs"]
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--voc", required=True, help="VOC 2007, as data.path")
     flags.add_argument("--others", nargs="*", default=[], help="more sets of pictures that have test rows")
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--tables", nargs="+", choices=tables, default=tables)
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
-    flags.add_argument("--release", type=Path, help="a checkout of the first release, to time beside this one")
     return flags
 
 

@@ -19,7 +19,7 @@ def _config(folder: Path) -> dict[str, Any]:
 
 
 def inputs(folder: Path, paths: Sequence[Any], size: int) -> Tensor:
-    """Pictures squashed to `size`, with the filter, the mean and the deviation that the model's own library reads."""
+    """Returns the pictures squashed to `size`, with the filter, mean and deviation that the model's library reads."""
     if published := _config(folder).get("pretrained_cfg"):
         resample, mean, std = Image.Resampling[published["interpolation"].upper()], published["mean"], published["std"]
     else:
@@ -30,7 +30,7 @@ def inputs(folder: Path, paths: Sequence[Any], size: int) -> Tensor:
 
 
 def network(folder: Path, size: int) -> Callable[[Tensor], Tensor]:
-    """A function from `inputs` to what `Features.vector` should be."""
+    """Returns a function from `inputs` to what `Features.vector` should be."""
     if name := _config(folder).get("architecture"):
         options = {} if "resnet" in name else {"img_size": size}
         model = timm_model(f"local-dir:{folder}", pretrained=True, **options).eval()
@@ -55,13 +55,13 @@ def _class_token_and_mean(tokens: Tensor, front: int) -> Tensor:
 
 @torch.no_grad()
 def vectors(folder: Path, paths: Sequence[Any], size: int) -> np.ndarray:
-    """What `pclp_jax.embed` should give."""
+    """Returns what `pclp_jax.embed` should give."""
     return network(folder, size)(inputs(folder, paths, size)).numpy()
 
 
 @torch.no_grad()
 def siglip_regions(folder: Path, paths: Sequence[Any], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The quadrants and the 36 windows of a SigLIP whose map is 14 x 14."""
+    """Returns the vectors of the quadrants and the 36 windows of a SigLIP whose map is 14 x 14."""
     tower = transformers.AutoModel.from_pretrained(folder).eval().vision_model
     grid = tower(inputs(folder, paths, size)).last_hidden_state.unflatten(1, (14, 14))
     quadrants = [tower.head(grid[:, i : i + 7, j : j + 7].flatten(1, 2)) for i in (0, 7) for j in (0, 7)]
@@ -73,13 +73,13 @@ def siglip_regions(folder: Path, paths: Sequence[Any], size: int) -> tuple[np.nd
 
 @torch.no_grad()
 def text_vectors(folder: Path, tokens: Any) -> np.ndarray:
-    """SigLIP's unit vectors for token numbers (n, 64)."""
+    """Returns SigLIP's unit vectors for (n, 64) token ids."""
     tower = transformers.AutoModel.from_pretrained(folder).eval().text_model
     return torch.nn.functional.normalize(tower(torch.as_tensor(tokens)).pooler_output, dim=1).numpy()
 
 
 def tokens(folder: Path, texts: list[str]) -> np.ndarray:
-    """Token numbers (n, 64), by the model's own tokenizer."""
+    """Returns the (n, 64) token ids that the model's own tokenizer gives."""
     # SigLIP's class of tokenizer needs SentencePiece. The generic one reads the same model from tokenizer.json.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
     return np.asarray(tokenizer(texts, padding="max_length", max_length=64, return_tensors="np").input_ids)

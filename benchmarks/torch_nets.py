@@ -25,7 +25,10 @@ _TORCHVISION = (
 
 
 def timm_model(name: str, **options: Any) -> Any:
-    """timm imports torchvision for parts that a ResNet does not use, and some builds of PyTorch have none."""
+    """Builds a timm model with no classifier, also where PyTorch has no torchvision.
+
+    timm imports torchvision for parts that a ResNet does not use.
+    """
     stand_ins = (
         []
         if "timm" in sys.modules or importlib.util.find_spec("torchvision")
@@ -101,7 +104,7 @@ class Discriminator(nn.Module):
         super().__init__()
         channels, layers = width, [_conv(3, width, 1)]
         for i, multiple in enumerate(DOWN[size]):
-            new, halve = multiple * width, [nn.AvgPool2d(2)] * (i < len(DOWN[size]) - 1)
+            new, halve = multiple * width, [nn.AvgPool2d(2)] if i < len(DOWN[size]) - 1 else []
             main = [nn.ReLU(), _conv(channels, new, 3), nn.ReLU(), _conv(new, new, 3), *halve]
             layers += [Residual(main, [_conv(channels, new, 1), *halve]), *([Attention(new)] if i == 0 else [])]
             channels = new
@@ -125,7 +128,7 @@ def encoder(codes: int, width: int) -> nn.Module:
 
 
 class Prior(nn.Module):
-    """As released: an affine g, and no h."""
+    """The label prior of the authors' code, which has an affine g and no h."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()

@@ -29,12 +29,12 @@ def gflop(run: Run) -> float:
     return float(counter.get_total_flops() / 1e9)
 
 
-def _placed(thing: Any, last: bool) -> Any:
-    return thing.to(DEVICE, memory_format=torch.channels_last if last else torch.contiguous_format)
+def _placed(thing: Any, channels_last: bool) -> Any:
+    return thing.to(DEVICE, memory_format=torch.channels_last if channels_last else torch.contiguous_format)
 
 
 def _mixed(module: Any) -> Callable[..., Tensor]:
-    """On a GPU the networks run in bfloat16 and the losses in float32, as ours do."""
+    """Wraps a module so that on a GPU it runs in bfloat16 and the losses in float32, as ours do."""
 
     def call(*inputs: Tensor) -> Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
@@ -60,27 +60,28 @@ def _descend(loss: Tensor, optimizer: Any) -> None:
     optimizer.step()
 
 
-def _averager(module: nn.Module) -> Run:
+def _ema_updater(module: nn.Module) -> Run:
     new, old = (
         [t for t in each.state_dict().values() if t.is_floating_point()] for each in (module, copy.deepcopy(module))
     )
     return lambda: torch._foreach_lerp_(old, new, 3e-4)
 
 
-def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) -> Run:
-    """`last` is the channels-last memory format. `schedule` is "released", or "lean" for one pass of each network."""
+def adversarial(size: int, channels_last: bool, schedule: str, compiled: bool = False) -> Run:
+    """Builds PCLP's adversarial step. `schedule` is "released", or "lean" for one pass of each network."""
     parts = (
         torch_nets.encoder(CODES, 1024),
         torch_nets.generator(size, CODES, 32),
         torch_nets.Discriminator(size, CODES, 32),
     )
     parts[0][0].eval()  # As in `voc`, the trunk's batch norm keeps its pretrained statistics.
-    encoder, generator, critic = (
-        _mixed(torch.compile(_placed(part, last)) if compiled else _placed(part, last)) for part in parts
+    encoder, generator, discriminator = (
+        _mixed(torch.compile(_placed(part, channels_last)) if compiled else _placed(part, channels_last))
+        for part in parts
     )
-    prior, average = torch_nets.Prior(CLASSES).to(DEVICE), _averager(parts[0])
+    prior, update_ema = torch_nets.Prior(CLASSES).to(DEVICE), _ema_updater(parts[0])
     optimizers = _optimizer(parts[0]), _optimizer(parts[1], prior), _optimizer(parts[2])
-    weak, strong = (_placed(torch.randn(8, 3, size, size), last) for _ in range(2))
+    weak, strong = (_placed(torch.randn(8, 3, size, size), channels_last) for _ in range(2))
     labels = torch.ones(2, CLASSES, device=DEVICE)
 
     def drawn(output: Tensor) -> Tensor:
@@ -102,14 +103,17 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
             real, fake = drawn(encoder(weak)), generated()
             generator(real), generated()
         _descend(
-            functional.softplus(-critic(weak, real)).mean() + functional.softplus(critic(*fake)).mean(), optimizers[2]
+            functional.softplus(-discriminator(weak, real)).mean() + functional.softplus(discriminator(*fake)).mean(),
+            optimizers[2],
         )
         with torch.no_grad():
             target = encoder(weak)
-        _descend(supervised(encoder(strong), target) + 1e-3 * critic(weak, drawn(encoder(weak))).mean(), optimizers[0])
-        scores = critic(*generated())
+        _descend(
+            supervised(encoder(strong), target) + 1e-3 * discriminator(weak, drawn(encoder(weak))).mean(), optimizers[0]
+        )
+        scores = discriminator(*generated())
         _descend(loss := -(scores.detach().exp().clamp(0.5, 2) * scores).mean(), optimizers[1])
-        average()
+        update_ema()
         return float(loss.detach())
 
     def lean() -> float:
@@ -117,7 +121,7 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         x, codes = generated()
         inputs = torch.cat([weak, x]), torch.cat([drawn(on_weak), codes])
         cut = [part.detach().requires_grad_() for part in inputs]
-        real, fake = critic(*cut).chunk(2)
+        real, fake = discriminator(*cut).chunk(2)
         _descend(loss := functional.softplus(-real).mean() + functional.softplus(fake).mean(), optimizers[2])
         real, fake = real.detach().clamp(-20, 20), fake.detach().clamp(-20, 20)
         factor = torch.cat([-1e-3 / (-real).sigmoid(), -fake.exp().clamp(0.5, 2) / fake.sigmoid()])
@@ -127,18 +131,18 @@ def adversarial(size: int, last: bool, schedule: str, compiled: bool = False) ->
         optimizers[1].zero_grad()
         _descend(supervised(on_strong, on_weak) + pulled, optimizers[0])
         optimizers[1].step()
-        average()
+        update_ema()
         return float(loss.detach())
 
     return released if schedule == "released" else lean
 
 
-def predictor(size: int, last: bool, rows: int, compiled: bool = False) -> Run:
-    """As in `voc`: pretrained batch statistics, and a pass over the weak view without gradients."""
-    module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), last).eval()
+def predictor(size: int, channels_last: bool, rows: int, compiled: bool = False) -> Run:
+    """Builds the predictor's step as in `voc`: pretrained batch statistics, and no gradients for the weak view."""
+    module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), channels_last).eval()
     network = _mixed(torch.compile(module) if compiled else module)
-    optimizer, average = _optimizer(module), _averager(module)
-    weak, strong = (_placed(torch.randn(rows, 3, size, size), last) for _ in range(2))
+    optimizer, update_ema = _optimizer(module), _ema_updater(module)
+    weak, strong = (_placed(torch.randn(rows, 3, size, size), channels_last) for _ in range(2))
     labels = torch.ones(rows, CLASSES, device=DEVICE)
 
     def step() -> float:
@@ -147,16 +151,16 @@ def predictor(size: int, last: bool, rows: int, compiled: bool = False) -> Run:
         logits = network(strong)
         loss = _asymmetric(logits, labels) + 0.1 * functional.binary_cross_entropy_with_logits(logits, targets)
         _descend(loss, optimizer)
-        average()
+        update_ema()
         return float(loss.detach())
 
     return step
 
 
-def features(name: str, paths: Sequence[str], last: bool, batch: int) -> Run:
-    """From files to vectors, with the same decoding threads as ours."""
+def features(name: str, paths: Sequence[str], channels_last: bool, batch: int) -> Run:
+    """Builds a pass from files to vectors, with the same decoding threads as ours."""
     if name == "resnet50":
-        network = _placed(torch_nets.timm_model("resnet50.a1_in1k", pretrained=True), last).eval()
+        network = _placed(torch_nets.timm_model("resnet50.a1_in1k", pretrained=True), channels_last).eval()
     else:
         import transformers
 
@@ -174,7 +178,7 @@ def features(name: str, paths: Sequence[str], last: bool, batch: int) -> Run:
     def run() -> None:
         for pixels in _parallel.prefetch(read, _parallel.blocks(len(paths), batch)):
             output = network(
-                _placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), last)
+                _placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), channels_last)
             )
             getattr(output, "pooler_output", output).cpu()
 

@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
 from pclp_jax import _files, config, config_files, metrics, pipeline
-from pclp_jax.active import advisor
+from pclp_jax.active.advisor import Advisor, Entry
 from pclp_jax.data import splits, tags
 from pclp_jax.data.dataset import Split, hide_labels
 from pclp_jax.errors import UserError
@@ -23,7 +23,7 @@ from pclp_jax.numerics.omission import Omission
 SURE = 0.9
 ANSWERS = 20
 PRECISION, LABELS, KEPT_FROM, FEWEST_TAGS = 0.9, 300, 0.85, 10
-SHOWN = 5  # Tags a picture, for the recall of real keywords.
+SHOWN = 5  # The tags shown for each picture, when the recall of real keywords is measured.
 NO_EDGES = {"prior": "factorized"}
 VOC_NAMES = {
     "German": "Flugzeug, Fahrrad, Vogel, Boot, Flasche, Bus, Auto, Katze, Stuhl, Kuh, Esstisch, Hund, Pferd, Motorrad, "
@@ -40,7 +40,7 @@ VOC_NAMES = {
 
 
 def one_keyword(labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each row keeps one of its true tags, at random."""
+    """Keeps one of each row's true tags, at random."""
     chance = np.random.default_rng(seed).random(labels.shape) * (labels == 1)
     return labels * (chance == chance.max(axis=1, keepdims=True))
 
@@ -50,8 +50,9 @@ class Bench:
 
     def __init__(self, path: str, store: common.Store, seeds: list[int], development: bool) -> None:
         self.name, self.store, self.seeds = Path(path).name, store, seeds
-        self.settings = config.updated(config_files.load("tagger"), {"data.path": path})
-        self.dataset = splits.read(self.settings)
+        self.config = config.updated(config_files.load("tagger"), {"data.path": path})
+        self.settings = config.resolve(self.config)
+        self.dataset = pipeline.read(self.settings.data)
         if development:
             train, test = splits.hold_out(self.dataset.train, 1 / 3, seed=0)
             self.dataset = dataclasses.replace(self.dataset, train=train, test=test)
@@ -66,14 +67,14 @@ class Bench:
 
     def _fit(self, train: Split, changes: dict[str, Any], classes: Sequence[str] = ()) -> pipeline.Trained:
         dataset = dataclasses.replace(self.dataset, train=train, classes=tuple(classes) or self.dataset.classes)
-        settings = config.updated(self.settings, changes)
+        settings = config.resolve(config.updated(self.config, changes))
         return pipeline.train(settings, dataset, self._sources, label_free=self._label_free)
 
     def _with(self, labels: np.ndarray, from_list: np.ndarray | None = None) -> Split:
         return dataclasses.replace(self.dataset.train, labels=labels, from_list=from_list)
 
     def _on_test(self, trained: pipeline.Trained) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities and the labels of the test rows that are new to the model."""
+        """Returns the probabilities and the labels of the test rows that are new to the model."""
         assert self._sources.test
         is_new = ~trained.model.has_seen(self.test)
         return trained.predict(self._sources.test)[is_new], self.test.targets[is_new]
@@ -83,17 +84,17 @@ class Bench:
         return {name: scores[name] for name in ("mAP", "macro_f1")}
 
     def get(self, measure: str, *arguments: Any) -> dict[str, Any]:
-        """What the method of that name gives, from the store."""
+        """Returns the result of the method named `measure`, from the store if it is there."""
         name = " ".join(map(str, (self.name, measure, *arguments)))
         return self.store.get(name, lambda: getattr(self, measure)(*arguments))
 
     def by_seed(self, measure: str, *arguments: Any) -> Callable[[str], list[float]]:
-        """From the name of a figure to its value for each seed."""
+        """Returns a function from the name of a figure to its value for each seed."""
         runs = [self.get(measure, seed, *arguments) for seed in self.seeds]
         return lambda figure: [run[figure] for run in runs]
 
     def names(self, changes: dict[str, Any], language: str = "") -> dict[str, Any]:
-        """With no labels."""
+        """Scores a fit to the class names alone, with no labels."""
         classes = VOC_NAMES[language].split(", ") if language else ()
         trained = self._fit(self._with(np.full_like(self.truth, np.nan)), changes, classes)
         probabilities, targets = self._on_test(trained)
@@ -103,12 +104,12 @@ class Bench:
         return self._scores(trained) | counts | {"ratio": float(ratio)}
 
     def complete(self, seed: int, as_lists: bool) -> dict[str, Any]:
-        """With every true tag."""
+        """Scores a fit to every true tag."""
         trained = self._fit(self._with(self.truth, tags.from_list(self.truth) if as_lists else None), {"seed": seed})
         return self._scores(trained) | {"incomplete": trained.omission is not None}
 
     def keywords(self, seed: int, changes: dict[str, Any], answers: int = 0) -> dict[str, Any]:
-        """With one keyword a picture, and some true answers from all over missing_tags.csv."""
+        """Scores a fit to one keyword a picture, and to `answers` true answers from all over missing_tags.csv."""
         labels = one_keyword(self.truth, seed)
         from_list, true_share = tags.from_list(labels), 1 - labels.sum() / self.truth.sum()
         trained = self._fit(self._with(labels, from_list), {"seed": seed, **changes})
@@ -125,7 +126,7 @@ class Bench:
         }
 
     def at_precision(self, seed: int, changes: dict[str, Any], one_each: bool = False) -> dict[str, Any]:
-        """With `LABELS` labelled pictures, which have all their tags or one each."""
+        """Scores `at_precision` after a fit to `LABELS` labelled pictures, which have all their tags or one each."""
         labels = one_keyword(self.truth, seed) if one_each else self.truth
         train = hide_labels(
             self._with(labels, tags.from_list(labels) if one_each else None), LABELS / len(labels), seed
@@ -140,7 +141,7 @@ class Bench:
         return counts | {"recall": 100 * float(hits.sum() / (targets == 1).sum())}
 
     def real_keywords(self, changes: dict[str, Any]) -> dict[str, Any]:
-        """With the data's own lists. Its test rows are as incomplete, so they can judge recall alone."""
+        """Scores a fit to the data's own lists. Its test rows are as incomplete, so they can judge recall alone."""
         train = self.dataset.train
         trained = self._fit(train, changes)
         probabilities, targets = self._on_test(trained)
@@ -156,9 +157,9 @@ class Bench:
         }
 
 
-def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[advisor.Entry]:
-    adviser, found = advisor.Advisor(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
-    return adviser.missing_tags(found) if found else []
+def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[Entry]:
+    advisor, omission = Advisor(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
+    return advisor.missing_tags(omission) if omission else []
 
 
 def _omission(trained: pipeline.Trained) -> Omission | None:
@@ -176,7 +177,7 @@ def _by_set(title: str, benches: Sequence[Bench], column: Callable[[Bench], dict
 
 
 def no_labels(bench: Bench) -> dict[str, str]:
-    """A column of the first table."""
+    """Returns a data set's column in the table of fits with no labels."""
     run = bench.get("names", {})
     return {
         "Macro F1": f"{run['macro_f1']:.1f}",
@@ -189,7 +190,7 @@ def no_labels(bench: Bench) -> dict[str, str]:
 
 
 def keywords(bench: Bench) -> dict[str, str]:
-    """A column of the second."""
+    """Returns a data set's column in the table of incomplete keywords."""
     whole, lists = bench.by_seed("complete", False), bench.by_seed("complete", True)
     before, after = bench.by_seed("keywords", {"data.tag_lists": "complete"}), bench.by_seed("keywords", {})
     answered = bench.by_seed("keywords", {}, ANSWERS)
@@ -212,7 +213,7 @@ def keywords(bench: Bench) -> dict[str, str]:
 
 
 def precision(bench: Bench) -> dict[str, str]:
-    """A column of the third. Classes are counted over all seeds."""
+    """Returns a data set's column in the table of `--precision`. Classes are counted over all seeds."""
     runs = bench.by_seed("at_precision", {})
 
     def kept(*arguments: Any) -> str:
@@ -229,7 +230,7 @@ def precision(bench: Bench) -> dict[str, str]:
 
 
 def languages(voc: Bench) -> str:
-    """VOC with no labels, and its classes named in other languages."""
+    """Returns the table of VOC with no labels and with its classes named in other languages."""
     runs = {"English": voc.get("names", {})} | {name: voc.get("names", {}, name) for name in VOC_NAMES}
     titles = {"mAP": "mAP", "macro_f1": "Macro F1"}
     lines = [[title, *(f"{run[name]:.1f}" for run in runs.values())] for name, title in titles.items()]
@@ -237,7 +238,7 @@ def languages(voc: Bench) -> str:
 
 
 def real(bench: Bench) -> str:
-    """Keywords as people wrote them."""
+    """Returns the table of a data set whose keywords are as people wrote them."""
     declared = {"data.tag_lists": "incomplete"}
     ways = {"Declared complete": {"data.tag_lists": "complete"}, "By default": {}, "Declared incomplete": declared}
     ways["The same without the prior's edges"] = declared | NO_EDGES
@@ -271,13 +272,12 @@ def main(flags: argparse.Namespace) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    """The flags."""
     tables = ["names", "keywords", "precision", "languages", "real"]
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--data", nargs="+", required=True, help="sets of pictures with complete labels and test rows")
     flags.add_argument("--voc", help="VOC 2007, to be named in other languages")
     flags.add_argument("--keywords", help="a set whose labels are real keywords")
-    flags.add_argument("--output", type=Path, required=True, help="a folder")
+    flags.add_argument("--output", type=Path, required=True, help="the folder for the results")
     flags.add_argument("--tables", nargs="+", choices=tables, default=tables)
     flags.add_argument("--seeds", type=common.listed(int), default=[1, 2, 3])
     flags.add_argument("--development", action="store_true", help="score on a third of the training rows")

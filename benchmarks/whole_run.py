@@ -8,18 +8,18 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-HERE = Path(__file__).parents[1]
+_REPOSITORY = Path(__file__).resolve().parents[1]
 
 
-def measure(arguments: Sequence[str], checkout: Path = HERE, empty_cache: bool = False) -> dict[str, float]:
-    """The "seconds", "cpu_seconds" and "peak_bytes" of a run in a new workdir, by the code in `checkout`."""
+def measure(arguments: Sequence[str], empty_cache: bool = False) -> dict[str, float]:
+    """Returns the "seconds", "cpu_seconds" and "peak_bytes" of a run in a new workdir."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pclp_jax.main", *arguments, f"--workdir={folder}/run"]
-        environment = {**os.environ, "PYTHONPATH": str(checkout.resolve())}
+        environment = {**os.environ, "PYTHONPATH": str(_REPOSITORY)}
         if empty_cache:
             environment["PCLP_CACHE"] = f"{folder}/cache"
         began = time.monotonic()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout, env=environment)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=_REPOSITORY, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - began
     if status:

@@ -1,4 +1,4 @@
-"""That the benchmarks work. How fast anything is has no place here."""
+"""Tests that the benchmarks work. How fast anything is has no place here."""
 
 import json
 

@@ -98,11 +98,11 @@ def test_wilcoxon_compares_only_the_folds_that_both_methods_ran():
 
 def test_a_row_of_the_benchmark_names_its_method_protocol_and_settings():
     base, joint = config_files.load("pard"), "benchmarks.pard_joint:JointPard"
-    tuned = partial_labels.settings_for(base, "pard+tuned:pard.tune=refit,pard.epochs=2")
+    tuned = partial_labels.config_for(base, "pard+tuned:pard.tune=refit,pard.epochs=2")
     assert (tuned.train.select, tuned.pard.tune, tuned.pard.epochs) == ("average_precision", "refit", 2)
     assert not tuned.data.clean_val
-    assert partial_labels.settings_for(base, joint).method == joint
-    outside = partial_labels.settings_for(base, f"{joint}+clean:custom.refit=0.25")
+    assert partial_labels.config_for(base, joint).method == joint
+    outside = partial_labels.config_for(base, f"{joint}+clean:custom.refit=0.25")
     assert (outside.method, outside.custom.refit, outside.data.clean_val) == (joint, 0.25, True)
     with pytest.raises(UserError, match=r"Choose \+tuned or \+clean"):
-        partial_labels.settings_for(base, "pard+tune")
+        partial_labels.config_for(base, "pard+tune")
