@@ -18,7 +18,7 @@ from benchmarks import common, torch_backbones
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint
-from pclp_jax.data import decoding
+from pclp_jax.data import decoding, discovery
 from pclp_jax.encoders import text_tower
 from pclp_jax.encoders.extractor import Extractor, compiled
 
@@ -57,7 +57,7 @@ def main(flags: argparse.Namespace) -> None:
         os.environ["PCLP_CACHE"] = scratch  # Texts must be computed, not read.
         # As PNG, since we decode a large JPEG at a reduced scale, and PyTorch's side would get other pixels.
         paths = [Path(scratch, f"{number}.png") for number in range(PICTURES)]
-        for path, name in zip(paths, decoding.find(flags.pictures)[:PICTURES], strict=True):
+        for path, name in zip(paths, discovery.find_pictures(flags.pictures)[:PICTURES], strict=True):
             decoding.decode((flags.pictures / name).read_bytes()).save(path)
         print(common.table(["Model", "Largest difference"], []), end="")
         for name in flags.models:

@@ -11,7 +11,7 @@ from PIL import Image
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common
-from pclp_jax.data import decoding
+from pclp_jax.data import decoding, discovery
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.pictures import Pictures
@@ -32,7 +32,7 @@ def copy_of(data: bytes, scale: float, quality: int) -> bytes:
 
 
 def line(folder: Path, copied: int) -> list[str]:
-    files = [(folder / name).read_bytes() for name in decoding.find(folder)]
+    files = [(folder / name).read_bytes() for name in discovery.find_pictures(folder)]
     originals = fingerprints(files)
     groups, rows = originals.groups(), np.random.default_rng(0).permutation(len(files))[:copied]
     shares = []

@@ -10,7 +10,7 @@ from pclp_jax import axis, config, config_files
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.diagnostics.trials import Case, Running
+from pclp_jax.diagnostics.synthetic import CompiledStep, StepCase
 from pclp_jax.encoders import cache
 from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.ops.devices import Devices
@@ -24,13 +24,13 @@ def voc(size: int, remat: bool = False) -> Settings:
     return config.resolve(config.updated(config_files.load("configs/voc"), changes))
 
 
-def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
+def prepare(case: StepCase, mode: str) -> tuple[Run, dict[str, float]]:
     """Returns a function that makes one step of `case`, and facts about its compilation.
 
     `mode` is "sharded" (as in training, over all devices), "jit" (one device), "pmap" or "eager".
     """
     if mode in ("sharded", "jit"):
-        running = Running(case, Devices(tuple(jax.devices()[: 1 if mode == "jit" else None])))
+        running = CompiledStep(case, Devices(tuple(jax.devices()[: 1 if mode == "jit" else None])))
         return running, {"compile_seconds": running.compile_seconds, "planned_gb": running.planned_gb}
     program: Any = case.step
     state, batch = case.state, case.batch
@@ -47,7 +47,7 @@ def prepare(case: Case, mode: str) -> tuple[Run, dict[str, float]]:
     return run, {}
 
 
-def gflop(case: Case) -> float:
+def gflop(case: StepCase) -> float:
     """Returns XLA's count of GFLOP for the step as written, before the compiler rewrites it. Only a CPU gives one."""
     cost: Any = jax.jit(case.step).lower(case.state, case.batch, jax.random.key(0)).cost_analysis()
     return float(cost["flops"] / 1e9)

@@ -21,7 +21,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, jax_steps
-from pclp_jax.diagnostics import trials
+from pclp_jax.diagnostics import synthetic
 from pclp_jax.ops import conv
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
@@ -68,11 +68,11 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
     size = _CPU_SIZES[part] if conv.on_cpu() else _PAPER_SIZE
     formats = _FORMATS if conv.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
     if part == "adversarial":
-        case = trials.adversarial(jax_steps.voc(size))
+        case = synthetic.adversarial(jax_steps.voc(size))
         runs = {f"PyTorch, {name}": torch_steps.adversarial(size, last, "released") for name, last in formats.items()}
         runs["PyTorch with our schedule"] = torch_steps.adversarial(size, True, "lean")
     else:
-        case = trials.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
+        case = synthetic.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
         rows = len(case.batch.rows)
         runs = {f"PyTorch, {name}": torch_steps.predictor(size, last, rows) for name, last in formats.items()}
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
@@ -103,7 +103,7 @@ def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
 
 def peak_memory(remat: bool) -> dict[str, float]:
     """Returns the peak memory of this whole process after it compiles and runs the adversarial step at 256 px."""
-    run, facts = jax_steps.prepare(trials.adversarial(jax_steps.voc(256, remat)), "sharded")
+    run, facts = jax_steps.prepare(synthetic.adversarial(jax_steps.voc(256, remat)), "sharded")
     began = time.perf_counter()
     run()
     return {"seconds": time.perf_counter() - began, "peak_gb": _peak_bytes() / 1e9, **facts}
@@ -121,7 +121,7 @@ def _peak_bytes() -> int:
 
 def measure_input(paths: list[str]) -> Rows:
     """Returns the pictures a second that one core brings from 640 x 480 JPEG files to both views."""
-    first, later = trials.input_rate(paths, _PAPER_SIZE, _INPUT_EPOCHS, threads=0)
+    first, later = synthetic.input_rate(paths, _PAPER_SIZE, _INPUT_EPOCHS, threads=0)
     return {"ours": {"later_epochs": later, "first_epoch": first}}
 
 
@@ -164,7 +164,7 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
 def main(flags: argparse.Namespace) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs its share of a GPU.
     with tempfile.TemporaryDirectory() as folder:
-        results = measure(flags, trials.photographs(Path(folder), flags.pictures))
+        results = measure(flags, synthetic.photographs(Path(folder), flags.pictures))
     if flags.json:
         print(json.dumps(results, indent=2))
     else:

@@ -172,7 +172,7 @@ def features(name: str, paths: Sequence[str], channels_last: bool, batch: int) -
     source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=DEVICE)
 
     def read(block: slice) -> np.ndarray:
-        return np.stack([decoding.squash(source.read(row), 224) for row in range(block.start, block.stop)])
+        return np.stack([decoding.decode_square(source.read(row), 224) for row in range(block.start, block.stop)])
 
     @torch.no_grad()
     def run() -> None:

@@ -120,7 +120,7 @@ def check_closed(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, wait: bool) -> Iterator[None]:
+def folder_lock(folder: Path, wait: bool) -> Iterator[None]:
     """Holds the folder's lock. Where the file system has no locks, it warns and goes on without one.
 
     Raises:
@@ -143,7 +143,7 @@ def exclusive(folder: Path, wait: bool) -> Iterator[None]:
         yield
 
 
-def tidy(path: Path) -> None:
+def remove_leftovers(path: Path) -> None:
     """Clears what a killed `atomic(path)` left behind. Nothing else may be writing `path`."""
     pattern = f".{'?' * 8}.partial.{path.name}"
     for leftover in [*path.parent.glob(f"{pattern}.old"), *path.parent.glob(pattern)]:
@@ -171,12 +171,12 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Keeps a spreadsheet from running a name as a formula, by a leading apostrophe."""
     return f"'{cell}" if cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
-def from_text(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     """Undoes `as_text`."""
     return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
@@ -199,7 +199,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], 
         nonlocal is_ascii
         if isinstance(value, str):
             is_ascii = is_ascii and value.isascii()
-            return as_text(value)
+            return escape_formula(value)
         return NUMBER_FORMAT % value if isinstance(value, float) else value
 
     def cells(row: Sequence[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from pclp_jax import axis, config, config_files
-from pclp_jax.diagnostics import trials
+from pclp_jax.diagnostics import synthetic
 from pclp_jax.ops.devices import Devices
 from tests.methods.test_pclp import Descent, small_game
 from tests.support import assert_trees_close
@@ -28,7 +28,7 @@ def compare(step, state, batch, name):
 if __name__ == "__main__":
     compare(*small_game(bound=0.1), axis.NAME)
     # The convolutional trunk, whose batch norm must pool its statistics over the devices.
-    step, state, batch = trials.predictor(
+    step, state, batch = synthetic.predictor(
         config.resolve(config.updated(config_files.load("demo"), {"backbone.image_size": 16}))
     )
     step = dataclasses.replace(step, optimizer=Descent(0.1))

@@ -61,11 +61,11 @@ class Client:
         return response.json if response.is_json else response.data
 
     def key(self, name):
-        album = self.project.book.album
-        return album.keys[album.names.index(name)]
+        collection = self.project.editor.collection
+        return collection.keys[collection.names.index(name)]
 
     def tag(self, name):
-        return next(tag.id for tag in self.project.book.sheet.tags if tag.name == name)
+        return next(tag.id for tag in self.project.editor.snapshot.tags if tag.name == name)
 
     def add(self, *names):
         self.post("tags", tags=[{"name": name} for name in names])
@@ -87,16 +87,16 @@ class Client:
 
     def settle(self):
         until(lambda: self.project.features.stage in ("ready", "failed"))
-        return self.project.learner.settled(score_all=True)
+        return self.project.trainer.settled(score_all=True)
 
     def labels(self):
         """The known entries, by picture and tag."""
-        sheet = self.project.book.sheet
+        snapshot = self.project.editor.snapshot
         rows = (
-            {tag: int(value) for tag, value in zip(sheet.names, row, strict=True) if not np.isnan(value)}
-            for row in sheet.labels
+            {tag: int(value) for tag, value in zip(snapshot.names, row, strict=True) if not np.isnan(value)}
+            for row in snapshot.labels
         )
-        return {name: row for name, row in zip(self.project.book.album.names, rows, strict=True) if row}
+        return {name: row for name, row in zip(self.project.editor.collection.names, rows, strict=True) if row}
 
 
 @contextlib.contextmanager

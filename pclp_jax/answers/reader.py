@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.answers import identity
+from pclp_jax.answers import matching
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.answers.store import AnswerStore
-from pclp_jax.data import decoding
+from pclp_jax.data import discovery
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.tags import normalize_name
 
@@ -37,15 +37,15 @@ def read_answers(
     if folder is None:
         names = sorted({each.name for each in given} | {each.name for each in found.values()})
     else:
-        names = decoding.find(folder)
-        found = identity.locate(found, {name: folder / name for name in names})
+        names = discovery.find_pictures(folder)
+        found = matching.locate(found, {name: folder / name for name in names})
     position = {name: row for row, name in enumerate(names)}
     row_of = {key: position[picture.name] for key, picture in found.items()}
-    sheet = LabelSnapshot.from_table(tags, names, given).answered(answers, row_of)
-    rows = np.flatnonzero(is_labeled(sheet.labels))
-    own = set(map(normalize_name, own_classes)) - set(map(normalize_name, sheet.names))
-    classes = tuple(tag.origin if normalize_name(tag.origin) in own else tag.name for tag in sheet.tags)
-    return classes, [names[row] for row in rows], sheet.labels[rows], sheet.from_list[rows]
+    snapshot = LabelSnapshot.from_table(tags, names, given).answered(answers, row_of)
+    rows = np.flatnonzero(is_labeled(snapshot.labels))
+    own = set(map(normalize_name, own_classes)) - set(map(normalize_name, snapshot.names))
+    classes = tuple(tag.origin if normalize_name(tag.origin) in own else tag.name for tag in snapshot.tags)
+    return classes, [names[row] for row in rows], snapshot.labels[rows], snapshot.from_list[rows]
 
 
 def copy(path: Path, target: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from pclp_jax.answers.store import Answer, Given, Tag
+from pclp_jax.answers.store import Answer, TableLabels, Tag
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.errors import UserError
 
@@ -40,7 +40,7 @@ class LabelSnapshot:
     from_list: np.ndarray
 
     @classmethod
-    def from_table(cls, tags: Iterable[Tag], names: Sequence[str], given: Iterable[Given]) -> "LabelSnapshot":
+    def from_table(cls, tags: Iterable[Tag], names: Sequence[str], given: Iterable[TableLabels]) -> "LabelSnapshot":
         """Before any answer. Removed tags, and pictures that are not among `names`, are left out."""
         used = tuple(tag for tag in tags if tag.removed_by is None)
         row_of, column_of = {name: i for i, name in enumerate(names)}, {tag.id: j for j, tag in enumerate(used)}
@@ -55,7 +55,7 @@ class LabelSnapshot:
         return cls(used, labels, no_entry, no_entry, is_labeled(labels), no_row, np.zeros(len(names), int), from_list)
 
     def answered(self, answers: Iterable[Answer], row_of: Mapping[int, int]) -> "LabelSnapshot":
-        """A new sheet with these answers, oldest first. `row_of` gives the row of each picture id that is present."""
+        """Returns a copy with these answers applied, oldest first. `row_of` maps each present picture id to its row."""
         new = LabelSnapshot(self.tags, *(getattr(self, field.name).copy() for field in dataclasses.fields(self)[1:]))
         for place, (kind, picture, tag, value) in enumerate(answers, start=1 + self.recency.max(initial=0)):
             row, column = row_of.get(picture), self.columns.get(tag or 0)

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from pclp_jax.answers.identity import Fingerprint, Known
+from pclp_jax.answers.matching import FileFingerprint, StoredPicture
 from pclp_jax.errors import UserError
 
 FORMAT = 2
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     value: int | None
 
 
-class Given(NamedTuple):
+class TableLabels(NamedTuple):
     """A picture's labels in the user's own table, as tag ids. `from_list` is as in `Split`."""
 
     name: str
@@ -121,17 +121,17 @@ class AnswerStore:
         """For as long as that action is not undone."""
         self._db.execute("UPDATE tags SET removed_by = ? WHERE id = ?", (action, tag))
 
-    def pictures(self, only_present: bool = False) -> dict[int, Known]:
+    def pictures(self, only_present: bool = False) -> dict[int, StoredPicture]:
         """By id, those that were there last time first, so that they keep a name that two have had."""
         query = (
             "SELECT id, name, size, stamp, digest, sketch FROM pictures WHERE present >= ? ORDER BY present DESC, id"
         )
         return {
-            key: Known(os.fsdecode(name), None if marks[0] is None else Fingerprint(*marks))
+            key: StoredPicture(os.fsdecode(name), None if marks[0] is None else FileFingerprint(*marks))
             for key, name, *marks in self._db.execute(query, (only_present,))
         }
 
-    def put_picture(self, key: int | None, picture: Known) -> int:
+    def put_picture(self, key: int | None, picture: StoredPicture) -> int:
         """Adds a picture, or brings the one with that id up to date. Gives its id."""
         query = """INSERT INTO pictures (id, name, size, stamp, digest, sketch) VALUES (?, ?, ?, ?, ?, ?)
                    ON CONFLICT (id) DO UPDATE SET name = excluded.name, present = 1, size = excluded.size,
@@ -139,7 +139,7 @@ class AnswerStore:
         added = self._insert(query, key, os.fsencode(picture.name), *(picture.fingerprint or [None] * 4))
         return added if key is None else key
 
-    def set_present(self, found: Mapping[int, Known]) -> None:
+    def set_present(self, found: Mapping[int, StoredPicture]) -> None:
         """The other pictures are marked as gone. Their answers wait for them."""
         self._db.execute("UPDATE pictures SET present = 0")
         for key, picture in found.items():
@@ -162,16 +162,16 @@ class AnswerStore:
         """Whether there is such an action."""
         return self._db.execute("UPDATE actions SET undone = 1 WHERE id = ?", (action,)).rowcount > 0
 
-    def given(self) -> list[Given]:
+    def given(self) -> list[TableLabels]:
         """The copy of the user's table."""
         has_lists = self._value("PRAGMA user_version") > 1  # A file that is only read stays in its format.
         lists = dict(self._db.execute("SELECT name, tags FROM lists")) if has_lists else {}
         return [
-            Given(os.fsdecode(name), *map(json.loads, (yes, no, lists.get(name, "[]"))))
+            TableLabels(os.fsdecode(name), *map(json.loads, (yes, no, lists.get(name, "[]"))))
             for name, yes, no in self._db.execute("SELECT name, yes, no FROM given")
         ]
 
-    def set_given(self, given: Iterable[Given]) -> None:
+    def set_given(self, given: Iterable[TableLabels]) -> None:
         """Replaces the copy of the user's table."""
         self._db.execute("DELETE FROM given")
         self._db.execute("DELETE FROM lists")

@@ -128,7 +128,7 @@ class Dataset:
         }
 
 
-def at_means(labels: np.ndarray) -> np.ndarray:
+def impute_means(labels: np.ndarray) -> np.ndarray:
     """Each unknown entry at the mean of its column's known ones."""
     known = ~np.isnan(labels)
     return np.where(known, labels, np.nansum(labels, axis=0) / np.maximum(known.sum(axis=0), 1)).astype(np.float32)

@@ -5,18 +5,15 @@ import hashlib
 import io
 import logging
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from pclp_jax.data import colour, depth, finding, limits
-from pclp_jax.data.depth import eight_bits
+from pclp_jax.data import colour, depth, limits
 from pclp_jax.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
-ENDINGS = finding.ENDINGS
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _MOST_MISSING = 2 / 3  # Of a JPEG that is cut short and is still read.
 # Many copies of COCO hold this picture cut short. The papers train on it, and their split depends on its being there.
@@ -30,17 +27,7 @@ class BrokenPicture(UserError):
     """A picture that cannot be read."""
 
 
-def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
-    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
-    return (folder / name for name in finding.survey(folder, exclude).files)
-
-
-def find(folder: Path, exclude: str = "") -> list[str]:
-    """The pictures among the files of `walk`, as sorted relative names."""
-    return finding.survey(folder, exclude).pictures
-
-
-def mended(data: bytes, path: str) -> bytes:
+def handle_truncation(data: bytes, path: str) -> bytes:
     """The bytes of the file at `path`, ready to decode. A JPEG that is cut short is named in a warning, once."""
     if not _lacks_jpeg_end(data):
         return data
@@ -65,17 +52,17 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
         if lacks_end and _is_mostly_missing(data):
             raise BrokenPicture("it is cut short, and most of it is missing")
         if depth.is_deep_colour(image):
-            return as_shown(depth.load_deep_colour(image, lambda: open_header(data)))
+            return upright_srgb(depth.load_deep_colour(image, lambda: open_header(data)))
         if min_side:
             image.draft(None, (min_side, min_side))
         image.load()
-        return as_shown(image)
+        return upright_srgb(image)
     # Pillow's decoders raise nearly every built-in kind of error on damaged data.
     except Exception as error:
         raise BrokenPicture(str(error) or type(error).__name__) from error
 
 
-def squash(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
+def decode_square(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
     """The whole picture as (size, size, 3) uint8, with no crop: a label may belong to any corner."""
     return np.asarray(decode(data, size).resize((size, size), Image.Resampling[resample.upper()]))
 
@@ -130,12 +117,12 @@ def embedded_xmp(data: bytes) -> bytes:
     return packet.encode() if isinstance(packet, str) else bytes(packet)
 
 
-def as_shown(image: Image.Image) -> Image.Image:
+def upright_srgb(image: Image.Image) -> Image.Image:
     """Upright 8-bit sRGB, with transparency laid on white."""
     image = _upright(image)
     if depth.is_deep_grey(image):
         profile = image.info.get("icc_profile")
-        image = Image.fromarray(eight_bits(np.asarray(image)))
+        image = Image.fromarray(depth.to_uint8(np.asarray(image)))
         image.info["icc_profile"] = profile
     image = colour.to_srgb(image)
     if image.has_transparency_data:

@@ -16,7 +16,7 @@ _OVERSHOOT = 1 / 16  # Resampling leaves floats a little below black and above w
 _COLOUR_LAYOUTS = ("RGB;16", "RGBA;16", "RGBX;16")
 
 
-def eight_bits(values: np.ndarray) -> np.ndarray:
+def to_uint8(values: np.ndarray) -> np.ndarray:
     """An array of one picture's integers or floats as uint8. It depends on no other picture.
 
     White is the top of 8, 10, 12, 14 or 16 bits, or 1 for floats, whichever is the first to hold the values. So a dim
@@ -62,7 +62,7 @@ def load_deep_colour(header: ImageFile.ImageFile, reopen: Callable[[], ImageFile
     again = reopen()
     again.tile = [_byte_swapped(tile) for tile in again.tile]
     values = upper.astype(np.uint16) << 8 | np.asarray(again)
-    parts = [eight_bits(part) for part in (values[..., :3], values[..., 3:]) if part.size]
+    parts = [to_uint8(part) for part in (values[..., :3], values[..., 3:]) if part.size]
     image = Image.fromarray(np.dstack(parts))
     image.info = {key: value for key, value in header.info.items() if key != "transparency"}
     return image

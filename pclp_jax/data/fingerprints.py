@@ -1,5 +1,7 @@
 """Short stand-ins for rows, by which a copy of one is known: a hash of features, or a sketch of a picture."""
 
+import collections
+import contextlib
 import functools
 import hashlib
 import threading
@@ -135,3 +137,16 @@ def near_pairs(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.ndarr
 def _by_place(places: np.ndarray) -> np.ndarray:
     """The indices that sort `places`, without those of NaN."""
     return np.argsort(places)[: (~np.isnan(places)).sum()]
+
+
+def identical_files(paths: Sequence[str]) -> list[list[int]]:
+    """The groups of files that hold the same bytes, as indices. Only those of equal size are read."""
+    by_size, by_content = collections.defaultdict(list), collections.defaultdict(list)
+    for row, path in enumerate(paths):
+        with contextlib.suppress(OSError):
+            by_size[Path(path).stat().st_size].append(row)
+    for rows in by_size.values():
+        for row in rows if len(rows) > 1 else ():
+            with contextlib.suppress(OSError):
+                by_content[hashlib.sha256(Path(paths[row]).read_bytes()).digest()].append(row)
+    return [rows for rows in by_content.values() if len(rows) > 1]

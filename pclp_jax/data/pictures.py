@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from pclp_jax.data import decoding, fingerprints
+from pclp_jax.data import decoding, depth, discovery, fingerprints
 from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.errors import UserError
@@ -40,7 +40,7 @@ class Pictures(Inputs):
             data = self.read(index)
         except OSError as error:
             raise BrokenPicture("it is missing" if isinstance(error, FileNotFoundError) else str(error)) from error
-        return decoding.mended(data, self.paths[index]) if self.paths else data
+        return decoding.handle_truncation(data, self.paths[index]) if self.paths else data
 
     @staticmethod
     def recognizes(x: Any) -> bool:
@@ -139,7 +139,7 @@ class GivenPictures(Pictures):
             return bytes(item)
         # The cache knows a picture by the bytes of a file. This format is lossless, and takes no time to write.
         file = io.BytesIO()
-        decoding.as_shown(item if isinstance(item, Image.Image) else _image(item)).save(file, "PPM")
+        decoding.upright_srgb(item if isinstance(item, Image.Image) else _image(item)).save(file, "PPM")
         return file.getvalue()
 
     def take(self, rows: np.ndarray) -> "GivenPictures":
@@ -159,7 +159,7 @@ def _image(array: Any) -> Image.Image:
     if pixels.dtype == np.uint8:
         return Image.fromarray(pixels)
     if pixels.dtype == np.uint16:
-        return Image.fromarray(decoding.eight_bits(pixels))
+        return Image.fromarray(depth.to_uint8(pixels))
     white = 1 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else 255
     if not 0 <= pixels.min() <= pixels.max() <= white:
         raise BrokenPicture(
@@ -172,6 +172,6 @@ def _column(x: Any) -> Any:
     """The paths in a data frame that has nothing else; or `x` as it is."""
     if hasattr(x, "columns") and x.shape[0] and x.shape[1] == 1:
         column = np.asarray(x)[:, 0]
-        if isinstance(column[0], str | os.PathLike) and Path(column[0]).suffix.lower() in decoding.ENDINGS:
+        if isinstance(column[0], str | os.PathLike) and Path(column[0]).suffix.lower() in discovery.PICTURE_ENDINGS:
             return column
     return x

@@ -123,4 +123,4 @@ class Pixels(Source):
         return views[0], views[1] if weak else None
 
     def _load(self, row: int) -> np.ndarray:
-        return self._store.get(row, lambda: decoding.squash(self.pictures.load(row), self.size, self.resample))
+        return self._store.get(row, lambda: decoding.decode_square(self.pictures.load(row), self.size, self.resample))

@@ -64,7 +64,7 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | N
     if len(numbers) < 2:
         raise UserError("The labelled rows are all copies of one row, or of one group, so none can be set aside.")
     shares = np.array([len(rows) - count, count]) / len(rows)
-    parts = stratify.deal(split.labels[rows], their_groups, shares, np.random.default_rng([seed, len(rows)]))
+    parts = stratify.partition(split.labels[rows], their_groups, shares, np.random.default_rng([seed, len(rows)]))
     if not parts.any():  # Every group is larger than the share, so the smallest serves.
         parts = their_groups == np.bincount(their_groups).argmin()
     held = np.isin(groups, groups[rows[parts == 1]])

@@ -6,7 +6,7 @@ import scipy.sparse
 from pclp_jax.data.dataset import is_labeled
 
 
-def deal(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def partition(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The part that each row goes to, by iterative stratification (Sechidis et al., 2011) over whole groups.
 
     Groups are dealt in the order of their rarest class, each to the part that lacks most of that class. Parts that
@@ -46,4 +46,4 @@ def deal(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray, rng: np.ran
 
 def folds(labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """`deal` into `count` equal parts."""
-    return deal(labels, groups, np.full(count, 1 / count), rng)
+    return partition(labels, groups, np.full(count, 1 / count), rng)

@@ -17,8 +17,8 @@ import psutil
 import pclp_jax
 from pclp_jax import _parallel, config, config_files
 from pclp_jax.config.settings import Settings
-from pclp_jax.diagnostics import trials
-from pclp_jax.diagnostics.trials import Case, Running
+from pclp_jax.diagnostics import synthetic
+from pclp_jax.diagnostics.synthetic import CompiledStep, StepCase
 from pclp_jax.methods.base import State
 from pclp_jax.ops import conv
 from pclp_jax.ops.devices import Devices
@@ -51,7 +51,7 @@ def run() -> dict[str, Any]:
         "size": "small" if conv.on_cpu() else "paper",
         "steps": {},
     }
-    builders = {"adversarial": trials.adversarial, "predictor": trials.predictor}
+    builders = {"adversarial": synthetic.adversarial, "predictor": synthetic.predictor}
     log.info("Compiling and checking the steps. That takes a few minutes.")
     # One compilation keeps about four cores busy, so they all go at once. Timing waits until they are over.
     with futures.ThreadPoolExecutor(3 * len(builders)) as pool:
@@ -66,10 +66,10 @@ def run() -> dict[str, Any]:
     return {"ok": all(checks), **report, "seconds": round(time.monotonic() - began, 1)}
 
 
-def against_float32(build: Callable[[Settings], Case], settings: Settings) -> dict[str, Any]:
+def against_float32(build: Callable[[Settings], StepCase], settings: Settings) -> dict[str, Any]:
     """One step in bfloat16 on all devices, against one in float32 on the CPU: its losses and its gradients."""
-    ours = Running(build(_in(settings, "bfloat16")), Devices())
-    reference = Running(build(_in(settings, "float32")), _cpu())
+    ours = CompiledStep(build(_in(settings, "bfloat16")), Devices())
+    reference = CompiledStep(build(_in(settings, "float32")), _cpu())
     error = _loss_error(ours(), reference())
     gradients = (_gradients(each.state) for each in (ours, reference))
     cosines = {name: _cosine(first, second) for (name, first), (_, second) in zip(*gradients, strict=True)}
@@ -78,13 +78,13 @@ def against_float32(build: Callable[[Settings], Case], settings: Settings) -> di
 
 
 def _start(
-    pool: futures.Executor, build: Callable[[Settings], Case], timed: Settings, small: Settings
+    pool: futures.Executor, build: Callable[[Settings], StepCase], timed: Settings, small: Settings
 ) -> list[futures.Future[Any]]:
     """The slow work for one step: the arguments of `_examine`."""
 
-    def compiled() -> tuple[Case, Running]:
+    def compiled() -> tuple[StepCase, CompiledStep]:
         case = build(timed)
-        return case, Running(case, Devices())
+        return case, CompiledStep(case, Devices())
 
     def on_cpu() -> dict[str, Any] | None:
         # The backward pass at the paper's size would take a CPU minutes, so only the losses are compared there.
@@ -94,7 +94,7 @@ def _start(
 
 
 def _examine(
-    timed: Settings, compiled: tuple[Case, Running], small_check: dict[str, Any], losses: dict[str, Any] | None
+    timed: Settings, compiled: tuple[StepCase, CompiledStep], small_check: dict[str, Any], losses: dict[str, Any] | None
 ) -> dict[str, Any]:
     (case, running), checks = compiled, {"small_against_float32": small_check}
     if losses is not None:
@@ -120,7 +120,7 @@ def _examine(
     }
 
 
-def _resumes(running: Running, like: State, devices: Devices) -> dict[str, Any]:
+def _resumes(running: CompiledStep, like: State, devices: Devices) -> dict[str, Any]:
     """A checkpoint must give back the same bits, and the next step from it the same losses."""
     with tempfile.TemporaryDirectory() as folder:
         store = Checkpoints(Path(folder), devices)
@@ -143,7 +143,7 @@ def _cpu() -> Devices:
     return Devices(tuple(jax.devices("cpu")[:1]))
 
 
-def _losses_on_cpu(case: Case) -> dict[str, Any]:
+def _losses_on_cpu(case: StepCase) -> dict[str, Any]:
     def losses(state: State, batch: Any) -> dict[str, Any]:
         metrics = case.step(state, batch, jax.random.fold_in(jax.random.key(0), 0))[1]  # The key of step 0.
         return {name: metrics[name] for name in _LOSSES if name in metrics}
@@ -176,8 +176,8 @@ def _cosine(first: np.ndarray, second: np.ndarray) -> float:
 
 def _input(size: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        paths = trials.photographs(Path(folder), _PICTURES_A_THREAD) * _parallel.THREADS
-        first, later = trials.input_rate(paths, size, _INPUT_EPOCHS, _parallel.THREADS)
+        paths = synthetic.photographs(Path(folder), _PICTURES_A_THREAD) * _parallel.THREADS
+        first, later = synthetic.input_rate(paths, size, _INPUT_EPOCHS, _parallel.THREADS)
     return {"threads": _parallel.THREADS, "pictures_per_second": round(later), "in_the_first_epoch": round(first)}
 
 

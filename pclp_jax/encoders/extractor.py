@@ -50,7 +50,7 @@ class Extractor:
 
     def pixels(self, data: bytes) -> np.ndarray:
         """From a picture's file to (size, size, 3) in 0..255."""
-        return decoding.squash(data, self.size, self.backbone.preprocessing.resample)
+        return decoding.decode_square(data, self.size, self.backbone.preprocessing.resample)
 
     def features(self, variables: Variables, pixels: np.ndarray) -> Features:
         """The features of `pixels` (n, H, W, 3), as NumPy arrays of the `DTYPES`. `variables` are on a device."""

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from pclp_jax import _imports
 from pclp_jax.backbones.settings import BackboneSettings
-from pclp_jax.data import audit
+from pclp_jax.data import table_checks
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.sources import Source, Vectors
@@ -57,8 +57,8 @@ class TableEncoder(Encoder):
 
     @staticmethod
     def check_trainable(dataset: Dataset) -> None:
-        audit.check_features(dataset)
-        audit.warn_of_outliers(dataset)
+        table_checks.check_features(dataset)
+        table_checks.warn_of_outliers(dataset)
 
     def numbers_held(self, dataset: Dataset) -> int:
         """Only the scaled copy counts, since the table is in memory already."""

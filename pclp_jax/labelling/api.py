@@ -8,7 +8,7 @@ import flask
 from pydantic import BaseModel
 
 from pclp_jax.labelling import export, messages
-from pclp_jax.labelling.editor import Mark
+from pclp_jax.labelling.editor import LabelEdit
 from pclp_jax.labelling.project import Project
 from pclp_jax.labelling.screens import MISTAKES_PAGE, Json
 
@@ -36,7 +36,7 @@ def body(kind: type[Message]) -> Message:
 
 def row(key: str) -> int:
     """Of the picture with that key."""
-    return project().book.album.row(key)
+    return project().editor.collection.row(key)
 
 
 @api.get("/state")
@@ -55,8 +55,8 @@ def retry() -> Json:
 @api.get("/glimpses")
 def glimpses() -> Json:
     """A few pictures for the screen Start."""
-    album = project().book.album
-    return {"pictures": [album.keys[each] for each in album.shuffled[:_GLIMPSES]]}
+    collection = project().editor.collection
+    return {"pictures": [collection.keys[each] for each in collection.shuffled[:_GLIMPSES]]}
 
 
 @api.get("/next")
@@ -83,20 +83,20 @@ def guesses() -> Json:
 def answers() -> Json:
     """Saves answers, and gives the action that `undo` takes."""
     sent = body(messages.Answers)
-    marks = [Mark(row(mark.picture), mark.tag, mark.value, mark.was) for mark in sent.marks]
-    return {"action": project().book.answer(sent.kind, marks)}
+    marks = [LabelEdit(row(mark.picture), mark.tag, mark.value, mark.was) for mark in sent.marks]
+    return {"action": project().editor.answer(sent.kind, marks)}
 
 
 @api.post("/skip")
 def skip() -> Json:
     """Passes over a picture."""
-    return {"action": project().book.skip(row(body(messages.Picture).picture))}
+    return {"action": project().editor.skip(row(body(messages.Picture).picture))}
 
 
 @api.post("/undo")
 def undo() -> Json:
     """Takes back an action."""
-    project().book.undo(body(messages.Undo).action)
+    project().editor.undo(body(messages.Undo).action)
     return {}
 
 
@@ -125,7 +125,7 @@ def browse() -> Json:
 @api.post("/tags")
 def add_tags() -> Json:
     """Adds all of the tags, or none."""
-    project().book.add_tags([(tag.name, tag.description) for tag in body(messages.NewTags).tags])
+    project().editor.add_tags([(tag.name, tag.description) for tag in body(messages.NewTags).tags])
     return {}
 
 
@@ -133,7 +133,7 @@ def add_tags() -> Json:
 def edit_tag(tag: int) -> Json:
     """Renames or describes a tag."""
     text = body(messages.TagText)
-    project().book.edit_tag(tag, text.name, text.description)
+    project().editor.edit_tag(tag, text.name, text.description)
     return {}
 
 
@@ -141,13 +141,13 @@ def edit_tag(tag: int) -> Json:
 def merge_tags(tag: int) -> Json:
     """Pours a tag into another."""
     merge = body(messages.Merge)
-    return {"action": project().book.merge_tags(tag, merge.into, merge.synonyms)}
+    return {"action": project().editor.merge_tags(tag, merge.into, merge.synonyms)}
 
 
 @api.post("/tags/<int:tag>/remove")
 def remove_tag(tag: int) -> Json:
     """Removes a tag, and keeps its answers."""
-    return {"action": project().book.remove_tag(tag)}
+    return {"action": project().editor.remove_tag(tag)}
 
 
 @api.get("/progress")
@@ -167,7 +167,7 @@ def table(ending: str) -> flask.Response:
     """A download, so that no file which a person may have edited is ever replaced."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"all_labels.{ending}")
-        export.write_table(path, project().book.album, project().learner.settled(score_all=True))
+        export.write_table(path, project().editor.collection, project().trainer.settled(score_all=True))
         headers = {"Content-Disposition": f"attachment; filename={path.name}"}
         return flask.Response(path.read_bytes(), headers=headers, mimetype="application/octet-stream")
 
@@ -176,7 +176,7 @@ def table(ending: str) -> flask.Response:
 def sidecars() -> Json:
     """Writes XMP beside the pictures."""
     predicted = body(messages.Sidecars).predicted
-    return export.write_sidecars(project().book.album, project().learner.settled(score_all=predicted), predicted)
+    return export.write_sidecars(project().editor.collection, project().trainer.settled(score_all=predicted), predicted)
 
 
 @api.post("/export/model")

@@ -1,4 +1,4 @@
-"""Every change to the labels. Each is on disk before `Book.sheet` shows it."""
+"""Every change to the labels. Each is on disk before `Book.snapshot` shows it."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pclp_jax.answers import identity
-from pclp_jax.answers.identity import Known
+from pclp_jax.answers import matching
+from pclp_jax.answers.matching import StoredPicture
 from pclp_jax.answers.snapshot import Conflict, LabelSnapshot
-from pclp_jax.answers.store import Answer, AnswerStore, Given, Tag
+from pclp_jax.answers.store import Answer, AnswerStore, TableLabels, Tag
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
@@ -17,7 +17,7 @@ from pclp_jax.labelling import tagging
 from pclp_jax.labelling.collection import PictureCollection
 
 
-class Mark(NamedTuple):
+class LabelEdit(NamedTuple):
     """What a person says of one entry: 1, 0, or None for unsure. `was` is the label that their page showed."""
 
     row: int
@@ -30,23 +30,23 @@ class LabelEditor:
     """Safe to share between threads.
 
     Attributes:
-      sheet: the labels now.
+      snapshot: the labels now.
       removed: the tags that were removed or merged away, and can be brought back.
-      changed: set at every change to the labels or tags, for the learner to clear.
+      changed: set at every change to the labels or tags, for the trainer to clear.
       gone: how many answered pictures were not found. Their answers are kept for their return.
     """
 
-    sheet: LabelSnapshot
+    snapshot: LabelSnapshot
     removed: list[Tag]
 
-    def __init__(self, store: AnswerStore, album: PictureCollection, dataset: Dataset) -> None:
-        """`dataset` is what the user's own files say of the album's pictures: maybe labels, maybe names of tags."""
-        self.album, self.changed, self.path = album, threading.Event(), store.path
+    def __init__(self, store: AnswerStore, collection: PictureCollection, dataset: Dataset) -> None:
+        """Opens the answers over `dataset`, which has whatever labels and tag names the user's own files give."""
+        self.collection, self.changed, self.path = collection, threading.Event(), store.path
         self._store, self._lock = store, threading.Lock()
         known = store.pictures()
-        self._pictures = identity.locate(known, dict(zip(album.names, album.paths, strict=True)))
+        self._pictures = matching.locate(known, dict(zip(collection.names, collection.paths, strict=True)))
         self.gone = len(known) - len(self._pictures)
-        position = {name: row for row, name in enumerate(album.names)}
+        position = {name: row for row, name in enumerate(collection.names)}
         self._row_of = {key: position[picture.name] for key, picture in self._pictures.items()}
         self._key_of = {row: key for key, row in self._row_of.items()}
         with store.transaction():
@@ -70,23 +70,23 @@ class LabelEditor:
         if len(rows := np.flatnonzero(dataset.train.labeled)):
             kinds = labels == 1, labels == 0, dataset.train.is_from_list
             self._store.set_given(
-                Given(self.album.names[i], *(by_column[kind[i]].tolist() for kind in kinds)) for i in rows
+                TableLabels(self.collection.names[i], *(by_column[kind[i]].tolist() for kind in kinds)) for i in rows
             )
 
     def _reload(self) -> None:
         tags = self._store.tags()
         self.removed = [tag for tag in tags if tag.removed_by is not None]
-        self.sheet = LabelSnapshot.from_table(tags, self.album.names, self._given).answered(
+        self.snapshot = LabelSnapshot.from_table(tags, self.collection.names, self._given).answered(
             self._store.answers(), self._row_of
         )
         self.changed.set()
 
-    def answer(self, kind: str, marks: Sequence[Mark]) -> int:
+    def answer(self, kind: str, marks: Sequence[LabelEdit]) -> int:
         """Saves answers of the kind label, review or check as one action, and gives its id."""
         with self._lock:
             for row, tag, value, was in marks:
-                if self.sheet.value(row, self.sheet.column(tag)) not in (was, value):
-                    raise Conflict(f"{self.album.names[row]} was answered in another tab. Look at it again.")
+                if self.snapshot.value(row, self.snapshot.column(tag)) not in (was, value):
+                    raise Conflict(f"{self.collection.names[row]} was answered in another tab. Look at it again.")
             action = self._record(kind, [mark[:3] for mark in marks])
         self.changed.set()
         return action
@@ -98,14 +98,14 @@ class LabelEditor:
 
     def _record(self, kind: str, entries: Sequence[tuple[Any, ...]], removes: int | None = None) -> int:
         """Writes (row, tag, value) entries, with the pictures that they are the first to mention."""
-        seen: dict[int, tuple[int, Known]] = {}
+        seen: dict[int, tuple[int, StoredPicture]] = {}
         with self._store.transaction():
             for row in dict.fromkeys(entry[0] for entry in entries):
                 key = self._key_of.get(row)
                 # A merge may touch every picture, and reading them all would take too long.
                 if key is None or (kind != "merge" and self._pictures[key].fingerprint is None):
-                    marks = None if kind == "merge" else identity.fingerprint(self.album.paths[row])
-                    picture = Known(self.album.names[row], marks)
+                    marks = None if kind == "merge" else matching.fingerprint(self.collection.paths[row])
+                    picture = StoredPicture(self.collection.names[row], marks)
                     seen[row] = self._store.put_picture(key, picture), picture
             keys = {row: key for row, (key, _) in seen.items()}
             answers = [Answer(kind, keys.get(row) or self._key_of[row], tag, value) for row, tag, value in entries]
@@ -114,7 +114,7 @@ class LabelEditor:
                 self._store.remove_tag(removes, action)
         for row, (key, picture) in seen.items():
             self._key_of[row], self._row_of[key], self._pictures[key] = key, row, picture
-        self.sheet = self.sheet.answered(answers, self._row_of)
+        self.snapshot = self.snapshot.answered(answers, self._row_of)
         return action
 
     def undo(self, action: int) -> None:
@@ -122,7 +122,7 @@ class LabelEditor:
         with self._lock:
             for tag in self.removed:
                 if tag.removed_by == action:
-                    tagging.check_name(tag.name, self.sheet.names)
+                    tagging.check_name(tag.name, self.snapshot.names)
             with self._store.transaction():
                 if not self._store.undo(action):
                     raise UserError("There is no such step to undo.")
@@ -131,7 +131,7 @@ class LabelEditor:
     def add_tags(self, described: Sequence[tuple[str, str]]) -> None:
         """Adds all of these (name, description) pairs or none. They are unknown on every picture."""
         with self._lock:
-            names = list(self.sheet.names)
+            names = list(self.snapshot.names)
             with self._store.transaction():
                 for name, description in described:
                     names.append(tagging.check_name(name, names))
@@ -141,8 +141,8 @@ class LabelEditor:
     def edit_tag(self, tag: int, name: str, description: str) -> None:
         """Its answers stay with it under the new name."""
         with self._lock:
-            others = list(self.sheet.names)
-            del others[self.sheet.column(tag)]
+            others = list(self.snapshot.names)
+            del others[self.snapshot.column(tag)]
             with self._store.transaction():
                 self._store.edit_tag(tag, tagging.check_name(name, others), description)
             self._reload()
@@ -150,7 +150,7 @@ class LabelEditor:
     def remove_tag(self, tag: int) -> int:
         """Its answers stay in the file, so undoing this brings them back."""
         with self._lock:
-            self.sheet.column(tag)
+            self.snapshot.column(tag)
             action = self._record("remove", [], removes=tag)
             self._reload()
         return action
@@ -160,7 +160,7 @@ class LabelEditor:
         with self._lock:
             if source == target:
                 raise UserError("A tag cannot be merged into itself.")
-            poured, before = (self.sheet.labels[:, self.sheet.column(tag)] for tag in (source, target))
+            poured, before = (self.snapshot.labels[:, self.snapshot.column(tag)] for tag in (source, target))
             after = tagging.merged(poured, before, synonyms)
             rows = np.flatnonzero(~np.isclose(after, before, equal_nan=True)).tolist()
             entries = [(row, target, None if np.isnan(after[row]) else int(after[row])) for row in rows]

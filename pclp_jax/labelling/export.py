@@ -9,8 +9,8 @@ import numpy as np
 from pclp_jax import _parallel
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
-from pclp_jax.labelling.learner import Fit
 from pclp_jax.labelling.tagging import NO_TAGS
+from pclp_jax.labelling.trainer import FitSnapshot
 from pclp_jax.outputs import predictions, tables, xmp
 from pclp_jax.outputs.predictions import Tagged
 
@@ -18,15 +18,15 @@ _BLOCK = 4096
 _PROBLEMS_SHOWN = 5
 
 
-def write_table(path: Path, album: PictureCollection, fit: Fit) -> None:
+def write_table(path: Path, collection: PictureCollection, fit: FitSnapshot) -> None:
     """A row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
-    header = predictions.header_of_all(fit.sheet.names, ["file"])
-    tables.check(path, len(album), len(header))
-    tables.write(path, header, _rows(album, fit))
+    header = predictions.header_of_all(fit.snapshot.names, ["file"])
+    tables.check(path, len(collection), len(header))
+    tables.write(path, header, _rows(collection, fit))
 
 
-def _rows(album: PictureCollection, fit: Fit) -> Iterator[Sequence[Any]]:
-    for labels, each in zip(fit.stated, _tagged(album, fit), strict=True):
+def _rows(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Sequence[Any]]:
+    for labels, each in zip(fit.stated, _tagged(collection, fit), strict=True):
         unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
         cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
         if blank.all():
@@ -34,20 +34,20 @@ def _rows(album: PictureCollection, fit: Fit) -> Iterator[Sequence[Any]]:
         else:
             as_given = np.array_equal(labels, each.probabilities, equal_nan=True)  # A rule may have overruled one.
             source = "given" if as_given else "predicted" if unknown.all() else "completed"
-            tags = each.tags + [f"{fit.sheet.names[j]}?" for j in np.flatnonzero(blank)]
+            tags = each.tags + [f"{fit.snapshot.names[j]}?" for j in np.flatnonzero(blank)]
             yield [each.name, source, tags or NO_TAGS, None, *cells, each.as_written]
 
 
-def write_sidecars(album: PictureCollection, fit: Fit, predicted: bool) -> dict[str, Any]:
+def write_sidecars(collection: PictureCollection, fit: FitSnapshot, predicted: bool) -> dict[str, Any]:
     """Adds each picture's given tags to its sidecar, and with `predicted` the model's. One failure stops no other."""
     written, problems = 0, []
     rules = fit.trained.model.prior.rules if fit.trained else None
-    for path, each in zip(album.paths, _tagged(album, fit), strict=True):
+    for path, each in zip(collection.paths, _tagged(collection, fit), strict=True):
         tags = each.tags if predicted else each.given
         try:
             if tags and path.exists():
                 guessed = set(tags) - set(each.given)
-                written += xmp.add_keywords(path, tags, guessed, rules, fit.sheet.names, each.unanswered) is not None
+                written += xmp.add_keywords(path, tags, guessed, rules, fit.snapshot.names, each.unanswered) is not None
         except (UserError, OSError) as error:
             problems.append(str(error))
     if len(problems) > _PROBLEMS_SHOWN:
@@ -55,17 +55,17 @@ def write_sidecars(album: PictureCollection, fit: Fit, predicted: bool) -> dict[
     return {"written": written, "problems": problems}
 
 
-def _tagged(album: PictureCollection, fit: Fit) -> Iterator[Tagged]:
+def _tagged(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Tagged]:
     """Every picture in order. One that the model has not scored has its labels for probabilities."""
-    labels, names = fit.stated, fit.sheet.names
-    for block in _parallel.blocks(len(album), _BLOCK):
+    labels, names = fit.stated, fit.snapshot.names
+    for block in _parallel.blocks(len(collection), _BLOCK):
         rows = np.arange(block.start, block.stop)
         scored = rows[~np.isnan(fit.probabilities[block]).any(axis=1)]
         by_row = {}
         if fit.trained and len(scored):
-            files = [album.names[row] for row in scored]
+            files = [collection.names[row] for row in scored]
             tagged = predictions.tag(fit.trained.model, files, fit.probabilities[scored], labels[scored])
             by_row = dict(zip(scored.tolist(), tagged, strict=True))
         for row in rows.tolist():
             given = labels[row]
-            yield by_row.get(row) or predictions.example(names, album.names[row], given, given == 1, given)
+            yield by_row.get(row) or predictions.example(names, collection.names[row], given, given == 1, given)

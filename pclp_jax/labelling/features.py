@@ -18,7 +18,7 @@ from pclp_jax.errors import UserError
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.numerics import scaling
 
-# Pictures are handed to the learner this many at a time.
+# Pictures are handed to the trainer this many at a time.
 _CHUNK = 64
 
 log = logging.getLogger("pclp_jax")
@@ -34,7 +34,7 @@ def explain(error: Exception) -> str:
 
 
 class FeatureFiller:
-    """Fills the cache in a thread of its own: answered pictures first, then the others in the album's random order.
+    """Fills the cache in a thread of its own: answered pictures first, then the others in a fixed random order.
 
     Attributes:
       stage: loading, computing, ready or failed.
@@ -46,11 +46,11 @@ class FeatureFiller:
     encoder: FrozenEncoder
     cache: Cache
 
-    def __init__(self, settings: Settings, dataset: Dataset, book: LabelEditor) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset, editor: LabelEditor) -> None:
         self.stage = "loading"
         self.error: str | None = None
-        self.done = np.zeros(len(book.album), bool)
-        self._settings, self._dataset, self._book, self._stop = settings, dataset, book, threading.Event()
+        self.done = np.zeros(len(editor.collection), bool)
+        self._settings, self._dataset, self._editor, self._stop = settings, dataset, editor, threading.Event()
         self._thread = threading.Thread()
         self._in_chunk = 0
         self._phrase_lock = threading.Lock()
@@ -80,29 +80,29 @@ class FeatureFiller:
             self.encoder, self.cache = encoder, encoder.cache(pictures)
             while len(pending := self._take_stock()) and not self._stop.is_set():
                 self.stage = "computing"
-                self._book.changed.set()
+                self._editor.changed.set()
                 chunk = pending[:_CHUNK]
                 progress = functools.partial(self._count, len(chunk))
                 self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
             self.stage = "ready"
         except Exception as error:  # Labelling goes on without guesses.
             self.stage, self.error = "failed", explain(error)
-        self._book.changed.set()
+        self._editor.changed.set()
 
     def _count(self, pictures: int, entries_done: int, entries: int) -> None:
         self._in_chunk = pictures * entries_done // entries
 
     def _take_stock(self) -> np.ndarray:
         """Brings `done` up to date, and gives the rows that are still to do, in order."""
-        album, broken = self._book.album, self.cache.broken
+        collection, broken = self._editor.collection, self.cache.broken
         self._in_chunk, self.done = 0, self.cache.done
-        for row in broken.keys() - album.faults.keys():
-            log.warning("%s is left out: %s.", album.names[row], broken[row])
-        album.faults.update(broken)
+        for row in broken.keys() - collection.faults.keys():
+            log.warning("%s is left out: %s.", collection.names[row], broken[row])
+        collection.faults.update(broken)
         settled = self.done.copy()
         settled[list(broken)] = True
-        pending = album.shuffled[~settled[album.shuffled]]
-        return pending[np.argsort(~is_labeled(self._book.sheet.labels)[pending], kind="stable")]
+        pending = collection.shuffled[~settled[collection.shuffled]]
+        return pending[np.argsort(~is_labeled(self._editor.snapshot.labels)[pending], kind="stable")]
 
     @property
     def reads_text(self) -> bool:

@@ -17,8 +17,8 @@ from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller
-from pclp_jax.labelling.learner import Learner, require_model
-from pclp_jax.labelling.screens import Screens
+from pclp_jax.labelling.screens import ScreenPresenter
+from pclp_jax.labelling.trainer import BackgroundTrainer, require_model
 
 # Seconds that closing waits for each thread. Nothing is lost if one is cut short.
 _PATIENCE = 10
@@ -29,39 +29,39 @@ class Project:
     """`set_aside` counts the test and validation pictures of the user's table, which the page never sees."""
 
     settings: Settings
-    book: LabelEditor
+    editor: LabelEditor
     features: FeatureFiller
-    learner: Learner
+    trainer: BackgroundTrainer
     set_aside: int
 
-    def screens(self) -> Screens:
+    def screens(self) -> ScreenPresenter:
         """Of the labels and the fit as they are now."""
-        return Screens(self.book.album, self.book.sheet, self.learner.fit)
+        return ScreenPresenter(self.editor.collection, self.editor.snapshot, self.trainer.fit)
 
     def state(self) -> dict[str, Any]:
         """What the page asks for every second."""
-        screens, album = self.screens(), self.book.album
-        sheet, fit = screens.sheet, screens.fit
+        screens, collection = self.screens(), self.editor.collection
+        snapshot, fit = screens.snapshot, screens.fit
         tags = [
             {"id": tag.id, "name": tag.name, "description": tag.description, "yes": int(yes), "no": int(no)}
-            for tag, yes, no in zip(sheet.tags, *sheet.counts, strict=True)
+            for tag, yes, no in zip(snapshot.tags, *snapshot.counts, strict=True)
         ]
         return {
-            "folder": album.folder.resolve().name,
-            "pictures": len(album),
-            "labeled": int(sheet.labeled.sum()),
-            "unreadable": len(album.faults),
-            "gone": self.book.gone,
+            "folder": collection.folder.resolve().name,
+            "pictures": len(collection),
+            "labeled": int(snapshot.labeled.sum()),
+            "unreadable": len(collection.faults),
+            "gone": self.editor.gone,
             "set_aside": self.set_aside,
             "tags": tags,
-            "removed": [{"name": tag.name, "action": tag.removed_by} for tag in self.book.removed],
+            "removed": [{"name": tag.name, "action": tag.removed_by} for tag in self.editor.removed],
             "features": self.features.status(),
             "model": {
                 "number": fit.number,
-                "fitting": self.learner.fitting,
-                "current": self.learner.is_current(sheet),
+                "fitting": self.trainer.fitting,
+                "current": self.trainer.is_current(snapshot),
                 "judges": fit.estimate is not None,
-                "error": self.learner.error,
+                "error": self.trainer.error,
             },
             "mistakes": len(screens.mistakes()),
             "uses_names": not self.settings.method.needs_labels,
@@ -71,12 +71,12 @@ class Project:
     def retry(self) -> None:
         """Starts whichever of the features and the refit has failed."""
         self.features.start()
-        self.book.changed.set()
+        self.editor.changed.set()
 
     def save_model(self) -> dict[str, str]:
         """Beside the answers, and under a name that no training run writes to."""
-        folder = self.book.path.resolve().with_name(f"{self.book.path.stem}-model")
-        require_model(self.learner.settled()).model.save(folder)
+        folder = self.editor.path.resolve().with_name(f"{self.editor.path.stem}-model")
+        require_model(self.trainer.settled()).model.save(folder)
         command = ["pclp", "predict", f"--model={folder}", "--input=PICTURES", "--output=tags.csv"]
         return {"folder": str(folder), "predict": shlex.join(command)}
 
@@ -89,8 +89,8 @@ class Project:
             for key, value in config.flatten(self.settings.as_dict())
             if value != defaults.get(key) and (key == "data.exclude" or not key.startswith("data."))
         }
-        chosen |= {"data.path": self.book.album.folder.resolve(), "data.labels": self.book.path.resolve()}
-        if self.book.album.faults:
+        chosen |= {"data.path": self.editor.collection.folder.resolve(), "data.labels": self.editor.path.resolve()}
+        if self.editor.collection.faults:
             chosen["data.skip_bad"] = True
         return shlex.join(["pclp", f"--config={name}", *(f"--config.{key}={value}" for key, value in chosen.items())])
 
@@ -106,7 +106,7 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
     """
     if not dataset.train.inputs.paths:
         raise UserError(f"`pclp label` needs a folder with pictures to label, and {settings.data.path} is not one.")
-    album = PictureCollection(
+    collection = PictureCollection(
         Path(settings.data.path).expanduser(), dataset.train.inputs.paths, settings.seed, dataset.train.groups
     )
     answers.parent.mkdir(parents=True, exist_ok=True)
@@ -115,11 +115,13 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
             stack.enter_context(filelock.FileLock(answers.with_name(f".{answers.name}.lock")).acquire(timeout=0))
         except filelock.Timeout as error:
             raise UserError(f"Another `pclp label` has {answers} open. Use its page, or stop it first.") from error
-        book = LabelEditor(AnswerStore(answers, create=True), album, dataset)
-        stack.callback(book.close)
-        features = FeatureFiller(settings, dataset, book)
-        learner = Learner(settings, book, features)
-        for worker in (features, learner):
+        editor = LabelEditor(AnswerStore(answers, create=True), collection, dataset)
+        stack.callback(editor.close)
+        features = FeatureFiller(settings, dataset, editor)
+        trainer = BackgroundTrainer(settings, editor, features)
+        for worker in (features, trainer):
             worker.start()
             stack.callback(worker.stop, _PATIENCE)
-        yield Project(settings, book, features, learner, sum(len(part) for part in (dataset.val, dataset.test) if part))
+        yield Project(
+            settings, editor, features, trainer, sum(len(part) for part in (dataset.val, dataset.test) if part)
+        )

@@ -8,7 +8,7 @@ import numpy as np
 
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.labelling.collection import PictureCollection
-from pclp_jax.labelling.learner import Fit
+from pclp_jax.labelling.trainer import FitSnapshot
 
 # Pictures on one page of Review, of Browse and of Mistakes. The first two fill rows of 2, 3, 4 or 6.
 REVIEW_PAGE, BROWSE_PAGE, MISTAKES_PAGE = 24, 48, 60
@@ -17,16 +17,16 @@ Json = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Screens:
+class ScreenPresenter:
     """One request's steady view of the project."""
 
-    album: PictureCollection
-    sheet: LabelSnapshot
-    fit: Fit
+    collection: PictureCollection
+    snapshot: LabelSnapshot
+    fit: FitSnapshot
 
     def picture(self, row: int, ticked: Mapping[int, int | None] | None = None) -> Json:
         """A picture with an entry for each tag id. The guesses are given its labels, or else what is `ticked`."""
-        given = {tag.id: self.sheet.value(row, column) for column, tag in enumerate(self.sheet.tags)}
+        given = {tag.id: self.snapshot.value(row, column) for column, tag in enumerate(self.snapshot.tags)}
         beliefs = self._beliefs(np.array([row]), [given if ticked is None else ticked])[0]
         return {**self._name(row), "entries": {tag: self._entry(row, tag, beliefs) for tag in given}}
 
@@ -36,27 +36,27 @@ class Screens:
         Suggestions come first, then other unlabelled pictures, then labelled ones that lack a newer tag. Skipped
         ones come only with `revisit`, and then in the order in which they were last passed over.
         """
-        sheet = self.sheet
-        is_open = sheet.unasked.any(axis=1) & self.album.readable
-        fresh = is_open & ~sheet.skipped
-        order, skipped = self._in_order(), np.flatnonzero(is_open & sheet.skipped)
+        snapshot = self.snapshot
+        is_open = snapshot.unasked.any(axis=1) & self.collection.readable
+        fresh = is_open & ~snapshot.skipped
+        order, skipped = self._in_order(), np.flatnonzero(is_open & snapshot.skipped)
         turns: list[Any] = [
             [prefer] if prefer is not None and fresh[prefer] else [],
-            order[(fresh & ~sheet.labeled)[order]],
-            order[(fresh & sheet.labeled)[order]],
-            skipped[np.argsort(sheet.recency[skipped], kind="stable")] if revisit else [],
+            order[(fresh & ~snapshot.labeled)[order]],
+            order[(fresh & snapshot.labeled)[order]],
+            skipped[np.argsort(snapshot.recency[skipped], kind="stable")] if revisit else [],
         ]
         rows = list(dict.fromkeys(int(row) for turn in turns for row in turn[:2]))
         return {
             "picture": self.picture(rows[0]) if rows else None,
-            "upcoming": self.album.keys[rows[1]] if len(rows) > 1 else None,
+            "upcoming": self.collection.keys[rows[1]] if len(rows) > 1 else None,
             "skipped": len(skipped),
         }
 
     def review(self, tag: int, order: str, rows: Sequence[int] | None = None) -> Json:
         """A page of pictures that are unanswered for one tag: the `likely` ones or the `unsure`; or just `rows`."""
         if rows is None:
-            wanted = self.sheet.unasked[:, self.sheet.column(tag)] & self.album.readable
+            wanted = self.snapshot.unasked[:, self.snapshot.column(tag)] & self.collection.readable
             candidates = self._in_order()
             candidates = candidates[wanted[candidates]]
             probabilities = self._probabilities(tag)[candidates]
@@ -74,37 +74,41 @@ class Screens:
         """Those of the fit's that still stand as it saw them, and that nobody has checked."""
         found = []
         for row, fitted_column, probability in self.fit.mistakes:
-            tag, value = self.fit.sheet.tags[fitted_column].id, self.fit.sheet.value(row, fitted_column)
-            column = self.sheet.columns.get(tag)
-            if column is not None and self.sheet.value(row, column) == value and not self.sheet.checked[row, column]:
+            tag, value = self.fit.snapshot.tags[fitted_column].id, self.fit.snapshot.value(row, fitted_column)
+            column = self.snapshot.columns.get(tag)
+            if (
+                column is not None
+                and self.snapshot.value(row, column) == value
+                and not self.snapshot.checked[row, column]
+            ):
                 found.append({**self._name(row), "tag": tag, "value": value, "probability": probability})
         return found
 
     def matching(self, tag: int | None, source: str) -> np.ndarray:
         """The rows for Browse: given ones with the latest first, then predicted ones with the surest first."""
-        sheet = self.sheet
+        snapshot = self.snapshot
         if tag is None:
-            given = ~sheet.unasked.all(axis=1)
-            predicted, sureness = ~given, np.zeros(len(self.album))
+            given = ~snapshot.unasked.all(axis=1)
+            predicted, sureness = ~given, np.zeros(len(self.collection))
         else:
-            labels, sureness = sheet.labels[:, sheet.column(tag)], self._probabilities(tag)
+            labels, sureness = snapshot.labels[:, snapshot.column(tag)], self._probabilities(tag)
             given, predicted = labels == 1, np.isnan(labels) & (sureness > self._threshold(tag))
         first = np.flatnonzero(given & (source != "predicted"))
         second = np.flatnonzero(predicted & (source != "given"))
         return np.concatenate(
             [
-                first[np.argsort(-sheet.recency[first], kind="stable")],
+                first[np.argsort(-snapshot.recency[first], kind="stable")],
                 second[np.argsort(-sureness[second], kind="stable")],
             ]
         )
 
     def gallery(self, rows: np.ndarray, offset: int) -> Json:
         """A page of `rows`, each with its tags. A predicted tag has a probability, and a given one has none."""
-        rows = rows[self.album.readable[rows]]
+        rows = rows[self.collection.readable[rows]]
         page = rows[offset : offset + BROWSE_PAGE].tolist()
         pictures = []
         for row, beliefs in zip(page, self._given_labels(page), strict=True):
-            entries = {tag.id: self._entry(row, tag.id, beliefs) for tag in self.sheet.tags}
+            entries = {tag.id: self._entry(row, tag.id, beliefs) for tag in self.snapshot.tags}
             tags = [
                 {"tag": tag, "probability": entry["probability"]}
                 for tag, entry in entries.items()
@@ -120,29 +124,29 @@ class Screens:
             return {"estimate": None, "tags": []}
         tags = [
             {"id": tag.id, "name": tag.name, "scarce": tag.name in estimate["scarce"], **estimate["classes"][tag.name]}
-            for tag in self.fit.sheet.tags
-            if tag.id in self.sheet.columns
+            for tag in self.fit.snapshot.tags
+            if tag.id in self.snapshot.columns
         ]
         return {"estimate": {key: value for key, value in estimate.items() if key != "classes"}, "tags": tags}
 
     def _in_order(self) -> np.ndarray:
         """Every row: the suggestions, and then the others at random."""
-        shuffled = self.album.shuffled
+        shuffled = self.collection.shuffled
         return np.concatenate([self.fit.queue, shuffled[~np.isin(shuffled, self.fit.queue)]])
 
     def _name(self, row: int) -> Json:
-        return {"key": self.album.keys[row], "name": self.album.names[row]}
+        return {"key": self.collection.keys[row], "name": self.collection.names[row]}
 
     def _entry(self, row: int, tag: int, beliefs: Mapping[int, tuple[float, bool]]) -> Json:
-        column = self.sheet.column(tag)
+        column = self.snapshot.column(tag)
         probability, guess = beliefs.get(tag, (None, False))
-        value, unsure = self.sheet.value(row, column), bool(self.sheet.unsure[row, column])
+        value, unsure = self.snapshot.value(row, column), bool(self.snapshot.unsure[row, column])
         if value is not None:
             probability, guess = None, False
         return {"value": value, "unsure": unsure, "probability": probability, "guess": guess}
 
     def _given_labels(self, rows: Sequence[int]) -> list[dict[int, tuple[float, bool]]]:
-        known = [{tag.id: self.sheet.value(row, j) for j, tag in enumerate(self.sheet.tags)} for row in rows]
+        known = [{tag.id: self.snapshot.value(row, j) for j, tag in enumerate(self.snapshot.tags)} for row in rows]
         return self._beliefs(np.array(rows, int), known)
 
     def _beliefs(
@@ -150,7 +154,7 @@ class Screens:
     ) -> list[dict[int, tuple[float, bool]]]:
         """For each row and by tag id, the probability given what is `known` of the row, and whether it is a guess."""
         beliefs: list[dict[int, tuple[float, bool]]] = [{} for _ in rows]
-        tags, probabilities = self.fit.sheet.tags, self.fit.probabilities[rows]
+        tags, probabilities = self.fit.snapshot.tags, self.fit.probabilities[rows]
         scored = np.flatnonzero(~np.isnan(probabilities).any(axis=1)).tolist()
         if self.fit.trained is None or not scored:
             return beliefs
@@ -167,11 +171,11 @@ class Screens:
 
     def _threshold(self, tag: int) -> float:
         """1 for a tag that the model has not learned."""
-        column = self.fit.sheet.columns.get(tag)
+        column = self.fit.snapshot.columns.get(tag)
         return 1.0 if column is None or self.fit.trained is None else float(self.fit.trained.model.thresholds[column])
 
     def _probabilities(self, tag: int) -> np.ndarray:
         """(n,), NaN where the model has none, which sorts last."""
         if self._threshold(tag) >= 1:
-            return np.full(len(self.album), np.nan)
-        return self.fit.probabilities[:, self.fit.sheet.columns[tag]]
+            return np.full(len(self.collection), np.nan)
+        return self.fit.probabilities[:, self.fit.snapshot.columns[tag]]

@@ -15,7 +15,7 @@ from werkzeug.exceptions import HTTPException
 from pclp_jax.answers.snapshot import Conflict
 from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.errors import UserError
-from pclp_jax.labelling import api, guard, messages
+from pclp_jax.labelling import api, auth, messages
 from pclp_jax.labelling.project import Project
 
 _HERE = Path(__file__).parent
@@ -35,7 +35,7 @@ def application(project: Project, token: str) -> flask.Flask:
     app.register_blueprint(api.api)
     for kind in (HTTPException, UserError, pydantic.ValidationError, sqlite3.Error, OSError):
         app.register_error_handler(kind, _refusal)
-    guard.protect(app, token)
+    auth.protect(app, token)
 
     @app.get("/")
     def page() -> str:
@@ -47,7 +47,7 @@ def application(project: Project, token: str) -> flask.Flask:
 
     @app.get("/pictures/<key>")
     def picture(key: str) -> flask.Response:
-        jpeg = project.book.album.jpeg(api.row(key), api.query(messages.PictureQuery).size)
+        jpeg = project.editor.collection.jpeg(api.row(key), api.query(messages.PictureQuery).size)
         headers = {"Cache-Control": f"private, max-age={_PICTURE_SECONDS}"}
         return flask.Response(jpeg, headers=headers, mimetype="image/jpeg")
 
@@ -78,7 +78,7 @@ def listen(project: Project, port: int) -> tuple[Any, str]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     options = {"threads": _THREADS, "max_request_body_size": _LARGEST_REQUEST, "ident": None}
     try:
-        server = waitress.create_server(application(project, token), host=guard.HOST, port=port, **options)
+        server = waitress.create_server(application(project, token), host=auth.HOST, port=port, **options)
     except OSError as error:
         raise UserError(f"Port {port} cannot be used ({error.strerror}). Choose another --port, or none.") from error
-    return server, f"http://{guard.HOST}:{server.effective_port}/?token={token}"
+    return server, f"http://{auth.HOST}:{server.effective_port}/?token={token}"

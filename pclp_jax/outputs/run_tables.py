@@ -10,9 +10,9 @@ import numpy as np
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables
+from pclp_jax.outputs.edits import EditTracker
 from pclp_jax.outputs.predictions import Tagged
-from pclp_jax.outputs.report.findings import Findings
-from pclp_jax.outputs.written import Written
+from pclp_jax.outputs.report.summary import RunSummary
 from pclp_jax.readers import provenance
 
 NAMES = (
@@ -24,21 +24,19 @@ _CLEANED_FROM = 0.5  # A candidate is kept if it is more likely true than false.
 _NO_TAGS = "none"  # As the readers spell it; an empty cell could mean unlabelled.
 
 
-def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: Findings) -> None:
+def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: RunSummary) -> None:
     """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
-    if findings.omission:  # What a list leaves out is then predicted, like any unknown entry.
-        dataset = dataclasses.replace(
-            dataset, train=dataclasses.replace(dataset.train, labels=findings.omission.stated)
-        )
-    train, probabilities, key = dataset.train, findings.probabilities, predictions.name_column(model)
+    if summary.omission:  # What a list leaves out is then predicted, like any unknown entry.
+        dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=summary.omission.stated))
+    train, probabilities, key = dataset.train, summary.probabilities, predictions.name_column(model)
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
-    if len(partly) and findings.held_out is not None:
+    if len(partly) and summary.held_out is not None:
         # A fit is drawn towards its own rows' labels, and towards the class frequencies where they have none.
         probabilities = probabilities.copy()
-        probabilities[labeled] = findings.held_out
-    if findings.omission:
-        probabilities = findings.omission.over(probabilities)
+        probabilities[labeled] = summary.held_out
+    if summary.omission:
+        probabilities = summary.omission.over(probabilities)
 
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
@@ -47,23 +45,21 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, findings: 
     if len(partly):
         completed = predictions.tag_rows(model, train, probabilities, partly, use_given=True)
         predictions.write(staged / "completed_labels.csv", model, completed)
-    if findings.cleaned is not None:
-        predictions.write(staged / "cleaned_labels.csv", model, _cleaned_rows(model, train, findings.cleaned))
-    asked = ([names[row], classes[j], p, None] for row, j, p in findings.label_next)
+    if summary.cleaned is not None:
+        predictions.write(staged / "cleaned_labels.csv", model, _cleaned_rows(model, train, summary.cleaned))
+    asked = ([names[row], classes[j], p, None] for row, j, p in summary.label_next)
     tables.write(staged / "label_next.csv", [key, "class", "probability", "answer"], asked)
-    doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in findings.mistakes)
+    doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in summary.mistakes)
     tables.write(staged / "likely_mistakes.csv", [key, "class", "given", "probability", "answer"], doubted)
-    if findings.missing is not None:
-        lacking = ([names[row], classes[j], p, None] for row, j, p in findings.missing)
+    if summary.missing is not None:
+        lacking = ([names[row], classes[j], p, None] for row, j, p in summary.missing)
         tables.write(staged / "missing_tags.csv", [key, "class", "probability", "answer"], lacking)
-    if findings.breaches:
-        tables.write(
-            staged / "rule_breaches.csv", [key, "rule"], ([each.name, each.rule] for each in findings.breaches)
-        )
+    if summary.breaches:
+        tables.write(staged / "rule_breaches.csv", [key, "rule"], summary.breaches)
     for path in (staged / name for name in NAMES):
         if path.exists():
-            Written(staged).note(path)
-    Written(folder).copy_edited(NAMES, staged)
+            EditTracker(staged).note(path)
+    EditTracker(folder).copy_edited(NAMES, staged)
 
 
 def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[Tagged]:

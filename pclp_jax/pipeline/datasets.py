@@ -9,7 +9,7 @@ import numpy as np
 
 from pclp_jax import _files
 from pclp_jax.config.settings import Settings
-from pclp_jax.data import audit, scenes
+from pclp_jax.data import misspellings, scenes
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.settings import DataSettings
@@ -45,7 +45,7 @@ def check_trainable(settings: Settings, dataset: Dataset) -> None:
     if not len(dataset.train):
         raise UserError("The data has no training rows.")
     encoder_class(settings, dataset).check_trainable(dataset)
-    audit.warn_of_misspellings(dataset)
+    misspellings.warn_of_misspellings(dataset)
     if settings.method.needs_labels:
         _check_labels(dataset)
     if not dataset.train.labeled.any():

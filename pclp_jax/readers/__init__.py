@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.data import finding
+from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.schema import TableSchema
@@ -112,7 +112,7 @@ def _read(path: str | Path, options: Options, problems: list[str]) -> tuple[Data
         if root := layout.locate(place):
             dataset = layout.read(root, options, problems)
             return _shown(dataset.map(lambda split: _not_excluded(split, place, options)), root, name), []
-    if not options.labels and not (survey := finding.survey(place)).pictures and not survey.unread:
+    if not options.labels and not (survey := discovery.scan(place)).pictures and not survey.unread:
         raise UserError(f"{place} holds no labels and no pictures. {_CHOICES}")
     dataset, later = own_pictures.read(place, options, problems)
     return _shown(dataset, options.labels or place, "YOLO") if dataset.classes else dataset, later
@@ -122,7 +122,7 @@ def _not_excluded(split: Split, place: Path, options: Options) -> Split:
     """Applies `data.exclude` to a layout that lists its own pictures."""
     if not options.exclude or not isinstance(split.inputs, PictureFiles):
         return split
-    exclusions = finding.Exclusions(options.exclude, place)
+    exclusions = discovery.Exclusions(options.exclude, place)
     names = (Path(os.path.relpath(path, place)).as_posix() for path in split.inputs.paths)
     kept = np.flatnonzero([not exclusions.fitting(name) for name in names])
     if len(kept) < len(split):

@@ -135,10 +135,10 @@ def _fetch(path: str, download: Download) -> None:
         folder,
         "".join(f"\n  {_addresses(archive)[0]} ({archive.size / 1e9:.2f} GB)" for archive in download.archives),
     )
-    with _files.exclusive(folder.parent, wait=True):
+    with _files.folder_lock(folder.parent, wait=True):
         if folder.is_dir():  # Another process fetched it while this one waited.
             return
-        _files.tidy(folder)
+        _files.remove_leftovers(folder)
         names = {archive.name for archive in download.archives}
         for stray in store.glob("*"):
             if stray.name not in names:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pclp_jax.data import finding
+from pclp_jax.data import discovery
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, label_sources, names, text
 from pclp_jax.readers.exports import hugging_face, roboflow
@@ -56,11 +56,11 @@ def find(folder: Path, index: names.Index, options: Options) -> list[Path]:
 
 def matching(folder: Path, pattern: str, options: Options) -> list[Path]:
     """The files that fit a pattern, but for those in bins and those that `data.exclude` names."""
-    exclusions = finding.Exclusions(options.exclude, folder)
+    exclusions = discovery.Exclusions(options.exclude, folder)
 
     def is_kept(path: Path) -> bool:
         parts = path.relative_to(folder).parts
-        in_bin = any(map(finding.is_housekeeping, parts[:-1], [folder.name, *parts]))
+        in_bin = any(map(discovery.is_housekeeping, parts[:-1], [folder.name, *parts]))
         return not in_bin and not exclusions.fitting("/".join(parts)) and not path.is_dir()
 
     return sorted(filter(is_kept, folder.glob(pattern)))

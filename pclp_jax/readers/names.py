@@ -10,7 +10,7 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pclp_jax.data import decoding, finding
+from pclp_jax.data import discovery
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.options import log
@@ -18,7 +18,7 @@ from pclp_jax.readers.options import log
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio puts it before an uploaded name.
 _WHOLE_FLOAT = re.compile(r"(\d+)[.,]0+")  # pandas writes 12 as 12.0 in a column that has a gap.
 _BEFORE_NUMBER = re.compile(r"^[a-z]+[-_ ]?(?=\d+$)")
-_PICTURE_ENDING = re.compile(rf"({'|'.join(map(re.escape, decoding.ENDINGS))})(\?\S*)?$", re.IGNORECASE)
+_PICTURE_ENDING = re.compile(rf"({'|'.join(map(re.escape, discovery.PICTURE_ENDINGS))})(\?\S*)?$", re.IGNORECASE)
 
 
 def find_pictures(folder: Path, exclude: str = "") -> list[str]:
@@ -31,7 +31,7 @@ def find_pictures(folder: Path, exclude: str = "") -> list[str]:
     Raises:
       UserError: there are none.
     """
-    found = finding.survey(folder, exclude)
+    found = discovery.scan(folder, exclude)
     by_reason = collections.defaultdict(list)
     for name, reason in found.unread.items():
         by_reason[reason].append(name)
@@ -47,7 +47,7 @@ def find_pictures(folder: Path, exclude: str = "") -> list[str]:
         log.info("%s", line)
     for line in unread:
         log.warning("%s", line)
-    exclusions = finding.Exclusions(exclude, folder)
+    exclusions = discovery.Exclusions(exclude, folder)
     used = {typed for name in (*found.excluded, *found.housekeeping) for typed in exclusions.fitting(name)}
     if unused := [typed for typed in exclusions.typed if typed not in used]:
         log.warning("Nothing in %s fits %s of data.exclude.", folder, format_list(unused))
@@ -56,7 +56,7 @@ def find_pictures(folder: Path, exclude: str = "") -> list[str]:
 
 def _counted(folder: Path, names: Sequence[str], why: str) -> list[str]:
     """A line about the pictures in these files and folders, if there are any."""
-    counts = {name: count for name in names if (count := finding.count_pictures(folder / name))}
+    counts = {name: count for name in names if (count := discovery.count_pictures(folder / name))}
     return [f"Left out {sum(counts.values())} picture(s) {why}: {format_list(list(counts), 3)}."] if counts else []
 
 
@@ -78,7 +78,7 @@ class Index:
     def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
         self.names, self.folder, self._suffix = names, folder, suffix
         self._own_path = folder.absolute().parts if folder else ()
-        self._exclusions = finding.Exclusions(exclude, folder or Path())
+        self._exclusions = discovery.Exclusions(exclude, folder or Path())
         self.noun = "picture" if folder else "row"
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
         self._whole: dict[str, list[int]] = collections.defaultdict(list)
@@ -130,7 +130,7 @@ class Index:
         folders = name.split("/")[:-1]
         # A name may begin with the whole path of the pictures' own folder, here or on another machine.
         in_bin = any(
-            finding.is_housekeeping(part, parent) and not part.startswith(".") and part not in self._own_path
+            discovery.is_housekeeping(part, parent) and not part.startswith(".") and part not in self._own_path
             for parent, part in zip(["", *folders], folders, strict=False)
         )
         return in_bin or (bool(self._exclusions.fitting(name)) and not self.find(typed, home))
@@ -161,13 +161,13 @@ class Index:
     @functools.cached_property
     def _with_excluded(self) -> "Index":
         assert self.folder is not None
-        return Index(decoding.find(self.folder), self.folder, self._suffix)
+        return Index(discovery.find_pictures(self.folder), self.folder, self._suffix)
 
     def fault(self, typed: str, found: list[int], source: Path) -> str | None:
         """Why the name in `source` does not stand for exactly one row, if it does not."""
         if len(found) > 1:
             return f"{typed} could be any of {format_list([self.names[row] for row in found])}"
-        if not found and self.folder and (reason := finding.unread_format(typed)):
+        if not found and self.folder and (reason := discovery.unread_format(typed)):
             return f"{typed}: {reason}"
         if not found:
             return f"there is no {self.noun} {typed}" if typed else f"the {self.noun}'s name is blank"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax.data import finding, limits
+from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
@@ -31,7 +31,7 @@ def locate(place: Path, options: Options) -> list[Path]:
     files = [file for file in files if _picture_column(file)]
     # A data set's repository may hold a few loose pictures, and a folder of pictures a stray data set.
     is_stray = (
-        files and place.is_dir() and len(finding.survey(place, options.exclude).pictures) >= sum(map(_row_count, files))
+        files and place.is_dir() and len(discovery.scan(place, options.exclude).pictures) >= sum(map(_row_count, files))
     )
     return [] if is_stray else files
 

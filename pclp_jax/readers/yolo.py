@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.data import decoding, limits
+from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.data.schema import two_readings
 from pclp_jax.data.tags import normalize_name
@@ -32,7 +32,7 @@ def locate(path: Path) -> Path | None:
     ]
     if not mirrors and not any((path / name).exists() for name in yolo_names.NAME_FILES):
         return None
-    files = [file for place in mirrors or [path] for file in decoding.walk(place) if file.suffix in companions.ENDINGS]
+    files = [file for place in mirrors or [path] for file in discovery.walk(place) if file.suffix in companions.ENDINGS]
     files = [file for file in files if file.name not in yolo_names.NAME_FILES]
     texts = [file for file in files if file.suffix == ".txt"]
     starts = [text.start_of(file, 200) for file in texts[:: 1 + len(texts) // _SAMPLED_FILES]]
@@ -122,7 +122,7 @@ def _boxes_of_pictures(
 ) -> dict[str, list[Finding] | None]:
     """For each picture below `root` its boxes, whose tags are numbers below `count`; or None if it has no file."""
     found = names.find_pictures(root, options.exclude)
-    texts = (path for path in decoding.walk(home) if path.suffix == ".txt" and path.name not in yolo_names.NAME_FILES)
+    texts = (path for path in discovery.walk(home) if path.suffix == ".txt" and path.name not in yolo_names.NAME_FILES)
     files = {_key(path.relative_to(home).as_posix()): path for path in texts}
     shape = kpt_shape if isinstance(kpt_shape, list) else []
     keypoints = int(shape[0]) * int(shape[1]) if re.fullmatch(r"\d{1,4} \d", " ".join(map(str, shape))) else 0
@@ -132,7 +132,7 @@ def _boxes_of_pictures(
             boxes[name] = _boxes(files[_key(name)], count, keypoints) if _key(name) in files else None
         except UserError as error:
             problems.append(str(error))
-    unused = sorted(files.keys() - set(map(_key, decoding.find(root) if options.exclude else found)))
+    unused = sorted(files.keys() - set(map(_key, discovery.find_pictures(root) if options.exclude else found)))
     if orphans := [files[key].name for key in unused if "labels" in files[key].parts]:
         log.warning("%d label files have no picture, and are passed over: %s.", len(orphans), format_list(orphans))
     return boxes
@@ -172,7 +172,7 @@ def _listed_roles(config: Path, root: Path, found: Sequence[str], options: Optio
             if place is None:
                 log.warning("%s: its %s, %s, does not exist.", config, role, entry)
             elif place.is_dir():
-                inside = (by_path.get(os.path.realpath(place / name)) for name in decoding.find(place))
+                inside = (by_path.get(os.path.realpath(place / name)) for name in discovery.find_pictures(place))
                 roles |= dict.fromkeys(filter(None, inside), role)
             else:
                 home = index.home_of(place)

@@ -17,7 +17,7 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.written import Written
+from pclp_jax.outputs.edits import EditTracker
 from pclp_jax.readers import Options
 from pclp_jax.readers.tables import rows
 from pclp_jax.runs import identity, workdir
@@ -87,7 +87,7 @@ def _typed_in(folder: Path, names: Sequence[str] = (*_PREDICTIONS, *workdir.LIST
     """A run's tables that were edited, or saved as workbooks, oldest first."""
     if not (folder / "config.json").exists():
         return []
-    record = Written(folder)
+    record = EditTracker(folder)
     edited = record.edited(names)
     kept = [path for path in edited if path.parent != folder]
     saved_as = [(folder / name).with_suffix(ending) for name in names for ending in rows.WORKBOOK_ENDINGS]

@@ -13,12 +13,12 @@ from tqdm import tqdm
 
 from pclp_jax import config as settings
 from pclp_jax import model
-from pclp_jax.data import finding
+from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.ops.devices import is_main_process
-from pclp_jax.outputs import predictions, replacing, tables, xmp
+from pclp_jax.outputs import overwrite, predictions, tables, xmp
 from pclp_jax.outputs.predictions import Tagged
 from pclp_jax.readers import Options, for_model, label_files
 
@@ -91,7 +91,7 @@ def predict(
         raise UserError(f"--xmp writes a file beside each picture, and {input_path} holds no picture files.")
     if output:
         tables.check(output, len(rows), len(predictions.header(fitted)))
-        replacing.check(output, [Path(input_path).expanduser(), *label_files(options.labels), *pictures])
+        overwrite.check(output, [Path(input_path).expanduser(), *label_files(options.labels), *pictures])
 
     skipped: list[str] = []
     examples = _tagged(fitted, rows, bool(options.labels), joint, skipped)
@@ -99,13 +99,13 @@ def predict(
     if sidecars and is_main_process():
         examples = map(keywords.add, examples)
     if output and is_main_process():
-        with replacing.replaced(output) as scratch:
+        with overwrite.keeping_edits(output) as scratch:
             predictions.write(scratch, fitted, examples)
     else:
         for _ in examples:
             pass
     place = Path(input_path).expanduser()
-    unread = finding.survey(place, options.exclude).unread if pictures and place.is_dir() else {}
+    unread = discovery.scan(place, options.exclude).unread if pictures and place.is_dir() else {}
     summary: dict[str, Any] = {"output": str(output) if output else None}
     summary |= {"rows": len(rows) - len(skipped), "skipped": [*skipped, *unread]}
     if fitted.withheld or precision is not None:

@@ -13,7 +13,7 @@ from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
 from pclp_jax.outputs.report import omissions
-from pclp_jax.outputs.report.findings import Breach, Findings
+from pclp_jax.outputs.report.summary import RunSummary
 from pclp_jax.runs import corrections, workdir
 
 _CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
@@ -80,7 +80,7 @@ def advise(
     trained: pipeline.Trained,
     scores: Mapping[str, Any],
     held_out: np.ndarray | None,
-) -> Findings:
+) -> RunSummary:
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = sources.encoder.comparable_vectors(sources.train)
@@ -96,7 +96,7 @@ def advise(
         folder, dataset, adviser.likely_mistakes(prior, fit.cleaned), settings.data.encoding
     )
     omission = trained.omission or trained.suspected
-    return Findings(
+    return RunSummary(
         classes=dataset.classes,
         train=train,
         probabilities=trained.probabilities,
@@ -104,7 +104,7 @@ def advise(
         held_out=held_out,
         cleaned=fit.cleaned,
         details=fit.details,
-        curves=trained.loop.metrics_log.points,
+        logged_metrics=trained.loop.metrics_log.points,
         results=results,
         label_next=adviser.label_next(withheld=trained.unverified),
         mistakes=mistakes,
@@ -113,18 +113,14 @@ def advise(
         precision_curves=model.precision_curves,
         breaches=breaches(dataset, prior.rules),
         takes_answers=not workdir.has_progress(folder),
-        rules=prior.rules,
+        constraints=prior.rules,
     )
 
 
-def breaches(dataset: Dataset, rules: Constraints) -> list[Breach]:
+def breaches(dataset: Dataset, rules: Constraints) -> list[tuple[str, str]]:
     """Where the given labels of any split break the user's rules."""
     splits = filter(None, (dataset.train, dataset.val, dataset.test)) if rules else ()
-    return [
-        Breach(split.names[row], rule)
-        for split in splits
-        for row, rule in rules.breaches(split.labels, dataset.classes)
-    ]
+    return [(split.names[row], rule) for split in splits for row, rule in rules.breaches(split.labels, dataset.classes)]
 
 
 def _history(folder: Path) -> list[dict[str, Any]]:

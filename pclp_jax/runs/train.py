@@ -70,13 +70,13 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
         if not is_main_process():
             return scores
 
-        findings = results.advise(settings, folder, dataset, sources, trained, scores, held_out)
+        summary = results.advise(settings, folder, dataset, sources, trained, scores, held_out)
         with workdir.finishing(folder, record) as staged:
             trained.model.save(staged / "model")
-            report.write(staged, findings)
-            _files.write_json(staged / "results.json", findings.results)
-            run_tables.stage(folder, staged, trained.model, dataset, findings)  # Last, to see the latest edits.
-        return dict(findings.results)
+            report.write(staged, summary)
+            _files.write_json(staged / "results.json", summary.results)
+            run_tables.stage(folder, staged, trained.model, dataset, summary)  # Last, to see the latest edits.
+        return dict(summary.results)
 
 
 def conclude(outcome: Mapping[str, Any], folder: Path) -> None:

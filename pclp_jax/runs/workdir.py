@@ -60,13 +60,13 @@ def locked(folder: Path, settings: Settings) -> Iterator[None]:
     _check_tables_closed(folder)
     with contextlib.ExitStack() as held:
         try:
-            held.enter_context(_files.exclusive(folder, wait=False))
+            held.enter_context(_files.folder_lock(folder, wait=False))
         except filelock.Timeout as error:
             raise UserError(f"Another run is using {folder}. Wait for it, or choose another --workdir.") from error
         commits.settle(folder)
         commits.settle(folder / "model")
         for name in (*OUTPUTS, NEXT_CONFIG):
-            _files.tidy(folder / name)
+            _files.remove_leftovers(folder / name)
         _check_results(folder / "results.json")
         try:
             yield

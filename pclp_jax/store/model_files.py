@@ -63,7 +63,7 @@ def write(path: str | os.PathLike[str], record: Record, arrays: dict[str, Any]) 
     about = record.model_dump(mode="json") | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
     with contextlib.ExitStack() as stack:
         if _is_model(folder):
-            stack.enter_context(_files.exclusive(folder, wait=True))
+            stack.enter_context(_files.folder_lock(folder, wait=True))
             staged = stack.enter_context(commits.together(folder))
         else:
             staged = stack.enter_context(_files.atomic(folder))

@@ -100,7 +100,7 @@ def test_answers_lie_over_the_users_table_which_is_never_written(folder):
     support.write(table, text.replace("01.png,0,1", "01.png,1,0"))
     for changes in ({"data.labels": str(table)}, {}):
         with page.client(folder, changes) as client:
-            assert client.project.book.sheet.names == ("kitten", "dog", "bird")
+            assert client.project.editor.snapshot.names == ("kitten", "dog", "bird")
             assert client.labels() == {"00.png": {"dog": 1}, "01.png": {"kitten": 1, "dog": 0}}
 
 
@@ -125,7 +125,7 @@ def test_bad_tag_names_change_nothing(folder):
         action = client.post(f"tags/{client.tag('dog')}/remove")["action"]
         client.add("Dog")
         assert "already" in client.post("undo", 400, action=action)["error"]
-        assert client.project.book.sheet.names == ("cat", "Dog")
+        assert client.project.editor.snapshot.names == ("cat", "Dog")
 
 
 def test_a_stale_tab_overwrites_nothing_and_undo_spares_later_answers(folder):
@@ -144,14 +144,14 @@ def test_a_stale_tab_overwrites_nothing_and_undo_spares_later_answers(folder):
 
 def test_an_answer_that_the_disk_refuses_is_not_shown_as_saved(folder):
     with page.client(folder, {"data.classes": "a"}) as client:
-        database = client.project.book._store._db
+        database = client.project.editor._store._db
         database.execute("CREATE TEMP TRIGGER full BEFORE INSERT ON answers BEGIN SELECT RAISE(FAIL, 'full'); END")
         assert "full" in client.answer("00.png", status=507, a=1)["error"]
         assert client.labels() == {}
         database.execute("DROP TRIGGER full")
         client.answer("01.png", a=0)
         client.answer("00.png", a=1)
-        tags, names, labels, _ = reader.read_answers(client.project.book.path)
+        tags, names, labels, _ = reader.read_answers(client.project.editor.path)
     assert (tags, names, labels.tolist()) == (("a",), ["00.png", "01.png"], [[1], [0]])
 
 

@@ -14,7 +14,7 @@ import scipy.sparse
 from PIL import Image, ImageFile
 
 from pclp_jax import pipeline
-from pclp_jax.data import audit, decoding, limits, memory, splits
+from pclp_jax.data import decoding, limits, memory, misspellings, splits, table_checks
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.settings import DataSettings
 from pclp_jax.data.table import Table, dense
@@ -56,17 +56,17 @@ def test_no_labels_at_all_suit_only_a_method_that_needs_none():
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_wild_cell_is_named_and_a_long_tail_is_not(form, caplog):
     features = np.random.default_rng(0).lognormal(size=(300, 4)).astype(np.float32)
-    audit.warn_of_outliers(table(form(features), np.eye(300, 2)))
+    table_checks.warn_of_outliers(table(form(features), np.eye(300, 2)))
     assert not caplog.text
     features[41, 2] = 99999
-    audit.warn_of_outliers(table(form(features), np.eye(300, 2)))
+    table_checks.warn_of_outliers(table(form(features), np.eye(300, 2)))
     assert "99999 in row 41, feature 3." in caplog.text
 
 
 def test_near_duplicate_classes():
     counts = {"mountain": 1, "mountains": 20, "ice-cream": 5, "Ice cream": 5, "bicycle": 30, "bicylce": 1}
     counts |= {"cat": 30, "car": 1, "dog": 9, "cat dog": 1, "horse": 20, "house": 20, "Class1": 30, "Class2": 1}
-    assert audit.near_duplicates(list(counts), list(counts.values())) == [
+    assert misspellings.near_duplicates(list(counts), list(counts.values())) == [
         "mountain (1) and mountains (20)",
         "ice-cream (5) and Ice cream (5)",
         "bicycle (30) and bicylce (1)",

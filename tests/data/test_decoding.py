@@ -114,7 +114,7 @@ def test_a_wide_gamut_is_shown_in_srgb(space, kind, mode):
     image = Image.new("RGB", (8, 8), tuple(stored.astype(int))).convert(mode, palette=Image.Palette.ADAPTIVE)
     data = encoded(image, kind, icc_profile=rgb_profile(primaries, gamma))
     np.testing.assert_allclose(decoded(data)[0, 0], (220, 30, 30), atol=5)
-    np.testing.assert_array_equal(decoding.as_shown(Image.open(io.BytesIO(data))), decoded(data))
+    np.testing.assert_array_equal(decoding.upright_srgb(Image.open(io.BytesIO(data))), decoded(data))
 
 
 def test_grey_and_cmyk_profiles_and_transparency():

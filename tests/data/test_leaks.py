@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from pclp_jax.data import audit
+from pclp_jax.data import table_checks
 from pclp_jax.data.dataset import Dataset, Split, hide_labels
 from pclp_jax.data.table import Table, dense
 from pclp_jax.errors import UserError
@@ -28,9 +28,9 @@ def table(features, labels=Y):
 def test_features_that_never_vary_are_refused(form, value, word):
     features = np.full((40, 3), value)
     with pytest.raises(UserError, match=f"Every feature is {word}"):
-        audit.check_features(table(form(features)))
+        table_checks.check_features(table(form(features)))
     features[:, 0] = X[:, 0]
-    audit.check_features(table(form(features)))
+    table_checks.check_features(table(form(features)))
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
@@ -38,23 +38,23 @@ def test_features_that_never_vary_are_refused(form, value, word):
 def test_a_label_among_the_features_is_refused_however_it_is_coded(form, copy):
     labels = np.where(X[:, 1:] > 1, np.nan, Y)
     with pytest.raises(UserError, match="column 3 repeats dog"):
-        audit.check_features(table(form(np.column_stack([X, copy])), labels))
+        table_checks.check_features(table(form(np.column_stack([X, copy])), labels))
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_a_feature_that_numbers_the_sets_of_labels_is_refused(form):
     numbers = Y @ [2, 1]
     with pytest.raises(UserError, match="column 3 repeats the labels as numbers"):
-        audit.check_features(table(form(np.column_stack([X, numbers]))))
-    audit.check_features(table(form(np.column_stack([X, numbers[::-1]]))))
-    audit.check_features(table(form(np.column_stack([X, numbers])[:8]), Y[:8]))
+        table_checks.check_features(table(form(np.column_stack([X, numbers]))))
+    table_checks.check_features(table(form(np.column_stack([X, numbers[::-1]]))))
+    table_checks.check_features(table(form(np.column_stack([X, numbers])[:8]), Y[:8]))
 
 
 def test_a_match_that_may_be_chance_passes():
-    audit.check_features(table(np.column_stack([X, Y])[:8], Y[:8]))
+    table_checks.check_features(table(np.column_stack([X, Y])[:8], Y[:8]))
     nearly = Y.copy()
     nearly[:3] ^= 1
-    audit.check_features(table(np.column_stack([X, nearly])))
+    table_checks.check_features(table(np.column_stack([X, nearly])))
 
 
 def write(path, features):
@@ -75,9 +75,9 @@ def write(path, features):
 def test_the_key_in_the_refusal_works_in_training_and_in_prediction(tmp_path, ending):
     path = write(tmp_path / f"t.{ending}", np.column_stack([X[:, 0], Y[:, 0], X[:, 1]]))
     with pytest.raises(UserError, match="repeats") as refusal:
-        audit.check_features(read_dataset(path))
+        table_checks.check_features(read_dataset(path))
     dataset = read_dataset(path, Options(ignore_columns=re.search("ignore_columns='(.*)'", str(refusal.value))[1]))
-    audit.check_features(dataset)
+    table_checks.check_features(dataset)
     model = Options(classes=dataset.classes, columns=dataset.columns, width=2, index_base=dataset.index_base)
     for rows in (dataset.train, for_model.inputs(str(path), model)):
         np.testing.assert_allclose(dense(rows.inputs.matrix), X, atol=1e-6)
@@ -89,11 +89,11 @@ def test_columns_of_marks_beside_the_same_marks_as_a_list(tmp_path):
     with pytest.raises(UserError, match="tags repeats columns of marks"):
         read_dataset(path)
     with pytest.raises(UserError, match="cat repeats cat, dog repeats dog"):
-        audit.check_features(read_dataset(path, Options(label_columns="tags")))
+        table_checks.check_features(read_dataset(path, Options(label_columns="tags")))
 
 
 @pytest.mark.parametrize("name", ["clean/medical.mat", "clean/corel5k.mat", "formats/flags.arff"])
 def test_words_that_decide_a_rare_class_are_no_leak(shared_data, name):
     dataset = read_dataset(shared_data / "tables" / name)
     for fraction in (1, 0.2, 0.05):
-        audit.check_features(Dataset(dataset.classes, hide_labels(dataset.train, fraction, 0)))
+        table_checks.check_features(Dataset(dataset.classes, hide_labels(dataset.train, fraction, 0)))

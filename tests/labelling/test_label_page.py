@@ -104,7 +104,7 @@ def test_start_and_label_by_keyboard_while_features_are_computed(page, serve, mo
     click(page, "Start labelling")
     first = shown(page)
     expect(page.locator("#status")).to_contain_text("Features: 1 of 48")
-    assert [tag.description for tag in client.project.book.sheet.tags] == ["", "", "like the sky, or the sea"]
+    assert [tag.description for tag in client.project.editor.snapshot.tags] == ["", "", "like the sky, or the sea"]
 
     press(page, "1", "ArrowDown", "ArrowDown", "u", "Enter")
     second = shown(page)
@@ -139,7 +139,7 @@ def test_guesses_are_marked_follow_a_tick_and_are_confirmed_during_a_refit(page,
     assert client.labels()["25.png"] == {"red": 1, "green": 1, "blue": 1}
     following = shown(page)
     press(page, "Enter")
-    assert shown(page) != following and following in client.labels() and client.project.learner.fitting
+    assert shown(page) != following and following in client.labels() and client.project.trainer.fitting
     gate.set()
 
 
@@ -225,7 +225,7 @@ def test_tags_are_added_renamed_merged_and_removed_and_names_stay_text(page, ser
     click(tag_row(page, "blue"), "Remove")
     click(page.locator("dialog"), "Remove")
     expect(tag_row(page, "blue")).to_contain_text("Bring back")
-    assert client.project.book.sheet.names == ("warm", MARKUP)
+    assert client.project.editor.snapshot.names == ("warm", MARKUP)
     click(tag_row(page, "blue"), "Bring back")
     expect(tag_row(page, "blue")).to_contain_text("4 yes · 4 no")
 
@@ -278,11 +278,11 @@ def test_two_tabs_a_missing_picture_and_a_backbone_that_fails(page, serve, folde
     expect(tag_row(page, "green")).to_have_attribute("data-state", "yes")
     assert client.labels() == {name: {"red": 0, "green": 1, "blue": 0}}
 
-    album = client.project.book.album
-    for row in album.shuffled[3:6]:
-        album.paths[row].unlink()
+    collection = client.project.editor.collection
+    for row in collection.shuffled[3:6]:
+        collection.paths[row].unlink()
     press(page, "Enter", "s", "s")
-    assert shown(page) == album.names[album.shuffled[6]]
+    assert shown(page) == collection.names[collection.shuffled[6]]
 
 
 def test_answers_survive_kill_9(page, folder, truth, tiny_weights):

@@ -12,7 +12,7 @@ from PIL import Image
 
 import pclp_jax
 from pclp_jax import pipeline
-from pclp_jax.labelling import learner
+from pclp_jax.labelling import trainer
 from tests import labelling_support as page
 from tests import support
 from tests.labelling_support import TAGS, TOKEN
@@ -50,7 +50,7 @@ def test_every_route_wants_the_token_and_its_own_host_and_origin(client):
         ):
             assert client.http.open(address, method=method, headers=headers, json={}).status_code == 403, address
         tried += 1
-    assert tried > 20 and client.project.book.sheet.names == TAGS
+    assert tried > 20 and client.project.editor.snapshot.names == TAGS
     response = client.http.get(f"/?token={TOKEN}", headers={"Origin": "http://localhost"})
     assert response.status_code == 200 and "default-src 'self'" in response.headers["Content-Security-Policy"]
 
@@ -109,8 +109,8 @@ def test_a_failed_refit_keeps_the_last_model_and_the_answers(client, truth, monk
 
 
 def test_what_is_taken_away_has_the_answers_and_the_guesses(folder, truth, tiny_weights, monkeypatch, capsys):
-    """Most pictures lie outside the learner's pool here, as in a large folder."""
-    monkeypatch.setattr(learner, "POOL", 12)
+    """Most pictures lie outside the trainer's pool here, as in a large folder."""
+    monkeypatch.setattr(trainer, "POOL", 12)
     (folder / "47.png").rename(folder / "=1+1.png")
     truth["=1+1.png"] = truth.pop("47.png")
     (folder / "broken.png").write_text("not a picture")

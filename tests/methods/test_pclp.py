@@ -13,7 +13,7 @@ from pclp_jax.backbones import catalog
 from pclp_jax.data.dataset import hide_labels
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
-from pclp_jax.diagnostics import doctor, trials
+from pclp_jax.diagnostics import doctor, synthetic
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
 from pclp_jax.methods.adversarial.method import Pclp
@@ -142,7 +142,7 @@ def test_the_three_data_sets_share_each_recipe(variant):
 @pytest.mark.parametrize(("name", "classes"), [("voc", 20), ("coco:authors", 80), ("nus:paper", 81)])
 def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes, monkeypatch):
     monkeypatch.setattr(conv, "on_cpu", lambda: False)
-    for build in (trials.adversarial, trials.predictor):
+    for build in (synthetic.adversarial, synthetic.predictor):
         case = build(config.resolve(config_files.load(name)), classes)
         traced = jax.jit(case.step).trace(case.state, case.batch, jax.random.key(0))
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -155,7 +155,7 @@ def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, class
 
 def test_the_adversarial_step_in_bfloat16_follows_float32():
     found = doctor.against_float32(
-        trials.adversarial, config.resolve(config.updated(config_files.load("voc"), doctor.SMALL))
+        synthetic.adversarial, config.resolve(config.updated(config_files.load("voc"), doctor.SMALL))
     )
     assert 0 < found["loss_error"] < 0.02
     assert found["gradient_cosines"].keys() == {"encoder", "generator", "critic"}

@@ -33,10 +33,10 @@ def test_tags_with_no_labels_are_said_to_be_unchecked_and_names_stay_text(tmp_pa
     classes, probabilities = ("<script>", "dog"), np.array([[0.9, 0.2], [0.7, 0.8], [0.1, 0.1]])
     train = Split(['"><a', "1", "2"], Table(np.zeros((3, 1))), np.full((3, 2), np.nan))
     results = {"method": "tagger", "data": Dataset(classes, train).summary(), "test": None}
-    findings = report.Findings(
+    summary = report.RunSummary(
         classes, train, probabilities, np.full(2, 0.5), None, None, {}, [], results, [Entry(0, 0, 0.9)]
     )
-    report.write(tmp_path, findings)
+    report.write(tmp_path, summary)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     (notice,) = report.in_brief(results)
     assert notice.startswith("Nothing has checked these tags")
@@ -52,7 +52,9 @@ def test_a_guided_run_shows_only_tags_that_the_rules_allow(tmp_path):
     rules = read_rules("day excludes night", classes)
     report.write(
         tmp_path,
-        report.Findings(classes, train, probabilities, np.full(2, 0.4), None, None, {}, [], results, rules=rules),
+        report.RunSummary(
+            classes, train, probabilities, np.full(2, 0.4), None, None, {}, [], results, constraints=rules
+        ),
     )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall(r"<h3>(\w+)|>row (\d)", page) == [("day", ""), ("", "2"), ("", "0"), ("night", ""), ("", "1")]

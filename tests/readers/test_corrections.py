@@ -13,11 +13,11 @@ import pytest
 import pclp_jax
 from pclp_jax import main
 from pclp_jax.answers.snapshot import LabelSnapshot
-from pclp_jax.answers.store import Given, Tag
+from pclp_jax.answers.store import TableLabels, Tag
 from pclp_jax.data import coerce
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import export
-from pclp_jax.labelling.learner import Fit
+from pclp_jax.labelling.trainer import FitSnapshot
 from pclp_jax.readers import Options, read_dataset
 from tests.support import pclp, write
 
@@ -100,15 +100,17 @@ def exported(folder, run, labels, name):
     """The page's export of these labels, under the run's model."""
     model, names = pclp_jax.load(run), [str(row) for row in range(ROWS)]
     tags = [Tag(number, name, "", name, None) for number, name in enumerate(CLASSES)]
-    rows = [Given(name, *(np.flatnonzero(labels[int(name)] == each).tolist() for each in (1, 0))) for name in names]
-    fit = Fit(
-        sheet=LabelSnapshot.from_table(tags, names, rows),
+    rows = [
+        TableLabels(name, *(np.flatnonzero(labels[int(name)] == each).tolist() for each in (1, 0))) for name in names
+    ]
+    fit = FitSnapshot(
+        snapshot=LabelSnapshot.from_table(tags, names, rows),
         stale=np.zeros(ROWS, bool),
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
         trained=types.SimpleNamespace(model=model),
     )
-    album = type("Album", (), {"names": names, "__len__": lambda self: ROWS})()
-    export.write_table(folder / name, album, fit)
+    collection = type("Album", (), {"names": names, "__len__": lambda self: ROWS})()
+    export.write_table(folder / name, collection, fit)
     return folder / name
 
 

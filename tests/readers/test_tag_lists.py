@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from pclp_jax.answers import reader
-from pclp_jax.answers.store import AnswerStore, Given
+from pclp_jax.answers.store import AnswerStore, TableLabels
 from pclp_jax.data import coerce
 from pclp_jax.readers import Options, read_dataset
 from pclp_jax.runs import workdir
@@ -103,8 +103,8 @@ def test_the_page_takes_answers_of_format_1_on_whole(tmp_path):
     assert path.read_bytes() == FORMAT_1.read_bytes()
     with contextlib.closing(AnswerStore(path, create=True)) as store:
         np.testing.assert_equal(reader.read_answers(path), before)
-        store.set_given([Given("00.png", [1], [2], [1, 2])])
-        assert store.given() == [Given("00.png", [1], [2], [1, 2])]
+        store.set_given([TableLabels("00.png", [1], [2], [1, 2])])
+        assert store.given() == [TableLabels("00.png", [1], [2], [1, 2])]
 
 
 def test_the_page_shows_missing_tags_and_exports_them_as_guesses(tmp_path):

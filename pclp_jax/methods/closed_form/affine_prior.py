@@ -7,7 +7,7 @@ compile for each.
 import numpy as np
 import scipy.linalg
 
-from pclp_jax.data.dataset import at_means
+from pclp_jax.data.dataset import impute_means
 from pclp_jax.methods.closed_form.folds import Folds
 
 MOST_CLASSES = 2000  # The work grows with their cube.
@@ -17,7 +17,7 @@ _SAMPLES = 4000  # For the report.
 
 def correlation(labels: np.ndarray) -> np.ndarray:
     """(c, c) for labels (n, c). An unknown entry stands at its class's mean, where it adds no correlation."""
-    centred = at_means(labels)
+    centred = impute_means(labels)
     centred -= centred.mean(axis=0)
     centred /= centred.std(axis=0) + 1e-6
     shrunk = (1 - _SHRINKAGE) * (centred.T @ centred) / len(centred)

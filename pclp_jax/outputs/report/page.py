@@ -1,4 +1,4 @@
-"""From a run's findings to the values that report.html.j2 shows."""
+"""From a run's summary to the values that report.html.j2 shows."""
 
 import base64
 import io
@@ -13,9 +13,8 @@ from PIL import Image
 from pclp_jax import _files
 from pclp_jax.active.advisor import Entry
 from pclp_jax.errors import format_list
-from pclp_jax.outputs.report import findings as found
 from pclp_jax.outputs.report import plots
-from pclp_jax.outputs.report.findings import Findings
+from pclp_jax.outputs.report.summary import FEW_POSITIVES, RunSummary, co_occurrence, surest_tags
 
 _PLOTTED = 24  # Classes in the figures and among the surest tags; the commonest.
 _CARDS = 16  # Examples of each list.
@@ -23,13 +22,13 @@ _CARDS_A_CLASS = 8
 _THUMBNAIL = 160  # Pixels.
 
 
-def write(folder: Path, findings: Findings) -> None:
+def write(folder: Path, summary: RunSummary) -> None:
     """Writes `folder`/report.html."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pclp_jax.outputs.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["some"] = format_list
-    page = templates.get_template("report.html.j2").render(_contents(findings))
+    page = templates.get_template("report.html.j2").render(_contents(summary))
     _files.write_text(folder / "report.html", page.encode(errors="backslashreplace").decode())
 
 
@@ -82,38 +81,38 @@ def _thumbnail(image: Image.Image) -> str:
     return _embedded(jpeg.getvalue(), "jpeg")
 
 
-def _picture(findings: Findings, row: int) -> str | None:
-    preview = findings.train.inputs.preview(row, _THUMBNAIL)
+def _picture(summary: RunSummary, row: int) -> str | None:
+    preview = summary.train.inputs.preview(row, _THUMBNAIL)
     return None if preview is None else _thumbnail(preview)
 
 
-def _card(findings: Findings, entry: Entry) -> dict[str, Any]:
+def _card(summary: RunSummary, entry: Entry) -> dict[str, Any]:
     return {
-        "name": findings.train.names[entry.row],
-        "picture": _picture(findings, entry.row),
-        "label": findings.classes[entry.column],
-        "given": findings.train.labels[entry.row, entry.column],
+        "name": summary.train.names[entry.row],
+        "picture": _picture(summary, entry.row),
+        "label": summary.classes[entry.column],
+        "given": summary.train.labels[entry.row, entry.column],
         "probability": entry.probability,
     }
 
 
-def _class_rows(findings: Findings, positives: np.ndarray) -> list[dict[str, Any]]:
+def _class_rows(summary: RunSummary, positives: np.ndarray) -> list[dict[str, Any]]:
     """The table of classes. AP is the test set's if there is one; precision and recall are the estimate's."""
-    results = findings.results
+    results = summary.results
     scores: Mapping[str, Any] = results["test"] or results.get("cross_validation") or {}
     estimated = results.get("estimate", {}).get("classes", {})
     name_weights = results.get("chosen", {}).get("name_weight", {})
     left_out = results.get("omission", {}).get("classes", {})
-    tagged = findings.tags.sum(axis=0)
+    tagged = summary.tags.sum(axis=0)
     rows = []
-    for j, name in enumerate(findings.classes):
+    for j, name in enumerate(summary.classes):
         figures = estimated.get(name, {})
         ap = figures["AP"]["value"] if figures and not results["test"] else scores.get("AP", {}).get(name)
         row = {
             "name": name,
             "positives": positives[j],
             "tagged": tagged[j],
-            "threshold": findings.thresholds[j],
+            "threshold": summary.thresholds[j],
             "ap": ap,
         }
         row |= {"precision": figures.get("precision"), "recall": figures.get("recall")}
@@ -121,13 +120,13 @@ def _class_rows(findings: Findings, positives: np.ndarray) -> list[dict[str, Any
     return rows
 
 
-def _figures(findings: Findings, shown: np.ndarray) -> dict[str, Any]:
-    details = findings.details
+def _figures(summary: RunSummary, shown: np.ndarray) -> dict[str, Any]:
+    details = summary.details
     adjacency = details["adjacency"][np.ix_(shown, shown)] if "adjacency" in details else np.zeros(1)
-    correlations = found.co_occurrence(findings, shown) if len(shown) > 1 else {}
+    correlations = co_occurrence(summary, shown) if len(shown) > 1 else {}
     return {
-        "curves": [_embedded(svg) for svg in plots.curves(findings.curves)],
-        "plotted": [findings.classes[j] for j in shown],
+        "curves": [_embedded(svg) for svg in plots.curves(summary.logged_metrics)],
+        "plotted": [summary.classes[j] for j in shown],
         "correlations": {title: matrix.tolist() for title, matrix in correlations.items()},
         "reach": plots.reach(correlations),
         "graph": plots.graph(adjacency) if adjacency.any() else None,
@@ -135,13 +134,13 @@ def _figures(findings: Findings, shown: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _contents(findings: Findings) -> dict[str, Any]:
-    train, results = findings.train, findings.results
+def _contents(summary: RunSummary) -> dict[str, Any]:
+    train, results = summary.train, summary.results
     positives = (train.labels == 1).sum(axis=0)
-    commonness = positives if positives.any() else findings.probabilities.sum(axis=0)
+    commonness = positives if positives.any() else summary.probabilities.sum(axis=0)
     shown = np.sort(np.argsort(-commonness, kind="stable")[:_PLOTTED])
     unlabeled = np.flatnonzero(~train.labeled)
-    surest = {findings.classes[j]: found.surest(findings, unlabeled, j, _CARDS_A_CLASS) for j in shown}
+    surest = {summary.classes[j]: surest_tags(summary, unlabeled, j, _CARDS_A_CLASS) for j in shown}
     return {
         "results": results,
         "scores": results["test"] or results.get("cross_validation"),
@@ -151,19 +150,19 @@ def _contents(findings: Findings) -> dict[str, Any]:
         "notices": _notices(results),
         "omission": results.get("omission"),
         "has_pictures": train.inputs.name_column == "file",
-        "takes_answers": findings.takes_answers,
-        "candidates": findings.cleaned is not None,
-        "held_out": findings.held_out is not None,
-        "classes": _class_rows(findings, positives),
-        "few": found.FEW_POSITIVES,
-        "wanted": [_card(findings, entry) for entry in findings.label_next[:_CARDS]],
-        "mistakes": [_card(findings, entry) for entry in findings.mistakes[:_CARDS]],
-        "mistake_count": len(findings.mistakes),
-        "missing": [_card(findings, entry) for entry in (findings.missing or ())[:_CARDS]],
-        "missing_count": len(findings.missing or ()),
-        "breaches": findings.breaches[:_CARDS],
-        "breach_count": len(findings.breaches),
-        "surest": {name: [_card(findings, entry) for entry in best] for name, best in surest.items() if best},
-        "precision_plots": plots.precision_against_recall(findings.precision_curves, findings.thresholds),
-        **_figures(findings, shown),
+        "takes_answers": summary.takes_answers,
+        "candidates": summary.cleaned is not None,
+        "held_out": summary.held_out is not None,
+        "classes": _class_rows(summary, positives),
+        "few": FEW_POSITIVES,
+        "wanted": [_card(summary, entry) for entry in summary.label_next[:_CARDS]],
+        "mistakes": [_card(summary, entry) for entry in summary.mistakes[:_CARDS]],
+        "mistake_count": len(summary.mistakes),
+        "missing": [_card(summary, entry) for entry in (summary.missing or ())[:_CARDS]],
+        "missing_count": len(summary.missing or ()),
+        "breaches": summary.breaches[:_CARDS],
+        "breach_count": len(summary.breaches),
+        "surest": {name: [_card(summary, entry) for entry in best] for name, best in surest.items() if best},
+        "precision_plots": plots.precision_against_recall(summary.precision_curves, summary.thresholds),
+        **_figures(summary, shown),
     }

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pclp_jax.data import decoding
+from pclp_jax.data import discovery
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
@@ -37,7 +37,7 @@ def locate(home: Path, names: Sequence[str], options: Options) -> dict[str, File
         *folders, file = name.split("/")
         return normalize_name("/".join([*(folder for folder in folders if folder.lower() not in _LABEL_FOLDERS), file]))
 
-    paths = [path for path in decoding.walk(home, options.exclude) if path.suffix.lower() in _KINDS]
+    paths = [path for path in discovery.walk(home, options.exclude) if path.suffix.lower() in _KINDS]
     relative = {path.relative_to(home).as_posix(): path for path in paths}
     files = {key(name): path for name, path in relative.items()} | relative
     kinds: dict[str, Files] = {}

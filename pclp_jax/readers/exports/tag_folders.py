@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.data import audit, tags
+from pclp_jax.data import fingerprints, tags
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
@@ -47,7 +47,7 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
     examples = _tags(names, options)
     roles = np.array(["train" if options.split_column == "none" else role for role, _ in _folders(names)])
     copies = set()
-    for group in audit.identical([str(folder / name) for name in names]):
+    for group in fingerprints.identical_files([str(folder / name) for name in names]):
         # Only copies that kept their name were put there to tag the picture.
         firsts: dict[tuple[str, str], int] = {}
         for row in group:

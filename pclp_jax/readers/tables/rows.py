@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pclp_jax import _files
-from pclp_jax.data import decoding, limits
+from pclp_jax.data import discovery, limits
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
 from pclp_jax.readers import text
@@ -27,7 +27,7 @@ _DELIMITERS = {"tab": "\t", ";": ";", ",": ",", "|": "|"}  # Of equally good one
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 130_000, 200
 _END = "\0"  # No text holds it, so it marks where a file ends.
 _PICTURE_THEN_SPACE = re.compile(
-    rf"([^,;|\t\"]+?(?:{'|'.join(map(re.escape, decoding.ENDINGS))})):? +(?:- )?([^,;|\t ].*)", re.I
+    rf"([^,;|\t\"]+?(?:{'|'.join(map(re.escape, discovery.PICTURE_ENDINGS))})):? +(?:- )?([^,;|\t ].*)", re.I
 )
 
 
@@ -130,7 +130,7 @@ def _delimited(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, 
                 return
             if cells and cells[-1].endswith(_END):
                 raise csv.Error("a cell runs on to the end of the file")
-            yield line, [_files.from_text(cell) if "'" in cell else cell for cell in cells]
+            yield line, [_files.unescape_formula(cell) if "'" in cell else cell for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. A quotation mark is left open there; close it.") from error

@@ -8,7 +8,7 @@ from typing import Any
 
 from defusedxml import ElementTree
 
-from pclp_jax.data import decoding, limits, memory
+from pclp_jax.data import discovery, limits, memory
 from pclp_jax.data.schema import two_readings
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.options import log
@@ -63,7 +63,9 @@ def _may_hold_the_same(first: list[tuple[int, list[str]]], second: list[tuple[in
     if not all(tops):
         return False
     titles = [{cell.casefold() for cell in top[0] if any(map(str.isalpha, cell))} for top in tops]
-    name_pictures = (any(cell.lower().endswith(decoding.ENDINGS) for cells in top for cell in cells) for top in tops)
+    name_pictures = (
+        any(cell.lower().endswith(discovery.PICTURE_ENDINGS) for cells in top for cell in cells) for top in tops
+    )
     return tops[0][0] == tops[1][0] or bool(titles[0] & titles[1]) or all(name_pictures)
 
 

@@ -1,5 +1,8 @@
 """Features that are a label again, and so would let a model read off the answer."""
 
+import logging
+from collections.abc import Iterator
+
 import numpy as np
 import scipy.sparse
 from scipy.special import gammaln
@@ -7,6 +10,7 @@ from scipy.special import gammaln
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.table import Matrix, dense, matrix_of
 from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
 
 _FALSE_ALARMS = 1e-3  # The chance that some feature of an honest table matches some label.
 _FEWEST = 3  # Rows on the rarer side of a label.
@@ -14,6 +18,45 @@ _FEWEST_REPEATS = 12  # Rows whose set of labels an earlier row has too.
 # Among many words, one often decides a rare class for good reason. There it takes more rows, or most of the classes.
 _MANY_FLAGS, _FEWEST_AMONG_MANY = 100, 100
 _SAMPLED_ROWS, _BLOCK = 5000, 1024
+_FAR_OUT = 50  # Times the range of the other values. Standardising by such a value flattens all the others.
+_TAIL = 0.01  # The share at each end of a column that does not count toward its range.
+_FEWEST_ROWS, _RANGE_SAMPLE = 10, 2000
+
+log = logging.getLogger("pclp_jax")
+
+
+def check_features(dataset: Dataset) -> None:
+    """Refuses a table whose training rows all have the same features, or in which a feature repeats a label."""
+    features = matrix_of(dataset.train.inputs)
+    if len(dataset.train) < 2:
+        return
+    low, high = column_ranges(features)
+    if not (high > low).any():
+        what = "missing (NaN)" if np.isnan(low).all() else "constant"
+        raise UserError(
+            f"Every feature is {what} in all {len(dataset.train)} training rows, so nothing can be learned. Check "
+            "how the features were made, and that data.label_columns and data.ignore_columns leave some."
+        )
+    repeats = {j: dataset.classes[k] for j, k in repeated_labels(dataset).items()}
+    repeats |= dict.fromkeys(label_codes(dataset), "the labels as numbers")
+    if repeats:
+        titles = [dataset.columns[j] if dataset.columns else f"column {j + 1}" for j in repeats]
+        pairs = [f"{title} repeats {what}" for title, what in zip(titles, repeats.values(), strict=True)]
+        raise UserError(
+            f"Some features give the labels away, so any score would be too high: {format_list(pairs)}. "
+            "Remove them, or leave "
+            f"them out with --config.data.ignore_columns='{','.join(titles)}'."
+        )
+
+
+def warn_of_outliers(dataset: Dataset) -> None:
+    """Logs the features of a table that lie far outside the rest of their column."""
+    if cells := list(_far_out_cells(dataset)):
+        log.warning(
+            "These features lie so far from the rest of their column that they can drown it: %s. "
+            "If one stands for a missing value, leave its cell empty or write NaN.",
+            format_list(cells),
+        )
 
 
 def column_ranges(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -92,3 +135,35 @@ def _matches(
         for j, k in np.argwhere(agrees & (np.minimum(present, absent) >= _FEWEST)).tolist():
             matches.append((int(positions[j]), k, int(present[j, k]), int(absent[j, k])))
     return matches, flags
+
+
+def _far_out_cells(dataset: Dataset) -> Iterator[str]:
+    """The farthest cell of each column that has one far outside the range of nearly all the others."""
+    rows, features = dataset.train, matrix_of(dataset.train.inputs)
+    if len(rows) < _FEWEST_ROWS:
+        return
+    places = _far_out_dense(features) if isinstance(features, np.ndarray) else _far_out_sparse(features)
+    for row, column, value in places:
+        title = dataset.columns[column] if dataset.columns else f"feature {column + 1}"
+        yield f"{value:g} in row {rows.names[row]}, {title}"
+
+
+def _far_out_dense(features: np.ndarray) -> Iterator[tuple[int, int, float]]:
+    sample = np.sort(features[:: 1 + len(features) // _RANGE_SAMPLE], axis=0).astype(float)  # NaN sorts last.
+    known = (~np.isnan(sample)).sum(axis=0)
+    trimmed = np.ceil(_TAIL * known).astype(int)
+    low, high = (sample[at.clip(0, len(sample) - 1), np.arange(len(known))] for at in (trimmed, known - 1 - trimmed))
+    beyond = np.fmax(np.fmax.reduce(features, axis=0) - high, low - np.fmin.reduce(features, axis=0))
+    for column in np.flatnonzero((known >= _FEWEST_ROWS) & (high > low) & (beyond > _FAR_OUT * (high - low))):
+        row = int(np.nanargmax(np.abs(features[:, column] - low[column])))
+        yield row, int(column), features[row, column]
+
+
+def _far_out_sparse(features: scipy.sparse.csr_array) -> Iterator[tuple[int, int, float]]:
+    """A sparse column is scaled by the mean size of its entries, so each is compared with the mean of the others."""
+    sizes = np.abs(np.nan_to_num(features.data)).astype(float)
+    counts = np.bincount(features.indices, sizes > 0)[features.indices]
+    others = (np.bincount(features.indices, sizes)[features.indices] - sizes) / np.maximum(counts - 1, 1)
+    for entry in np.flatnonzero((counts >= _FEWEST_ROWS) & (sizes > _FAR_OUT * np.maximum(counts, _FAR_OUT) * others)):
+        row = int(np.searchsorted(features.indptr, entry, "right")) - 1
+        yield row, int(features.indices[entry]), features.data[entry]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pclp_jax.data.tags import normalize_name
 
-ENDINGS = (
+PICTURE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".hif"),
 )
@@ -69,7 +69,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 @dataclasses.dataclass
-class Survey:
+class FolderScan:
     """What lies below a folder, by relative names.
 
     Attributes:
@@ -87,7 +87,7 @@ class Survey:
     @property
     def pictures(self) -> list[str]:
         """The files in a format that is read, sorted."""
-        return sorted(name for name in self.files if name.lower().endswith(ENDINGS))
+        return sorted(name for name in self.files if name.lower().endswith(PICTURE_ENDINGS))
 
     @property
     def unread(self) -> dict[str, str]:
@@ -110,14 +110,14 @@ def is_housekeeping(folder: str, parent: str) -> bool:
     return in_library or (folder != ".." and _HOUSEKEEPING.fullmatch(folder) is not None)
 
 
-def survey(folder: Path, exclude: str = "") -> Survey:
+def scan(folder: Path, exclude: str = "") -> FolderScan:
     """Lists a folder and those below it. A folder that is also reached by a link keeps its real name.
 
     Args:
       folder: the top. If it is a file, nothing is found.
       exclude: `data.exclude`.
     """
-    found, exclusions = Survey(), Exclusions(exclude, folder)
+    found, exclusions = FolderScan(), Exclusions(exclude, folder)
     seen: set[Path] = set()
     barred: set[Path] = set()  # A link does not bring back what is left out.
 
@@ -160,10 +160,20 @@ def survey(folder: Path, exclude: str = "") -> Survey:
     return found
 
 
+def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
+    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
+    return (folder / name for name in scan(folder, exclude).files)
+
+
+def find_pictures(folder: Path, exclude: str = "") -> list[str]:
+    """The pictures among the files of `walk`, as sorted relative names."""
+    return scan(folder, exclude).pictures
+
+
 def count_pictures(path: Path) -> int:
     """The pictures that a file or a folder amounts to. In a very large folder only the first are counted."""
     names: Iterator[str] = (name for _, _, files in os.walk(path) for name in files)
-    return sum(name.lower().endswith(ENDINGS) for name in [path.name, *itertools.islice(names, _FILES_COUNTED)])
+    return sum(name.lower().endswith(PICTURE_ENDINGS) for name in [path.name, *itertools.islice(names, _FILES_COUNTED)])
 
 
 def _real(path: Path) -> Path:

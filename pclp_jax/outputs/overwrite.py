@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pclp_jax import _files
 from pclp_jax.errors import UserError
-from pclp_jax.outputs import written
+from pclp_jax.outputs import edits
 from pclp_jax.readers import Options, provenance
 from pclp_jax.readers.tables import rows
 
@@ -33,7 +33,7 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
     if _has_content(path):
         if any(each.exists() and path.samefile(each) for each in inputs):
             raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
-        if _recorded(path) not in (None, written.digest(path)):
+        if _recorded(path) not in (None, edits.digest(path)):
             raise UserError(
                 f"--output={path} has changed since it was written, so it is not replaced. Name another file."
             )
@@ -48,12 +48,12 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def replaced(path: Path) -> Iterator[Path]:
+def keeping_edits(path: Path) -> Iterator[Path]:
     """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept."""
     with _files.atomic(path) as scratch:
         yield scratch
-        digest = written.digest(scratch)
-        if _has_content(path) and written.digest(path) not in (_recorded(path), digest):
+        digest = edits.digest(scratch)
+        if _has_content(path) and edits.digest(path) not in (_recorded(path), digest):
             places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
             kept = next(place for place in places if not place.exists())
             _files.copy(path, kept)

@@ -15,7 +15,7 @@ _SKETCH_SIDE = 8
 _SAME_PICTURE = 6
 
 
-class Fingerprint(NamedTuple):
+class FileFingerprint(NamedTuple):
     """What a picture's file is known by, besides its name.
 
     Attributes:
@@ -31,14 +31,14 @@ class Fingerprint(NamedTuple):
     sketch: bytes
 
 
-class Known(NamedTuple):
+class StoredPicture(NamedTuple):
     """A picture as it was last seen. One that no person looked at, such as in a merge of tags, has only its name."""
 
     name: str
-    fingerprint: Fingerprint | None
+    fingerprint: FileFingerprint | None
 
 
-def fingerprint(path: Path) -> Fingerprint | None:
+def fingerprint(path: Path) -> FileFingerprint | None:
     """None if the file cannot be read."""
     try:
         stamp, data = _stamp(path), path.read_bytes()
@@ -48,26 +48,26 @@ def fingerprint(path: Path) -> Fingerprint | None:
         sketch = decoding.decode(data, _SKETCH_SIDE).resize((_SKETCH_SIDE,) * 2, Image.Resampling.BOX).tobytes()
     except decoding.BrokenPicture:
         sketch = b""
-    return Fingerprint(len(data), stamp, hashlib.sha256(data).hexdigest(), sketch)
+    return FileFingerprint(len(data), stamp, hashlib.sha256(data).hexdigest(), sketch)
 
 
-def locate(known: Mapping[int, Known], files: Mapping[str, Path]) -> dict[int, Known]:
+def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dict[int, StoredPicture]:
     """Those of the `known` pictures that are among `files`, as they are now. No file is given to two of them.
 
     A picture is the file of its name if that has the same bytes; else any file that has; else the file of its name
     if that still looks the same.
     """
     free = {name: path for name, path in files.items() if path.is_file()}
-    found: dict[int, Known] = {}
-    seen: dict[str, Fingerprint | None] = {}
+    found: dict[int, StoredPicture] = {}
+    seen: dict[str, FileFingerprint | None] = {}
 
-    def now(name: str) -> Fingerprint | None:
+    def now(name: str) -> FileFingerprint | None:
         if name not in seen:
             seen[name] = fingerprint(files[name])
         return seen[name]
 
-    def claim(key: int, name: str, current: Fingerprint | None) -> None:
-        found[key] = Known(name, current)
+    def claim(key: int, name: str, current: FileFingerprint | None) -> None:
+        found[key] = StoredPicture(name, current)
         del free[name]
 
     for key, (name, before) in known.items():
@@ -98,7 +98,7 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
-def _looks_the_same(before: Fingerprint, after: Fingerprint | None) -> bool:
+def _looks_the_same(before: FileFingerprint, after: FileFingerprint | None) -> bool:
     if after is None or not before.sketch or not after.sketch:
         return False
     first, second = (np.frombuffer(each.sketch, np.uint8).astype(int) for each in (before, after))

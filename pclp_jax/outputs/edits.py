@@ -30,7 +30,7 @@ def numbered_copies(folder: Path) -> list[tuple[int, str, Path]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Written:
+class EditTracker:
     """The record of what was written in a folder. It lies in the folder, and moves with it.
 
     A file with no record counts as edited, so a lost record costs a spare copy and nothing else.

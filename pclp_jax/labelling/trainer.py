@@ -31,8 +31,8 @@ _FIRST_ESTIMATE, _ROUND = 20, 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Fit:
-    """What was learned from one sheet. Rows are the album's, and columns that sheet's.
+class FitSnapshot:
+    """What was learned from one snapshot. Rows are the collection's, and columns that snapshot's.
 
     Attributes:
       number: counts the fits that gave a model; 0 if this one did not.
@@ -45,7 +45,7 @@ class Fit:
       left_out: (n, c), the entries that are taken as unknown, since their lists are incomplete.
     """
 
-    sheet: LabelSnapshot
+    snapshot: LabelSnapshot
     probabilities: np.ndarray
     stale: np.ndarray
     queue: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
@@ -57,17 +57,17 @@ class Fit:
 
     @property
     def stated(self) -> np.ndarray:
-        """The sheet's labels, with NaN for what incomplete lists left out."""
-        return self.sheet.labels if self.left_out is None else np.where(self.left_out, np.nan, self.sheet.labels)
+        """The snapshot's labels, with NaN for what incomplete lists left out."""
+        return self.snapshot.labels if self.left_out is None else np.where(self.left_out, np.nan, self.snapshot.labels)
 
     @classmethod
-    def blank(cls, sheet: LabelSnapshot) -> "Fit":
+    def blank(cls, snapshot: LabelSnapshot) -> "FitSnapshot":
         """With no model and no suggestions."""
-        return cls(sheet, np.full(sheet.labels.shape, np.nan, np.float32), np.zeros(len(sheet.labels), bool))
+        return cls(snapshot, np.full(snapshot.labels.shape, np.nan, np.float32), np.zeros(len(snapshot.labels), bool))
 
 
-class Learner:
-    """Keeps a model up to date with the book.
+class BackgroundTrainer:
+    """Keeps a model up to date with the editor.
 
     Attributes:
       fit: the latest.
@@ -75,36 +75,36 @@ class Learner:
       error: why the latest attempt failed, if it did.
     """
 
-    def __init__(self, settings: Settings, book: LabelEditor, features: FeatureFiller) -> None:
-        self.fit, self.fitting = Fit.blank(book.sheet), False
+    def __init__(self, settings: Settings, editor: LabelEditor, features: FeatureFiller) -> None:
+        self.fit, self.fitting = FitSnapshot.blank(editor.snapshot), False
         self.error: str | None = None
-        self._settings, self._book, self._features = settings, book, features
+        self._settings, self._editor, self._features = settings, editor, features
         self._pool = np.zeros(0, int)
         self._session: pipeline.Session | None = None
         self._fitted_session: pipeline.Session | None = None
         self._models, self._cursor = 0, 0
         self._working, self._stop = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="learner", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="trainer", daemon=True)
 
     def start(self) -> None:
-        """It then refits whenever the book changes."""
+        """It then refits whenever the editor changes."""
         self._thread.start()
 
     def stop(self, patience: float) -> None:
         """Waits that many seconds for a refit that is under way."""
         self._stop.set()
-        self._book.changed.set()
+        self._editor.changed.set()
         self._thread.join(patience)
 
-    def is_current(self, sheet: LabelSnapshot) -> bool:
+    def is_current(self, snapshot: LabelSnapshot) -> bool:
         """Whether the latest fit saw these tags and labels, with the latest pool."""
-        fitted = self.fit.sheet
+        fitted = self.fit.snapshot
         if self._session is None or self._session is not self._fitted_session:
             return False
-        same_labels = np.array_equal(fitted.labels, sheet.labels, equal_nan=True)
-        return fitted.tags == sheet.tags and same_labels and np.array_equal(fitted.from_list, sheet.from_list)
+        same_labels = np.array_equal(fitted.labels, snapshot.labels, equal_nan=True)
+        return fitted.tags == snapshot.tags and same_labels and np.array_equal(fitted.from_list, snapshot.from_list)
 
-    def settled(self, score_all: bool = False) -> Fit:
+    def settled(self, score_all: bool = False) -> FitSnapshot:
         """The fit to every answer so far, which it waits for; with `score_all`, also for all its probabilities."""
         with self._working:
             self._refit()
@@ -115,8 +115,8 @@ class Learner:
     def _run(self) -> None:
         while not self._stop.is_set():
             if self.error or not self.fit.stale.any():
-                self._book.changed.wait()
-            self._book.changed.clear()
+                self._editor.changed.wait()
+            self._editor.changed.clear()
             try:
                 with self._working:
                     if not self._stop.is_set():
@@ -128,30 +128,33 @@ class Learner:
 
     def _refit(self) -> None:
         """Does nothing if the labels, the tags and the pool are as they were."""
-        sheet = self._book.sheet
+        snapshot = self._editor.snapshot
         self.fitting = True
         try:
-            self._update_pool(sheet)
-            if self._session is not None and not self.is_current(sheet):
-                self.fit, self._fitted_session = self._learn(self._session, sheet), self._session
+            self._update_pool(snapshot)
+            if self._session is not None and not self.is_current(snapshot):
+                self.fit, self._fitted_session = self._learn(self._session, snapshot), self._session
             elif self.fit.trained:
                 # Pictures whose features have come since the fit.
                 self.fit.stale[:] |= self._features.done & np.isnan(self.fit.probabilities[:, 0])
         finally:
             self.fitting = False
 
-    def _update_pool(self, sheet: LabelSnapshot) -> None:
+    def _update_pool(self, snapshot: LabelSnapshot) -> None:
         """Opening a pool reads all its features. So a new one waits until it would be twice as large, full or final."""
         is_final = self._features.stage != "computing"
-        done, shuffled = self._features.done, self._book.album.shuffled
-        answered, others = np.flatnonzero(is_labeled(sheet.labels) & done), shuffled[done[shuffled]][:POOL]
+        done, shuffled = self._features.done, self._editor.collection.shuffled
+        answered, others = np.flatnonzero(is_labeled(snapshot.labels) & done), shuffled[done[shuffled]][:POOL]
         has_grown = len(others) >= 2 * len(self._pool) or len(self._pool) < len(others) == POOL or is_final
         rows = np.union1d(answered, others)
         if np.isin(rows if has_grown else answered, self._pool).all():
             return
-        album = self._book.album
-        files = PictureFiles([str(album.paths[row]) for row in rows])
-        names, groups = [album.names[row] for row in rows], None if album.groups is None else album.groups[rows]
+        collection = self._editor.collection
+        files = PictureFiles([str(collection.paths[row]) for row in rows])
+        names, groups = (
+            [collection.names[row] for row in rows],
+            None if collection.groups is None else collection.groups[rows],
+        )
         dataset = Dataset((), Split(names, files, np.zeros((len(rows), 0), np.float32), groups=groups))
         sources = pipeline.Sources(self._source(rows), None, None, self._features.encoder)
         self._pool, self._session = rows, pipeline.Session(self._settings, dataset, sources)
@@ -160,18 +163,22 @@ class Learner:
         cache = self._features.cache.take(rows)
         return CachedFeatures.of(cache)
 
-    def _learn(self, session: pipeline.Session, sheet: LabelSnapshot) -> Fit:
-        pool, labels = self._pool, sheet.labels[self._pool]
-        passed = (sheet.labeled | sheet.skipped)[pool]
+    def _learn(self, session: pipeline.Session, snapshot: LabelSnapshot) -> FitSnapshot:
+        pool, labels = self._pool, snapshot.labels[self._pool]
+        passed = (snapshot.labeled | snapshot.skipped)[pool]
         if not self._can_learn(labels):
-            return dataclasses.replace(Fit.blank(sheet), queue=pool[coverage.suggest(session.features, _QUEUE, passed)])
+            return dataclasses.replace(
+                FitSnapshot.blank(snapshot), queue=pool[coverage.suggest(session.features, _QUEUE, passed)]
+            )
 
-        descriptions = [tag.description for tag in sheet.tags]
-        trained = session.fit(labels, sheet.names, len(pool) > _LEISURELY_POOL, descriptions, sheet.from_list[pool])
-        probabilities = np.full(sheet.labels.shape, np.nan, np.float32)
-        if self.fit.sheet.tags == sheet.tags:
+        descriptions = [tag.description for tag in snapshot.tags]
+        trained = session.fit(
+            labels, snapshot.names, len(pool) > _LEISURELY_POOL, descriptions, snapshot.from_list[pool]
+        )
+        probabilities = np.full(snapshot.labels.shape, np.nan, np.float32)
+        if self.fit.snapshot.tags == snapshot.tags:
             probabilities[:] = self.fit.probabilities
-        probabilities[pool], left_out = trained.probabilities, np.zeros(sheet.labels.shape, bool)
+        probabilities[pool], left_out = trained.probabilities, np.zeros(snapshot.labels.shape, bool)
         if omission := trained.omission:
             probabilities[pool], left_out[pool] = omission.over(trained.probabilities), omission.lists.left_out
         stale = self._features.done.copy()
@@ -188,15 +195,15 @@ class Learner:
             missing = [each for each in adviser.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
             mistakes += missing[:_MISSING]
         self._models += 1
-        return Fit(
-            sheet,
+        return FitSnapshot(
+            snapshot,
             probabilities,
             stale,
             queue=pool[[entry.row for entry in adviser.label_next(_QUEUE, trained.unverified, passed)]],
             left_out=left_out,
             number=self._models,
             trained=trained,
-            estimate=self._estimate(adviser, sheet) if judges else None,
+            estimate=self._estimate(adviser, snapshot) if judges else None,
             mistakes=tuple(entry._replace(row=int(pool[entry.row])) for entry in mistakes),
         )
 
@@ -206,17 +213,17 @@ class Learner:
         has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
         return bool(has_contrast or not self._settings.method.needs_labels)
 
-    def _estimate(self, adviser: advisor.Advisor, sheet: LabelSnapshot) -> dict[str, Any] | None:
+    def _estimate(self, adviser: advisor.Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
         """With the history of the rounds on disk, which it joins if enough has been answered since the last."""
-        estimate = adviser.estimate(sheet.names, self._book.rounds())
+        estimate = adviser.estimate(snapshot.names, self._editor.rounds())
         if estimate and estimate["mAP"] is not None:
             *earlier, now = estimate["history"]
-            if not earlier or now["answers"] >= earlier[-1]["answers"] + _ROUND * len(sheet.tags):
-                self._book.add_round(now)
+            if not earlier or now["answers"] >= earlier[-1]["answers"] + _ROUND * len(snapshot.tags):
+                self._editor.add_round(now)
         return estimate
 
     def _score_block(self) -> None:
-        """Goes round the album, so that every row has its turn however often the model changes."""
+        """Goes round the collection, so that every row has its turn however often the model changes."""
         fit = self.fit
         rows = np.flatnonzero(fit.stale)
         rows = np.roll(rows, -int(np.searchsorted(rows, self._cursor)))[:_BLOCK]
@@ -225,7 +232,7 @@ class Learner:
             fit.stale[rows], self._cursor = False, int(rows[-1]) + 1
 
 
-def require_model(fit: Fit) -> pipeline.Trained:
+def require_model(fit: FitSnapshot) -> pipeline.Trained:
     """The fit's model, or an error that says what it waits for."""
     if fit.trained is None:
         raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")

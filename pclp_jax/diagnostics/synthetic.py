@@ -32,7 +32,7 @@ _STEPS = 1000  # The length of the imagined run, which only the schedules read.
 _JITTER = 0.02  # Added to weights that start at zero, or the first step would leave the trunk without a gradient.
 
 
-class Case(NamedTuple):
+class StepCase(NamedTuple):
     """A step, and arguments for it."""
 
     step: Step
@@ -48,16 +48,16 @@ def photographs(folder: Path, count: int, size: tuple[int, int] = (640, 480)) ->
     return paths
 
 
-def adversarial(settings: Settings, classes: int = VOC_CLASSES) -> Case:
+def adversarial(settings: Settings, classes: int = VOC_CLASSES) -> StepCase:
     """The step of the first stage, for the config's networks and batch, with random weights."""
     method = settings.pclp
     task, batch = _task(settings, classes, (method.labeled_batch, method.unlabeled_batch))
     step, prior = method.step(task), scm.init(task.key(0), classes, method.pieces)
     state = step.start(_variables(task, step.encoder), prior, _STEPS, task.rng(1))
-    return Case(step, state, batch)
+    return StepCase(step, state, batch)
 
 
-def predictor(settings: Settings, classes: int = VOC_CLASSES, rows: tuple[int, int] | None = None) -> Case:
+def predictor(settings: Settings, classes: int = VOC_CLASSES, rows: tuple[int, int] | None = None) -> StepCase:
     """The step of the second stage. `rows` are the labelled and unlabelled ones, if not the config's."""
     if rows:
         settings = settings.replace(train={"labeled_batch": rows[0], "unlabeled_batch": rows[1]})
@@ -65,10 +65,10 @@ def predictor(settings: Settings, classes: int = VOC_CLASSES, rows: tuple[int, i
     task, batch = _task(settings, classes, (settings.train.labeled_batch, settings.train.unlabeled_batch))
     step = method.predictor_step(task, method.predictor_network(task))
     memory = {"targets": np.full(task.labels.shape, 0.5, np.float32), "alpha": np.float32(settings.alpha)}
-    return Case(step, State(step.optimizer.start(_variables(task, step.network), _STEPS), memory), batch)
+    return StepCase(step, State(step.optimizer.start(_variables(task, step.network), _STEPS), memory), batch)
 
 
-class Running:
+class CompiledStep:
     """A case, compiled for some devices as the training loop does it.
 
     Attributes:
@@ -77,7 +77,7 @@ class Running:
       planned_gb: the memory that the step needs on one device, by the compiler's plan.
     """
 
-    def __init__(self, case: Case, devices: Devices) -> None:
+    def __init__(self, case: StepCase, devices: Devices) -> None:
         self.state = devices.replicate(case.state)
         self._batch = devices.shard(jax.tree.map(lambda part: part[None], case.batch), axis=1)
         began = time.perf_counter()
