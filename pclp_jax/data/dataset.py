@@ -79,7 +79,7 @@ class Dataset:
       test: rows that are only scored.
       columns: the names of a table's features, where its file gives them.
       descriptions: with `data.classes`, one for each class. It may be empty; semicolons part its synonyms.
-      layouts: how each file was understood.
+      schemas: how each file was understood.
       index_base: of a libsvm file, the index of its first feature.
     """
 
@@ -89,12 +89,12 @@ class Dataset:
     test: Split | None = None
     columns: tuple[str, ...] | None = None
     descriptions: tuple[str, ...] = ()
-    layouts: tuple[TableSchema, ...] = ()
+    schemas: tuple[TableSchema, ...] = ()
     index_base: str = "auto"
 
     def columns_for(self, *roles: Role) -> list[str]:
         """The names of the columns that have one of these roles in any of its tables."""
-        return [column.name for layout in self.layouts for column in layout.having(*roles)]
+        return [column.name for schema in self.schemas for column in schema.having(*roles)]
 
     def map(self, change: Callable[[Split], Split]) -> "Dataset":
         """With `change` applied to each split. A `val` or `test` that it empties becomes None."""

@@ -111,9 +111,9 @@ class TableSchema:
         return names
 
 
-def describe(layouts: Iterable[TableSchema]) -> list[str]:
+def describe(schemas: Iterable[TableSchema]) -> list[str]:
     """The lines that `check` and the start of a run show."""
-    return [line for layout in layouts for line in layout.lines()]
+    return [line for schema in schemas for line in schema.lines()]
 
 
 def in_words(classes: Sequence[str], labels: np.ndarray) -> str:

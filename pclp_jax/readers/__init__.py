@@ -145,8 +145,8 @@ def _read_file(path: Path, options: Options) -> Dataset:
 
 def _shown(dataset: Dataset, source: object, format_name: str) -> Dataset:
     """With a layout, for a format that leaves so little open that its reader made none."""
-    if dataset.layouts:
+    if dataset.schemas:
         return dataset
-    layout = TableSchema(str(source), format_name, index_base=dataset.index_base * (format_name == "libsvm"))
-    shown = layout.showing(dataset.train.names, dataset.classes, dataset.train.labels)
-    return dataclasses.replace(dataset, layouts=(shown,))
+    schema = TableSchema(str(source), format_name, index_base=dataset.index_base * (format_name == "libsvm"))
+    shown = schema.showing(dataset.train.names, dataset.classes, dataset.train.labels)
+    return dataclasses.replace(dataset, schemas=(shown,))

@@ -22,7 +22,7 @@ class Annotations:
     """The labels of one file, before its names are matched to examples.
 
     Attributes:
-      layout: how the file was understood.
+      schema: how the file was understood.
       classes: the columns of `labels`.
       names: the example that each row is about, as the file writes it. Rows about one example must agree.
       labels: (names, classes) of 1, 0 and NaN.
@@ -36,7 +36,7 @@ class Annotations:
       from_list: (names, classes), as in `Split`.
     """
 
-    layout: TableSchema
+    schema: TableSchema
     classes: tuple[str, ...]
     names: Sequence[str]
     labels: np.ndarray
@@ -51,7 +51,7 @@ class Annotations:
 
     def place(self, row: int) -> str:
         """Of a row, for a message."""
-        return f"{self.layout.source}, line {self.lines[row]}" if self.lines else self.layout.source
+        return f"{self.schema.source}, line {self.lines[row]}" if self.lines else self.schema.source
 
     def followed_by(self, other: "Annotations") -> "Annotations":
         """The rows of both, which come from one file."""
@@ -82,11 +82,11 @@ class Annotations:
 
     def shown(self) -> TableSchema:
         """The layout, with the first rows as they were understood."""
-        return self.layout.showing(self.names, self.classes, self.labels)
+        return self.schema.showing(self.names, self.classes, self.labels)
 
 
 def from_tags(
-    layout: TableSchema,
+    schema: TableSchema,
     names: Sequence[str],
     examples: Sequence[tags.Tags],
     options: Options,
@@ -98,7 +98,7 @@ def from_tags(
     """The annotations of an export that gives each picture's tags.
 
     Args:
-      layout: its source and format.
+      schema: its source and format.
       names, examples: each picture, with its tags or None if it is unlabelled.
       options: `empty_rows` says what a picture with no tag is.
       listed: the classes that the file declares.
@@ -106,21 +106,21 @@ def from_tags(
       roles: the split of each picture, if the format has that.
       may_omit: the format holds keywords, which name some of the tags. An annotation tool's export names them all.
     """
-    assemble.check_names(layout.source, listed)
+    assemble.check_names(schema.source, listed)
     closed = options.blank_cells != "unknown"
-    found, labels = tags.to_matrix(examples, listed, layout.source, others=0.0 if closed else np.nan)
+    found, labels = tags.to_matrix(examples, listed, schema.source, others=0.0 if closed else np.nan)
     empty: np.ndarray = np.array([example is not None and not example for example in examples], np.bool_)
     if empty_is_explicit and options.empty_rows == "auto":
         options = dataclasses.replace(options, empty_rows="negative")
-    layout = dataclasses.replace(layout, empty_rows=assemble.empty_rows(layout.source, empty, False, options))
-    labels[empty] = np.nan if layout.empty_rows == "unlabeled" else 0
+    schema = dataclasses.replace(schema, empty_rows=assemble.empty_rows(schema.source, empty, False, options))
+    labels[empty] = np.nan if schema.empty_rows == "unlabeled" else 0
     listed_all = np.array([example is not None for example in examples], bool) & closed
-    exhaustive = np.where(empty, layout.empty_rows == "negative", listed_all)
+    exhaustive = np.where(empty, schema.empty_rows == "negative", listed_all)
     from_list = None
     if may_omit or options.tag_lists == "incomplete":
         is_mentioned = tags.to_matrix([dict.fromkeys(each or (), 1.0) for each in examples], found)[1] == 1
         from_list = tags.from_list(labels, ~is_mentioned | (labels == 1))
-    return Annotations(layout, found, names, labels, exhaustive, roles=roles, from_list=from_list)
+    return Annotations(schema, found, names, labels, exhaustive, roles=roles, from_list=from_list)
 
 
 def join(
@@ -165,14 +165,14 @@ def join(
     labels[implied_absent & np.isnan(labels)] = 0
 
     examples = _relabeled(examples, labels, from_list & ~is_stated, groups)
-    if "val" in by_name or any(file.roles and not file.layout.columns for file in files):
+    if "val" in by_name or any(file.roles and not file.schema.columns for file in files):
         roles = assemble.val_as_test(examples, roles)
     listed_first = [*first_named] if len(files) == 1 and files[0].sets_order else []
     order = np.array(
         [at for at in dict.fromkeys([*listed_first, *range(len(examples))]) if at not in contradicted], int
     )
     dataset = assemble.by_role(names, examples.take(order), roles[order])
-    return dataclasses.replace(dataset, layouts=tuple(file.shown() for file in files))
+    return dataclasses.replace(dataset, schemas=tuple(file.shown() for file in files))
 
 
 def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, list[str]]]) -> Dataset:
@@ -220,9 +220,9 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
             normalize_name(name): np.flatnonzero(is_answer[:, j]).tolist() for j, name in enumerate(dataset.classes)
         }
         if held_out and not file.from_run:
-            log.warning("%s changes only training rows, so not %s.", file.layout.source, format_list(held_out, 3))
+            log.warning("%s changes only training rows, so not %s.", file.schema.source, format_list(held_out, 3))
         train = _relabeled(train, labels, from_list, groups)
-        dataset = dataclasses.replace(dataset, train=train, layouts=(*dataset.layouts, file.shown()))
+        dataset = dataclasses.replace(dataset, train=train, schemas=(*dataset.schemas, file.shown()))
     return dataset
 
 
@@ -252,7 +252,7 @@ def _unnamed(names: Sequence[str], *files: Annotations) -> np.ndarray:
 
 def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
     """Files that are given together may be named for their splits, or lie in folders that are."""
-    paths = [Path(file.layout.source) for file in files]
+    paths = [Path(file.schema.source) for file in files]
     lie_apart = len({path.parent for path in paths}) > 1
     by_folder = [assemble.role_in(path.parent.name) if lie_apart else None for path in paths]
     roles = [assemble.role_in(path.name) or role or "train" for path, role in zip(paths, by_folder, strict=True)]
@@ -261,7 +261,7 @@ def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
 
 def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[tuple[int, int]]:
     """Each row of the file that names exactly one example, with that example."""
-    source = Path(file.layout.source)
+    source = Path(file.schema.source)
     home, elsewhere = index.home_of(source), []
     names_folders = not any(index.knows(name, home) for name in file.names)
     for row, name in enumerate(file.names):
@@ -290,5 +290,5 @@ def _places(first: Annotations, first_row: int, second: Annotations, second_row:
     if first is not second:
         return f"{first.place(first_row)} and {second.place(second_row)}"
     if not first.lines:
-        return f"{first.layout.source}: two entries"
-    return f"{first.layout.source}, lines {first.lines[first_row]} and {first.lines[second_row]}"
+        return f"{first.schema.source}: two entries"
+    return f"{first.schema.source}, lines {first.lines[first_row]} and {first.lines[second_row]}"

@@ -83,6 +83,6 @@ def beside_table(
     joined = annotations.join(
         dataset.train, index, [file for file in files if not file.overrides], problems, options.classes
     )
-    layouts = (*dataset.layouts, *joined.layouts)
-    joined = dataclasses.replace(joined, columns=dataset.columns, index_base=dataset.index_base, layouts=layouts)
+    schemas = (*dataset.schemas, *joined.schemas)
+    joined = dataclasses.replace(joined, columns=dataset.columns, index_base=dataset.index_base, schemas=schemas)
     return joined, [file for file in files if file.overrides]

@@ -189,10 +189,10 @@ def read(path: Path, options: Options) -> Dataset:
         return Dataset(classes, rows, columns=tuple(columns))
 
     others = [_cells(path, attributes, *line, list(roles)) for line in body]
-    layout = TableSchema(str(path), "ARFF").with_roles([titles[j] for j in roles], dict(enumerate(roles.values())))
-    layout = group_columns.settled(layout, others, options).showing(rows.names, classes, labels)
-    groups = group_columns.values(layout, others)
+    schema = TableSchema(str(path), "ARFF").with_roles([titles[j] for j in roles], dict(enumerate(roles.values())))
+    schema = group_columns.settled(schema, others, options).showing(rows.names, classes, labels)
+    groups = group_columns.values(schema, others)
     rows = dataclasses.replace(rows, groups=np.array(groups) if groups else None)
     divides = options.needs_labels and not options.keeps_order
-    dataset = assemble.by_role(classes, rows, np.array(split_columns.roles(layout, others) if divides else ["train"]))
-    return dataclasses.replace(dataset, columns=tuple(columns), layouts=(layout,))
+    dataset = assemble.by_role(classes, rows, np.array(split_columns.roles(schema, others) if divides else ["train"]))
+    return dataclasses.replace(dataset, columns=tuple(columns), schemas=(schema,))

@@ -95,9 +95,9 @@ def check_groups(dataset: Dataset, options: Options) -> None:
     """Refuses a `data.group_column` that none of the tables has. Input for a saved model may lack it."""
     if options.group_column in ("", "none") or options.classes or not options.needs_labels:
         return
-    if not any(layout.having("group") for layout in dataset.layouts):
-        titles = [each.name for layout in dataset.layouts for each in layout.columns if each.name]
-        others = [each.name for layout in dataset.layouts for each in layout.having("id", "unused") if each.name]
+    if not any(schema.having("group") for schema in dataset.schemas):
+        titles = [each.name for schema in dataset.schemas for each in schema.columns if each.name]
+        others = [each.name for schema in dataset.schemas for each in schema.having("id", "unused") if each.name]
         has = (
             f"It has {format_list(list(dict.fromkeys([*others, *titles])))}." if titles else "It has no named columns."
         )

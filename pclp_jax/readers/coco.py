@@ -53,8 +53,8 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
 def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:
     """One file, as the labels of a folder. A picture that it lists with no annotation shows none of the classes."""
     classes, files, examples = _parse(path, document)
-    layout = TableSchema(str(path), "COCO")
-    found = findings.annotations_of(layout, files, examples, options, classes, empty_is_explicit=True)
+    schema = TableSchema(str(path), "COCO")
+    found = findings.annotations_of(schema, files, examples, options, classes, empty_is_explicit=True)
     return dataclasses.replace(found, sets_order=True)
 
 

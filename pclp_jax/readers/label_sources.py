@@ -47,13 +47,13 @@ def read(path: Path, index: Index, options: Options) -> list[Annotations]:
             return _from_json(path, text.read_json(path, options.encoding), index, options)
         except (AttributeError, IndexError, KeyError, TypeError) as error:
             raise UserError(f"{path} lacks a part that its format has ({error!r}). Export it again.") from error
-    layout, cells = rows.read(path, options)
+    schema, cells = rows.read(path, options)
     table = list(cells)
     if via.recognizes_table(table):
         return [via.read_table(path, table, options)]
     if vertex.recognizes_table(table):
         return [vertex.read_table(path, table, index, options)]
-    tables = label_table.read(layout, table, index, options)
+    tables = label_table.read(schema, table, index, options)
     return list(map(roboflow.tidied, tables)) if path.name == roboflow.FILE_NAMES[0] else tables
 
 
@@ -106,5 +106,5 @@ def _are_records(value: Any) -> bool:
 def page_answers(path: Path, index: Index, own_classes: Sequence[str] = ()) -> Annotations:
     """What the file of `pclp label` says. `own_classes` is as for `reader.read_answers`."""
     classes, names, labels, from_list = reader.read_answers(path, index.folder, own_classes)
-    layout = TableSchema(str(path), "the answers of `pclp label`")
-    return Annotations(layout, classes, names, labels, np.zeros(len(names), bool), overrides=True, from_list=from_list)
+    schema = TableSchema(str(path), "the answers of `pclp label`")
+    return Annotations(schema, classes, names, labels, np.zeros(len(names), bool), overrides=True, from_list=from_list)

@@ -79,8 +79,8 @@ def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int,
     """A file's lines with their numbers. A spreadsheet's row is read as its cells, indented by its empty ones."""
     if path.suffix.lower() not in _SPREADSHEETS:
         return list(enumerate(text.read(path, encoding).splitlines(), 1))
-    layout, table = rows.read(path, Options(encoding=encoding))
-    if layout.delimiter == "space":  # One column of whole rules.
+    schema, table = rows.read(path, Options(encoding=encoding))
+    if schema.delimiter == "space":  # One column of whole rules.
         _, table = rows.read(path, Options(encoding=encoding, delimiter=","))
     names, lines = set(map(normalize_name, classes)), []
     for row in table:

@@ -33,7 +33,7 @@ def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def read(
-    layout: TableSchema,
+    schema: TableSchema,
     names: Sequence[str],
     records: Sequence[_Record],
     features: Mapping[str, Any],
@@ -43,7 +43,7 @@ def read(
     """The ClassLabel columns, in which -1 and null are unlabelled. Where there are none, the columns are a table.
 
     Args:
-      layout: the source and format.
+      schema: the source and format.
       names, records: each row's name, and its columns but for the pictures.
       features: Hugging Face's description of the columns.
       index: of the names.
@@ -54,22 +54,22 @@ def read(
     titles = dict(enumerate([*asked, *plain]))
 
     def chosen(key: str) -> list[str]:
-        return [titles[at] for at in columns.choose(layout.source, key, titles, getattr(options, key))]
+        return [titles[at] for at in columns.choose(schema.source, key, titles, getattr(options, key))]
 
     ignored, groups = chosen("ignore_columns"), chosen("group_column")
     used = chosen("label_columns") or [title for title in asked if title not in (*ignored, *groups)]
     has_split = chosen("split_column") if options.split_column else {"split", "subset"} & plain.keys()
     if not used or not asked.keys() >= set(used) or has_split:
-        return _as_table(layout, names, records, asked, index, options)
+        return _as_table(schema, names, records, asked, index, options)
     within = {title.partition(".")[0] for title in used}
     if not options.label_columns and (unused := [each for each in plain if each not in (*within, *ignored, *groups)]):
         log.warning(
-            "%s: these columns are not read as labels: %s. See data.label_columns.", layout.source, format_list(unused)
+            "%s: these columns are not read as labels: %s. See data.label_columns.", schema.source, format_list(unused)
         )
-    questions = choices.Questions(layout.source, {title: asked[title] for title in used}, options)
+    questions = choices.Questions(schema.source, {title: asked[title] for title in used}, options)
 
     def of_row(record: _Record) -> findings.Findings:
-        made = {title: _named(layout, title, _cell(record, title), asked[title]) for title in used}
+        made = {title: _named(schema, title, _cell(record, title), asked[title]) for title in used}
         found = [each for title, tags in made.items() for each in questions.answered(title, tags or ())]
         left_open = [title for title, tags in made.items() if tags is None]
         return None if left_open == used else found + questions.left_open(left_open)
@@ -77,9 +77,9 @@ def read(
     roles: dict[int, Role] = {
         at: "tags" if title in used else "group" for at, title in titles.items() if title in (*used, *groups)
     }
-    layout = layout.with_roles(list(titles.values()), roles)
+    schema = schema.with_roles(list(titles.values()), roles)
     listed = [name for title in used for name in questions.classes(title)]
-    found = findings.annotations_of(layout, names, list(map(of_row, records)), options, listed, empty_is_explicit=True)
+    found = findings.annotations_of(schema, names, list(map(of_row, records)), options, listed, empty_is_explicit=True)
     cells = [record.get(groups[0]) for record in records] if groups else []
     return [dataclasses.replace(found, groups=["" if cell is None else str(cell) for cell in cells])]
 
@@ -94,17 +94,17 @@ def _cell(value: Any, title: str) -> Any:
     return value[title] if title in value else _cell(value.get(column), field)
 
 
-def _named(layout: TableSchema, title: str, cell: Any, classes: Sequence[str]) -> list[str] | None:
+def _named(schema: TableSchema, title: str, cell: Any, classes: Sequence[str]) -> list[str] | None:
     """The names of a cell's classes, or None if it is unlabelled."""
     numbers = cell if isinstance(cell, list) else [cell]
     known = [number for number in numbers if number not in (None, -1)]
     if wrong := [number for number in known if number not in range(len(classes))]:
-        raise UserError(f"{layout.source}: {wrong[0]!r} in {title} is not a class from 0 to {len(classes) - 1}.")
+        raise UserError(f"{schema.source}: {wrong[0]!r} in {title} is not a class from 0 to {len(classes) - 1}.")
     return [classes[int(number)] for number in known] if known or not numbers else None
 
 
 def _as_table(
-    layout: TableSchema,
+    schema: TableSchema,
     names: Sequence[str],
     records: Sequence[_Record],
     asked: Mapping[str, Sequence[str]],
@@ -113,11 +113,11 @@ def _as_table(
 ) -> list[Annotations]:
     table = []
     for name, record in zip(names, records, strict=True):
-        cells = record | {title: _named(layout, title, _cell(record, title), each) for title, each in asked.items()}
+        cells = record | {title: _named(schema, title, _cell(record, title), each) for title, each in asked.items()}
         labels = [cell for title, cell in cells.items() if columns.is_tag_title(title)]
         if any(cell not in (None, -1) for cell in labels or cells.values()):
             table.append({_NAME_TITLE: name, **cells})
     if not table:
         return []
     options = dataclasses.replace(options, file_column=_NAME_TITLE)
-    return label_table.read(layout, rows.from_records(Path(layout.source), table), index, options)
+    return label_table.read(schema, rows.from_records(Path(schema.source), table), index, options)

@@ -71,9 +71,9 @@ def read(files: Sequence[Path], options: Options, problems: list[str]) -> tuple[
     ]
     labels = [file for file in given if not file.overrides]
     if not labels and "none" not in map(str.strip, options.labels.split(",")):
-        layout = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), "Parquet files of pictures")
+        schema = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), "Parquet files of pictures")
         records, features = _records(files, rows.inputs.shards)
-        labels = shard_labels.read(layout, rows.names, records, features, index, options)
+        labels = shard_labels.read(schema, rows.names, records, features, index, options)
     roles = dict(zip(rows.names, _roles(files)[rows.inputs.places[:, 0]], strict=True))
     dataset = annotations.join(rows, index, labels, problems, options.classes)
     dataset = split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names])

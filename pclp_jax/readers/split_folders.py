@@ -42,7 +42,7 @@ def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Data
       options: any `split_column` keeps it as it is.
       given: the split of each row, where something other than its folder says it.
     """
-    if options.split_column or dataset.val or dataset.test or any(each.having("split") for each in dataset.layouts):
+    if options.split_column or dataset.val or dataset.test or any(each.having("split") for each in dataset.schemas):
         return dataset
     rows = dataset.train
     found = assemble.val_as_test(rows, np.where(rows.labeled, given or roles(rows.names), "train"))

@@ -57,14 +57,14 @@ def left_out(
     ]
     if unknown:
         log.info(
-            "%s was made without these tags, so they are unknown there: %s.", file.layout.source, format_list(unknown)
+            "%s was made without these tags, so they are unknown there: %s.", file.schema.source, format_list(unknown)
         )
     return np.array([normalize_name(name) not in own and name not in unknown for name in classes], bool)
 
 
 def _follows(files: Sequence["Annotations"], later: int, earlier: int) -> bool:
     """Whether, by their names, the one file is a later round than the other."""
-    sources = [normalize_name(files[number].layout.source) for number in (later, earlier)]
+    sources = [normalize_name(files[number].schema.source) for number in (later, earlier)]
     if sources[0] == sources[1]:
         return False
     words = [set(re.findall(r"[^\W\d_]+", " ".join(Path(source).parts[-2:]))) for source in sources]

@@ -68,7 +68,7 @@ def _read(fitted: model.Model, path: str, options: Options) -> Dataset:
     """The labelled rows, in the groups of the column that grouped the model's own, unless the user names another."""
     dataset = for_model.labeled(path, options)
     column = fitted.seen.group_column if fitted.seen else ""
-    titles = [each.name for layout in dataset.layouts for each in layout.columns]
+    titles = [each.name for schema in dataset.schemas for each in schema.columns]
     if column and column in titles and not options.group_column:
         return for_model.labeled(path, dataclasses.replace(options, group_column=column))
     return dataset

@@ -89,7 +89,7 @@ def conclude(outcome: Mapping[str, Any], folder: Path) -> None:
 
 def _read(settings: Settings, folder: Path | None, lists: list[Path], as_released: bool) -> Dataset:
     dataset = pipeline.read(settings.data, folder, lists)
-    for line in schema.describe(dataset.layouts):
+    for line in schema.describe(dataset.schemas):
         log.info("%s", line)
     dataset = splits.divide(dataset, settings.data, settings.seed, as_released)
     rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding)

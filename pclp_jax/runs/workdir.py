@@ -176,7 +176,7 @@ def describe(
         "split": "random" if resumes_with_random_split(folder) else _STRATIFIED,
         "lists_may_omit": not resumes_with_complete_lists(folder),
         "classes": list(dataset.classes),
-        "layouts": [each.as_json() for each in dataset.layouts],
+        "layouts": [each.as_json() for each in dataset.schemas],
         "weights": weights,
         "guide": _guide_identity(settings),
     }

@@ -77,7 +77,7 @@ def test_a_row_in_two_splits_is_refused(tmp_path):
 def test_the_group_column_goes_with_each_split(tmp_path, kind):
     dataset = read(tmp_path, kind, "Farm,is_test", ["7,0", "7.0,0", "?,0", "9,1"], group_column="farm")
     assert (dataset.train.groups.tolist(), dataset.test.groups.tolist()) == (["7", "7", ""], ["9"])
-    assert [column.name for column in dataset.layouts[0].having("group")] == ["Farm"]
+    assert [column.name for column in dataset.schemas[0].having("group")] == ["Farm"]
     assert_only_labels_and_features(dataset)
 
 
@@ -87,7 +87,7 @@ def test_the_group_column_goes_with_each_split(tmp_path, kind):
 )
 def test_a_repeated_id_gives_groups(tmp_path, kind, title, cells):
     dataset = read(tmp_path, kind, title, cells)
-    assert [column.name for column in dataset.layouts[0].having("id")] == [title]
+    assert [column.name for column in dataset.schemas[0].having("id")] == [title]
     assert dataset.train.groups.tolist() == list(cells)
     assert_only_labels_and_features(dataset)
 
@@ -96,7 +96,7 @@ def test_a_repeated_id_gives_groups(tmp_path, kind, title, cells):
 @pytest.mark.parametrize(("cells", "keys"), [("2345", {}), ("2233", {"group_column": "none"})])
 def test_an_id_that_groups_nothing_is_still_no_feature(tmp_path, kind, cells, keys):
     dataset = read(tmp_path, kind, "patient_id", cells, **keys)
-    assert (dataset.train.groups, dataset.layouts[0].having("id", "group")) == (None, [])
+    assert (dataset.train.groups, dataset.schemas[0].having("id", "group")) == (None, [])
     assert_only_labels_and_features(dataset)
 
 

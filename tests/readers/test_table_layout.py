@@ -348,14 +348,14 @@ def test_faults(read, text, message):
 def test_the_layout_is_shown_and_recorded_and_its_keys_read_the_table_again(read):
     text = "Holiday\nphoto;date;tags;split\na.png;2024;Käse|dog?;train\nb.png;2024;none;test\nc.png;2025;dog;\n"
     dataset = read(text.encode("cp1252"))
-    (recorded,) = json.loads(json.dumps([each.as_json() for each in dataset.layouts]))
+    (recorded,) = json.loads(json.dumps([each.as_json() for each in dataset.schemas]))
     assert recorded["columns"] == {"file": ["photo"], "unused": ["date"], "tags": ["tags"], "split": ["split"]}
     assert recorded["first_rows"] == ["a.png: Käse (unknown: dog)", "b.png: no tags", "c.png: dog"]
     assert recorded["marks"] == {"none": "absent"}
     keys = {"header_row": "2", "table_shape": "wide", "tag_separator": "|", "delimiter": ";", "encoding": "cp1252"}
     assert keys.items() <= recorded.items()
     assert told(read(text.encode("cp1252"), **keys)) == told(dataset) == "a: Käse dog? | c: dog"
-    shown = "\n".join(schema.describe(dataset.layouts))
+    shown = "\n".join(schema.describe(dataset.schemas))
     assert all(part in shown for part in ("unused: date", "tag_separator='|'", "a.png: Käse (unknown: dog)"))
 
 

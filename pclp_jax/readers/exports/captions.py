@@ -43,11 +43,11 @@ def mention(files: Mapping[str, Path], classes: Sequence[str], options: Options)
     return not tags.isdisjoint(map(normalize_name, classes))
 
 
-def read(layout: TableSchema, files: Mapping[str, Path], options: Options, problems: list[str]) -> Annotations:
+def read(schema: TableSchema, files: Mapping[str, Path], options: Options, problems: list[str]) -> Annotations:
     """An empty file, or one that says `none`, is a picture with no tags. One that says `?` is unlabelled."""
     if are_sentences(files, options):
         raise UserError(
-            f"The text files in {layout.source} hold sentences, not tags. If they are tags, set data.tag_separator."
+            f"The text files in {schema.source} hold sentences, not tags. If they are tags, set data.tag_separator."
         )
     lines = {}
     for name, path in files.items():
@@ -55,15 +55,15 @@ def read(layout: TableSchema, files: Mapping[str, Path], options: Options, probl
             lines[name] = [line for _, line in text.lines(path, options.encoding)]
         except UserError as error:
             problems.append(str(error))
-    separator = _separator(layout.source, [line for each in lines.values() for line in each], options)
+    separator = _separator(schema.source, [line for each in lines.values() for line in each], options)
     examples: list[list[str] | None] = []
     for each in lines.values():
         tags = [tag for line in each for tag in separators.split(line, separator)]
         is_unknown = bool(tags) and all(marks.TAG_WORDS.meaning(tag) == "unknown" for tag in tags)
         examples.append(None if is_unknown else [tag for tag in tags if tag not in marks.TAG_WORDS])
-    layout = dataclasses.replace(layout, tag_separator=separator)
-    found = annotations.from_tags(layout, list(lines), examples, options, empty_is_explicit=True, may_omit=True)
-    authorship.refuse_scored_tags(layout.source, found.classes)
+    schema = dataclasses.replace(schema, tag_separator=separator)
+    found = annotations.from_tags(schema, list(lines), examples, options, empty_is_explicit=True, may_omit=True)
+    authorship.refuse_scored_tags(schema.source, found.classes)
     return found
 
 

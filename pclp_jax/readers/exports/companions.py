@@ -88,12 +88,12 @@ def read(home: Path, kinds: Mapping[str, Files], options: Options, problems: lis
     return found
 
 
-def _of_shapes(layout: TableSchema, files: Files, options: Options, problems: list[str]) -> Annotations:
+def _of_shapes(schema: TableSchema, files: Files, options: Options, problems: list[str]) -> Annotations:
     examples: dict[str, findings.Findings] = {}
     for name, path in files.items():
         try:
             examples[name] = (
-                _labelme(path, options) if layout.format == LABELME else voc.objects(path, 1.0, options.encoding)
+                _labelme(path, options) if schema.format == LABELME else voc.objects(path, 1.0, options.encoding)
             )
         except UserError as error:
             problems.append(str(error))
@@ -102,7 +102,7 @@ def _of_shapes(layout: TableSchema, files: Files, options: Options, problems: li
     for name, found in examples.items():
         if found and flags.intersection(said := {each.tag for each in found}):
             examples[name] = [*found, *(Finding(flag, math.nan) for flag in flags - said)]
-    return findings.annotations_of(layout, list(examples), list(examples.values()), options, empty_is_explicit=True)
+    return findings.annotations_of(schema, list(examples), list(examples.values()), options, empty_is_explicit=True)
 
 
 def _labelme(path: Path, options: Options) -> findings.Findings:

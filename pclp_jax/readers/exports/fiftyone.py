@@ -44,5 +44,5 @@ def read(path: Path, document: dict[str, Any], options: Options) -> Annotations:
     examples = [
         null if each is None else list(map(finding, each if isinstance(each, list) else [each])) for each in entries
     ]
-    layout = TableSchema(str(path), "a FiftyOne export")
-    return findings.annotations_of(layout, list(document["labels"]), examples, options, classes, null_is_unlabeled)
+    schema = TableSchema(str(path), "a FiftyOne export")
+    return findings.annotations_of(schema, list(document["labels"]), examples, options, classes, null_is_unlabeled)

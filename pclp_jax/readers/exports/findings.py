@@ -93,7 +93,7 @@ def _strength(finding: Finding) -> float:
 
 
 def annotations_of(
-    layout: TableSchema,
+    schema: TableSchema,
     names: Sequence[str],
     examples: Sequence[Findings],
     options: Options,
@@ -102,5 +102,5 @@ def annotations_of(
     roles: Sequence[str] = (),
 ) -> Annotations:
     """The `annotations.from_tags` of an export that may hold guesses."""
-    values = labels(layout.source, examples, options, listed)
-    return annotations.from_tags(layout, names, values, options, listed, empty_is_explicit, roles)
+    values = labels(schema.source, examples, options, listed)
+    return annotations.from_tags(schema, names, values, options, listed, empty_is_explicit, roles)

@@ -49,8 +49,8 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
     classes = set(map(normalize_name, in_use - left_out))
     untagged: dict[str, float] | None = {} if options.empty_rows == "negative" else None
     examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
-    layout = TableSchema(str(folder), "pictures with keywords")
-    read = annotations.from_tags(layout, names, examples, options, empty_is_explicit=True)
+    schema = TableSchema(str(folder), "pictures with keywords")
+    read = annotations.from_tags(schema, names, examples, options, empty_is_explicit=True)
     # Keywords of which none is a class are a list like any other, and no `none`.
     has_keywords = np.array([bool(each.given) for each in found], bool)
     return dataclasses.replace(read, from_list=has_keywords[:, None] & ~np.isnan(read.labels))

@@ -59,9 +59,9 @@ def read(path: Path, tasks: list[_Json], options: Options) -> Annotations:
             found += questions.left_open(name for name in questions.yes_no if name not in answered)
         return [finding._replace(by_model=True) for finding in found] if _is_copied(annotation) else found
 
-    layout, examples = TableSchema(str(path), "a Label Studio export"), [of_annotation(each) for _, each in made]
+    schema, examples = TableSchema(str(path), "a Label Studio export"), [of_annotation(each) for _, each in made]
     pictures = [picture for picture, _ in made]
-    return findings.annotations_of(layout, pictures, examples, options, questions.yes_no, empty_is_explicit=True)
+    return findings.annotations_of(schema, pictures, examples, options, questions.yes_no, empty_is_explicit=True)
 
 
 def _annotations(task: _Json) -> list[_Json]:

@@ -13,9 +13,9 @@ _UNLABELED = "Unlabeled"  # A column of _classes.csv that marks the pictures tha
 
 def tidied(table: Annotations) -> Annotations:
     """What was read from a _classes.csv, without the column that is no class."""
-    layout = dataclasses.replace(table.layout, format="a Roboflow export")
-    columns = tuple(each._replace(role="unused") if each.name == _UNLABELED else each for each in layout.columns)
+    schema = dataclasses.replace(table.schema, format="a Roboflow export")
+    columns = tuple(each._replace(role="unused") if each.name == _UNLABELED else each for each in schema.columns)
     kept = np.array([name != _UNLABELED for name in table.classes], bool)
     classes = tuple(name for name in table.classes if name != _UNLABELED)
-    layout = dataclasses.replace(layout, columns=columns)
-    return dataclasses.replace(table, layout=layout, classes=classes, labels=table.labels[:, kept], from_list=None)
+    schema = dataclasses.replace(schema, columns=columns)
+    return dataclasses.replace(table, schema=schema, classes=classes, labels=table.labels[:, kept], from_list=None)

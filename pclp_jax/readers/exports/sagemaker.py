@@ -49,8 +49,8 @@ def read(path: Path, records: list[_Json], index: Index, options: Options) -> An
         return [*(each for found in by_job.values() for each in found), *(Finding(name, math.nan) for name in others)]
 
     names = addresses.as_names([str(record["source-ref"]) for record in records], index)
-    layout, examples = TableSchema(str(path), "a SageMaker manifest"), list(map(of_picture, records, said))
-    return findings.annotations_of(layout, names, examples, options, empty_is_explicit=True)
+    schema, examples = TableSchema(str(path), "a SageMaker manifest"), list(map(of_picture, records, said))
+    return findings.annotations_of(schema, names, examples, options, empty_is_explicit=True)
 
 
 def _jobs(record: _Json) -> list[str]:

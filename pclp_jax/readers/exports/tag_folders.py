@@ -61,8 +61,8 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
     kept = np.setdiff1d(np.arange(len(names)), list(copies))
     rows = dataclasses.replace(assemble.pictures(folder, names, labels), from_list=tags.from_list(labels)).take(kept)
     dataset = assemble.by_role(classes, rows, assemble.val_as_test(rows, roles[kept]))
-    layout = TableSchema(str(folder), "folders named for their tags").showing(rows.names, classes, rows.labels)
-    return dataclasses.replace(dataset, layouts=(layout,))
+    schema = TableSchema(str(folder), "folders named for their tags").showing(rows.names, classes, rows.labels)
+    return dataclasses.replace(dataset, schemas=(schema,))
 
 
 def _folders(names: Sequence[str]) -> list[tuple[str, list[str]]]:

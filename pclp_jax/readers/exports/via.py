@@ -107,8 +107,8 @@ def _annotations(path: Path, pictures: _Pictures, typed: Collection[str], option
         unanswered = [name for name in questions.yes_no if name not in answered and options.blank_cells != "negative"]
         return found + questions.left_open(unanswered)
 
-    layout, examples = TableSchema(str(path), "a VIA export"), list(map(of_picture, pictures.values()))
-    return findings.annotations_of(layout, list(pictures), examples, options, questions.yes_no)
+    schema, examples = TableSchema(str(path), "a VIA export"), list(map(of_picture, pictures.values()))
+    return findings.annotations_of(schema, list(pictures), examples, options, questions.yes_no)
 
 
 def _used(path: Path, asked: Mapping[str, Sequence[str]], typed: Collection[str], options: Options) -> list[str]:

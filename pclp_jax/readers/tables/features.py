@@ -58,7 +58,7 @@ def read(path: Path, options: Options) -> Dataset:
         examples = Split(names, Table(feature_matrix(features, str(path))), unlabeled, groups=groups)
         divides = options.needs_labels and not options.keeps_order
         roles = np.array(split_columns.roles(slim_layout, slim) if divides else ["train"] * len(slim))
-        return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, layouts=(layout,))
+        return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, schemas=(layout,))
 
     options = _with_shape(slim_layout, slim, features, options)
     author_titles = {j: column.name for j, column in enumerate(of_authors)}
@@ -80,7 +80,7 @@ def read(path: Path, options: Options) -> Dataset:
     roles = np.array(given.roles if given.roles and not options.keeps_order else ["train"] * len(names))
     dataset = assemble.by_role(given.classes, examples, roles)
     layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)
-    return dataclasses.replace(dataset, columns=titles, layouts=(layout,))
+    return dataclasses.replace(dataset, columns=titles, schemas=(layout,))
 
 
 def _columns_of_authors(layout: TableSchema, options: Options) -> list[Column]:

@@ -45,12 +45,12 @@ def handle(table: "Annotations", options: Options) -> None:
                 f"late_tags='{','.join([*(table.classes[j] for j in (*late, *found)), 'none'])}'": "it is absent there",
             }
             cause = f"{_places(table, doubtful)} is first used late, and is common from then on"
-            raise two_readings(table.layout.source, cause, readings)
+            raise two_readings(table.schema.source, cause, readings)
         if found:
             log.warning(
                 "%s: these tags are first used late and are common from then on, so they are unknown in the rows "
                 "above: %s. If they are absent there, set data.late_tags=none.",
-                *(table.layout.source, _places(table, found)),
+                *(table.schema.source, _places(table, found)),
             )
         late += found
     for column in late:
@@ -67,7 +67,7 @@ def _places(table: "Annotations", columns: list[int]) -> str:
 
 def _implies_noes(table: "Annotations") -> list[bool]:
     """For each class, whether its noes are only left out. Where each is written down, somebody looked."""
-    layout = table.layout
+    layout = table.schema
     if layout.having("class"):
         return [column.blank == "absent" for column in layout.having("class")]
     are_written = layout.tag_separator == "vector" or (layout.having("value") and layout.blank_cells != "negative")

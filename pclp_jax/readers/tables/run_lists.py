@@ -162,7 +162,7 @@ def _answers(layout: TableSchema, rows: Sequence[Row], question: int | None, opt
         # A list of tags comes first, so that it does not undo a reply about the same example.
         found = labels.annotations(of_tags, lists).followed_by(found)
         layout = dataclasses.replace(layout, tag_separator=of_tags.tag_separator)
-    return dataclasses.replace(found, layout=layout, overrides=True, from_list=None)
+    return dataclasses.replace(found, schema=layout, overrides=True, from_list=None)
 
 
 def _predictions(
