@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from pclp_jax.errors import UserError
-from pclp_jax.readers import Options, read_dataset
+from pclp_jax.readers import options_from, read_dataset
 from tests.label_writers import put
 
 
 def said(folder, **keys):
     """The labelled training rows, as in "a: cat dog? | b:", where dog is unknown and b has no tags."""
-    dataset = read_dataset(folder, Options.from_settings(keys))
+    dataset = read_dataset(folder, options_from(keys))
     rows = []
     for name, labels in zip(dataset.train.names, dataset.train.labels, strict=True):
         tags = [tag if value == 1 else f"{tag}?" for tag, value in zip(dataset.classes, labels, strict=True) if value]

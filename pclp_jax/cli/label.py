@@ -78,7 +78,7 @@ def _checked_folder(settings: Settings) -> Path:
 
 def read(settings: Settings) -> Dataset:
     """The folder and its labels, if any. No picture is decoded, and one that has gone is a warning, not a stop."""
-    options = readers.Options.from_settings(
+    options = readers.options_from(
         dataclasses.asdict(settings.data), needs_labels=False, check_pictures=False, skip_bad=True
     )
     return splits.divide(readers.read_dataset(settings.data.path, options), settings.data, settings.seed)

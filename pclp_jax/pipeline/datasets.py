@@ -15,7 +15,7 @@ from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.settings import DataSettings
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.pipeline.inputs import encoder_class
-from pclp_jax.readers import Options, download, read_dataset
+from pclp_jax.readers import download, options_from, read_dataset
 
 log = logging.getLogger("pclp_jax")
 
@@ -28,7 +28,7 @@ def read(data: DataSettings, workdir: Path | None = None, answers: Sequence[Path
       workdir: where generated scenes are written first; by default the cache.
       answers: a run's own lists, oldest first. What a person answered in them is laid over the training rows.
     """
-    options = Options.from_settings(dataclasses.asdict(data), answers=tuple(map(str, answers)))
+    options = options_from(dataclasses.asdict(data), answers=tuple(map(str, answers)))
     if data.path != scenes.PATH:
         return read_dataset(download.locate(data.path, allowed=data.download), options)
     folder = (workdir or _files.cache_root()) / "scenes"

@@ -43,12 +43,13 @@ from pclp_jax.readers import (
     yolo_names,
 )
 from pclp_jax.readers.annotations import Annotations
+from pclp_jax.readers.classes import options_from
 from pclp_jax.readers.label_sources import label_files
 from pclp_jax.readers.options import Options, log, settle
 from pclp_jax.readers.parquet_pictures import ParquetPictures
 from pclp_jax.readers.tables import features, rows
 
-__all__ = ["Options", "label_files", "read_dataset"]
+__all__ = ["Options", "label_files", "options_from", "read_dataset"]
 
 _LAYOUTS = {"CAP's lists": formatted, "PASCAL VOC": voc, "COCO": coco, "NUS-WIDE": nus, "YOLO": yolo}
 _CHOICES = """data.path takes one of these:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.errors import format_list
-from pclp_jax.readers import annotations, label_sources, text
+from pclp_jax.readers import joining, label_sources, text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.names import Index
 from pclp_jax.readers.options import NothingToRead, Options, log
@@ -29,7 +29,7 @@ def apply(
       place: `data.path`.
       options: its `answers` are lists of runs, or the page's file. They may be older than the data, so such a name is
         a warning.
-      problems: as in `annotations.join`.
+      problems: as in `joining.join`.
     """
     if not named and not options.answers:
         return dataset
@@ -50,7 +50,7 @@ def apply(
             continue
         files += [(file, stale) for file in read if file.overrides and not file.from_run]
         classes = tuple(dict.fromkeys([*classes, *(name for file in read for name in file.classes)]))
-    dataset = annotations.lay_over(dataset, index, files)
+    dataset = joining.lay_over(dataset, index, files)
     if stale:
         log.warning("%d answers are not used: %s.", len(stale), format_list(stale, 3))
     return dataset
@@ -80,7 +80,7 @@ def beside_table(
     files = [file for each in paths for file in label_sources.read(each, index, keys)]
     if dataset.classes or dataset.val or dataset.test:
         return dataset, files
-    joined = annotations.join(
+    joined = joining.join(
         dataset.train, index, [file for file in files if not file.overrides], problems, options.classes
     )
     schemas = (*dataset.schemas, *joined.schemas)

@@ -3,11 +3,13 @@
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, text
@@ -129,3 +131,11 @@ def apply(dataset: Dataset, named: dict[str, str]) -> Dataset:
         log.warning("The labels have classes that data.classes does not name. They are kept: %s.", format_list(others))
     dataset = dataclasses.replace(dataset, classes=classes).with_classes((*names, *others))
     return dataclasses.replace(dataset, descriptions=tuple(named.get(name, "") for name in dataset.classes))
+
+
+def options_from(data: Mapping[str, Any], **others: Any) -> Options:
+    """Builds the options from the config section `data`, or any part of it. `others` are further fields."""
+    keys = {field.name: data[field.name] for field in dataclasses.fields(ReadingSettings) if field.name in data}
+    setting = data.get("classes", "")
+    named = read(setting, data.get("encoding", "auto"))
+    return Options(**{**keys, "named": named, "classes_file": setting, **others})

@@ -14,7 +14,7 @@ from pclp_jax.data.pictures import PictureFiles, Pictures
 from pclp_jax.data.table import Table, matrix_of
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import annotations, assemble, label_sources, names, read_dataset, shards, text, tfds
+from pclp_jax.readers import assemble, joining, label_sources, names, read_dataset, shards, text, tfds
 from pclp_jax.readers.exports import keywords
 from pclp_jax.readers.options import Options, log
 from pclp_jax.readers.tables import rows as tables
@@ -63,7 +63,7 @@ def with_known(path: str, options: Options) -> Split:
         if folder is None and (known.samefile(place) or not is_table):
             return dataclasses.replace(dataset.train, labels=_own_labels(known, len(rows), options))
         files += label_sources.read(known, index, options)
-    dataset = annotations.lay_over(dataset, index, [(dataclasses.replace(file, roles=()), unused) for file in files])
+    dataset = joining.lay_over(dataset, index, [(dataclasses.replace(file, roles=()), unused) for file in files])
     if unused:
         log.warning("%d rows of the known labels are not used: %s.", len(unused), format_list(unused, 3))
     labels = _classes_in_order(options.labels, dataset.train.labels, dataset.classes, options.classes)

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
@@ -42,16 +41,6 @@ class Options(ReadingSettings):
     needs_labels: bool = True
     keeps_order: bool = False
     check_pictures: bool = True
-
-    @classmethod
-    def from_settings(cls, data: Mapping[str, Any], **others: Any) -> "Options":
-        """From the config section `data`, or any part of it. `others` are further fields."""
-        from pclp_jax.readers import classes
-
-        keys = {field.name: data[field.name] for field in dataclasses.fields(ReadingSettings) if field.name in data}
-        setting = data.get("classes", "")
-        named = classes.read(setting, data.get("encoding", "auto"))
-        return cls(**{**keys, "named": named, "classes_file": setting, **others})
 
     @property
     def expected_classes(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.schema import two_readings
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import annotations, assemble, label_search, label_sources, names, split_folders, yolo
+from pclp_jax.readers import assemble, joining, label_search, label_sources, names, split_folders, yolo
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import captions, companions, keywords, tag_folders
 from pclp_jax.readers.options import Options, log
@@ -44,9 +44,7 @@ def read(folder: Path, options: Options, problems: list[str]) -> tuple[Dataset, 
             return found_within, []
         files = found_within
     examples = assemble.pictures(folder, found, np.zeros((len(found), 0)))
-    dataset = annotations.join(
-        examples, index, [file for file in files if not file.overrides], problems, options.classes
-    )
+    dataset = joining.join(examples, index, [file for file in files if not file.overrides], problems, options.classes)
     return split_folders.apply(dataset, options), [file for file in files if file.overrides]
 
 

@@ -14,7 +14,15 @@ from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import annotations, assemble, label_search, label_sources, names, shard_labels, split_folders
+from pclp_jax.readers import (
+    assemble,
+    joining,
+    label_search,
+    label_sources,
+    names,
+    shard_labels,
+    split_folders,
+)
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import Options, log
 from pclp_jax.readers.parquet_pictures import ParquetPictures, Shard
@@ -75,7 +83,7 @@ def read(files: Sequence[Path], options: Options, problems: list[str]) -> tuple[
         records, features = _records(files, rows.inputs.shards)
         labels = shard_labels.read(schema, rows.names, records, features, index, options)
     roles = dict(zip(rows.names, _roles(files)[rows.inputs.places[:, 0]], strict=True))
-    dataset = annotations.join(rows, index, labels, problems, options.classes)
+    dataset = joining.join(rows, index, labels, problems, options.classes)
     dataset = split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names])
     return dataset, [file for file in given if file.overrides]
 

@@ -8,8 +8,7 @@ from pclp_jax.data import papers, tags
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError
 from pclp_jax.readers import assemble, backgrounds, names, split_folders, text
-from pclp_jax.readers.exports import findings
-from pclp_jax.readers.exports.findings import Finding
+from pclp_jax.readers.exports import companions, findings
 from pclp_jax.readers.options import Options, log
 
 CLASSES = (
@@ -96,23 +95,11 @@ def _from_xml(root: Path, keys: list[str], options: Options, problems: list[str]
     for key in keys:
         path = root / "Annotations" / f"{key}.xml"
         try:
-            examples[key] = objects(path, DIFFICULT[options.difficult], options.encoding) if path.exists() else None
+            examples[key] = (
+                companions.voc_objects(path, DIFFICULT[options.difficult], options.encoding) if path.exists() else None
+            )
         except UserError as error:
             problems.append(str(error))
     listed = {each.tag for found in examples.values() for each in found or () if each.score is None}
     classes, labels = tags.to_matrix(findings.labels(root, list(examples.values()), options, listed), source=root)
     return classes, dict(zip(examples, labels, strict=True))
-
-
-def objects(path: Path, difficult: float, encoding: str) -> list[Finding]:
-    """The objects in one XML file. A difficult one has the value `difficult`."""
-    # Only top-level objects: a person's head and hands are <part>s.
-    items = [
-        {part.tag: (part.text or "").strip() for part in item}
-        for item in text.read_xml(path, encoding).findall("object")
-    ]
-    return [
-        Finding(item["name"], difficult if item.get("difficult") == "1" else 1.0, score=findings.score_in(item))
-        for item in items
-        if item.get("name")
-    ]

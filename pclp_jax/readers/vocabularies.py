@@ -3,18 +3,15 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import format_list
+from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import log
 from pclp_jax.readers.tables import late_tags
-
-if TYPE_CHECKING:
-    from pclp_jax.readers.annotations import Annotations
 
 _ROUND_WORDS = {"round", "batch", "new", "more", "later", "extra", "added", "next", "second", "third"}
 # Files that are numbered by these were made side by side.
@@ -22,7 +19,7 @@ _PEER_WORDS = {"annotator", "ann", "rater", "worker", "labeler", "labeller", "co
 
 
 def left_out(
-    classes: Sequence[str], file: "Annotations", files: Sequence["Annotations"], roles: Sequence[str]
+    classes: Sequence[str], file: Annotations, files: Sequence[Annotations], roles: Sequence[str]
 ) -> np.ndarray:
     """Whether each class is one that `file` never names although it could have, and so is absent from its lists.
 
@@ -62,7 +59,7 @@ def left_out(
     return np.array([normalize_name(name) not in own and name not in unknown for name in classes], bool)
 
 
-def _follows(files: Sequence["Annotations"], later: int, earlier: int) -> bool:
+def _follows(files: Sequence[Annotations], later: int, earlier: int) -> bool:
     """Whether, by their names, the one file is a later round than the other."""
     sources = [normalize_name(files[number].schema.source) for number in (later, earlier)]
     if sources[0] == sources[1]:
@@ -80,7 +77,7 @@ def _follows(files: Sequence["Annotations"], later: int, earlier: int) -> bool:
     return is_round[0] and (later > earlier or not is_round[1])
 
 
-def _is_missed(name: str, file: "Annotations", other: "Annotations", tried: int) -> bool:
+def _is_missed(name: str, file: Annotations, other: Annotations, tried: int) -> bool:
     """Whether chance cannot explain that only `other` has the class."""
     column = other.labels[:, list(map(normalize_name, other.classes)).index(normalize_name(name))]
     positives, rows = int((column == 1).sum()), int(is_labeled(other.labels).sum())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pclp_jax.errors import UserError
-from pclp_jax.readers import Options, classes, read_dataset
+from pclp_jax.readers import Options, classes, options_from, read_dataset
 from tests.label_writers import draw, packet, put
 from tests.readers.test_table_layout import told
 
@@ -161,9 +161,9 @@ def test_class_names(tmp_path, name, text):
 def test_named_classes_come_first_and_no_label_is_lost(tmp_path):
     draw(tmp_path, "ab")
     settings = {"classes": str(put(tmp_path / "mine.csv", "owl,a night bird\nDog,\n"))}
-    assert read_dataset(tmp_path, Options.from_settings(settings)).summary()["unlabeled"] == 2
+    assert read_dataset(tmp_path, options_from(settings)).summary()["unlabeled"] == 2
     put(tmp_path / "tags.csv", "file,tags\na,cat\nb,dog\n")
-    dataset = read_dataset(tmp_path, Options.from_settings(settings))
+    dataset = read_dataset(tmp_path, options_from(settings))
     assert (dataset.classes, dataset.descriptions) == (("owl", "Dog", "cat"), ("a night bird", "", ""))
     assert told(dataset) == "a: cat owl? | b: Dog owl?"
     with pytest.raises(UserError, match="does not exist"):

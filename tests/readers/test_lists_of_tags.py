@@ -5,7 +5,7 @@ import pytest
 
 import pclp_jax
 from pclp_jax import pipeline
-from pclp_jax.readers import Options, read_dataset
+from pclp_jax.readers import Options, options_from, read_dataset
 from tests import support
 from tests.support import NAN, pclp, photo, write
 
@@ -14,7 +14,7 @@ def test_fit_and_a_table_agree(tmp_path, monkeypatch):
     lists = [["cat"], ["dog", "cat?"], ["none"], ["dog", "?"], ["cat", "dog"]]
     expected = [[1, 0, NAN], [NAN, 1, NAN], [0, 0, NAN], [NAN, 1, NAN], [1, 1, NAN]]
     text = "size,tags\n" + "".join(f"{n}.5,{';'.join(tags)}\n" for n, tags in enumerate(lists))
-    dataset = read_dataset(write(tmp_path / "t.csv", text), Options.from_settings({"classes": "cat, dog, owl"}))
+    dataset = read_dataset(write(tmp_path / "t.csv", text), options_from({"classes": "cat, dog, owl"}))
     np.testing.assert_array_equal(dataset.train.labels, expected)
 
     def stop(config, dataset, sources):

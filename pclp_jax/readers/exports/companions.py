@@ -11,7 +11,7 @@ from pclp_jax.data import discovery
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import text, voc
+from pclp_jax.readers import text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import captions, findings
 from pclp_jax.readers.exports.findings import Finding
@@ -93,7 +93,7 @@ def _of_shapes(schema: TableSchema, files: Files, options: Options, problems: li
     for name, path in files.items():
         try:
             examples[name] = (
-                _labelme(path, options) if schema.format == LABELME else voc.objects(path, 1.0, options.encoding)
+                _labelme(path, options) if schema.format == LABELME else voc_objects(path, 1.0, options.encoding)
             )
         except UserError as error:
             problems.append(str(error))
@@ -127,3 +127,17 @@ def _labelme(path: Path, options: Options) -> findings.Findings:
     if shapes and not ticked and all(shape.score not in (None, 1) for shape in shapes):
         flags = []  # They are as the project set them.
     return [each for each in (*flags, *shapes) if each.tag not in _NO_CLASSES]
+
+
+def voc_objects(path: Path, difficult: float, encoding: str) -> list[Finding]:
+    """The objects in one XML file. A difficult one has the value `difficult`."""
+    # Only top-level objects: a person's head and hands are <part>s.
+    items = [
+        {part.tag: (part.text or "").strip() for part in item}
+        for item in text.read_xml(path, encoding).findall("object")
+    ]
+    return [
+        Finding(item["name"], difficult if item.get("difficult") == "1" else 1.0, score=findings.score_in(item))
+        for item in items
+        if item.get("name")
+    ]
