@@ -13,9 +13,9 @@ from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import VALUES, Role, TableSchema
 from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import assemble, numbers, text
+from pclp_jax.readers import assemble, text
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.tables import group_columns, marks, split_columns
+from pclp_jax.readers.tables import group_columns, marks, numbers, split_columns
 from pclp_jax.readers.tables.columns import choose
 from pclp_jax.readers.tables.rows import Row
 

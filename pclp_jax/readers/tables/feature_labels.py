@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pclp_jax.data.schema import two_readings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.readers import names, numbers
+from pclp_jax.readers import names
 from pclp_jax.readers.options import Options
-from pclp_jax.readers.tables import columns, labels, literals, marks, separators
+from pclp_jax.readers.tables import columns, labels, literals, marks, numbers, separators
 from pclp_jax.readers.tables.rows import Row
 
 _LABEL_PREFIXES = ("label", "class", "tag", "target", "y_")

@@ -11,9 +11,18 @@ from pclp_jax.data import limits
 from pclp_jax.data.schema import Role, TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import assemble, numbers
+from pclp_jax.readers import assemble
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.tables import authorship, columns, feature_labels, group_columns, header, marks, split_columns
+from pclp_jax.readers.tables import (
+    authorship,
+    columns,
+    feature_labels,
+    group_columns,
+    header,
+    marks,
+    numbers,
+    split_columns,
+)
 from pclp_jax.readers.tables.rows import PARQUET, Row
 
 _NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # In order of preference.

@@ -13,7 +13,7 @@ from pclp_jax.data.schema import Column, Role, TableSchema, two_readings
 from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.readers import assemble, numbers
+from pclp_jax.readers import assemble
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import Options, log
 from pclp_jax.readers.tables import (
@@ -24,6 +24,7 @@ from pclp_jax.readers.tables import (
     group_columns,
     labels,
     late_tags,
+    numbers,
     rows,
     split_columns,
 )
