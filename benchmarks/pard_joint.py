@@ -9,7 +9,7 @@ from pclp_jax.joint import LabelPrior
 from pclp_jax.methods import label_noise, start
 from pclp_jax.methods.base import Task
 from pclp_jax.methods.pard.method import Pard
-from pclp_jax.methods.pard.training import Networks
+from pclp_jax.methods.pard.training import PardVariables
 
 
 def posterior(probabilities: np.ndarray, candidates: np.ndarray, rate: np.ndarray) -> np.ndarray:
@@ -26,13 +26,13 @@ class JointPard(Pard):
     the refit and the calibration; the linear predictor trains as in `Pard`.
     """
 
-    def clean(self, task: Task, networks: Networks) -> np.ndarray:
+    def clean(self, task: Task, trained: PardVariables) -> np.ndarray:
         ridge, candidates = start.closed_form(task), task.labels[task.labeled]
         assert ridge is not None
         found = label_noise.estimate(ridge["held_out"], candidates)
         held_out = expit(found.slope * ridge["held_out"] + found.shift)
         prior = LabelPrior.fit(held_out, posterior(held_out, candidates, found.rate), seed=task.config.seed)
 
-        alone = expit(task.score(task.network, networks.predictor, np.arange(len(task.labels))))
+        alone = expit(task.score(task.network, trained.predictor, np.arange(len(task.labels))))
         given_the_absent = prior.condition(alone, np.where(task.labels == 0, 0, np.nan))
         return posterior(given_the_absent, task.labels, found.rate).astype(np.float32)

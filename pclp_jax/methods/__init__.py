@@ -24,7 +24,7 @@ METHODS: dict[str, type[Method]] = {
     "pclp": Pclp,
     "pclp_direct": direct.PclpDirect,
     "tagger": Tagger,
-    "ridge": supervised.Ridge,
+    "ridge": supervised.RidgeRegression,
     "bce": supervised.Bce,
     "asl": supervised.Asl,
     "top1": instance.Top1,
@@ -58,7 +58,7 @@ _HEADS: tuple[type[Head], ...] = (
     Tags,
     drml.Relation,
     d2l.Regions,
-    dicap.Embeddings,
+    dicap.ClassEmbeddings,
     particle.Votes,
     Blend,
 )

@@ -47,7 +47,7 @@ class Runner(Protocol):
     def run(self, stage: Stage) -> State:
         """Trains, or resumes, or returns the state that the stage once ended with."""
 
-    def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def load_or_compute(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Computes arrays once in the life of a workdir."""
 
     def score(

@@ -19,7 +19,7 @@ _FIRST_SLOPE = 1.5  # Noise flattens the scores, so the true labels' curve is st
 _LARGEST_LOGIT = 60  # Its exponential is still finite in float32.
 
 
-class Noise(NamedTuple):
+class NoiseModel(NamedTuple):
     """A label is true with probability sigmoid(slope * score + shift); otherwise it is a candidate with `rate`.
 
     Attributes:
@@ -33,8 +33,8 @@ class Noise(NamedTuple):
     rate: np.ndarray
 
 
-def estimate(scores: np.ndarray, candidates: np.ndarray) -> Noise:
-    """The most probable `Noise`.
+def estimate(scores: np.ndarray, candidates: np.ndarray) -> NoiseModel:
+    """The most probable `NoiseModel`.
 
     The rate is the floor under which the share of candidates does not fall, however low the score. Each
     class's is drawn towards a common one.
@@ -78,7 +78,7 @@ def estimate(scores: np.ndarray, candidates: np.ndarray) -> Noise:
     slope, common_rate, shift, own_rate = unpack(
         scipy.optimize.minimize(loss_and_gradient, first, jac=True, bounds=bounds, options=options).x
     )
-    return Noise(float(slope), shift - slope * centre, expit(common_rate + own_rate))
+    return NoiseModel(float(slope), shift - slope * centre, expit(common_rate + own_rate))
 
 
 def unbiased_labels(candidates: np.ndarray, rate: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics import calibration, linear, scaling
 
 
-def filled(labels: np.ndarray) -> np.ndarray:
+def impute(labels: np.ndarray) -> np.ndarray:
     """Each unknown entry at its class's frequency."""
     return np.where(np.isnan(labels), calibration.frequency(labels), labels).astype(np.float32)
 
@@ -29,7 +29,7 @@ def _new_head(network: Network, width: int, key: jax.Array) -> Any:
     return network.init(key, Features(np.zeros((1, width), np.float32)))
 
 
-def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
+def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
     """Pretrained weights in the trunk, if there are any, and a head that knows nothing."""
     if task.source.is_fixed:
         return jax.device_get(_new_head(network, task.source.row_shape[0], task.key(purpose)))
@@ -42,16 +42,16 @@ def blank(task: Task, network: Network, purpose: int = 0) -> Variables:
     return jax.device_get(variables)
 
 
-def unfitted(task: Task, network: Network, purpose: int = 0) -> Variables:
-    """`blank`, for a head that starts at random. Vectors still get their scaling's statistics."""
-    variables = blank(task, network, purpose)
+def init_with_scaling(task: Task, network: Network, purpose: int = 0) -> Variables:
+    """`init_variables`, for a head that starts at random. Vectors still get their scaling's statistics."""
+    variables = init_variables(task, network, purpose)
     return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
 
 
 def _closed_form(task: Task) -> dict[str, np.ndarray]:
     labels = task.labels[task.labeled]
     if not task.source.is_fixed:
-        pooled = task.score(task.network, blank(task, task.network), task.labeled, "pooled")
+        pooled = task.score(task.network, init_variables(task, task.network), task.labeled, "pooled")
         statistics = scaling.fit(task.network.scaling, pooled)
         x = rows = scaling.apply_to_all(task.network.scaling, statistics, pooled)
     else:
@@ -68,7 +68,7 @@ def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None
 
     The run keeps the result as `name`, so a fit to other labels needs another.
     """
-    return task.runner.remember(name, lambda: _closed_form(task)) if _has_features(task) else None
+    return task.runner.load_or_compute(name, lambda: _closed_form(task)) if _has_features(task) else None
 
 
 def _has_features(task: Task) -> bool:
@@ -94,7 +94,7 @@ def initial(task: Task, network: Network, link: str, purpose: int = 0, name: str
 def _starting_at(
     fit: dict[str, np.ndarray] | None, task: Task, network: Network, link: str, purpose: int = 0
 ) -> Variables:
-    variables = blank(task, network, purpose)
+    variables = init_variables(task, network, purpose)
     if fit is None:
         frequency = calibration.frequency(task.labels)
         kernel, bias = np.zeros(1), np.log(frequency / (1 - frequency))

@@ -115,7 +115,7 @@ def fused(problem: Problem) -> Solution:
     real, pull_encoded = jax.vjp(problem.real, problem.encoded)
     fake, pull_generator, generator_statistics = jax.vjp(problem.fake, problem.generator["params"], has_aux=True)
 
-    def players_loss(scores: Array) -> Array:
+    def adversarial_loss(scores: Array) -> Array:
         return problem.encoder_loss(scores) + problem.generator_loss(scores)
 
     def score(params: Any, real: Joint, fake: Joint) -> tuple[Array, Variables]:
@@ -128,11 +128,11 @@ def fused(problem: Problem) -> Solution:
     discriminator = problem.update_discriminator(at_discriminator, statistics)
 
     if problem.alternating:
-        at_real, at_fake = jax.grad(lambda both: players_loss(problem.scores(discriminator.variables, *both)[0]))(
+        at_real, at_fake = jax.grad(lambda both: adversarial_loss(problem.scores(discriminator.variables, *both)[0]))(
             (real, fake)
         )
     else:
-        real_factor, fake_factor = jax.grad(players_loss)(scores) / at_scores
+        real_factor, fake_factor = jax.grad(adversarial_loss)(scores) / at_scores
         at_real, at_fake = _scale_rows(at_real, real_factor), _scale_rows(at_fake, fake_factor)
     return Solution(pull_encoded(at_real)[0], pull_generator(at_fake)[0], generator_statistics, discriminator, scores)
 

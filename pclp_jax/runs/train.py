@@ -64,8 +64,8 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
         scores, held_out = results.measure(settings, dataset, sources, trained)
         scores["seconds"] = {
             "total": time.monotonic() - began,
-            "stages": trained.loop.trained,
-            "waiting_for_input": trained.loop.waited,
+            "stages": trained.loop.stage_seconds,
+            "waiting_for_input": trained.loop.input_seconds,
         }
         if not is_main_process():
             return scores

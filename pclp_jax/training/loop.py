@@ -22,7 +22,7 @@ from pclp_jax.errors import UserError
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops.devices import Devices, is_main_process
-from pclp_jax.training import allocator, announce, dispatch
+from pclp_jax.training import allocator, dispatch, progress
 from pclp_jax.training.checkpoints import Checkpoints, Upgrade
 from pclp_jax.training.metrics_log import MetricsLog
 from pclp_jax.training.settings import TrainSettings
@@ -55,8 +55,8 @@ class Loop:
       validate: if set, each stage ends with the teacher of the epoch that it scores highest.
       monitor: if set, its score of the student and the teacher is logged after each epoch, and changes nothing.
       kept: with `validate`, for each stage the "step" whose weights were kept, and their "score".
-      waited: the seconds spent waiting for batches.
-      trained: the seconds spent in stages.
+      input_seconds: the seconds spent waiting for batches.
+      stage_seconds: the seconds spent in stages.
     """
 
     def __init__(
@@ -73,8 +73,8 @@ class Loop:
         self.validate: Evaluator | None = None
         self.monitor: Evaluator | None = None
         self.kept: dict[str, dict[str, Any]] = {}
-        self.waited = self.trained = 0.0
-        self._remembered: dict[str, dict[str, np.ndarray]] = {}
+        self.input_seconds = self.stage_seconds = 0.0
+        self._arrays: dict[str, dict[str, np.ndarray]] = {}
 
     @property
     def devices(self) -> int:
@@ -85,9 +85,9 @@ class Loop:
     ) -> np.ndarray:
         return inference.score(network, variables, source, rows, self.mesh, output)
 
-    def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        if name in self._remembered:
-            return self._remembered[name]
+    def load_or_compute(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        if name in self._arrays:
+            return self._arrays[name]
         path, arrays = self.folder and self.folder / "checkpoints" / f"{name}.npz", None
         if path and path.exists():
             try:
@@ -100,7 +100,7 @@ class Loop:
             if path and is_main_process():
                 with _files.atomic(path) as scratch:
                     np.savez(scratch, allow_pickle=False, **arrays)
-        return self._remembered.setdefault(name, arrays)
+        return self._arrays.setdefault(name, arrays)
 
     def run(self, stage: Stage) -> State:
         if (steps := stage.batches.steps(stage.epochs)) > _MOST_STEPS:
@@ -110,28 +110,28 @@ class Loop:
             )
         began = time.monotonic()
         with contextlib.ExitStack() as stack:
-            store = None
+            checkpoints = None
             if self.folder:
-                store = stack.enter_context(
+                checkpoints = stack.enter_context(
                     contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh, self.upgrade))
                 )
-            state = _Progress(self, stage, store).finish()
-        self.trained += time.monotonic() - began
+            state = _StageRun(self, stage, checkpoints).finish()
+        self.stage_seconds += time.monotonic() - began
         return state
 
 
-class _Progress:
+class _StageRun:
     """One stage under way."""
 
-    def __init__(self, loop: Loop, stage: Stage, store: Checkpoints | None) -> None:
-        self.loop, self.stage, self.store, self.mesh = loop, stage, store, loop.mesh
+    def __init__(self, loop: Loop, stage: Stage, checkpoints: Checkpoints | None) -> None:
+        self.loop, self.stage, self.checkpoints, self.mesh = loop, stage, checkpoints, loop.mesh
         self.validate = loop.validate
         best = {"score": np.float32(-np.inf), "average": stage.state.learner.average} if self.validate else {}
-        restored = store and store.restore({"state": stage.state, "best": best})
-        self.step, carried = restored or (0, self.mesh.replicate({"state": stage.state, "best": best}))
-        self.state, self.best = carried["state"], carried["best"]
+        restored = checkpoints and checkpoints.restore({"state": stage.state, "best": best})
+        self.step, tree = restored or (0, self.mesh.replicate({"state": stage.state, "best": best}))
+        self.state, self.best = tree["state"], tree["best"]
         self.saved_step, self.saved_at = self.step, time.monotonic()
-        self.unread: list[tuple[int, Any]] = []
+        self.pending_metrics: list[tuple[int, Any]] = []
         loop.metrics_log.rewind(stage.name, self.step)
 
     def finish(self) -> State:
@@ -139,12 +139,12 @@ class _Progress:
         if todo:
             if self.step:
                 log.info("Resuming %s at step %d.", self.stage.name, self.step)
-            if self.store:
-                self.store.check_room((self.state, self.best))
-            if self.store and is_main_process():
-                announce.stage(self.stage, self.mesh)
+            if self.checkpoints:
+                self.checkpoints.check_room((self.state, self.best))
+            if self.checkpoints and is_main_process():
+                progress.log_stage(self.stage, self.mesh)
             todo[0] = range(self.step, todo[0].stop)
-            with _deferred_signals(self.store is not None) as signals:
+            with _deferred_signals(self.checkpoints is not None) as signals:
                 self._train(todo, signals)
         if self.validate:
             self.loop.kept[self.stage.name] = self._kept()
@@ -168,7 +168,7 @@ class _Progress:
         # Vectors need no thread: their next batch is made while the device works on this one.
         threads, processes = (0, 0) if is_fixed else (_parallel.THREADS, self.loop.workers)
         batches = _parallel.prefetch(loader, todo, threads=threads, processes=processes)
-        bar = announce.Bar(stage.name, self.step, total, shown=is_main_process(), at_once=not is_fixed)
+        bar = progress.ProgressBar(stage.name, self.step, total, shown=is_main_process(), at_once=not is_fixed)
         with bar, contextlib.closing(batches):
             if self.step == 0:
                 self._select()
@@ -179,24 +179,24 @@ class _Progress:
                     )
                 asked = time.monotonic()
                 batch = mesh.shard(next(batches), axis=1)
-                self.loop.waited += time.monotonic() - asked
+                self.loop.input_seconds += time.monotonic() - asked
                 if program is None:
                     options = settings.deterministic, total <= settings.quick_compile
                     program = dispatch.compiled(stage.step, mesh.everywhere, self.state, batch, *options)
                     bar.compiled()
                 self.state, metrics = program(self.state, batch, seed, np.int32(self.step), np.int32(len(steps)))
                 self.step = steps.stop
-                if self.unread:
+                if self.pending_metrics:
                     # One dispatch stays in flight, so the device never idles and batches do not pile up.
-                    jax.block_until_ready(self.unread[-1][1])
-                self.unread.append((len(steps), metrics))
+                    jax.block_until_ready(self.pending_metrics[-1][1])
+                self.pending_metrics.append((len(steps), metrics))
                 bar.update(len(steps))
 
                 ended = self.step % length == 0 or self.step == total
                 pause = ended or number % LOG_EVERY == 0
                 if pause or mesh.processes == 1:
                     due = time.monotonic() - self.saved_at >= settings.checkpoint_seconds
-                    stop, save = mesh.any(bool(signals), self.store is not None and (due or self.step == total))
+                    stop, save = mesh.any(bool(signals), self.checkpoints is not None and (due or self.step == total))
                     if pause or stop or save:
                         bar.set_postfix(loss=f"{self._log(ended):.4g}", refresh=False)
                     if stop or save:
@@ -205,9 +205,9 @@ class _Progress:
                         raise KeyboardInterrupt(*signals[:1])
 
     def _log(self, epoch_ended: bool) -> float:
-        counts, sums = zip(*jax.device_get(self.unread), strict=True)
+        counts, sums = zip(*jax.device_get(self.pending_metrics), strict=True)
         values = {name: float(sum(part[name] for part in sums)) / sum(counts) for name in sums[0]}
-        self.unread = []
+        self.pending_metrics = []
         if not all(map(math.isfinite, values.values())):
             raise self._diverged()
         if epoch_ended:
@@ -229,10 +229,10 @@ class _Progress:
         return {"validation": score}
 
     def _save(self) -> None:
-        assert self.store is not None
+        assert self.checkpoints is not None
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(self.state))):
             raise self._diverged()
-        self.store.save(self.step, {"state": self.state, "best": self.best})
+        self.checkpoints.save(self.step, {"state": self.state, "best": self.best})
         self.loop.metrics_log.export()
         allocator.release()  # Saving leaves gaps in the heap that are too small for a step's scratch space.
         self.saved_step, self.saved_at = self.step, time.monotonic()

@@ -34,8 +34,8 @@ class Optimizer:
     """Plain settings, so that steps with equal ones share a compiled program.
 
     Attributes:
-      rate: the peak learning rate.
-      trunk_rate: the same for the module "trunk".
+      learning_rate: the peak learning rate.
+      trunk_learning_rate: the same for the module "trunk".
       ema: the largest decay of the average; 0 keeps no average.
       accumulate: steps whose gradients make one update.
       frozen: the trunk's modules that never change.
@@ -43,8 +43,8 @@ class Optimizer:
       cycle_beta1: take `cycled_beta1` in place of `beta1`.
     """
 
-    rate: float
-    trunk_rate: float = 0.0
+    learning_rate: float
+    trunk_learning_rate: float = 0.0
     weight_decay: float = 0.0
     ema: float = 0.0
     accumulate: int = 1
@@ -82,11 +82,15 @@ class Optimizer:
                 return "rest"
             return "frozen" if path[1].key in self.frozen else "trunk"
 
-        def adamw(rate: float) -> optax.GradientTransformation:
-            return optax.adamw(rate, beta1, weight_decay=self.weight_decay)
+        def adamw(learning_rate: float) -> optax.GradientTransformation:
+            return optax.adamw(learning_rate, beta1, weight_decay=self.weight_decay)
 
         optimizer = optax.partition(
-            {"rest": adamw(self.rate), "trunk": adamw(self.trunk_rate), "frozen": optax.set_to_zero()},
+            {
+                "rest": adamw(self.learning_rate),
+                "trunk": adamw(self.trunk_learning_rate),
+                "frozen": optax.set_to_zero(),
+            },
             lambda params: jax.tree.map_with_path(group, params),
         )
         return optax.MultiSteps(optimizer, self.accumulate) if self.accumulate > 1 else optimizer

@@ -58,7 +58,7 @@ def test_classes_without_positives_or_negatives_and_unknown_entries(method, tabl
 @pytest.mark.parametrize("method", GRADIENT_METHODS)
 def test_it_resumes_with_its_own_state(method, table, tmp_path, monkeypatch):
     unbroken, _ = fit(table, method=method, **SHARE)
-    log = loop._Progress._log
+    log = loop._StageRun._log
 
     def die_in_the_last_epoch(progress, ended):
         stage = progress.stage
@@ -70,12 +70,12 @@ def test_it_resumes_with_its_own_state(method, table, tmp_path, monkeypatch):
         return log(progress, ended)
 
     with monkeypatch.context() as patched:
-        patched.setattr(loop._Progress, "_log", die_in_the_last_epoch)
+        patched.setattr(loop._StageRun, "_log", die_in_the_last_epoch)
         with pytest.raises(KeyboardInterrupt):
             fit(table, tmp_path, method=method, **SHARE)
     resumed, _ = fit(table, tmp_path, method=method, **SHARE)
     assert_trees_close(resumed.model.variables, unbroken.model.variables)
-    assert resumed.loop.metrics_log.points == unbroken.loop.curves.points
+    assert resumed.loop.metrics_log.points == unbroken.loop.metrics_log.points
 
 
 @pytest.mark.parametrize("share", [0.013, 1.0])

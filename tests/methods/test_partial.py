@@ -58,11 +58,11 @@ def test_validation_rows_choose_the_refit_where_a_line_fails():
 def test_tuning_keeps_the_best_trial_and_resumes(noisy, table, tmp_path, monkeypatch):
     dataset, train, seen = dataclasses.replace(noisy, val=table.test), training.train, {}
 
-    def spoiled_unless_penalised(task, settings, begin, name):
-        networks = seen[settings.penalty, settings.alpha] = train(task, settings, begin, name)
-        head = networks.predictor["params"]["head"]["linear"]
+    def spoiled_unless_penalised(task, settings, initial, name):
+        trained = seen[settings.penalty, settings.alpha] = train(task, settings, initial, name)
+        head = trained.predictor["params"]["head"]["linear"]
         head["kernel"] = head["kernel"] * (1 if (settings.penalty, settings.alpha) == (2, 1) else -1)
-        return networks
+        return trained
 
     monkeypatch.setattr(training, "train", spoiled_unless_penalised)
     for _ in range(2):  # The second run finds every trial's checkpoint.
@@ -74,14 +74,14 @@ def test_tuning_keeps_the_best_trial_and_resumes(noisy, table, tmp_path, monkeyp
 
 def test_a_gain_within_its_standard_error_changes_nothing():
     labels = np.tile([1.0, 0], (20, 1))
-    judge = tuning.Judge(types.SimpleNamespace(val=(None, labels), config=config_files.load("pard")))
+    validator = tuning.Validator(types.SimpleNamespace(val=(None, labels), config=config_files.load("pard")))
 
     def right_on(*rows):
         return np.where(np.isin(np.arange(20), rows)[:, None], labels, 1 - labels)
 
     given, lucky, better = right_on(*range(8)), right_on(*range(11, 20)), right_on(*range(14))
-    assert judge.choose([given, lucky]) == 0
-    assert judge.choose([given, lucky, better]) == 2
+    assert validator.choose([given, lucky]) == 0
+    assert validator.choose([given, lucky, better]) == 2
 
 
 def test_tuning_needs_validation_rows(table):

@@ -30,7 +30,7 @@ class Descent(Optimizer):
     """Plain gradient descent, so that an update shows the gradient."""
 
     def _at_peak(self, beta1):
-        return optax.sgd(25 * self.rate)  # The schedule starts at 1/25.
+        return optax.sgd(25 * self.learning_rate)  # The schedule starts at 1/25.
 
 
 def small_task(**changes):
@@ -41,7 +41,7 @@ def small_task(**changes):
 
 def small_game(**changes):
     task, method = small_task(), Pclp(width=4, head_width=8, **{"hold": 0, "bound": 0, "weight": 0.5, **changes})
-    step = dataclasses.replace(method.step(task), optimizer=Descent(1.0), players_optimizer=Descent(1.0))
+    step = dataclasses.replace(method.step(task), optimizer=Descent(1.0), gan_optimizer=Descent(1.0))
     state = step.start(start.initial(task, step.encoder, "bce"), scm.init(task.key(0), 4), 10, task.rng(0))
     return step, state, task.joint_batches(step.encoder, weak=True).at(0)
 

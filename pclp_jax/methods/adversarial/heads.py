@@ -22,7 +22,7 @@ def _norm(x: Array, train: bool, name: str) -> Array:
     return nn.BatchNorm(not train, momentum=_MOMENTUM, axis_name=axis.bound(), name=name)(x)
 
 
-class Encoder(Head):
+class RidgeEncoder(Head):
     """Ours: ridge regression's read-out, plus an MLP of `width` that starts at zero. Its output is Gaussian."""
 
     stored_as: ClassVar[str] = "encoder"
@@ -96,5 +96,5 @@ class RandomLinear(Head):
 
 
 # By `pclp.head`.
-ENCODERS = {"ridge": Encoder, "authors": AuthorsEncoder, "paper": PaperEncoder}
-HEADS = (*ENCODERS.values(), RandomLinear)
+ENCODER_HEADS = {"ridge": RidgeEncoder, "authors": AuthorsEncoder, "paper": PaperEncoder}
+HEADS = (*ENCODER_HEADS.values(), RandomLinear)

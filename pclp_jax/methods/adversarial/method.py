@@ -63,9 +63,9 @@ class Pclp(PclpSettings, Method):
             side = self.resolution or sagan.resolution(shape[0])
             shape = (side, side, 3)
         options = (self.width, trunk.dtype, trunk.remat) if trunk else (self.width,)
-        head = heads.ENCODERS[self.head](task.network.classes, self.head_width, self.latent)
+        head = heads.ENCODER_HEADS[self.head](task.network.classes, self.head_width, self.latent)
         optimizer = task.optimizer()
-        players = Optimizer(
+        gan_optimizer = Optimizer(
             self.rate, accumulate=optimizer.accumulate, beta1=self.beta1, cycle_beta1=optimizer.cycle_beta1
         )
         return AdversarialStep(
@@ -74,7 +74,7 @@ class Pclp(PclpSettings, Method):
             sagan.Generator(shape, *options),
             sagan.Discriminator(*options),
             optimizer,
-            players,
+            gan_optimizer,
             self._labeled_first(task, self.labeled_batch),
         )
 
@@ -106,7 +106,7 @@ class Pclp(PclpSettings, Method):
 
     def _start(self, task: Task, network: Network, purpose: int) -> Variables:
         if self.head != "ridge":
-            return start.unfitted(task, network, purpose)
+            return start.init_with_scaling(task, network, purpose)
         if self.guide:
             guided = dataclasses.replace(task, labels=self._guided_labels(task))
             return start.initial(guided, network, self.loss, purpose, name="guided_start")
@@ -114,7 +114,7 @@ class Pclp(PclpSettings, Method):
 
     def _guided_labels(self, task: Task) -> np.ndarray:
         """The labels, with the guide's probabilities in their unknown entries."""
-        guide = task.runner.remember(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
+        guide = task.runner.load_or_compute(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
         return np.where(np.isnan(task.labels), guide["probabilities"], task.labels).astype(np.float32)
 
     def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
@@ -126,7 +126,9 @@ class Pclp(PclpSettings, Method):
         # A fit to what S now says, with S's own noise, so that the adversary's first verdicts are not noise.
         count = _PRIOR_PICTURES if network.trunk else _PRIOR_VECTORS
         rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[:count]
-        logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})["logits"]
+        logits = task.runner.load_or_compute("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})[
+            "logits"
+        ]
         noise = np.exp(heads.LOG_VARIANCE / 2) * np.random.default_rng(0).standard_normal(logits.shape, np.float32)
         return _fit_prior(logits + noise, self.pieces, factorized)
 
@@ -170,7 +172,9 @@ class Pclp(PclpSettings, Method):
 
     def _predictor_stage(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
         """Line 16."""
-        targets = task.runner.remember("pseudo_labels", lambda: self._soft_labels(task, network, encoder.average))
+        targets = task.runner.load_or_compute(
+            "pseudo_labels", lambda: self._soft_labels(task, network, encoder.average)
+        )
         if self.predictor == "same":
             variables, average = encoder.variables, encoder.average
         else:

@@ -30,7 +30,7 @@ class AdversarialStep:
 
     Attributes:
       optimizer: of S and E.
-      players_optimizer: of G, F and D.
+      gan_optimizer: of G, F and D.
       labeled_first: as in `pclp.build`.
     """
 
@@ -39,7 +39,7 @@ class AdversarialStep:
     generator: sagan.Generator
     discriminator: sagan.Discriminator
     optimizer: Optimizer
-    players_optimizer: Optimizer
+    gan_optimizer: Optimizer
     labeled_first: int | None = None
 
     @property
@@ -50,8 +50,8 @@ class AdversarialStep:
             self.generator,
             self.discriminator,
             self.optimizer.transformation(),
-            self.players_optimizer.transformation(),
-            self.players_optimizer.transformation(),
+            self.gan_optimizer.transformation(),
+            self.gan_optimizer.transformation(),
             loss=LOSSES[self.settings.loss],
             clip=losses.RATIO_BOUNDS if self.settings.clip else None,
             learn_h=self.settings.learn_h,
@@ -109,5 +109,5 @@ class AdversarialStep:
 
 
 def _for_loop(state: pclp.PclpState) -> State:
-    players = {} if state.generator is None else {"generator": state.generator, "critic": state.discriminator}
-    return State(state.encoder, players)
+    memory = {} if state.generator is None else {"generator": state.generator, "critic": state.discriminator}
+    return State(state.encoder, memory)

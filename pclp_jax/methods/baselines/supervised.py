@@ -26,7 +26,7 @@ class Bce(Asl):
 
 
 @dataclasses.dataclass(frozen=True)
-class Ridge(Method):
+class RidgeRegression(Method):
     """Ridge regression, with the penalty chosen by leave-one-out."""
 
     needs_vectors: ClassVar[bool] = True

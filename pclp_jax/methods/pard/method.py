@@ -18,30 +18,30 @@ class Pard(PardSettings, Method):
     reads_candidates: ClassVar[bool] = True
 
     def fit(self, task: Task) -> FitResult:
-        judge = None if self.tune == "none" else tuning.Judge(task)
-        begin = training.find_start(task)
+        validator = None if self.tune == "none" else tuning.Validator(task)
+        initial = training.ridge_start(task)
         settings: PardSettings = self
-        networks = training.train(task, self, begin, "pard")
-        if judge and self.tune == "all":
-            settings, networks = tuning.tune_training(judge, self, begin, networks)
-        cleaned = self.clean(task, networks)
+        trained = training.train(task, self, initial, "pard")
+        if validator and self.tune == "all":
+            settings, trained = tuning.tune_training(validator, self, initial, trained)
+        cleaned = self.clean(task, trained)
 
-        network, variables = task.network, networks.predictor
+        network, variables = task.network, trained.predictor
         if network.trunk is None and self.refit:
             refit = Refit(task, cleaned, self.refit_sharpness)
-            if judge:
-                settings, mix = tuning.tune_refit(judge, settings, refit, variables)
+            if validator:
+                settings, mix = tuning.tune_refit(validator, settings, refit, variables)
             else:
                 mix = refit.mix(self.refit_penalty)
             if settings.refit:
                 head = refit.blend(variables["params"]["head"]["linear"], mix, settings.refit)
                 network, variables = network.clone(head=Blend(network.classes)), {**variables, "params": {"head": head}}
 
-        chosen = {"penalty": settings.penalty * begin.precision, "noise_rate": float(begin.rate.mean())}
-        if judge:
+        chosen = {"penalty": settings.penalty * initial.precision, "noise_rate": float(initial.rate.mean())}
+        if validator:
             chosen |= {f"pard.{name}": getattr(settings, name) for name in tuning.TUNED}
         return FitResult(network, variables, "bce", cleaned=cleaned, chosen=chosen)
 
-    def clean(self, task: Task, networks: training.Networks) -> np.ndarray:
+    def clean(self, task: Task, trained: training.PardVariables) -> np.ndarray:
         """(n, c), the probability that each training label is true. The refit learns from these."""
-        return training.clean(task, networks, self.width)
+        return training.clean(task, trained, self.width)

@@ -62,12 +62,12 @@ class Refit:
         self.base = cleaned.mean(axis=0)
         self._moments = self._space.moments(x, cleaned - self.base)
 
-    def nearness(self, scaled: np.ndarray) -> np.ndarray:
+    def landmark_kernel(self, scaled: np.ndarray) -> np.ndarray:
         """(n, k), between scaled rows (n, d) and the landmarks."""
         return kernel.rbf_kernel(scaled, self._space.landmarks, self._space.gamma)
 
     def mix(self, penalty: float) -> np.ndarray:
-        """(k, c): `base + nearness(scaled) @ mix` estimates the cleaned labels.
+        """(k, c): `base + landmark_kernel(scaled) @ mix` estimates the cleaned labels.
 
         The fewer of the candidates seem true, the noisier these labels are, and the more the penalty is raised.
         """

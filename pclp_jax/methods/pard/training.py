@@ -51,7 +51,7 @@ def weight_prior(x: Any) -> WeightPrior:
     return WeightPrior(float(hardness[-1]), axes * np.sqrt(1 - hardness / hardness[-1]))
 
 
-class Start(NamedTuple):
+class RidgeStart(NamedTuple):
     """What leave-one-out ridge regression on the candidates gives, whatever the settings.
 
     Attributes:
@@ -67,7 +67,7 @@ class Start(NamedTuple):
     prior: WeightPrior
 
 
-def find_start(task: Task) -> Start:
+def ridge_start(task: Task) -> RidgeStart:
     """It needs no clean label. With `data.clean_val`, the validation rows set rho."""
     variables = start.initial(task, task.network, "bce")
     head = variables["params"]["head"]["linear"]
@@ -82,8 +82,8 @@ def find_start(task: Task) -> Start:
         true = calibration.frequency(task.val[1])
         rate = np.clip((calibration.frequency(task.labels) - true) / (1 - true), *_RATE_RANGE)
     if task.network.trunk:  # Its features change as it trains, so no axis is favoured.
-        return Start(variables, rate, precision, WeightPrior(1.0, np.zeros((len(head["kernel"]), 1), np.float32)))
-    return Start(variables, rate, precision, weight_prior(task.scaled[1]))
+        return RidgeStart(variables, rate, precision, WeightPrior(1.0, np.zeros((len(head["kernel"]), 1), np.float32)))
+    return RidgeStart(variables, rate, precision, weight_prior(task.scaled[1]))
 
 
 class PardMemory(NamedTuple):
@@ -136,7 +136,7 @@ class PardStep:
         return State(after.predictor, memory._replace(disambiguator=after.disambiguator)), info._asdict()
 
 
-class Networks(NamedTuple):
+class PardVariables(NamedTuple):
     """The variables of the predictor's moving average, and of the `pard.Disambiguator`."""
 
     predictor: Variables
@@ -148,28 +148,28 @@ def _new_disambiguator(module: pard.Disambiguator, features: int, key: Array) ->
     return module.init(key, jnp.zeros((1, features)), jnp.zeros((1, module.classes)))
 
 
-def train(task: Task, settings: PardSettings, begin: Start, name: str) -> Networks:
+def train(task: Task, settings: PardSettings, initial: RidgeStart, name: str) -> PardVariables:
     """Maximises the bound, in a stage of this name."""
     module = pard.Disambiguator(task.network.classes, settings.width)
-    disambiguator = jax.device_get(_new_disambiguator(module, len(begin.prior.relief), task.key(1)))
-    disambiguator["params"]["rate"] = logit(begin.rate).astype(np.float32)
+    disambiguator = jax.device_get(_new_disambiguator(module, len(initial.prior.relief), task.key(1)))
+    disambiguator["params"]["rate"] = logit(initial.rate).astype(np.float32)
 
     optimizer, slow = task.optimizer(), Optimizer(settings.rate, accumulate=task.config.train.accumulate)
     step = PardStep(task.network, module, optimizer, slow, settings.alpha, settings.temperature, settings.samples)
     batches = task.batches(task.network, (task.labeled, settings.batch), cutout=False)
     steps = batches.steps(settings.epochs)
-    penalty = settings.penalty * begin.prior.hardness * begin.precision / len(task.labeled)
-    memory = PardMemory(slow.start(disambiguator, steps), np.float32(penalty), begin.prior.relief)
-    state = State(optimizer.start(begin.variables, steps), memory)
+    penalty = settings.penalty * initial.prior.hardness * initial.precision / len(task.labeled)
+    memory = PardMemory(slow.start(disambiguator, steps), np.float32(penalty), initial.prior.relief)
+    state = State(optimizer.start(initial.variables, steps), memory)
     learner, memory = jax.device_get(task.runner.run(Stage(name, task.network, step, state, batches, settings.epochs)))
-    return Networks(learner.average, memory.disambiguator.variables)
+    return PardVariables(learner.average, memory.disambiguator.variables)
 
 
 _cleaned_labels = jax.jit(pard.cleaned_labels, static_argnums=0)
 
 
-def clean(task: Task, networks: Networks, width: int) -> np.ndarray:
+def clean(task: Task, trained: PardVariables, width: int) -> np.ndarray:
     """`pard.cleaned_labels` of all training rows, (n, c). `width` is the disambiguator's."""
-    logits = task.score(task.network, networks.predictor, np.arange(len(task.labels)))
+    logits = task.score(task.network, trained.predictor, np.arange(len(task.labels)))
     module = pard.Disambiguator(task.network.classes, width)
-    return np.asarray(_cleaned_labels(module, networks.disambiguator, logits, task.labels))
+    return np.asarray(_cleaned_labels(module, trained.disambiguator, logits, task.labels))

@@ -13,7 +13,7 @@ from pclp_jax.methods.base import Task
 from pclp_jax.methods.pard import training
 from pclp_jax.methods.pard.refit import Refit
 from pclp_jax.methods.pard.settings import PardSettings
-from pclp_jax.methods.pard.training import Networks, Start
+from pclp_jax.methods.pard.training import PardVariables, RidgeStart
 from pclp_jax.nets.network import Variables
 
 # What each setting is multiplied by. A factor of the first kind costs a stage of training, so there are few.
@@ -25,7 +25,7 @@ _BLOCK = 1024  # The validation rows whose dense features and kernel are in memo
 TUNED = (*_TRAINING_FACTORS, "refit", "refit_penalty")
 
 
-class Judge:
+class Validator:
     """Compares on the validation rows: by mAP if `train.select` is that, and else by the slides' average precision."""
 
     def __init__(self, task: Task) -> None:
@@ -55,28 +55,28 @@ class Judge:
 
 
 def tune_training(
-    judge: Judge, settings: PardSettings, begin: Start, networks: Networks
-) -> tuple[PardSettings, Networks]:
-    """Tries one setting after another, each from the best so far. `networks` were trained with `settings`."""
+    validator: Validator, settings: PardSettings, initial: RidgeStart, trained: PardVariables
+) -> tuple[PardSettings, PardVariables]:
+    """Tries one setting after another, each from the best so far. `trained` were trained with `settings`."""
     for name, factors in _TRAINING_FACTORS.items():
-        trials = [(settings, networks)]
+        trials = [(settings, trained)]
         for number, factor in enumerate(factors, 1):
             changed = dataclasses.replace(settings, **{name: factor * getattr(settings, name)})
-            trials.append((changed, training.train(judge.task, changed, begin, f"pard_{name}{number}")))
-        settings, networks = trials[judge.choose([judge.outputs(trained.predictor) for _, trained in trials])]
-    return settings, networks
+            trials.append((changed, training.train(validator.task, changed, initial, f"pard_{name}{number}")))
+        settings, trained = trials[validator.choose([validator.outputs(trained.predictor) for _, trained in trials])]
+    return settings, trained
 
 
 def tune_refit(
-    judge: Judge, settings: PardSettings, refit: Refit, predictor: Variables
+    validator: Validator, settings: PardSettings, refit: Refit, predictor: Variables
 ) -> tuple[PardSettings, np.ndarray]:
     """The settings with the best penalty and share for the refit, and `refit.mix` of that penalty."""
     penalties = [factor * settings.refit_penalty for factor in _REFIT_PENALTY_FACTORS]
     mixes = np.stack([refit.mix(penalty) for penalty in penalties])
-    blocks = _parallel.blocks(len(judge.labels), _BLOCK)
-    departures = [refit.nearness(judge.outputs(predictor, "scaled", rows)) @ mixes for rows in blocks]
-    regressions, linear = refit.base + np.concatenate(departures, axis=1), expit(judge.outputs(predictor))
+    blocks = _parallel.blocks(len(validator.labels), _BLOCK)
+    departures = [refit.landmark_kernel(validator.outputs(predictor, "scaled", rows)) @ mixes for rows in blocks]
+    regressions, linear = refit.base + np.concatenate(departures, axis=1), expit(validator.outputs(predictor))
 
     options = list(itertools.product(range(len(penalties)), (settings.refit, *_REFIT_SHARES)))
-    index, share = options[judge.choose([(1 - share) * linear + share * regressions[i] for i, share in options])]
+    index, share = options[validator.choose([(1 - share) * linear + share * regressions[i] for i, share in options])]
     return dataclasses.replace(settings, refit=share, refit_penalty=penalties[index]), mixes[index]

@@ -87,7 +87,7 @@ class Fpml(Method):
 
     def fit(self, task: Task) -> FitResult:
         statistics, x = task.scaled
-        x, candidates = x[task.labeled], start.filled(task.labels[task.labeled])
+        x, candidates = x[task.labeled], start.impute(task.labels[task.labeled])
         basis = linear.principal_axes(x, linear.column_means(x))
         *_, last = self.factorize(basis.project(x), candidates, task.rng(1))
         kernel, bias = basis.lift(last.w, last.g.mean(axis=0) @ last.a.T)

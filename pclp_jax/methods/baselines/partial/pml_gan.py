@@ -168,7 +168,7 @@ class PmlGan(Method):
         network, x = task.network, task.scaled[1]
         cleaner = Cleaner(x.shape[1], network.classes, self.width)
         gan_optimizer = Optimizer(self.rate, accumulate=task.config.train.accumulate)
-        step = GanStep(self, network, cleaner, task.optimizer(rate=self.predictor_rate), gan_optimizer)
+        step = GanStep(self, network, cleaner, task.optimizer(learning_rate=self.predictor_rate), gan_optimizer)
         batches = task.batches(network, (task.labeled, self.batch))
         steps = batches.steps(self.epochs)
 

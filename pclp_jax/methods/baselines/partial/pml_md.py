@@ -116,7 +116,7 @@ class PmlMd(Method):
     """The peak learning rate."""
 
     def fit(self, task: Task) -> FitResult:
-        network, step = task.network, MetaStep(task.network, task.optimizer(rate=self.rate))
+        network, step = task.network, MetaStep(task.network, task.optimizer(learning_rate=self.rate))
         batches = task.batches(network, (task.labeled, self.batch))
         learner = step.optimizer.start(start.initial(task, network, "bce"), batches.steps(self.epochs))
         state = task.runner.run(Stage("train", network, step, State(learner, _validation(task)), batches, self.epochs))

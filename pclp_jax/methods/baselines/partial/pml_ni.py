@@ -50,12 +50,12 @@ class PmlNi(Method):
 
     def split(self, x: Any, targets: np.ndarray, basis: linear.Basis) -> tuple[np.ndarray, np.ndarray]:
         """U and V, each (d, c), for rows (n, d), their centred candidates (n, c), and their principal axes."""
-        opt_state = np.asarray(x.T @ targets)
-        u, v, multiplier = (np.zeros_like(opt_state) for _ in range(3))
+        xty = np.asarray(x.T @ targets)
+        u, v, multiplier = (np.zeros_like(xty) for _ in range(3))
         mu = 1.0
         for _ in range(self.iterations):
             previous = u
-            w = _solve(basis, self.ridge + mu, opt_state + mu * (u + v) + multiplier)
+            w = _solve(basis, self.ridge + mu, xty + mu * (u + v) + multiplier)
             u = shrink_singular_values(w - v - multiplier / mu, self.rank / mu)
             v = shrink(w - u - multiplier / mu, self.sparsity / mu)
             multiplier += mu * (u + v - w)
@@ -66,7 +66,7 @@ class PmlNi(Method):
 
     def fit(self, task: Task) -> FitResult:
         statistics, x = task.scaled
-        x, candidates = x[task.labeled], start.filled(task.labels[task.labeled])
+        x, candidates = x[task.labeled], start.impute(task.labels[task.labeled])
         basis, base = linear.principal_axes(x, linear.column_means(x)), candidates.mean(axis=0)
         u, _ = self.split(x, candidates - base, basis)
         return FitResult(task.network, start.linear_variables(statistics, u, base - basis.mean @ u), "raw")

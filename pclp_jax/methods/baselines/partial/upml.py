@@ -74,7 +74,10 @@ class UpmlHamming(Rule):
         # The minimum of the penalised square Hamming risk, which estimates 2u - 1.
         kernel, bias = 2 * ridge.kernel / (1 - rate), 2 * label_noise.unbiased_labels(ridge.bias, rate) - 1
         variables = start.linear_variables(statistics, kernel, bias)
-        batches, optimizer = task.batches(task.network, (task.labeled, self.batch)), task.optimizer(rate=self.rate)
+        batches, optimizer = (
+            task.batches(task.network, (task.labeled, self.batch)),
+            task.optimizer(learning_rate=self.rate),
+        )
         variables = train(task, "train", self, task.network, variables, batches, self.epochs, {"rate": rate}, optimizer)
         return FitResult(task.network, variables, "raw", targets=label_noise.unbiased_labels(task.labels, rate))
 

@@ -28,7 +28,7 @@ _ABOVE_ALL, _BELOW_ALL = 2, -1  # Thresholds that no score passes.
 _MASKED = -1e9  # A similarity that a softmax ignores. With -inf, a row of them would give NaN.
 
 
-class Embeddings(Head):
+class ClassEmbeddings(Head):
     """DiCaP's: a unit embedding of `width` numbers for each class, with a read-out of its own.
 
     Besides the logits it gives "embeddings", (n, c, width).
@@ -104,7 +104,7 @@ class Dicap(Rule):
     """Of the last stage, in which the head alone learns from the estimation rows."""
 
     def network(self, task: Task) -> Network:
-        return task.network.clone(head=Embeddings(task.network.classes, _EMBEDDING_WIDTH))
+        return task.network.clone(head=ClassEmbeddings(task.network.classes, _EMBEDDING_WIDTH))
 
     def memory(self, task: Task) -> Memory:
         ones = np.ones(task.labels.shape[1], np.float32)

@@ -13,7 +13,7 @@ _QUIET_SECONDS = 2  # A stage that is over by then shows no bar.
 log = logging.getLogger("pclp_jax")
 
 
-def stage(stage: Stage, devices: Devices) -> None:
+def log_stage(stage: Stage, devices: Devices) -> None:
     """Logs the devices, the precision and the batch as they really are."""
     batches, trunk = stage.batches, stage.network.trunk
     log.info(
@@ -35,7 +35,7 @@ def stage(stage: Stage, devices: Devices) -> None:
         )
 
 
-class Bar(tqdm):
+class ProgressBar(tqdm):
     """A progress bar that says "compiling" at first, and leaves that time out of its estimate.
 
     It appears `at_once` where compiling is sure to take a while.
