@@ -34,7 +34,7 @@ TEXTS = ("A photo of a dog.", "potted_plant", "l'été à la plage")
 def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, float]]:
     """Yields each kind of feature that PyTorch can give, with its largest absolute difference from ours."""
     checkpoint, size = Checkpoint(backbone.source), backbone.preprocessing.size
-    catalog.describe(backbone.source)  # This fetches the JSON files, which a shipped backbone does without.
+    catalog.lookup(backbone.source)  # This fetches the JSON files, which a shipped backbone does without.
     folder = checkpoint.weight_files()[0].parent
 
     extractor = Extractor(backbone, backbone.pretrained_variables(), size)
@@ -61,7 +61,7 @@ def main(flags: argparse.Namespace) -> None:
             decoding.decode((flags.pictures / name).read_bytes()).save(path)
         print(common.table(["Model", "Largest difference"], []), end="")
         for name in flags.models:
-            found = dict(differences(catalog.describe(name), paths))
+            found = dict(differences(catalog.lookup(name), paths))
             print(f"| {name} | {', '.join(f'{kind} {value:.0e}' for kind, value in found.items())} |", flush=True)
             worst = np.max([worst, *found.values()])
     if not worst <= TOLERANCE:

@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, jax_steps
 from pclp_jax.diagnostics import synthetic
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")
@@ -65,14 +65,14 @@ def ratio(rows: Rows, baseline: str) -> float:
 def compare_step(part: str, flags: argparse.Namespace) -> Rows:
     from benchmarks import torch_steps
 
-    size = _CPU_SIZES[part] if conv.on_cpu() else _PAPER_SIZE
-    formats = _FORMATS if conv.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
+    size = _CPU_SIZES[part] if backend.on_cpu() else _PAPER_SIZE
+    formats = _FORMATS if backend.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
     if part == "adversarial":
         case = synthetic.adversarial(jax_steps.voc(size))
         runs = {f"PyTorch, {name}": torch_steps.adversarial(size, last, "released") for name, last in formats.items()}
         runs["PyTorch with our schedule"] = torch_steps.adversarial(size, True, "lean")
     else:
-        case = synthetic.predictor(jax_steps.voc(size), rows=(2, 6) if conv.on_cpu() else (16, 48))
+        case = synthetic.predictor(jax_steps.voc(size), rows=(2, 6) if backend.on_cpu() else (16, 48))
         rows = len(case.batch.rows)
         runs = {f"PyTorch, {name}": torch_steps.predictor(size, last, rows) for name, last in formats.items()}
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
@@ -83,7 +83,7 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
             else torch_steps.predictor(size, True, rows, True)
         )
     runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
-    if conv.on_cpu():
+    if backend.on_cpu():
         facts["ours"]["gflop"] = jax_steps.gflop(case)
     if "modes" in flags.extras:
         runs |= {f"ours, {mode}": jax_steps.prepare(case, mode)[0] for mode in ("jit", "pmap", "eager")}
@@ -154,7 +154,7 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
         ratios[part] = ratio(record(part, compare_step(part, flags)), "PyTorch,")
     if "adversarial" in flags.parts:
         ratios["same_schedule"] = ratio(tables["adversarial"], "PyTorch with our schedule")
-    if "memory" in flags.parts and conv.on_cpu():  # On a GPU, the tables above have it as planned_gb.
+    if "memory" in flags.parts and backend.on_cpu():  # On a GPU, the tables above have it as planned_gb.
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             kinds = {"ours": False, "ours, remat": True} if flags.remat else {"ours": False}
             record("memory", {name: pool.apply(peak_memory, (remat,)) for name, remat in kinds.items()})

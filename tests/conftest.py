@@ -15,7 +15,7 @@ os.environ["PCLP_CACHE"] = os.environ.setdefault("PCLP_TEST_CACHE", _cache.name)
 os.environ["PCLP_DATA_MIRROR"] = "http://127.0.0.1:9"
 # These steps are small and run a few times, so compiling them well would take longer than running them.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):  # As in `conv.compiler_options`.
+if jax.__version_info__ < (0, 11):  # As in `backend.compiler_options`.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 runtime.prepare()
 if jax.default_backend() != "cpu":  # Tolerances are float32's, and by default a GPU multiplies with 10 bits.

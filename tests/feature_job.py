@@ -10,7 +10,7 @@ import numpy as np
 from pclp_jax import runtime
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.encoders import passes
+from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.nets.heads import Head
@@ -53,7 +53,7 @@ def main(folder, coordinator, rank):
         devices.append(jax.tree.leaves(variables)[0].device.id)
         return features(extractor, variables, pixels)
 
-    Extractor.features, passes.PICTURES_PER_EXCHANGE = watched, 4
+    Extractor.features, data_parallel.PICTURES_PER_EXCHANGE = watched, 4
     results = {"cached": logits(folder, distributed=True), "devices": list(devices)}
     if rank:  # Only one process loses its cache, and both must then do without.
         os.environ["PCLP_CACHE"] = __file__

@@ -119,10 +119,10 @@ def write(path, text, encoding="utf-8"):
 
 def write_tiny_weights(path):
     variables = init.variables(
-        catalog.BACKBONES["tiny"].module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False
+        catalog.presets()["tiny"].module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False
     )
     tensors = {
-        tensor_names.origin(place[1:], catalog.BACKBONES["tiny"].layout, ()).name: np.ascontiguousarray(
+        tensor_names.origin(place[1:], catalog.presets()["tiny"].architecture, ()).name: np.ascontiguousarray(
             2 * x.transpose(3, 2, 0, 1) if x.ndim == 4 else x
         )
         for place, x in traverse_util.flatten_dict(variables).items()

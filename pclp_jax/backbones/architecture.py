@@ -13,7 +13,7 @@ STAGES = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Training:
+class ModuleOptions:
     """How a backbone's module runs when it trains. The defaults also serve inference.
 
     Attributes:
@@ -42,7 +42,7 @@ class Architecture(abc.ABC):
     rectified: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
+    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
         """A module from (pixels, train) to float32 `Features`. Pixels are (n, H, W, 3) in 0..255."""
 
     @abc.abstractmethod

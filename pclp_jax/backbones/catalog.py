@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from pclp_jax import _imports
-from pclp_jax.backbones import from_timm, from_transformers, own, resnet, siglip, vit
+from pclp_jax.backbones import from_timm, from_transformers
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint, is_hub_name
+from pclp_jax.backbones.families import custom, resnet, siglip, vit
 from pclp_jax.backbones.pixels import SYMMETRIC
 from pclp_jax.errors import UserError
 
@@ -33,7 +34,12 @@ _SHIPPED = (
         resnet.ResNetConfig((1, 1, 1, 1), (16, 32, 64, 64), (1, 2, 2, 1), stem_width=16, stem_size=3, stem_pool=False),
     ),
 )
-BACKBONES = {backbone.name: backbone for backbone in _SHIPPED}
+
+
+def presets() -> dict[str, Backbone]:
+    """Returns the backbones that have a short name."""
+    return {backbone.name: backbone for backbone in _SHIPPED}
+
 
 _SUPPORTED = (
     "The supported families are ResNet, ViT, DINOv2 and SigLIP (1, and 2 at a fixed resolution), in the layout of "
@@ -43,26 +49,26 @@ _SUPPORTED = (
 
 def name_fault(name: str) -> str | None:
     """Why `name` cannot name a backbone, as far as can be told with no download and no import."""
-    if name in BACKBONES or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
+    if name in presets() or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
         return None
-    close = difflib.get_close_matches(name, BACKBONES, 1)
+    close = difflib.get_close_matches(name, presets(), 1)
     return (
-        f"{name} is not one of {', '.join(BACKBONES)}, nor a folder that exists, a hub name such as "
+        f"{name} is not one of {', '.join(presets())}, nor a folder that exists, a hub name such as "
         "microsoft/resnet-50, or package.module:function" + (f" (did you mean {close[0]}?)" if close else "")
     )
 
 
-def describe(name: str, weights: str = "") -> Backbone:
+def lookup(name: str, weights: str = "") -> Backbone:
     """The backbone of this name. Its weights are not yet read.
 
     Args:
-      name: a key of `BACKBONES`; a folder or a hub name; or package.module:function.
+      name: a key of `presets()`; a folder or a hub name; or package.module:function.
       weights: a file, a folder or a hub name to take the weights from in place of its own; or "random".
     """
     if fault := name_fault(name):
         raise UserError(f"backbone.name={fault}.")
-    if name in BACKBONES:
-        backbone = BACKBONES[name]
+    if name in presets():
+        backbone = presets()[name]
     elif _imports.is_name(name) and not _is_local(name):
         if weights not in ("", "random"):
             raise UserError(f"{name} gives its own weights. Leave backbone.weights empty.")
@@ -74,7 +80,7 @@ def describe(name: str, weights: str = "") -> Backbone:
 
 def from_function(function: Any, name: str) -> Backbone:
     """The backbone of a user's `function`. `backbones.own` says what it returns."""
-    return Backbone(name, own.OwnArchitecture(name, function), own.PREPROCESSING)
+    return Backbone(name, custom.CustomArchitecture(name, function), custom.PREPROCESSING)
 
 
 def _is_local(name: str) -> bool:

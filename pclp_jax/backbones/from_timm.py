@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from pclp_jax.backbones import resnet, siglip, vit
 from pclp_jax.backbones.architecture import STAGES
 from pclp_jax.backbones.checkpoint import Checkpoint
+from pclp_jax.backbones.families import resnet, siglip, vit
 from pclp_jax.backbones.pixels import Preprocessing
 
 Shapes = dict[str, tuple[int, ...]]

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
-from pclp_jax.backbones import resnet, siglip, vit
 from pclp_jax.backbones.architecture import STAGES
 from pclp_jax.backbones.checkpoint import Checkpoint
+from pclp_jax.backbones.families import resnet, siglip, vit
 from pclp_jax.backbones.pixels import SYMMETRIC, Preprocessing, Resample
 
 log = logging.getLogger("pclp_jax")

@@ -38,7 +38,7 @@ class BackboneSettings:
 
     def backbone(self) -> Backbone:
         """The first backbone. Its weights are not yet read."""
-        backbone = catalog.describe(self.name, self.weights)
+        backbone = catalog.lookup(self.name, self.weights)
         if self.normalize:
             return backbone
         return dataclasses.replace(backbone, preprocessing=backbone.preprocessing.unnormalized())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pclp_jax.backbones import resnet, siglip, vit
+from pclp_jax.backbones.families import resnet, siglip, vit
 
 Place = tuple[str, ...]
 """A variable's path in our tree, below its collection."""

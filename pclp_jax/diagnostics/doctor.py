@@ -20,7 +20,7 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.diagnostics import synthetic
 from pclp_jax.diagnostics.synthetic import CompiledStep, StepCase
 from pclp_jax.methods.base import State
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 from pclp_jax.ops.devices import Devices
 from pclp_jax.training.checkpoints import Checkpoints
 
@@ -44,11 +44,11 @@ def run() -> dict[str, Any]:
     """The report. Its "ok" is true if every check passed."""
     began, voc = time.monotonic(), config_files.load("configs/voc")
     paper, small = config.resolve(voc), config.resolve(config.updated(voc, SMALL))
-    timed = small if conv.on_cpu() else paper
+    timed = small if backend.on_cpu() else paper
     report: dict[str, Any] = {
         "versions": _versions(),
         "devices": [f"{device.platform}: {device.device_kind}" for device in jax.devices()],
-        "size": "small" if conv.on_cpu() else "paper",
+        "size": "small" if backend.on_cpu() else "paper",
         "steps": {},
     }
     builders = {"adversarial": synthetic.adversarial, "predictor": synthetic.predictor}
@@ -109,7 +109,7 @@ def _examine(
     checks["finite"] = {"ok": all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(running.state)))}
     checks["resumes"] = _resumes(running, case.state, Devices())
     return {
-        "precision": "float32" if conv.on_cpu() else "bfloat16",
+        "precision": "float32" if backend.on_cpu() else "bfloat16",
         "image_size": timed.backbone.image_size,
         "rows": len(case.batch.rows),
         "compile_seconds": round(running.compile_seconds, 1),

@@ -81,7 +81,7 @@ class CompiledStep:
         self.state = devices.replicate(case.state)
         self._batch = devices.shard(jax.tree.map(lambda part: part[None], case.batch), axis=1)
         began = time.perf_counter()
-        self._program = dispatch.compiled(case.step, devices.everywhere, self.state, self._batch)
+        self._program = dispatch.compiled(case.step, devices.replicated, self.state, self._batch)
         self.compile_seconds = time.perf_counter() - began
         memory: Any = self._program.memory_analysis()
         self.planned_gb = (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e9

@@ -23,7 +23,7 @@ from tqdm import tqdm
 from pclp_jax import _files, _parallel
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
-from pclp_jax.encoders import entries, passes
+from pclp_jax.encoders import cache_files, data_parallel
 from pclp_jax.encoders.extractor import DTYPES, Extractor
 from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
@@ -57,11 +57,11 @@ def compute(
         keys, pixels = prepared
         batch = extractor.features(variables, pixels)
         return [
-            key.tobytes() + entries.pack(getattr(batch, part)[place] for part in PARTS)
+            key.tobytes() + cache_files.pack(getattr(batch, part)[place] for part in PARTS)
             for place, key in enumerate(keys)
         ]
 
-    for result in passes.run(source, rows, prepare, contents, extractor.rounded_variables, distributed):
+    for result in data_parallel.run(source, rows, prepare, contents, extractor.rounded_variables, distributed):
         yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
 
 
@@ -155,7 +155,7 @@ class Cache:
             self._require_room(sum(cache._entry_bytes() * len(missing) for cache, missing in plan), distributed)
         for cache, missing in plan:
             if missing:
-                entries.sweep(cache._folder)
+                cache_files.sweep(cache._folder)
         steps = (step for cache, missing in plan for step in cache._compute(missing, skip_broken, distributed))
         hidden = progress is not None or jax.process_index() > 0
         with tqdm(desc="features", total=total, delay=2, mininterval=1, disable=hidden) as bar:
@@ -180,14 +180,14 @@ class Cache:
             if any(self._keys[row] not in self._stored for row in rows):
                 self.fill(rows)
         shape, dtype = getattr(self.shapes, part), DTYPES[part]
-        offset = sum(self._bytes(before) + entries.CHECK_BYTES for before in PARTS[: PARTS.index(part)])
+        offset = sum(self._bytes(before) + cache_files.CHECK_BYTES for before in PARTS[: PARTS.index(part)])
         values = np.empty((len(rows), *shape), dtype)
         for position, row in enumerate(rows):
-            data = entries.read(self._path(row), offset, self._bytes(part))
+            data = cache_files.read(self._path(row), offset, self._bytes(part))
             if data is None:
                 log.warning("The cache entry %s is damaged, so it is computed again.", self._path(row))
                 list(self._compute([row]))
-                data = entries.read(self._path(row), offset, self._bytes(part))
+                data = cache_files.read(self._path(row), offset, self._bytes(part))
             if data is None:
                 raise OSError(f"{self._path(row)} does not read back as it was written")
             values[position] = np.frombuffer(data, dtype).reshape(shape)
@@ -198,7 +198,7 @@ class Cache:
         self._extractor = extractor
         self._folder = _files.cache_root() / f"features-{FORMAT}" / extractor.identity
         # Unlike Path's, this test raises no error in a folder that is closed to us.
-        self._stored = {key for key in set(self._keys) if os.path.exists(entries.path(self._folder, key))}  # noqa: PTH110
+        self._stored = {key for key in set(self._keys) if os.path.exists(cache_files.path(self._folder, key))}  # noqa: PTH110
 
     def _require_room(self, size: int, distributed: bool) -> None:
         fault = ""
@@ -230,7 +230,7 @@ class Cache:
         """Of `rows`, the first of each picture that is not on disk; if `distributed`, on any process's disk."""
         lacking = np.array([self._keys[row] not in self._stored for row in rows], bool)
         if distributed and len(rows):
-            passes.require_same(len(rows))
+            data_parallel.require_same(len(rows))
             lacking = multihost_utils.process_allgather(lacking).any(axis=0)
         first: dict[str, int] = {}
         for row in np.asarray(rows, int)[lacking].tolist():
@@ -256,10 +256,10 @@ class Cache:
 
     def _store(self, row: int, key: str, content: bytes, replace: bool) -> str:
         """Writes a row's entry, and gives the fault if that fails. The row takes the key, as its file may be new."""
-        entry = entries.path(self._folder, key)
+        entry = cache_files.path(self._folder, key)
         try:
             if replace or not entry.exists():
-                entries.write(entry, content)
+                cache_files.write(entry, content)
         except OSError as error:
             return f"{self._folder} cannot be written to ({error.strerror or error}). {_REMEDY}"
         self._stored.add(key)
@@ -270,7 +270,7 @@ class Cache:
         return math.prod(getattr(self.shapes, part)) * DTYPES[part].itemsize
 
     def _entry_bytes(self) -> int:
-        return sum(self._bytes(part) + entries.CHECK_BYTES for part in PARTS)
+        return sum(self._bytes(part) + cache_files.CHECK_BYTES for part in PARTS)
 
     def _path(self, row: int) -> Path:
-        return entries.path(self._folder, self._keys[row])
+        return cache_files.path(self._folder, self._keys[row])

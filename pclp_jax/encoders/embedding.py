@@ -40,7 +40,7 @@ def embed(
     if callable(backbone):
         chosen = catalog.from_function(backbone, _imports.name_of(backbone))
     else:
-        chosen = catalog.describe(os.fspath(backbone), os.fspath(weights))
+        chosen = catalog.lookup(os.fspath(backbone), os.fspath(weights))
     source, size = Pictures.coerce(pictures), int(image_size or chosen.preprocessing.size)
     cache = Cache(source, Extractor(chosen.at_precision(precision), chosen.pretrained_variables(size), size))
     return np.asarray(cache.read(range(len(cache)), "vector"))

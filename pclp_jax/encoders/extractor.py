@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pclp_jax.backbones import catalog, own, weights
+from pclp_jax.backbones import catalog, weights
 from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.families import custom
 from pclp_jax.backbones.weights import Variables, Weights
 from pclp_jax.data import decoding
 from pclp_jax.features import PARTS, Features
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 DTYPES: dict[str, np.dtype] = {"vector": np.dtype("<f4"), "quadrants": np.dtype("<f2"), "patches": np.dtype("<f2")}
 """The precision in which each kind of feature is kept."""
@@ -36,8 +37,8 @@ def compiled(backbone: Backbone) -> Callable[[Variables, np.ndarray], Features]:
         return jax.lax.map(lambda picture: jax.tree.map(lambda part: part[0], run(variables, picture[None])), pixels)
 
     # An entry that is computed again must get the same bits. A wide network does in a batch too, which is faster.
-    alone = conv.on_cpu() and backbone.layout.narrow
-    return jax.jit(each_alone if alone else run, compiler_options=conv.compiler_options())
+    alone = backend.on_cpu() and backbone.architecture.narrow
+    return jax.jit(each_alone if alone else run, compiler_options=backend.compiler_options())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,11 +81,11 @@ class Extractor:
         return f"{self._architecture()}-{self.weights.identity[:24]}-squash{self.size}"
 
     def _architecture(self) -> str:
-        for name, shipped in catalog.BACKBONES.items():
+        for name, shipped in catalog.presets().items():
             if self.backbone == shipped:
                 return name
-        layout = self.backbone.layout
+        layout = self.backbone.architecture
         record = self.backbone.record() | {"name": None}
-        if isinstance(layout, own.OwnArchitecture):
+        if isinstance(layout, custom.CustomArchitecture):
             record["layout"] = layout.program_hash(self.size)
         return f"{layout.family}_{hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]}"

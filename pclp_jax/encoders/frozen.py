@@ -14,7 +14,7 @@ from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.sources import Source, Vectors
-from pclp_jax.encoders import passes
+from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.base import InputSpec, Scored
 from pclp_jax.encoders.cache import Cache, CacheUnwritable
 from pclp_jax.encoders.extractor import Extractor
@@ -98,7 +98,7 @@ class FrozenEncoder(PictureEncoder):
         first = load_extractor(backbone.at_precision(settings.precision), size)
         if not settings.second:
             return cls(first)
-        second = catalog.describe(settings.second).at_precision(settings.precision)
+        second = catalog.lookup(settings.second).at_precision(settings.precision)
         return cls(first, Extractor(second, second.pretrained_variables(size), size))
 
     @classmethod
@@ -158,7 +158,7 @@ class FrozenEncoder(PictureEncoder):
             return head(of_network, first._replace(second=others[0] if others else None))
 
         of_backbones = [extractor.rounded_variables for extractor in extractors]
-        return passes.logits(pictures, prepare, logits, (variables, of_backbones), distributed)
+        return data_parallel.logits(pictures, prepare, logits, (variables, of_backbones), distributed)
 
     def for_network(self, network: Network) -> "FrozenEncoder":
         return self if _SECOND in network.parts else dataclasses.replace(self, second_extractor=None)

@@ -6,8 +6,9 @@ import logging
 from typing import Any, ClassVar, Self
 
 from pclp_jax import _imports
-from pclp_jax.backbones import catalog, own
+from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.families import custom
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.inputs import Inputs
@@ -68,7 +69,9 @@ class PictureEncoder(Encoder):
 def load_extractor(backbone: Backbone, size: int) -> Extractor:
     """Reads the backbone's pretrained weights, if it has any, for pictures of `size` x `size`."""
     published = backbone.preprocessing.size
-    is_published = backbone.name not in catalog.BACKBONES and not isinstance(backbone.layout, own.OwnArchitecture)
+    is_published = backbone.name not in catalog.presets() and not isinstance(
+        backbone.architecture, custom.CustomArchitecture
+    )
     if is_published and published != size:
         log.info("%s was published for %d px, and backbone.image_size is %d.", backbone.name, published, size)
     return Extractor(backbone, backbone.pretrained_variables(size) if backbone.pretrained else {}, size)

@@ -15,12 +15,13 @@ import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import _files, _parallel
-from pclp_jax.backbones import from_transformers, siglip, tensor_names, weights
+from pclp_jax.backbones import from_transformers, tensor_names, weights
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint, Tensors
-from pclp_jax.encoders import entries
+from pclp_jax.backbones.families import siglip
+from pclp_jax.encoders import cache_files
 from pclp_jax.errors import UserError
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 FORMAT = 1
 DTYPE = np.dtype("<f4")
@@ -50,7 +51,7 @@ class TextTower:
     @staticmethod
     def of(backbone: Backbone) -> "TextTower | None":
         """The text tower in a backbone's files, if they hold one. Those of a saved model do not."""
-        if not (isinstance(backbone.layout, siglip.SiglipConfig) and backbone.pretrained):
+        if not (isinstance(backbone.architecture, siglip.SiglipConfig) and backbone.pretrained):
             return None
         checkpoint = Checkpoint(backbone.source)
         has_tower = {_TOKENS, _POSITIONS, _PROJECTION} <= checkpoint.tensors().shapes.keys()
@@ -73,14 +74,14 @@ class TextTower:
         """
         width = self._tensors.shapes[_PROJECTION][0]
         wanted = [canonical(text) for text in texts]
-        stored = {text: entries.read(self._entry(text), 0, width * DTYPE.itemsize) for text in wanted}
+        stored = {text: cache_files.read(self._entry(text), 0, width * DTYPE.itemsize) for text in wanted}
         missing = [text for text, data in stored.items() if data is None]
         if missing:
-            entries.sweep(self._folder)
+            cache_files.sweep(self._folder)
         for block in tqdm(_parallel.blocks(len(missing), BATCH), "texts", delay=2, mininterval=1):
             for text, vector in zip(missing[block], self._compute(missing[block]), strict=True):
                 with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-                    entries.write(self._entry(text), entries.pack([vector]))
+                    cache_files.write(self._entry(text), cache_files.pack([vector]))
                 stored[text] = vector.tobytes()
         return np.frombuffer(bytearray().join(stored[text] or b"" for text in wanted), DTYPE).reshape(-1, width)
 
@@ -97,7 +98,7 @@ class TextTower:
         return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(DTYPE)
 
     def _entry(self, text: str) -> Path:
-        return entries.path(self._folder, hashlib.sha256(text.encode()).hexdigest()[:32])
+        return cache_files.path(self._folder, hashlib.sha256(text.encode()).hexdigest()[:32])
 
     def _file(self, name: str) -> Path:
         if (path := self.checkpoint.file(name)) is None:
@@ -146,4 +147,4 @@ class TextTower:
             with jax.default_matmul_precision("highest"):
                 return tower.apply(variables, embedded)
 
-        return functools.partial(jax.jit(run, compiler_options=conv.compiler_options()), jax.device_put(variables))
+        return functools.partial(jax.jit(run, compiler_options=backend.compiler_options()), jax.device_put(variables))

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pclp_jax import _imports
-from pclp_jax.backbones.architecture import Training
+from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.sources import Pixels, Source
-from pclp_jax.encoders import passes
+from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.base import InputSpec, Scored
 from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Trunk, Variables
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +24,11 @@ class TrainableEncoder(PictureEncoder):
     stored_as: ClassVar[str] = "trainable"
     is_trainable: ClassVar[bool] = True
 
-    training: Training = dataclasses.field(default_factory=Training)
+    training: ModuleOptions = dataclasses.field(default_factory=ModuleOptions)
 
     @classmethod
     def from_settings(cls, settings: BackboneSettings) -> "TrainableEncoder":
-        training = Training("float32", settings.frozen_stages, settings.train_norm, settings.remat)
+        training = ModuleOptions("float32", settings.frozen_stages, settings.train_norm, settings.remat)
         return cls(load_extractor(settings.backbone(), settings.image_size), training)
 
     @classmethod
@@ -41,7 +41,7 @@ class TrainableEncoder(PictureEncoder):
 
     def trunk(self, precision: str = "float32") -> Trunk:
         if precision == "auto":
-            precision = "float32" if conv.on_cpu() else "bfloat16"
+            precision = "float32" if backend.on_cpu() else "bfloat16"
         training = self.training
         return Trunk(self.backbone, precision, training.frozen_stages, training.train_norm, training.remat)
 
@@ -52,4 +52,4 @@ class TrainableEncoder(PictureEncoder):
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
         logits = inference.compiled(network, "logits")
-        return passes.logits(inputs, self.extractor.pixels, logits, variables, distributed)
+        return data_parallel.logits(inputs, self.extractor.pixels, logits, variables, distributed)

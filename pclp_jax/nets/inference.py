@@ -12,7 +12,7 @@ from tqdm import tqdm
 from pclp_jax import _parallel
 from pclp_jax.data.sources import Source
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 from pclp_jax.ops.devices import Devices, is_main_process
 
 _PICTURES = 64
@@ -30,13 +30,13 @@ def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[V
         with jax.default_matmul_precision("highest"):
             return exact.evaluate(variables, inputs)[output]
 
-    return jax.jit(run, out_shardings=sharding, compiler_options=conv.compiler_options())
+    return jax.jit(run, out_shardings=sharding, compiler_options=backend.compiler_options())
 
 
 def _batch_size(network: Network, source: Source) -> int:
     """For one device."""
     if not source.is_fixed:
-        return max(2, min(_PICTURES, _CPU_NUMBERS // math.prod(source.row_shape))) if conv.on_cpu() else _PICTURES
+        return max(2, min(_PICTURES, _CPU_NUMBERS // math.prod(source.row_shape))) if backend.on_cpu() else _PICTURES
     if "patches" in network.parts:
         return _MAPS
     widest = max(source.row_shape[0], getattr(network.head, "width", 0))
@@ -48,7 +48,7 @@ def score(
 ) -> np.ndarray:
     """The network's `output` on the plain view of `rows`, in their order."""
     size = _batch_size(network, source) * devices.count
-    run, variables = compiled(network, output, devices.everywhere), devices.replicate(variables)
+    run, variables = compiled(network, output, devices.replicated), devices.replicate(variables)
 
     def read(block: slice) -> Any:
         return source.plain(np.resize(rows[block], size)[devices.share(size)], network.parts)

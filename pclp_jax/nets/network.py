@@ -7,13 +7,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from pclp_jax.backbones import own, resnet
-from pclp_jax.backbones.architecture import Training
+from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.backbone import Backbone
+from pclp_jax.backbones.families import custom, resnet
 from pclp_jax.features import Features
 from pclp_jax.nets import heads
 from pclp_jax.numerics import scaling
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 Variables = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Trunk:
     @property
     def frozen_modules(self) -> tuple[str, ...]:
         """The top-level keys of its `params` that get no gradient. Keep weight decay off them too."""
-        return self.backbone.layout.frozen_modules(self.frozen_stages)
+        return self.backbone.architecture.frozen_modules(self.frozen_stages)
 
     def exact(self) -> "Trunk":
         """The same backbone in float32, for scoring."""
@@ -42,7 +42,7 @@ class Trunk:
 
     def module(self) -> nn.Module:
         """From (pixels, train) to `Features`."""
-        return self.backbone.module(Training(self.dtype, self.frozen_stages, self.train_norm, self.remat))
+        return self.backbone.module(ModuleOptions(self.dtype, self.frozen_stages, self.train_norm, self.remat))
 
     def rows_at_once(self, shape: tuple[int, ...], train: bool) -> int:
         """How many of a batch (n, H, W, 3) go through together. The features are the same for any number.
@@ -50,12 +50,12 @@ class Trunk:
         On a CPU a large batch goes in parts, which the backward pass computes again. That is quicker than
         having the system hand over gigabytes of fresh memory at every step.
         """
-        count, area, layout = shape[0], shape[1] * shape[2], self.backbone.layout
-        may_mix_rows = isinstance(layout, own.OwnArchitecture) or (
+        count, area, layout = shape[0], shape[1] * shape[2], self.backbone.architecture
+        may_mix_rows = isinstance(layout, custom.CustomArchitecture) or (
             isinstance(layout, resnet.ResNetConfig) and self.train_norm
         )
         # Frozen stages keep nothing for the backward pass, so they would be computed again for no gain.
-        if not conv.on_cpu() or count * area <= _LARGE_BATCH or (train and (may_mix_rows or self.frozen_stages)):
+        if not backend.on_cpu() or count * area <= _LARGE_BATCH or (train and (may_mix_rows or self.frozen_stages)):
             return count
         return max(rows for rows in range(1, max(1, _PART // area) + 1) if count % rows == 0)
 

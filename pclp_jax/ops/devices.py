@@ -18,7 +18,7 @@ class Devices:
         self.processes = len({device.process_index for device in chosen})
         # `Mesh` has automatic axes, so a step may slice and gather along the batch.
         self._mesh = Mesh(np.array(chosen), ("data",))
-        self.everywhere = NamedSharding(self._mesh, PartitionSpec())
+        self.replicated = NamedSharding(self._mesh, PartitionSpec())
 
     @classmethod
     def first_local(cls) -> "Devices":
@@ -35,7 +35,7 @@ class Devices:
 
         def put(leaf: Any) -> jax.Array:
             value = np.asarray(leaf)
-            return jax.make_array_from_callback(value.shape, self.everywhere, lambda _: value.copy())
+            return jax.make_array_from_callback(value.shape, self.replicated, lambda _: value.copy())
 
         return jax.tree.map(put, tree)
 

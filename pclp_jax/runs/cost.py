@@ -7,7 +7,7 @@ import numpy as np
 
 from pclp_jax.config.settings import Settings
 from pclp_jax.nets import sagan
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 log = logging.getLogger("pclp_jax")
 
@@ -45,7 +45,7 @@ def _gflop_per_second() -> float:
 
 def warn_if_long(settings: Settings, rows: tuple[int, int] | None) -> None:
     """`rows` are the labelled and the unlabelled pictures; None before the data could be read."""
-    if not conv.on_cpu() or settings.backbone.frozen:
+    if not backend.on_cpu() or settings.backbone.frozen:
         return
     labeled = int(_PAPER_ROWS * settings.data.labeled_fraction)
     hours = gflop(settings, *(rows or (labeled, _PAPER_ROWS - labeled))) / _gflop_per_second() / _EFFICIENCY / 3600

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pclp_jax import _files, config, config_files
-from pclp_jax.backbones.catalog import BACKBONES
+from pclp_jax.backbones.catalog import presets
 from pclp_jax.config.settings import Settings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
@@ -41,8 +41,8 @@ NEXT_CONFIG = "next_config.json"
 
 # Values that keep their meaning where a file or a folder, such as the workdir, has the same name.
 _RESERVED = {
-    "backbone.name": BACKBONES,
-    "backbone.second": BACKBONES,
+    "backbone.name": presets(),
+    "backbone.second": presets(),
     "backbone.weights": ("random",),
     "pclp.guide": ("pclp_direct",),
 }

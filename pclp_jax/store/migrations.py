@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from pclp_jax.backbones.catalog import BACKBONES
+from pclp_jax.backbones.catalog import presets
 
 # Models of format 1 have two numbers for any head, and these are the fields that they fill.
 _FORMAT_1_FIELDS = {
@@ -20,7 +20,7 @@ def upgrade_model(record: dict[str, Any], arrays: dict[str, Any]) -> dict[str, A
         network, inputs, encoder = record["network"], record["inputs"], None
         fields = {field: network[name] for field, name in _FORMAT_1_FIELDS.get(network["head"], {}).items()}
         if name := inputs.get("backbone"):  # That format knows a backbone by its name alone.
-            encoder = BACKBONES[name].record() | {"image_size": inputs["image_size"], "frozen": "frozen" in arrays}
+            encoder = presets()[name].record() | {"image_size": inputs["image_size"], "frozen": "frozen" in arrays}
         record = record | {"network": network | {"fields": fields}, "encoder": encoder}
     if "encoder_kind" in record:
         return record

@@ -139,7 +139,7 @@ class Checkpoints:
         return None
 
     def _read(self, step: int, like: Any) -> Any:
-        args, sharding = self._ocp.args, self._devices.everywhere
+        args, sharding = self._ocp.args, self._devices.replicated
         about = self._manager.restore(step, args=args.Composite(about=args.JsonRestore())).about
         if about["format"] > FORMAT:
             raise UserError(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pclp_jax.data.batches import Batch, Batches
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 from pclp_jax.training import allocator
 from pclp_jax.training.stage import Metrics, State, Step
 
@@ -70,7 +70,7 @@ def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, c
 @functools.lru_cache(maxsize=64)
 def _jitted(step: Step, sharding: Any, frugal: bool, deterministic: bool, quick: bool) -> Any:
     program = functools.partial(run_steps, step)
-    options = conv.compiler_options(frugal, deterministic, quick)
+    options = backend.compiler_options(frugal, deterministic, quick)
     return jax.jit(program, donate_argnums=0, out_shardings=sharding, compiler_options=options)
 
 

@@ -182,7 +182,7 @@ class _StageRun:
                 self.loop.input_seconds += time.monotonic() - asked
                 if program is None:
                     options = settings.deterministic, total <= settings.quick_compile
-                    program = dispatch.compiled(stage.step, mesh.everywhere, self.state, batch, *options)
+                    program = dispatch.compiled(stage.step, mesh.replicated, self.state, batch, *options)
                     bar.compiled()
                 self.state, metrics = program(self.state, batch, seed, np.int32(self.step), np.int32(len(steps)))
                 self.step = steps.stop

@@ -80,12 +80,12 @@ def test_a_folder_of_timm_gives_its_vectors(name, paths, tmp_path, write, refere
 
 def test_a_variant_with_the_tensors_of_a_plain_resnet_is_refused(tmp_path, write):
     with pytest.raises(UserError, match=r"resnetblur18.*ResNet, ViT, DINOv2 and SigLIP"):
-        catalog.describe(str(write.from_timm(tmp_path, "resnetblur18", layers=(1, 1, 1, 1), channels=(4, 4, 4, 4))))
+        catalog.lookup(str(write.from_timm(tmp_path, "resnetblur18", layers=(1, 1, 1, 1), channels=(4, 4, 4, 4))))
 
 
 def test_siglip_gives_its_regions_and_texts(paths, tmp_path, reference):
     folder = tiny_backbones.write_siglip(tmp_path)
-    backbone = catalog.describe(str(folder))
+    backbone = catalog.lookup(str(folder))
     size = tiny_backbones.SIZE
     pixels = np.array([Image.open(path).resize((size, size), Image.Resampling.BILINEAR) for path in paths])
     ours = extractor.compiled(backbone)(backbone.pretrained_variables(), pixels)

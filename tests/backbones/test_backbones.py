@@ -11,7 +11,7 @@ import safetensors.numpy
 
 import pclp_jax
 from pclp_jax.backbones import catalog, checkpoint
-from pclp_jax.backbones.architecture import Training
+from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.encoders.frozen import FrozenEncoder
@@ -42,11 +42,11 @@ def rewrite(path, **changes):
 
 @pytest.mark.parametrize(("family", "stages", "moving"), [("resnet", 3, {"stage4"}), ("siglip", 4, set())])
 def test_frozen_stages_get_no_gradient_and_remat_changes_none(family, stages, moving, siglip):
-    backbone, rng = catalog.describe("tiny" if family == "resnet" else str(siglip)), np.random.default_rng(0)
+    backbone, rng = catalog.lookup("tiny" if family == "resnet" else str(siglip)), np.random.default_rng(0)
     pixels, variables = rng.integers(256, size=(2, 16, 16, 3)), backbone.random_variables(rng, 16)
 
     def gradient(remat):
-        module = backbone.module(Training(frozen_stages=stages, remat=remat))
+        module = backbone.module(ModuleOptions(frozen_stages=stages, remat=remat))
 
         def loss(params):
             return module.apply({**variables, "params": params}, pixels, True, mutable=["batch_stats"])[0].vector.sum()
@@ -55,7 +55,7 @@ def test_frozen_stages_get_no_gradient_and_remat_changes_none(family, stages, mo
 
     plain = gradient(remat=False)
     assert {name for name, part in plain.items() if any(leaf.any() for leaf in jax.tree.leaves(part))} == moving
-    assert plain.keys() - set(backbone.layout.frozen_modules(stages)) == moving
+    assert plain.keys() - set(backbone.architecture.frozen_modules(stages)) == moving
     assert_trees_close(gradient(remat=True), plain, atol=1e-5)
 
 
@@ -63,7 +63,7 @@ def test_frozen_stages_get_no_gradient_and_remat_changes_none(family, stages, mo
     ("name", "published"), [("resnet18", 3.6), ("resnet50", 8.2), ("dinov2_small", 12.3), ("siglip2_base", 35.1)]
 )
 def test_the_count_of_operations_is_near_the_published_one(name, published):
-    assert catalog.describe(name).gflop(224) == pytest.approx(published, rel=0.15)
+    assert catalog.lookup(name).gflop(224) == pytest.approx(published, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,10 @@ def test_the_count_of_operations_is_near_the_published_one(name, published):
 )
 def test_preprocessing_is_read_from_either_file(processor, expected, siglip):
     (siglip / "preprocessor_config.json").write_text(json.dumps(processor), encoding="utf-8-sig")
-    assert catalog.describe(str(siglip)).preprocessing == expected
+    assert catalog.lookup(str(siglip)).preprocessing == expected
     (siglip / "preprocessor_config.json").unlink()
     (siglip / "processor_config.json").write_text(json.dumps({"image_processor": processor}))
-    assert catalog.describe(str(siglip)).preprocessing == expected
+    assert catalog.lookup(str(siglip)).preprocessing == expected
 
 
 @pytest.mark.parametrize(
@@ -105,11 +105,11 @@ def test_a_model_that_we_cannot_compute_is_refused(changes, message, siglip):
 
 def test_wrong_names_and_files_are_named(siglip, tiny_weights, tmp_path):
     with pytest.raises(UserError, match="did you mean resnet50"):
-        catalog.describe("resnet-50")
+        catalog.lookup("resnet-50")
     with pytest.raises(UserError, match="does not hold resnet18"):
-        catalog.describe("resnet18", str(tiny_weights)).pretrained_variables()
+        catalog.lookup("resnet18", str(tiny_weights)).pretrained_variables()
     with pytest.raises(UserError, match=r"no config\.json.*backbone\.weights"):
-        catalog.describe(str(tiny_weights))
+        catalog.lookup(str(tiny_weights))
     with pytest.raises(UserError, match="needs pretrained weights"):
         opened(siglip, weights="random")
 
@@ -140,7 +140,7 @@ def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypat
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
-    shipped = [backbone.source for backbone in catalog.BACKBONES.values() if backbone.source]
+    shipped = [backbone.source for backbone in catalog.presets().values() if backbone.source]
     for source in [*shipped, "somebody/something@v2"]:
         with pytest.raises(UserError, match=r"no route.*backbone\.weights"):
             checkpoint.Checkpoint(source).tensors()
@@ -188,7 +188,7 @@ def test_a_record_and_a_pickle_rebuild_the_encoder(trains, siglip):
 
 def test_texts_are_computed_once_and_damage_is_mended(siglip, tmp_path, monkeypatch):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "cache"))
-    backbone, texts = catalog.describe(str(siglip)), ["dog", "Cat", "cat.", "a", "b", "c", "猫"]
+    backbone, texts = catalog.lookup(str(siglip)), ["dog", "Cat", "cat.", "a", "b", "c", "猫"]
     first = TextTower.of(backbone).embed(texts)
     assert (first[1] == first[2]).all()
     assert len(np.unique(first, axis=0)) == 6
@@ -201,9 +201,9 @@ def test_texts_are_computed_once_and_damage_is_mended(siglip, tmp_path, monkeypa
 
 
 def test_a_backbone_with_no_text_tower_says_so(siglip, tmp_path):
-    pictures_only = catalog.describe(str(tiny_backbones.write_siglip(tmp_path / "half", text=False)))
-    saved = dataclasses.replace(catalog.describe(str(siglip)), source="")
-    for backbone in (catalog.describe("dinov2_small"), pictures_only, saved):
+    pictures_only = catalog.lookup(str(tiny_backbones.write_siglip(tmp_path / "half", text=False)))
+    saved = dataclasses.replace(catalog.lookup(str(siglip)), source="")
+    for backbone in (catalog.lookup("dinov2_small"), pictures_only, saved):
         assert TextTower.of(backbone) is None
 
 

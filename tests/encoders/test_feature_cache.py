@@ -13,10 +13,10 @@ from PIL import Image
 
 from pclp_jax.backbones import catalog
 from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.encoders import entries, extractor
+from pclp_jax.encoders import cache_files, extractor
 from pclp_jax.encoders.embedding import embed
 from pclp_jax.errors import UserError
-from pclp_jax.ops import conv, init
+from pclp_jax.ops import backend, init
 from tests import feature_job, tiny_backbones
 from tests.support import finish, spawn
 
@@ -44,11 +44,11 @@ def narrow_module():
     return nn.Sequential([nn.Conv(16, (3, 3)), nn.relu, nn.Conv(16, (3, 3))])
 
 
-@pytest.mark.skipif(not conv.on_cpu(), reason="only a CPU promises the same bits")
+@pytest.mark.skipif(not backend.on_cpu(), reason="only a CPU promises the same bits")
 @pytest.mark.parametrize(("name", "size"), [("tiny", 40), (f"{__name__}:narrow_module", 14), ("resnet18", 44)])
 def test_features_do_not_depend_on_a_pictures_place_in_its_batch(name, size):
     """Otherwise an entry that is computed again differs in its last bits, and a run does not repeat."""
-    backbone, rng = catalog.describe(name), np.random.default_rng(0)
+    backbone, rng = catalog.lookup(name), np.random.default_rng(0)
     pixels = rng.integers(256, size=(4, size, size, 3), dtype=np.uint8)
     variables = init.variables(backbone.module(), rng, pixels, False)
     forwards, backwards = (extractor.compiled(backbone)(variables, batch) for batch in (pixels, pixels[::-1]))
@@ -139,7 +139,7 @@ def test_training_says_before_the_work_that_the_cache_cannot_be_written(folder, 
 
 
 def test_a_cache_that_fills_up_stops_training_clearly_and_not_prediction(folder, cache_root, monkeypatch):
-    expected, write = feature_job.logits(folder), entries.write
+    expected, write = feature_job.logits(folder), cache_files.write
     shutil.rmtree(cache_root)
 
     def until_full(entry, content):
@@ -147,7 +147,7 @@ def test_a_cache_that_fills_up_stops_training_clearly_and_not_prediction(folder,
             raise OSError(errno.ENOSPC, "No space left on device")
         write(entry, content)
 
-    monkeypatch.setattr(entries, "write", until_full)
+    monkeypatch.setattr(cache_files, "write", until_full)
     np.testing.assert_allclose(feature_job.logits(folder), expected, atol=1e-5)
     with pytest.raises(UserError, match=r"No space left.*PCLP_CACHE"):
         feature_job.encoder(folder).source(feature_job.pictures(folder))

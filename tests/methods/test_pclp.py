@@ -66,7 +66,7 @@ def test_every_setting_reaches_the_pure_step(monkeypatch):
 def test_the_discriminator_is_shown_the_real_rows():
     task = small_task()
     task = dataclasses.replace(
-        task, source=Pixels(PictureFiles([]), 64), network=task.network.clone(trunk=Trunk(catalog.describe("tiny")))
+        task, source=Pixels(PictureFiles([]), 64), network=task.network.clone(trunk=Trunk(catalog.lookup("tiny")))
     )
     step = Pclp(resolution=32).step(task)
     pixels = np.broadcast_to(np.array([0, 51, 255], np.uint8), (2, 64, 64, 3))
@@ -141,7 +141,7 @@ def test_the_three_data_sets_share_each_recipe(variant):
 
 @pytest.mark.parametrize(("name", "classes"), [("voc", 20), ("coco:authors", 80), ("nus:paper", 81)])
 def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes, monkeypatch):
-    monkeypatch.setattr(conv, "on_cpu", lambda: False)
+    monkeypatch.setattr(conv.backend, "on_cpu", lambda: False)
     for build in (synthetic.adversarial, synthetic.predictor):
         case = build(config.resolve(config_files.load(name)), classes)
         traced = jax.jit(case.step).trace(case.state, case.batch, jax.random.key(0))

@@ -78,7 +78,7 @@ def test_folded_resizes_equal_the_plain_ones(monkeypatch, at_once):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU takes a batch in parts")
 @pytest.mark.parametrize("batch_statistics", [False, True])
 def test_a_large_batch_through_the_trunk_in_parts_equals_the_whole(monkeypatch, batch_statistics):
-    trunk = network.Trunk(catalog.describe("tiny", "random"), train_norm=batch_statistics)
+    trunk = network.Trunk(catalog.lookup("tiny", "random"), train_norm=batch_statistics)
     net, pixels = network.Network(heads.Linear(3), "none", trunk), 128 + 40 * normal(4, 16, 16, 3)
     variables = jax.jit(net.init)(jax.random.key(0), pixels)
     variables = jax.tree.map(lambda leaf: leaf + 0.1 * np.abs(normal(*leaf.shape)), variables)

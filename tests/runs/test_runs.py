@@ -80,7 +80,7 @@ def test_other_methods_train_a_backbone(method, scenes, tiny_weights, tmp_path, 
     }
     pclp(capsys, "--config=demo", *flags(changes), f"--workdir={tmp_path}")
     trunk = pclp_jax.load(tmp_path).variables["params"]["trunk"]
-    before = catalog.describe("tiny", str(tiny_weights)).pretrained_variables()["params"]
+    before = catalog.lookup("tiny", str(tiny_weights)).pretrained_variables()["params"]
     assert_trees_close(trunk["stage3"], before["stage3"])
     assert (trunk["stage4"]["block0"]["conv2"]["kernel"] != before["stage4"]["block0"]["conv2"]["kernel"]).any()
 
@@ -197,7 +197,7 @@ def test_mistakes_get_a_message_and_status_2(argument, message, capsys):
 
 
 def test_a_full_size_config_says_what_it_costs_on_a_cpu(caplog, monkeypatch):
-    monkeypatch.setattr(cost.conv, "on_cpu", lambda: True)
+    monkeypatch.setattr(cost.backend, "on_cpu", lambda: True)
     monkeypatch.setattr(cost, "_gflop_per_second", lambda: 150)
     cost.warn_if_long(config.resolve(config_files.load("voc_cpu")), (250, 2250))
     assert not caplog.text

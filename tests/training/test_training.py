@@ -11,7 +11,7 @@ import pytest
 from pclp_jax import _parallel, runtime
 from pclp_jax.data.pixel_store import PixelStore
 from pclp_jax.errors import UserError
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 from pclp_jax.ops.devices import Devices
 from pclp_jax.training import dispatch
 from pclp_jax.training.checkpoints import Checkpoints
@@ -108,15 +108,15 @@ def test_only_short_stages_are_compiled_quickly(monkeypatch):
         levels.append((options := real(*arguments)).get("xla_backend_optimization_level"))
         return options
 
-    real = conv.compiler_options
-    monkeypatch.setattr(dispatch, "conv", types.SimpleNamespace(compiler_options=noted))
+    real = backend.compiler_options
+    monkeypatch.setattr(dispatch, "backend", types.SimpleNamespace(compiler_options=noted))
     monkeypatch.setattr(dispatch, "_jitted", dispatch._jitted.__wrapped__)
     data = table(64)
     data.train.labels[32:] = np.nan
     sizes = {"warmup_epochs": 3, "warmup_batch": 32, "epochs": 1, "unlabeled_batch": 8}  # 3 steps, and then 4.
     for most in (0, 3):
         fit(data, method="cap", train={**sizes, "quick_compile": most})
-    assert levels == [None, None, 1 if conv.on_cpu() else None, None]
+    assert levels == [None, None, 1 if backend.on_cpu() else None, None]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from pclp_jax.methods.base import State
 from pclp_jax.methods.rule import LOSSES
 from pclp_jax.nets import sagan
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.ops import conv, init
+from pclp_jax.ops import backend, init
 from pclp_jax.pclp.networks import PclpNetworks
 from pclp_jax.training.optimizer import Optimizer
 from pclp_jax.training.stage import Metrics
@@ -88,7 +88,9 @@ class AdversarialStep:
 
     def details(self, generator: Variables, key: Array) -> dict[str, Any]:
         """For the report: the prior's graph, draws from it, and generated pictures."""
-        once = jax.jit(AdversarialStep._details, static_argnums=0, compiler_options=conv.compiler_options(quick=True))
+        once = jax.jit(
+            AdversarialStep._details, static_argnums=0, compiler_options=backend.compiler_options(quick=True)
+        )
         return once(self, generator, key)
 
     def _details(self, generator: Variables, key: Array) -> dict[str, Any]:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pclp_jax.backbones.architecture import STAGES, Architecture, Training
+from pclp_jax.backbones.architecture import STAGES, Architecture, ModuleOptions
 from pclp_jax.backbones.features import pool
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.weights import Variables
@@ -30,7 +30,7 @@ PREPROCESSING = Preprocessing().unnormalized()
 
 
 @dataclasses.dataclass(frozen=True)
-class OwnArchitecture(Architecture):
+class CustomArchitecture(Architecture):
     """The user's `function`, and the `name` by which a saved model knows it."""
 
     family = "own"
@@ -79,7 +79,7 @@ class OwnArchitecture(Architecture):
             variables[(collection, SCOPE, *rest)] = np.asarray(value, dtype)
         return flax.traverse_util.unflatten_dict(variables)
 
-    def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
+    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
         if 0 < training.frozen_stages < STAGES:
             raise UserError(f"{self.name} has no stages that we know of. Set backbone.frozen_stages to 0 or {STAGES}.")
         return Adapter(self, preprocessing, training)
@@ -99,7 +99,7 @@ class OwnArchitecture(Architecture):
         return hashlib.sha256(self._lowered(size).as_text().encode()).hexdigest()
 
     def _lowered(self, size: int) -> Any:
-        module, pixels = Adapter(self, PREPROCESSING, Training()), np.zeros((1, size, size, 3), np.uint8)
+        module, pixels = Adapter(self, PREPROCESSING, ModuleOptions()), np.zeros((1, size, size, 3), np.uint8)
         variables = jax.eval_shape(lambda: module.init(jax.random.key(0), pixels, False))
         return jax.jit(lambda variables, pixels: module.apply(variables, pixels, False)).lower(variables, pixels)
 
@@ -107,9 +107,9 @@ class OwnArchitecture(Architecture):
 class Adapter(nn.Module):
     """Gives the user's module the inputs and the outputs of any other backbone."""
 
-    layout: OwnArchitecture
+    layout: CustomArchitecture
     preprocessing: Preprocessing
-    training: Training
+    training: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:

@@ -10,7 +10,7 @@ from jax import Array
 from pydantic import PositiveInt
 
 from pclp_jax import axis
-from pclp_jax.backbones.architecture import Architecture, Training
+from pclp_jax.backbones.architecture import Architecture, ModuleOptions
 from pclp_jax.backbones.features import pool
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.features import Features
@@ -51,7 +51,7 @@ class ResNetConfig(Architecture):
     stem_size: PositiveInt = 7
     stem_pool: bool = True
 
-    def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
+    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
         return ResNet(self, preprocessing, training)
 
     @property
@@ -153,7 +153,7 @@ class ResNet(nn.Module):
 
     layout: ResNetConfig
     preprocessing: Preprocessing
-    training: Training
+    training: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:

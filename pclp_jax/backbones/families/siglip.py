@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pclp_jax.backbones import vit
-from pclp_jax.backbones.architecture import STAGES, Training
+from pclp_jax.backbones.architecture import STAGES, ModuleOptions
+from pclp_jax.backbones.families import vit
 from pclp_jax.backbones.features import quarters
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.features import Features
@@ -30,7 +30,7 @@ class SiglipConfig(vit.ViTConfig):
 
     family = "siglip"
 
-    def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
+    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
         return PictureTower(self, preprocessing, training)
 
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ class PictureTower(nn.Module):
 
     layout: SiglipConfig
     preprocessing: Preprocessing
-    training: Training
+    training: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:
@@ -112,5 +112,5 @@ class TextTower(nn.Module):
 
     @nn.compact
     def __call__(self, embedded: Array) -> Array:
-        tokens = vit.encode(embedded, self.layout, Training(), train=False)
+        tokens = vit.encode(embedded, self.layout, ModuleOptions(), train=False)
         return nn.Dense(self.outputs, name="projection")(tokens[:, -1])

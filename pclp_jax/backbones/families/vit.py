@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from pclp_jax.backbones.architecture import STAGES, Architecture, Training
+from pclp_jax.backbones.architecture import STAGES, Architecture, ModuleOptions
 from pclp_jax.backbones.features import pool
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.errors import UserError
 from pclp_jax.features import Features
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 from pclp_jax.ops.attention import attend
 
 Activation = Literal["gelu", "gelu_tanh", "swiglu"]
@@ -66,7 +66,7 @@ class ViTConfig(Architecture):
         """The blocks of `stage`, counted through the whole network from 0."""
         return range(stage * self.depth // STAGES, (stage + 1) * self.depth // STAGES)
 
-    def module(self, preprocessing: Preprocessing, training: Training) -> nn.Module:
+    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
         return ViT(self, preprocessing, training)
 
     def gflop(self, size: int) -> float:
@@ -170,7 +170,7 @@ class Block(nn.Module):
     def __call__(self, tokens: Array) -> Array:
         layout, width = self.layout, self.layout.width
         # A CPU uses its instructions for bfloat16 only where the result is float32.
-        dot = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32 if conv.on_cpu() else None)
+        dot = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32 if backend.on_cpu() else None)
 
         def dense(name: str, x: Array, features: int = width, bias: bool = True) -> Array:
             return nn.Dense(features, bias, dtype=self.dtype, dot_general=dot, name=name)(x)
@@ -184,7 +184,7 @@ class Block(nn.Module):
             split_heads(dense(name, y, bias=layout.qkv_bias), len(tokens), layout.heads)
             for name in ("query", "key", "value")
         )
-        form = _attend_head_by_head if conv.on_cpu() and not self.train else attend
+        form = _attend_head_by_head if backend.on_cpu() and not self.train else attend
         y = form(query * query.shape[-1] ** -0.5, key, value).swapaxes(1, 2).reshape(x.shape)
         x = x + scaled("scale1", dense("output", y))
 
@@ -198,7 +198,7 @@ class Stage(nn.Module):
 
     layout: ViTConfig
     index: int
-    training: Training
+    training: ModuleOptions
     train: bool
 
     @nn.compact
@@ -209,7 +209,7 @@ class Stage(nn.Module):
         return x
 
 
-def encode(tokens: Array, layout: ViTConfig, training: Training, train: bool) -> Array:
+def encode(tokens: Array, layout: ViTConfig, training: ModuleOptions, train: bool) -> Array:
     """Runs the stages and the last norm over `tokens` (n, T, width), as children of the module that calls."""
     for stage in range(STAGES):
         tokens = Stage(layout, stage, training, train, name=f"stage{stage + 1}")(tokens)
@@ -235,7 +235,7 @@ class ViT(nn.Module):
 
     layout: ViTConfig
     preprocessing: Preprocessing
-    training: Training
+    training: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:

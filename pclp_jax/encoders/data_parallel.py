@@ -12,7 +12,7 @@ from pclp_jax import _parallel
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.errors import UserError
-from pclp_jax.ops import conv
+from pclp_jax.ops import backend
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
 BATCHES_IN_FLIGHT = 8
@@ -24,7 +24,7 @@ Result = bytes | str
 
 def batch_size() -> int:
     """The pictures in a batch. On a CPU, small batches stay in its caches."""
-    return 4 if conv.on_cpu() else 32
+    return 4 if backend.on_cpu() else 32
 
 
 def run(
