@@ -196,7 +196,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 def _transduction(trained: pipeline.Trained, seen: Split, everything: Split) -> np.ndarray:
     """Rows that were set aside for validation or testing are predicted."""
     found = trained.probabilities if trained.fit.cleaned is None else trained.fit.cleaned
-    found = trained.omission.over(found) if trained.omission else found
+    found = trained.omission.with_posterior(found) if trained.omission else found
     if len(seen) == len(everything):
         return found
     rows = np.array(seen.names, int)

@@ -159,7 +159,7 @@ class Model:
         """From (n, c) `probabilities` to each row's likeliest whole set of tags, less the `withheld` classes."""
         is_guess = True if known is None else np.isnan(known)
         tags = np.where((self.thresholds >= 1) & is_guess, 0, self.prior.likeliest(probabilities, known))
-        return self.prior.rules.hold_tags(tags, probabilities)
+        return self.prior.rules.constrain_tags(tags, probabilities)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """From (n, c) `scores` to probabilities, in which the rules hold."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from pclp_jax.active import stopping
 from pclp_jax.data.dataset import is_labeled
-from pclp_jax.numerics import coverage, estimate, mistakes, omission, shares
+from pclp_jax.numerics import coverage, estimate, importance, mistakes, omission
 from pclp_jax.numerics.omission import Omission
 
 # A method that cleans candidates gives the probability that each is true, which needs no model of the noise.
@@ -104,7 +104,7 @@ class Advisor:
             return None
         unseen = self.probabilities.copy()
         unseen[is_labeled(self.labels)] = self.held_out
-        weights = shares.entry_weights(self._features, labels)
+        weights = importance.entry_weights(self._features, labels)
         readings = [self._of_labeled(self.omission.drawn(by)) for by in omission.DOUBTS] if self.omission else [labels]
         found = [estimate.estimate(unseen, each, self.thresholds, weights, bool(self.omission)) for each in readings]
         return stopping.describe(estimate.widest(found), labels, classes, history)

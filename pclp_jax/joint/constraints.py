@@ -94,7 +94,7 @@ class Constraints:
         deduced[:, self._columns] = np.select([present, absent], [1, 0], np.nan)
         return deduced
 
-    def hold_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
+    def constrain_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
         """`probabilities` (n, c), in which no class is likelier than one that it implies, and classes that exclude
         each other add up to at most 1. Rows that already obey stay as they are."""
         if not self:
@@ -107,7 +107,7 @@ class Constraints:
         held[:, self._columns] = np.column_stack([raised[:, wider].min(axis=1) for wider in self._leads_to])
         return held
 
-    def hold_tags(self, tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def constrain_tags(self, tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """`tags` (n, c) with those that they imply. Of tags that exclude each other, the likelier stays."""
         held = tags.astype(int)
         for row in np.flatnonzero(self.broken(held)):

@@ -11,7 +11,7 @@ _MOST_ENTRIES = 20_000  # Every fit pays for this measurement, so it takes a sam
 _FEWEST_ROWS = 200  # but never a smaller one than this.
 
 
-class Prior(Protocol):
+class MeasuredPrior(Protocol):
     """The methods of a `LabelPrior` that are measured."""
 
     def condition(self, probabilities: np.ndarray, known: np.ndarray) -> np.ndarray: ...
@@ -21,8 +21,8 @@ class Prior(Protocol):
 
 
 def measure(
-    plain: Prior,
-    by_fold: Sequence[tuple[np.ndarray, Prior]],
+    plain: MeasuredPrior,
+    by_fold: Sequence[tuple[np.ndarray, MeasuredPrior]],
     probabilities: np.ndarray,
     labels: np.ndarray,
     thresholds: np.ndarray | float,

@@ -73,7 +73,7 @@ class LabelPrior:
         rules, rng = rules or Constraints(), np.random.default_rng(seed)
         usable = ~np.isnan(labels).all(axis=1) & ~np.isnan(probabilities).any(axis=1)
         rows = rng.permutation(np.flatnonzero(usable))[:_MOST_ROWS]
-        probabilities, labels = rules.hold_probabilities(probabilities[rows]), labels[rows].astype(np.float32)
+        probabilities, labels = rules.constrain_probabilities(probabilities[rows]), labels[rows].astype(np.float32)
         logits = groups.logits_of(probabilities)
 
         whole = labels[~np.isnan(labels).any(axis=1)]
@@ -96,13 +96,13 @@ class LabelPrior:
         Known entries come back as they are, unless they break a rule: see `Rules.deduce`. With nothing known, only
         the rules change the probabilities.
         """
-        probabilities = self.rules.hold_probabilities(probabilities)
+        probabilities = self.rules.constrain_probabilities(probabilities)
         if known is None:
             return probabilities
         known = self._deduced(known, probabilities)
         unknown = np.isnan(known)
         given_known = self._given_others(probabilities, known, wanted=unknown)
-        return self.rules.hold_probabilities(np.where(unknown, given_known, known))
+        return self.rules.constrain_probabilities(np.where(unknown, given_known, known))
 
     def each_given_rest(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The probability of each entry, given the other known entries of its row: what to doubt a label by."""
@@ -115,7 +115,7 @@ class LabelPrior:
         if known is not None:
             known = self._deduced(known, probabilities)
             tags = np.where(np.isnan(known), tags, known)
-        return self.rules.hold_tags(tags, probabilities)
+        return self.rules.constrain_tags(tags, probabilities)
 
     def likeliest(self, probabilities: np.ndarray, known: Any = None) -> np.ndarray:
         """Each row's likeliest whole set of tags that agrees with its known entries and with the rules.
@@ -212,7 +212,7 @@ class LabelPrior:
                 best = np.where(broken, -np.inf, found.log_prob).argmax(axis=1)
                 tags[block] = found.labels[np.arange(len(best)), best]
         # A rule between two groups, or one that every set found breaks, is mended afterwards.
-        return self.rules.hold_tags(tags, np.where(np.isnan(known), probabilities, known))
+        return self.rules.constrain_tags(tags, np.where(np.isnan(known), probabilities, known))
 
 
 def _checked(known: Any, probabilities: np.ndarray) -> np.ndarray:

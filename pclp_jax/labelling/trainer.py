@@ -180,7 +180,8 @@ class BackgroundTrainer:
             probabilities[:] = self.fit.probabilities
         probabilities[pool], left_out = trained.probabilities, np.zeros(snapshot.labels.shape, bool)
         if omission := trained.omission:
-            probabilities[pool], left_out[pool] = omission.over(trained.probabilities), omission.lists.left_out
+            probabilities[pool] = omission.with_posterior(trained.probabilities)
+            left_out[pool] = omission.lists.left_out
         stale = self._features.done.copy()
         stale[pool] = False
 

@@ -14,7 +14,7 @@ from pclp_jax.methods.baselines import supervised
 from pclp_jax.methods.baselines.partial import fpml, mili_pml, particle, pml_gan, pml_md, pml_ni, upml
 from pclp_jax.methods.baselines.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
 from pclp_jax.methods.closed_form import direct
-from pclp_jax.methods.closed_form.tagger.head import Tags
+from pclp_jax.methods.closed_form.tagger.head import TaggerHead
 from pclp_jax.methods.closed_form.tagger.method import Tagger
 from pclp_jax.methods.pard.method import Pard
 from pclp_jax.methods.pard.refit import Blend
@@ -54,8 +54,8 @@ METHODS: dict[str, type[Method]] = {
 _HEADS: tuple[type[Head], ...] = (
     Linear,
     *heads.HEADS,
-    direct.Readouts,
-    Tags,
+    direct.DirectHead,
+    TaggerHead,
     drml.Relation,
     d2l.Regions,
     dicap.ClassEmbeddings,

@@ -18,7 +18,7 @@ from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.sources import Source
 from pclp_jax.encoders.base import Encoder
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.numerics import scaling, shares
+from pclp_jax.numerics import importance, scaling
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.training.optimizer import Optimizer
 from pclp_jax.training.settings import TrainSettings
@@ -124,7 +124,7 @@ class Task:
     def weights(self) -> np.ndarray:
         """(n, c), how much of the pool each known entry stands for: 1 unless the labelled rows look chosen."""
         if self.source.is_fixed:
-            return shares.entry_weights(self.source.vectors(), self.labels)
+            return importance.entry_weights(self.source.vectors(), self.labels)
         return np.broadcast_to(np.float32(1), self.labels.shape)
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
 
 
 def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None:
-    """The fields of `linear.Ridge` and the scaling's statistics. A trunk with random weights has nothing to fit.
+    """The fields of `linear.RidgeFit` and the scaling's statistics. A trunk with random weights has nothing to fit.
 
     The run keeps the result as `name`, so a fit to other labels needs another.
     """

@@ -83,11 +83,11 @@ def fit_curve(
     known = ~np.isnan(labels) & ~np.isnan(scores)
     spread = scores[known].std(dtype=np.float64) + 1e-6 if known.any() else 1.0
     labels, scores = (np.where(known, each, 0).astype(np.float32) for each in (labels, scores / spread))
-    slope, shift = platt.fit(scores, platt.log_loss(labels, known), platt.Prior(), expected)
+    slope, shift = platt.fit(scores, platt.log_loss(labels, known), platt.CurvePrior(), expected)
     return (slope / spread).astype(np.float32), shift
 
 
-def fit_centred(
+def platt_scaling(
     scores: np.ndarray, labels: np.ndarray, centre: np.ndarray, base: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`fit_curve` for scores whose usual value `centre` goes with the frequency `base`. Both are (c,)."""
@@ -136,7 +136,7 @@ def calibrate(
     """
     base = frequency(labels, weights)
     if held_out is not None:
-        slope, shift = fit_centred(*held_out, scores.mean(axis=0), base)
+        slope, shift = platt_scaling(*held_out, scores.mean(axis=0), base)
     else:
         slope = np.full(scores.shape[1], _RAW_SLOPE / (scores.std() + 1e-9) if link == "raw" else LINKS[link][0])
         shift = match_frequency(slope * scores, base)

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from pclp_jax.errors import UserError
-from pclp_jax.numerics.directions import Directions, at_most
+from pclp_jax.numerics.similarity import CosineSimilarity, subsample
 
 # A larger pool is judged by a random sample of this size, whose kernel takes 36 MB.
 _SAMPLE = 3000
@@ -50,10 +50,10 @@ def suggest(features: Any, count: int, labeled: ArrayLike = (), probabilities: A
 
     chosen: list[int] = []
     rng = np.random.default_rng(0)
-    directions = Directions.about(features, at_most(np.arange(len(taken)), _SAMPLE, rng))
+    directions = CosineSimilarity.about(features, subsample(np.arange(len(taken)), _SAMPLE, rng))
     while len(chosen) < wanted:
-        sample = at_most(np.flatnonzero(~taken), _SAMPLE, rng)
-        covered = _covered(directions, sample, at_most(np.flatnonzero(taken), _MOST_LABELED, rng))
+        sample = subsample(np.flatnonzero(~taken), _SAMPLE, rng)
+        covered = _covered(directions, sample, subsample(np.flatnonzero(taken), _MOST_LABELED, rng))
         uncertainty = np.ones(len(sample)) if probabilities is None else _uncertainty(probabilities[sample])
         kernel = _kernel(directions.cosines(sample, sample))
         rows = sample[_herd(kernel, covered, uncertainty, min(wanted - len(chosen), _PER_SAMPLE))]
@@ -69,7 +69,7 @@ def _kernel(cosines: np.ndarray) -> np.ndarray:
     return np.exp(cosines, out=cosines)
 
 
-def _covered(directions: Directions, sample: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+def _covered(directions: CosineSimilarity, sample: np.ndarray, labeled: np.ndarray) -> np.ndarray:
     """For each row of the sample, the kernel to its nearest labelled row."""
     covered = np.zeros(len(sample), np.float32)
     for start in range(0, len(labeled), _SAMPLE):

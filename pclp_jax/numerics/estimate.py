@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pclp_jax.numerics import calibration, platt
-from pclp_jax.numerics.directions import at_most
+from pclp_jax.numerics.similarity import subsample
 
 LEVEL = 0.9
 # The constants were set on training rows of three picture sets, with 60 to 100 labels.
@@ -65,13 +65,13 @@ def estimate(
     weights = np.broadcast_to(1.0, labels.shape) if weights is None else weights
     labeled = np.flatnonzero(~np.isnan(labels).all(axis=1))
     # Labelled rows stay in the pool: without them, finding a tag's clear examples would leave only its hard ones.
-    pool = at_most(np.arange(len(labels)), int(np.clip(_CELLS // (_DRAWS[0] * classes), *_ROWS)), rng)
+    pool = subsample(np.arange(len(labels)), int(np.clip(_CELLS // (_DRAWS[0] * classes), *_ROWS)), rng)
     draws = int(np.clip(_CELLS // (len(pool) * classes), *_DRAWS))
 
     pool_logits = _logits(probabilities[pool])
     centre, spread = pool_logits.mean(axis=0), pool_logits.std(axis=0)
     scale = np.where(thresholds < 1, 1 / np.maximum(spread, 1e-3), 0)
-    taught = at_most(labeled, 10 * len(pool), rng)
+    taught = subsample(labeled, 10 * len(pool), rng)
     base = calibration.frequency(labels[labeled], weights[labeled])
     base = np.where(np.isnan(labels[labeled]).all(axis=0), expit(pool_logits).mean(axis=0), base)
     held_out = (_logits(probabilities[taught]) - centre) * scale
@@ -117,7 +117,9 @@ def posterior(
     positives = (labels == 1).sum(axis=0)
     trust = np.select([positives > 1, positives == 1], [1, _LONE_WEIGHT], 0)
     scores, weights = scores.astype(np.float32), (weights * ~np.isnan(labels) * trust).astype(np.float32)
-    prior = platt.Prior(_OWN_LOG_SLOPE_VARIANCE, np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE))
+    prior = platt.CurvePrior(
+        _OWN_LOG_SLOPE_VARIANCE, np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE)
+    )
     slope, shift = platt.fit(scores, platt.log_loss(np.nan_to_num(labels), weights), prior, logit(base))
     return (slope, shift), platt.draw(slope, shift, scores, weights, prior, count, rng)
 

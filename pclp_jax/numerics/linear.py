@@ -102,7 +102,7 @@ def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
     return Basis(mean, np.ascontiguousarray(axes[:, kept], np.float32), energy[kept].astype(np.float32))
 
 
-class Ridge(NamedTuple):
+class RidgeFit(NamedTuple):
     """`x @ kernel + bias` estimates the labels.
 
     Attributes:
@@ -159,7 +159,7 @@ def _tied_rows(groups: np.ndarray | None) -> list[np.ndarray]:
 
 def ridge(
     x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES, groups: np.ndarray | None = None
-) -> Ridge:
+) -> RidgeFit:
     """Ridge regression, with the penalty of least leave-one-out error.
 
     Args:
@@ -186,7 +186,7 @@ def ridge(
     held_out = _leave_groups_out(z, targets, moments, basis.energy + penalty, _tied_rows(groups))
     held_out += base
     kernel, bias = basis.lift(moments / (basis.energy + penalty)[:, None], base)
-    return Ridge(kernel, bias, held_out, penalty, penalty / (least_error + 1e-6))
+    return RidgeFit(kernel, bias, held_out, penalty, penalty / (least_error + 1e-6))
 
 
 def _judging_rows(count: int, groups: np.ndarray | None) -> np.ndarray:
@@ -195,7 +195,7 @@ def _judging_rows(count: int, groups: np.ndarray | None) -> np.ndarray:
     return np.flatnonzero(numbers % (1 + count // _JUDGING_ROWS) == 0)
 
 
-def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndarray | None = None) -> Ridge:
+def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndarray | None = None) -> RidgeFit:
     """`ridge`, but classes that are known on fewer than half of the rows are fitted to those rows alone.
 
     A tag that was added late is unknown on the older rows, which would otherwise outvote the few that have it.
@@ -218,11 +218,11 @@ def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndar
     return fit
 
 
-def as_logits(fit: Ridge, labels: np.ndarray) -> Ridge:
+def as_logits(fit: RidgeFit, labels: np.ndarray) -> RidgeFit:
     """The same ranking as calibrated logits, by a logistic curve through the leave-one-out scores of `labels`."""
     base = calibration.frequency(labels)
-    slope, shift = calibration.fit_centred(fit.held_out, labels, base, base)
-    return Ridge(
+    slope, shift = calibration.platt_scaling(fit.held_out, labels, base, base)
+    return RidgeFit(
         kernel=slope * fit.kernel,
         bias=slope * fit.bias + shift,
         held_out=slope * fit.held_out + shift,

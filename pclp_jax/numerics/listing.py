@@ -67,7 +67,7 @@ class Lists(NamedTuple):
         return Lists(*(each[index] for each in self))
 
 
-class Habits(NamedTuple):
+class ListingParams(NamedTuple):
     """The model's parameters. All but the last two are (c,).
 
     Attributes:
@@ -90,11 +90,11 @@ class Inference(NamedTuple):
     """The log-likelihood of some lists, its gradient, and (n, c) the probability that each label is truly 1."""
 
     log_likelihood: float
-    gradient: Habits
+    gradient: ListingParams
     truth: np.ndarray
 
 
-def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
+def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
     """For (n, c) standardised scores. Each derivative is a count expected given the lists, less that without them."""
     rising = np.exp(habits.log_slope).astype(np.float32) * scores
     logits = (rising + habits.shift.astype(np.float32)).clip(-platt.SATURATED, platt.SATURATED)
@@ -143,10 +143,10 @@ def infer(habits: Habits, scores: np.ndarray, lists: Lists) -> Inference:
 
     by_logit = truth - expected
     by_slope, by_shift = (by_logit * rising).sum(axis=0, dtype=float), by_logit.sum(axis=0, dtype=float)
-    return Inference(total, Habits(by_slope, by_shift, by_mention, by_salience, by_empty, by_written), truth)
+    return Inference(total, ListingParams(by_slope, by_shift, by_mention, by_salience, by_empty, by_written), truth)
 
 
-def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Habits, float]:
+def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[ListingParams, float]:
     """The posterior's mode, and its log-density. With `complete`, among habits that leave nothing out."""
     classes, present = scores.shape[1], (lists.listed | lists.yes).sum(axis=0)
     centre = np.zeros((4, classes))
@@ -161,10 +161,10 @@ def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Habit
     precisions = 1 / (1 + variances * information)
     units = np.sqrt(variances * precisions)
 
-    def habits(unknowns: np.ndarray) -> Habits:
+    def habits(unknowns: np.ndarray) -> ListingParams:
         moved = unknowns * units
         parts = moved[:-2].reshape(4, -1)
-        return Habits(*(centre + parts[:, :1] + parts[:, 1:]), *moved[-2:])
+        return ListingParams(*(centre + parts[:, :1] + parts[:, 1:]), *moved[-2:])
 
     def objective_and_gradient(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient, _ = infer(habits(unknowns), scores, lists)

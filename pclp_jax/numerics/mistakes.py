@@ -18,7 +18,7 @@ from pclp_jax.numerics import calibration, platt
 LISTED_FROM = 1 / 3
 # Probabilities that were calibrated on the given labels are flattened by their noise, so the true curve is steeper.
 _SHARPENING = 1.6
-_PRIOR = platt.Prior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.02, shared_shift=1.0)
+_PRIOR = platt.CurvePrior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.02, shared_shift=1.0)
 # The prior on the common rate is one flip in this many entries. Each of the two rates is drawn towards the common
 # one as if by that many more.
 _ENTRIES_PER_FLIP, _ENTRIES_AT_COMMON_RATE = 50, 300

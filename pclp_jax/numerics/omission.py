@@ -54,7 +54,7 @@ class Omission:
         chance = np.random.default_rng(0).random(self.truth.shape, np.float32)
         return np.where(np.isnan(self.truth), self.truth, chance < self.doubted(factor))
 
-    def over(self, probabilities: np.ndarray) -> np.ndarray:
+    def with_posterior(self, probabilities: np.ndarray) -> np.ndarray:
         """A model's (n, c) `probabilities`, but `truth` where a list left a class out, which also weighs the list."""
         return np.where(self.lists.left_out, self.truth, probabilities)
 

@@ -17,7 +17,7 @@ SATURATED = 20
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-class Prior(NamedTuple):
+class CurvePrior(NamedTuple):
     """The variances of normal priors about 0, for scores of unit spread.
 
     Attributes:
@@ -50,7 +50,7 @@ def log_loss(labels: np.ndarray, weights: np.ndarray) -> Loss:
 
 
 def fit(
-    scores: np.ndarray, loss: Loss, prior: Prior, expected: np.ndarray | None = None
+    scores: np.ndarray, loss: Loss, prior: CurvePrior, expected: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (c,) slopes and shifts at the posterior's mode, for (n, c) float32 scores without NaN."""
     variances = prior.variances(scores.shape[1]).ravel()
@@ -82,7 +82,7 @@ def draw(
     shift: np.ndarray,
     scores: np.ndarray,
     weights: np.ndarray,
-    prior: Prior,
+    prior: CurvePrior,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -36,7 +36,7 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
         probabilities = probabilities.copy()
         probabilities[labeled] = summary.held_out
     if summary.omission:
-        probabilities = summary.omission.over(probabilities)
+        probabilities = summary.omission.with_posterior(probabilities)
 
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))

@@ -74,5 +74,5 @@ def _stand_in(task: Task, labels: np.ndarray) -> list[HeldOut]:
         scores = ridge["held_out"]
     else:
         return []
-    slope, shift = calibration.fit_centred(scores, labels[rows], scores.mean(axis=0), calibration.frequency(labels))
+    slope, shift = calibration.platt_scaling(scores, labels[rows], scores.mean(axis=0), calibration.frequency(labels))
     return [HeldOut(expit(slope * scores + shift), labels[rows], task.groups_of(rows))]

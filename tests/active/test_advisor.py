@@ -11,7 +11,7 @@ import pclp_jax
 from pclp_jax.active import stopping
 from pclp_jax.active.advisor import Advisor
 from pclp_jax.errors import UserError
-from pclp_jax.numerics import calibration, estimate, mistakes, platt, shares
+from pclp_jax.numerics import calibration, estimate, importance, mistakes, platt
 
 
 def clusters(sizes, width=30, seed=0):
@@ -98,10 +98,10 @@ def test_weights_give_chosen_rows_the_pools_frequencies_and_leave_drawn_ones_alo
     labels = np.column_stack([member == 0, member % 2]).astype(np.float32)
     chosen = only(labels, np.unique(member, return_index=True)[1])
     assert calibration.frequency(chosen)[0] < 0.1
-    weighted = calibration.frequency(chosen, shares.entry_weights(x, chosen))
+    weighted = calibration.frequency(chosen, importance.entry_weights(x, chosen))
     np.testing.assert_allclose(weighted, [800 / 1200, 200 / 1200], atol=0.03)
     drawn = only(labels, np.random.default_rng(0).permutation(1200)[:60])
-    assert (shares.entry_weights(x, drawn) == 1).all()
+    assert (importance.entry_weights(x, drawn) == 1).all()
 
 
 def test_reviewing_one_tags_positives_does_not_raise_its_frequency():
@@ -110,11 +110,11 @@ def test_reviewing_one_tags_positives_does_not_raise_its_frequency():
     shown = only(labels, np.arange(0, 600, 20))
     shown[:50, 0] = 1
     assert calibration.frequency(shown)[0] > 0.6
-    np.testing.assert_allclose(calibration.frequency(shown, shares.entry_weights(x, shown)), [0.1, 0.5], atol=0.08)
+    np.testing.assert_allclose(calibration.frequency(shown, importance.entry_weights(x, shown)), [0.1, 0.5], atol=0.08)
 
 
 def test_drawn_curves_have_the_covariance_of_the_whole_hessian():
-    rng, prior = np.random.default_rng(0), platt.Prior(0.2, 2.0)
+    rng, prior = np.random.default_rng(0), platt.CurvePrior(0.2, 2.0)
     scores, slope, shift = rng.standard_normal((40, 2)), np.array([1.5, 2.5]), np.array([-1.0, 0.5])
     # The unknowns: the shared log-slope and shift, and then each class's own.
     hessian = np.diag(1 / np.array([4, 25, 0.2, 2, 0.2, 2]))

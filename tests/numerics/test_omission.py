@@ -53,7 +53,7 @@ def run(capsys, folder, labels, *flags, status=0):
 
 
 def random_habits(rng, classes):
-    return listing.Habits(*rng.normal(0, 0.5, (4, classes)), np.array(0.3), np.array(0.8))
+    return listing.ListingParams(*rng.normal(0, 0.5, (4, classes)), np.array(0.3), np.array(0.8))
 
 
 def enumerated(habits, scores, listed):
@@ -85,7 +85,7 @@ def test_the_integral_is_the_sum_over_all_sets_of_labels():
     assert found.log_likelihood == pytest.approx(np.log(chances).sum(), abs=0.05)
 
 
-@pytest.mark.parametrize("field", listing.Habits._fields)
+@pytest.mark.parametrize("field", listing.ListingParams._fields)
 def test_the_gradient_is_the_slope_of_the_likelihood(field):
     rng = np.random.default_rng(0)
     labels = rng.choice([1, 0, NAN], (60, 4), p=[0.3, 0.6, 0.1])

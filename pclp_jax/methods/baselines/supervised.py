@@ -39,7 +39,7 @@ class RidgeRegression(Method):
         return ridge_result(task, fit)
 
 
-def ridge_result(task: Task, fit: linear.Ridge) -> FitResult:
+def ridge_result(task: Task, fit: linear.RidgeFit) -> FitResult:
     """`fit`, a regression on the task's scaled and labelled rows, as a network that gives logits."""
     fit = linear.as_logits(fit, task.labels[task.labeled])
     variables = start.linear_variables(task.scaled[0], fit.kernel, fit.bias)

@@ -32,7 +32,7 @@ _GENERATOR = 0.5
 _MARGIN = 0.002  # The default blend's head start in the vote, in mean AP.
 
 
-class Readouts(Head):
+class DirectHead(Head):
     """`pclp_direct`'s: a linear term, and on pictures a term on the best patches, on tables a kernel term.
 
     Its parameters are solved for, so it has no initialiser.
@@ -119,7 +119,7 @@ class PclpDirect(Method):
             targets = search.soft_labels(self.sharpness * best.scores, search.frequencies)
             refit = space.readout(regression.weights(targets))
             best = search.pick("predictor", [best, refit], {"generator": (1, 0), "both": (1, 1), "refit": (0, 1)})
-        return search.result(best, Readouts(task.network.classes, top=0), ridge)
+        return search.result(best, DirectHead(task.network.classes, top=0), ridge)
 
     def _on_pictures(self, search: ModelSelection) -> FitResult:
         task, folds, x = search.task, search.folds, search.task.scaled[1]
@@ -128,7 +128,7 @@ class PclpDirect(Method):
         best = generator = blend([plain, search.ridge_in(space, x)], (1, 1))
         if not self.rounds:
             best = search.with_prior("prior_strength", best, _PRIOR_ERRORS_ON_PICTURES)
-            return search.result(best, Readouts(task.network.classes, top=0), ridge)
+            return search.result(best, DirectHead(task.network.classes, top=0), ridge)
 
         root, count = task.network.scaling == "root", task.source.patch_count
         pool = patches.pool_for(count)
@@ -150,6 +150,6 @@ class PclpDirect(Method):
         best = search.vote("predictor", [plain, generator, whole, parts], options, _MARGIN)
         best = search.with_prior("prior_strength", best, _PRIOR_ERRORS_ON_PICTURES)
         if "patch_kernel" not in best.inner:
-            return search.result(best, Readouts(task.network.classes, top=0), ridge)
+            return search.result(best, DirectHead(task.network.classes, top=0), ridge)
         best.inner["patch_root"] = readouts.for_every_fit(root, folds.fits)
-        return search.result(best, Readouts(task.network.classes, top, pool), ridge)
+        return search.result(best, DirectHead(task.network.classes, top, pool), ridge)

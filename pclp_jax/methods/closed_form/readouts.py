@@ -80,7 +80,7 @@ def of_kernels(rows: Any, kernels: np.ndarray, name: str = "linear") -> Readout:
     return Readout(np.stack([rows @ each for each in kernels]), {name: kernels, "bias": bias}).standardized()
 
 
-def ridges(labeled: Any, mean: np.ndarray, folds: Folds) -> tuple[np.ndarray, linear.Ridge]:
+def ridges(labeled: Any, mean: np.ndarray, folds: Folds) -> tuple[np.ndarray, linear.RidgeFit]:
     """Ridge regression on the labelled rows, (len(folds.rows), d): all kernels (fits, d, c), and the last fit."""
     kernels = np.empty((folds.fits, labeled.shape[1], folds.labels.shape[1]), np.float32)
     for fit in range(folds.fits):

@@ -39,7 +39,7 @@ class ModelSelection:
             kept[name] = compute()
         return kept[name]
 
-    def ridge(self, x: Any) -> tuple[Readout, linear.Ridge]:
+    def ridge(self, x: Any) -> tuple[Readout, linear.RidgeFit]:
         """Plain ridge regression on the labelled ones of the training rows `x`, and its last fit."""
         kernels, last = readouts.ridges(x[self.folds.rows], linear.column_means(x), self.folds)
         return readouts.of_kernels(x[self.folds.sample], kernels), last
@@ -112,7 +112,7 @@ class ModelSelection:
             np.copyto(soft[fit], self.folds.given, where=known)
         return soft
 
-    def result(self, best: Readout, head: Head, ridge: linear.Ridge | None = None) -> FitResult:
+    def result(self, best: Readout, head: Head, ridge: linear.RidgeFit | None = None) -> FitResult:
         """`best` as served by `head`, with `ridge` for its baseline."""
         task, folds = self.task, self.folds
         network, statistics = task.network.clone(head=head), task.scaled[0]

@@ -66,7 +66,7 @@ class RunSummary:
     def tags(self) -> np.ndarray:
         """(n, c) of True and False: the model's tags, in which the rules hold as they do in the run's tables."""
         above = self.probabilities > self.thresholds
-        return self.constraints.hold_tags(above, self.probabilities).astype(bool) if self.constraints else above
+        return self.constraints.constrain_tags(above, self.probabilities).astype(bool) if self.constraints else above
 
 
 def surest_tags(summary: RunSummary, unlabeled: np.ndarray, column: int, most: int) -> list[Entry]:

@@ -55,7 +55,7 @@ def calibrate(
     expected, say, own = by_names.frequencies, np.zeros(len(trust)), np.zeros((2, len(trust)))
     if len(labels):
         base, say = calibration.frequency(labels, weights), say_of_labels(stated, expected, trust)
-        own = np.array(calibration.fit_centred(held_out, labels, scores.mean(axis=0), base))
+        own = np.array(calibration.platt_scaling(held_out, labels, scores.mean(axis=0), base))
 
     def curve(names_slope: np.ndarray) -> np.ndarray:
         of_names = np.array([names_slope, calibration.match_frequency(names_slope * scores, expected)])

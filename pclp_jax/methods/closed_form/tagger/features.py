@@ -15,7 +15,7 @@ from pclp_jax.methods.closed_form import patches
 from pclp_jax.methods.closed_form.patches import Patches
 from pclp_jax.methods.closed_form.selection import ModelSelection
 from pclp_jax.methods.closed_form.spaces import PcaSpace
-from pclp_jax.methods.closed_form.tagger import head, names, texts
+from pclp_jax.methods.closed_form.tagger import head, texts, zero_shot
 from pclp_jax.numerics import scaling
 
 _VECTOR_LEVEL, _PATCH_LEVEL = 20, 40  # As in `Space.of`. They are `pclp_direct`'s defaults.
@@ -58,12 +58,12 @@ class TaggerFeatures:
         return self.search.task.source
 
     @functools.cached_property
-    def head(self) -> head.Tags:
+    def head(self) -> head.TaggerHead:
         """The head that reads the same features of a new picture."""
         classes = self.search.task.network.classes
         if self._encoder.second is None or self._source.second is None:
-            return head.Tags(classes)
-        return head.Tags(classes, self._encoder.second.scaling, patches.pool_for(self._source.second.patch_count))
+            return head.TaggerHead(classes)
+        return head.TaggerHead(classes, self._encoder.second.scaling, patches.pool_for(self._source.second.patch_count))
 
     @property
     def vectors(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -100,16 +100,18 @@ class TaggerFeatures:
         return self.search.once("windows and regions", read_all)
 
     @property
-    def names(self) -> names.Names:
+    def names(self) -> zero_shot.Names:
         """What the class names say of the sample."""
         task, sample = self.search.task, self.search.folds.sample
 
-        def match() -> names.Names:
+        def match() -> zero_shot.Names:
             # The text tower is loaded only for texts that the cache lacks, and is let go on return.
             tower = self._encoder.text_tower()
             assert tower is not None
             classes = texts.class_vectors(tower.embed, task.classes, task.descriptions)
             background, read = texts.background_vectors(tower.embed), patches.reader(self._source, head.unit_windows)
-            return names.match(classes, background, tower.logit_scale, np.asarray(task.source.vectors()), read, sample)
+            return zero_shot.match(
+                classes, background, tower.logit_scale, np.asarray(task.source.vectors()), read, sample
+            )
 
         return self.search.once(f"names {task.classes} {task.descriptions}", match)

@@ -17,7 +17,7 @@ def unit_windows(windows: jax.Array) -> jax.Array:
     return scaling.unit(windows.astype(jnp.float32), jnp)
 
 
-class Tags(Head):
+class TaggerHead(Head):
     """A sum of terms, each of one picture alone. Those whose parameters are absent are left out.
 
     - "linear": on the scaled vectors of both backbones, side by side, which together have length 1.

@@ -20,7 +20,7 @@ from pclp_jax.methods.closed_form.readouts import Readout, blend
 from pclp_jax.methods.closed_form.selection import MOST_PICTURES, ModelSelection
 from pclp_jax.methods.closed_form.spaces import Regression
 from pclp_jax.methods.closed_form.tagger import calibration, features, language, name_weights
-from pclp_jax.methods.closed_form.tagger.names import Names
+from pclp_jax.methods.closed_form.tagger.zero_shot import Names
 from pclp_jax.numerics import linear
 from pclp_jax.numerics.calibration import Calibration
 
@@ -167,7 +167,7 @@ def _reliability(folds: Folds) -> np.ndarray:
     return examples / (examples + _HALF_RELIABLE)
 
 
-def _baseline(task: Task, view: features.TaggerFeatures, fit: linear.Ridge) -> FitResult:
+def _baseline(task: Task, view: features.TaggerFeatures, fit: linear.RidgeFit) -> FitResult:
     """Ridge regression on the labelled rows' vectors of both backbones."""
     fit = linear.as_logits(fit, task.labels[task.labeled])
     network = task.network.clone(head=view.head.clone(reads_patches=False))

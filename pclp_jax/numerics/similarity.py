@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 
-class Directions(NamedTuple):
+class CosineSimilarity(NamedTuple):
     """A way to compare any rows of `features`, which reads only the rows that it is asked about.
 
     Attributes:
@@ -21,7 +21,7 @@ class Directions(NamedTuple):
     lift: float
 
     @classmethod
-    def about(cls, features: Any, sample: np.ndarray) -> "Directions":
+    def about(cls, features: Any, sample: np.ndarray) -> "CosineSimilarity":
         """Takes the mean and the lift from the rows `sample`."""
         width = features.shape[1]
         mean = np.zeros(width)
@@ -52,6 +52,6 @@ class Directions(NamedTuple):
         return values, (values * values).sum(axis=1)
 
 
-def at_most(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def subsample(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """All of `rows`, or a random `count` of them in their order."""
     return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax.numerics.directions import Directions, at_most
+from pclp_jax.numerics.similarity import CosineSimilarity, subsample
 
 # The rows of the pool that are shared out, and that random samples are drawn from.
 _POOL = 2000
@@ -38,8 +38,8 @@ def entry_weights(features: Any, labels: np.ndarray) -> np.ndarray:
         return np.broadcast_to(np.float32(1), labels.shape)
 
     rng = np.random.default_rng(0)
-    pool = at_most(np.arange(len(labels)), _POOL, rng)
-    directions = Directions.about(features, pool)
+    pool = subsample(np.arange(len(labels)), _POOL, rng)
+    directions = CosineSimilarity.about(features, pool)
     to_labeled, to_pool = directions.cosines(labeled, pool), directions.cosines(pool, pool)
     patterns, pattern_of = np.unique(known[labeled].T, axis=0, return_inverse=True)
     if len(patterns) > _MOST_PATTERNS:
