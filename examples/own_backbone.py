@@ -16,7 +16,7 @@ import pclp_jax
 
 
 class SmallNet(nn.Module):
-    """From pixels (n, H, W, 3) in 0..1 to a map (n, h, w, channels). Vectors (n, D) would do as well."""
+    """Turns pixels (n, H, W, 3) in 0..1 into a map (n, h, w, channels). Vectors (n, D) would do as well."""
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:

@@ -44,7 +44,7 @@ class Confident(Rule):
     threshold: Annotated[float, Field(ge=0.5, le=1)] = 0.9
     """How sure the teacher must be."""
     width: PositiveInt = 64
-    """Of the head's hidden layer."""
+    """The width of the head's hidden layer."""
 
     def network(self, task: Task) -> Network:
         return task.network.clone(head=Curved(task.network.classes, self.width))

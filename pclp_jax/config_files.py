@@ -15,7 +15,7 @@ from pclp_jax.errors import UserError
 from pclp_jax.store import commits
 
 FORMAT = 1
-"""Of a run's config.json."""
+"""The format number of a run's config.json."""
 
 # A variant is one word after the last colon. The name before it has two characters at least, so C:voc.py has none.
 _WITH_VARIANT = re.compile(r"(?P<name>.{2,}):(?P<variant>[^:/\\]*)")

@@ -28,19 +28,19 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
-    """The keys outside any section."""
+    """The config keys that lie outside any section."""
 
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 1
-    """Of the split and all other randomness."""
+    """The seed of the split and of all other randomness."""
     method: str = "pclp"
-    """One of the library's methods, or package.module:Class for your own, whose settings are then `custom.*`."""
+    """The method to train: one of the library's, or package.module:Class for your own, whose keys are `custom.*`."""
     prior: Literal["scm", "factorized", "none"] = "scm"
     """The prior over labels: the causal model, independent labels, or no generative term. Only with scm
     does a model learn how its labels go together."""
     alpha: Annotated[float, Field(ge=0, le=10**6)] = 1.0
     """The weight of pseudo-labels in the predictor's loss, Eq. 1."""
     rules: str = ""
-    """Rules that hold in every output, such as "ship implies water; day excludes night", or a file of them."""
+    """Constraints that hold in every output, such as "ship implies water; day excludes night", or a file of them."""
 
     def faults(self) -> list[str]:
         if self.method in METHODS or _imports.is_name(self.method):
@@ -57,13 +57,13 @@ class Key(NamedTuple):
     allowed: str
 
 
-class _Given(str):
+class _NamedInstance(str):
     """The name of a method that was given as an object. It carries the object, whose class may not be importable."""
 
     instance: Method
 
     @classmethod
-    def of(cls, instance: Method) -> "_Given":
+    def of(cls, instance: Method) -> "_NamedInstance":
         name = cls(methods.name_of(instance))
         name.instance = instance
         return name
@@ -89,7 +89,7 @@ def base() -> ConfigDict:
 
 
 def documented(config: ConfigDict | None = None) -> list[Key]:
-    """Every key of the base config; with a `config` that names a method of the user's, that method's too."""
+    """Lists every key of the base config, and those of the user's own method if `config` names one."""
     keys = []
     for section, settings in _sections(config).items():
         kind, meanings = type(settings), fields.meanings(type(settings))
@@ -101,7 +101,7 @@ def documented(config: ConfigDict | None = None) -> list[Key]:
 
 
 def flatten(settings: Mapping[str, Any] | ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key, with its value."""
+    """Yields each dotted key of a nested config, with its value."""
     for key, value in settings.items():
         if isinstance(value, Mapping | ConfigDict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -158,7 +158,7 @@ def _choose_method(config: ConfigDict, choice: Any) -> None:
     """Sets `method` in place, and gives it its section. `choice` is a name, a `Method`, or a class of them."""
     if isinstance(choice, str) and choice == config.method and CUSTOM in config:
         return
-    name = choice if isinstance(choice, str) else _Given.of(methods.instantiate(choice))
+    name = choice if isinstance(choice, str) else _NamedInstance.of(methods.instantiate(choice))
     with config.unlocked():
         del config["method"]
         config.method = str(name) if name in METHODS else name
@@ -166,7 +166,7 @@ def _choose_method(config: ConfigDict, choice: Any) -> None:
             del config[CUSTOM]
         if _imports.is_name(name):
             config[CUSTOM] = fields.values(_prototype(config))
-        elif isinstance(name, _Given) and name in config:
+        elif isinstance(name, _NamedInstance) and name in config:
             config[name].update(fields.values(name.instance))
     config.lock()
 
@@ -176,7 +176,7 @@ def _prototype(config: ConfigDict) -> Method:
     name = config.method
     if name in METHODS:
         return METHODS[name]()
-    if isinstance(name, _Given):
+    if isinstance(name, _NamedInstance):
         return name.instance
     if not _imports.is_name(name):
         raise UserError(RunSettings(method=name).faults()[0] + ".")

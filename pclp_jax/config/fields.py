@@ -1,17 +1,18 @@
 """What a dataclass of settings declares: each field's type, its pydantic constraints, and the docstring below it."""
 
-import ast
+import contextlib
 import dataclasses
 import functools
-import inspect
-import itertools
 import math
-import textwrap
+import types
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+
+_CONFIG = pydantic.ConfigDict(arbitrary_types_allowed=True, use_attribute_docstrings=True)
 
 # The limits of the library's own keys that declare none. Products and squares of such numbers fit a float32.
 _LARGEST = {"integer": 10**6, "number": 1e9}
@@ -19,6 +20,15 @@ _SMALLEST_POSITIVE = 1e-12
 
 _KINDS = {"boolean": "True or False", "integer": "a whole number", "number": "a number", "string": "text"}
 _BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
+
+
+class _AnyType(GenerateJsonSchema):
+    """Says nothing of a type or a default that JSON cannot hold, such as a function in a user's method."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
 
 
 def values(settings: Any) -> dict[str, Any]:
@@ -54,7 +64,7 @@ def faults(kind: type, section: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _exceeded_limit(kind: type, name: str, value: Any) -> str:
-    """In words, the general limit that a number is beyond; or "". A user's own class is left to set its own."""
+    """Describes the general limit that a number is beyond, or gives "". A user's own class sets its own limits."""
     schema = _json_schema(kind, name)
     if not kind.__module__.startswith("pclp_jax.") or schema.get("type") not in _LARGEST:
         return ""
@@ -67,29 +77,31 @@ def _exceeded_limit(kind: type, name: str, value: Any) -> str:
 
 
 def allowed(kind: type, name: str) -> str:
-    """In words, the values that a field may take; empty where its type is too intricate for that."""
+    """Describes the values that a field may take, or gives "" where its type is too intricate for that."""
     schema = _json_schema(kind, name)
     if "enum" in schema:
         return f"one of {', '.join(map(str, schema['enum']))}"
     bounds = {word: schema[key] for key, word in _BOUNDS.items() if key in schema}
     if len(bounds) == 2:
-        low, high = (f"{bound:.10g}" + " (excluded)" * (word in ("above", "below")) for word, bound in bounds.items())
+        low, high = (
+            f"{bound:.10g}{' (excluded)' if word in ('above', 'below') else ''}" for word, bound in bounds.items()
+        )
         return f"from {low} to {high}"
     return "".join(f"{word} {bound:.10g}" for word, bound in bounds.items()) or _KINDS.get(schema.get("type", ""), "")
 
 
 def meanings(kind: type) -> dict[str, str]:
-    """The docstring below each field, on one line. A class whose source cannot be found has none."""
-    found = {}
-    for owner in reversed(kind.__mro__):
-        try:
-            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(owner))).body
-        except (OSError, TypeError):
-            continue
-        for statement, below in itertools.pairwise(typing.cast(ast.ClassDef, definition).body):
-            match statement, below:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                    found[name] = " ".join(text.split())
+    """The docstring below each field of a dataclass, on one line. A class whose source cannot be found has none."""
+    found: dict[str, str] = {}
+    for owner in filter(dataclasses.is_dataclass, reversed(kind.__mro__)):  # pydantic reads one class's source.
+        with contextlib.suppress(pydantic.PydanticUserError):  # A user's class may name types that do not exist.
+            schema = pydantic.TypeAdapter(types.GenericAlias(list, owner), config=_CONFIG).json_schema(
+                schema_generator=_AnyType
+            )
+            fields = schema["$defs"][schema["items"]["$ref"].rpartition("/")[2]].get("properties", {})
+            found |= {
+                name: " ".join(field["description"].split()) for name, field in fields.items() if "description" in field
+            }
     return found
 
 
@@ -99,12 +111,9 @@ def _adapter(kind: type, name: str) -> pydantic.TypeAdapter[Any]:
         hint = typing.get_type_hints(kind, include_extras=True)[name]
     except NameError:  # A user's class may name types that exist only for a type checker.
         hint = Any
-    return pydantic.TypeAdapter(hint, config=pydantic.ConfigDict(arbitrary_types_allowed=True))
+    return pydantic.TypeAdapter(hint, config=_CONFIG)
 
 
 @functools.cache
 def _json_schema(kind: type, name: str) -> dict[str, Any]:
-    try:
-        return _adapter(kind, name).json_schema()
-    except pydantic.PydanticInvalidForJsonSchema:
-        return {}
+    return _adapter(kind, name).json_schema(schema_generator=_AnyType)

@@ -1,4 +1,4 @@
-"""From a data set to a calibrated model. The command line, the estimator and the benchmarks all come here.
+"""Fits a calibrated model to a data set, and scores it. The command line and the estimator both come here.
 
 `open_sources` gives what a network reads, `train` fits one model to it, and a `Session` fits many as labels come in.
 """

@@ -1,4 +1,4 @@
-"""From the settings to the rows of a run: reading them, and checking that something can be learned from them."""
+"""Reads the rows of a run, and checks that something can be learned from them."""
 
 import dataclasses
 import logging

@@ -19,8 +19,8 @@ from pclp_jax.pipeline.label_prior import HeldOut, fit_prior
 _CALIBRATION_CELLS = 2**24
 _PROMISED_ODDS = 0.03  # A promised precision counts a tag that was left out at this share of its estimated odds.
 
-# What stands for labels that leave tags out.
-Reading = Callable[[Omission], np.ndarray]
+# Gives the (n, c) labels to use in place of lists that leave tags out.
+Completion = Callable[[Omission], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Evidence:
     trusts_val: bool
 
     def calibration(self) -> Calibration:
-        """The method's own, if it has one."""
+        """The curves from scores to probabilities, with the thresholds. A method's own calibration comes first."""
         task, fit = self.fitted.task, self.fitted.fit
         labels, held_out = self._labels(lambda found: found.truth)
         if self.fitted.omission is None and fit.calibration:
@@ -50,25 +50,25 @@ class Evidence:
         return curve._replace(thresholds=np.where(is_named, curve.thresholds, 1))
 
     def prior(self, curve: Calibration, rules: Constraints) -> LabelPrior:
-        """See `fit_prior`. Taken as complete, lists would teach it that tags avoid each other."""
+        """The model's label prior. Omitted tags are drawn, or lists would teach it that tags avoid each other."""
         return fit_prior(self.fitted.task, *self._labels(Omission.drawn), curve, rules)
 
     def precision_curves(self, curve: Calibration) -> PrecisionCurves | None:
-        """None if there are labels, but no held-out scores."""
+        """Each class's precision at each threshold, or None if there are labels but no held-out scores."""
         labels, held_out = self._labels(lambda found: found.drawn(_PROMISED_ODDS))
         if held_out is None:
             return PrecisionCurves.unsupported(labels.shape[1]) if np.isnan(labels).all() else None
         return precision.fit(curve.logits(self._unseen), curve.logits(held_out.scores), held_out.labels.round())
 
-    def _labels(self, reading: Reading) -> tuple[np.ndarray, HeldOut | None]:
+    def _labels(self, complete: Completion) -> tuple[np.ndarray, HeldOut | None]:
         """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels."""
         task, fit, found, val_found, _ = self.fitted
-        labels, rows = reading(found) if found else task.labels, task.labeled
+        labels, rows = complete(found) if found else task.labels, task.labeled
         if (believed := fit.cleaned if fit.targets is None else fit.targets) is not None:
             labels = np.where(np.isnan(labels), np.nan, believed)
         held = [] if fit.held_out is None else [HeldOut(fit.held_out, labels[rows], task.groups_of(rows))]
         if task.val and self.trusts_val:
-            answers = reading(val_found) if val_found else task.val[1]
+            answers = complete(val_found) if val_found else task.val[1]
             held.append(HeldOut(self._val_scores, answers, len(labels) + np.arange(len(answers))))
         return labels, HeldOut.joined(held) if held else None
 

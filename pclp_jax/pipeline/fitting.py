@@ -1,4 +1,4 @@
-"""One fit: the method's task, its result, and the calibrated model."""
+"""Runs one fit: makes the method's task, and turns its result into a calibrated model."""
 
 import dataclasses
 import functools
@@ -43,7 +43,10 @@ def _fit_guide(settings: Settings, dataset: Dataset) -> np.ndarray:
 
 
 def make_task(settings: Settings, dataset: Dataset, sources: Sources, loop: Loop) -> Task:
-    """What a method may see of `dataset`. If `train.select` asks for it, `loop` is given `validate`."""
+    """Makes the task, which holds all that a method may see of `dataset`.
+
+    If `train.select` asks for it, `loop` is given `validate`.
+    """
     network = network_for(settings.train, len(dataset.classes), sources.encoder)
     val = (sources.val, dataset.val.labels) if dataset.val and sources.val else None
     if settings.train.select != "final":
@@ -75,10 +78,10 @@ class Trained:
     Attributes:
       model: what is saved.
       fit: what the method handed back.
-      scores: (n, c), the network's on the training rows.
-      loop: with the curves and the times of the stages.
+      scores: the network's (n, c) raw scores for the training rows.
+      loop: the training loop, with its logged metrics and its times.
       guidance: what the run's guide gave, if that is another run's model.
-      omission: of the training rows, if their labels leave tags out.
+      omission: the tags that the training labels leave out, if the fit allowed for any.
       suspected: what their lists may leave out, if that was too unclear to allow for.
     """
 
@@ -92,7 +95,7 @@ class Trained:
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
-        """(n, c) float32, the model's on the training rows."""
+        """The model's (n, c) float32 probabilities for the training rows."""
         probabilities = np.empty(self.scores.shape, np.float32)
         for block in _parallel.blocks(len(self.scores), max(1, _BLOCK_CELLS // self.scores.shape[1])):
             probabilities[block] = self.model.probabilities(self.scores[block])
@@ -100,7 +103,7 @@ class Trained:
 
     @property
     def held_out(self) -> np.ndarray | None:
-        """For each labelled row, the probabilities of a fit that did not see its labels; if the method has them."""
+        """Each labelled row's probabilities by a fit that did not see its labels, if the method has such fits."""
         return None if self.fit.held_out is None else self.model.probabilities(self.fit.held_out)
 
     @property
@@ -123,16 +126,16 @@ def train(
     rules: Constraints | None = None,
     guidance: guide.Guidance | None = None,
 ) -> Trained:
-    """Fits the config's method to the training rows, and calibrates it.
+    """Fits the run's method to the training rows, and calibrates it.
 
     Args:
-      settings: the run's.
-      dataset: already divided.
-      sources: from `open_sources`.
+      settings: the run's settings.
+      dataset: the rows, already divided into splits.
+      sources: what `open_sources` gave for them.
       folder: where stages are checkpointed, and resume from.
-      label_free: see `Task`. Pass the same dict to each fit to these sources.
-      rules: in place of `settings.rules`.
-      guidance: that of an earlier fit to these rows, in place of the model that `pclp.guide` names.
+      label_free: a cache of the work that reads no label. Pass the same dict to each fit to these sources.
+      rules: constraints to use in place of `settings.rules`.
+      guidance: an earlier fit's guidance for these rows, to use in place of the model that `pclp.guide` names.
     """
     loop = Loop(settings.train, settings.seed, folder, settings.data.workers, migrations.upgrade_checkpoint)
     rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding) if rules is None else rules

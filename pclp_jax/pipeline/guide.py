@@ -24,8 +24,8 @@ class Guidance(NamedTuple):
     """What a run takes from another run's model.
 
     Attributes:
-      probabilities: (n, c), for the training rows.
-      seen: of the rows whose labels that model learned from, if it knows them. Those labels reach this run through it.
+      probabilities: that model's (n, c) probabilities for the training rows.
+      seen: the fingerprints of the rows that it learned from, if it has them. Their labels reach this run through it.
     """
 
     probabilities: np.ndarray
@@ -50,7 +50,7 @@ def probabilities(
 
 
 def of_saved_model(settings: Settings, dataset: Dataset, runner: Runner) -> Guidance | None:
-    """What the run's guide gives, if that is another run's model.
+    """Asks the run's guide for its soft labels, if that is another run's model.
 
     The soft labels and the rows behind them are checkpointed as one, so a run that resumes needs no guide, and is not
     misled by one that was refitted meanwhile.
@@ -95,7 +95,7 @@ def _features(matrix: Matrix, names: Sequence[str] | None, wanted: InputSpec, gu
 
 
 def _places(wanted: Sequence[str], names: Sequence[str], fault: str) -> list[int]:
-    """Where each wanted name stands among `names`, or one that differs only in case. `fault` begins the message."""
+    """The index of each wanted name among `names`, in any case if need be. `fault` begins the error's message."""
     place = {normalize_name(name): j for j, name in enumerate(names)} | {name: j for j, name in enumerate(names)}
     if missing := [name for name in wanted if normalize_name(name) not in place]:
         raise UserError(f"{fault}: {', '.join(missing)}.")

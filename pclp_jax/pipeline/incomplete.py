@@ -28,7 +28,7 @@ class Fitted(NamedTuple):
     """A method's result, and the task that it came from.
 
     Attributes:
-      omission, val_omission: of the training and the validation rows, if their labels leave tags out.
+      omission, val_omission: the tags that the training and the validation labels leave out, if they do.
       suspected: what the training rows' lists may leave out, if that is too unclear to allow for.
     """
 
@@ -39,7 +39,7 @@ class Fitted(NamedTuple):
     suspected: Omission | None = None
 
 
-class _Given(NamedTuple):
+class _Lists(NamedTuple):
     """The labels of the training rows, and below them the validation rows'. See `omission.estimate`."""
 
     labels: np.ndarray
@@ -50,15 +50,15 @@ class _Given(NamedTuple):
 def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
     """Fits the method to `task` as it is, unless the labels of `dataset`, which are the task's, leave tags out."""
     method = settings.method
-    given = _given(settings.data, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
-    if given is None:
+    lists = _lists_in(settings.data, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
+    if lists is None:
         return Fitted(task, method.fit(task))
-    count, as_absent = len(task.labels), _relabeled(task, given.labels[: len(task.labels)])
+    count, as_absent = len(task.labels), _relabeled(task, lists.labels[: len(task.labels)])
     first = None if method.reads_candidates else method.fit(as_absent) if method.solves else start.probe(as_absent)
     if first is None:
-        _refuse_if_declared(given, task, settings)
+        _refuse_if_declared(lists, task, settings)
         return Fitted(task, method.fit(task))
-    found = omission.estimate(_held_out_scores(as_absent, first), *given)
+    found = omission.estimate(_held_out_scores(as_absent, first), *lists)
     if not found.is_clear:
         return Fitted(task, first if method.solves else method.fit(task), suspected=found.take(slice(count)))
 
@@ -66,28 +66,28 @@ def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
     completed = _relabeled(task, found.truth[:count].round())
     result = method.fit(completed)
     if method.solves:
-        found = omission.estimate(_held_out_scores(completed, result), *given._replace(declared=True))
+        found = omission.estimate(_held_out_scores(completed, result), *lists._replace(declared=True))
     return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
 
 
-def _given(data: DataSettings, splits: Sequence[Split]) -> _Given | None:
-    """None if every 0 is a person's no, and every class that has a yes has a no."""
+def _lists_in(data: DataSettings, splits: Sequence[Split]) -> _Lists | None:
+    """The labels as lists that may leave tags out; None if each 0 is a person's no and each yes has a no beside it."""
     tag_lists = data.tag_lists
     labels = np.vstack([split.labels for split in splits])
     from_list = np.vstack([split.is_from_list for split in splits])
     if tag_lists == "complete" or (tag_lists == "auto" and data.blank_cells == "negative"):
         from_list[:] = False
-    unanswered = _beside_only_yeses(labels)
+    unanswered = _unlabeled_of_positive_only_classes(labels)
     if unanswered.any():
         from_list |= unanswered | (unanswered.any(axis=0) & (labels == 1))
-        return _Given(np.where(unanswered, np.float32(0), labels), from_list, declared=True)
+        return _Lists(np.where(unanswered, np.float32(0), labels), from_list, declared=True)
     if (from_list & (labels == 0))[: len(splits[0])].any() and (from_list & (labels == 1)).any():
-        return _Given(labels, from_list, declared=tag_lists == "incomplete")
+        return _Lists(labels, from_list, declared=tag_lists == "incomplete")
     return None
 
 
-def _beside_only_yeses(labels: np.ndarray) -> np.ndarray:
-    """(n, c), the unknown entries that must teach a class what it is not, since nobody has said no to it.
+def _unlabeled_of_positive_only_classes(labels: np.ndarray) -> np.ndarray:
+    """Marks the unknown entries that must serve as a class's negatives, since nobody has said no to that class.
 
     Those of unlabelled rows count only where the yeses were picked from among such rows. If they all stand in rows
     that have a no for another class, somebody went through those rows, and never saw the rest.
@@ -103,7 +103,7 @@ def _relabeled(task: Task, labels: np.ndarray) -> Task:
 
 
 def _held_out_scores(task: Task, fit: FitResult) -> np.ndarray:
-    """Of the training and validation rows, standardised by class."""
+    """The held-out scores of the training and validation rows, standardised by class."""
     assert fit.held_out is not None
     scores = np.zeros(task.labels.shape, np.float32)
     scores[task.labeled] = fit.held_out
@@ -112,11 +112,11 @@ def _held_out_scores(task: Task, fit: FitResult) -> np.ndarray:
     return (scores - usual.mean(axis=0)) / np.maximum(usual.std(axis=0), 1e-6)
 
 
-def _refuse_if_declared(given: _Given, task: Task, settings: Settings) -> None:
-    """For a method that doubts the tags that are given, or that has nothing to start from."""
+def _refuse_if_declared(lists: _Lists, task: Task, settings: Settings) -> None:
+    """Refuses lists that are known to leave tags out, where the method cannot allow for that."""
     if not (task.labels == 0).any():
         cause = "The labels hold only positives and unknowns"
-    elif given.declared and settings.data.tag_lists == "incomplete":
+    elif lists.declared and settings.data.tag_lists == "incomplete":
         cause = "data.tag_lists says that the lists leave tags out"
     else:
         return

@@ -14,9 +14,9 @@ from pclp_jax.methods import start
 from pclp_jax.methods.base import Task
 from pclp_jax.numerics import calibration, linear
 
-_ENOUGH_ROWS = 100  # Of the model's own held-out scores, from which no stand-in is wanted.
+_ENOUGH_ROWS = 100  # With this many held-out scores of the model's own, ridge's are not borrowed.
 _MOST_RIDGE_ROWS = 1500  # The stand-in then takes a second or so, however many features there are.
-_PURPOSE = 90  # Of the random numbers that choose those rows.
+_PURPOSE = 90  # Names the stream of random numbers that chooses those rows.
 
 
 class HeldOut(NamedTuple):
@@ -39,14 +39,14 @@ def fit_prior(
     curve: calibration.Calibration,
     rules: Constraints,
 ) -> LabelPrior:
-    """With the config's `prior` other than `scm`, or with no held-out scores to be had, it has only the rules.
+    """Fits a model's label prior. It has only the rules if `prior` is not `scm`, or no held-out scores can be had.
 
     Args:
       task: what the method was given.
       labels: (training rows, c), as calibration took them: cleaned, if the given ones are candidates.
       held_out: the model's raw scores and the labels of rows that it was not fitted to, if there are any.
       curve: the model's calibration.
-      rules: the user's.
+      rules: the user's constraints.
     """
     if task.config.prior != "scm":
         return LabelPrior.independent(labels.shape[1], rules)

@@ -19,13 +19,13 @@ from pclp_jax.pipeline.fitting import Trained, train
 from pclp_jax.pipeline.inputs import Sources
 
 _ROWS_A_FOLD = 3  # With fewer labelled rows than this in each fold, an estimate says nothing.
-_NAMED = 200  # Of the rows that are left out.
+_NAMED = 200  # The most rows that results.json names as left out.
 
 log = logging.getLogger("pclp_jax")
 
 
 class Predictions(NamedTuple):
-    """All that `metrics.summary` needs of a model, for some rows. Each is (n, c), but `log_prob` is (n,)."""
+    """A model's outputs for some rows, as `metrics.summary` takes them. Each is (n, c), but `log_prob` is (n,)."""
 
     probabilities: np.ndarray
     logits: np.ndarray
@@ -35,7 +35,7 @@ class Predictions(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, scores: np.ndarray, targets: np.ndarray) -> "Predictions":
-        """From the network's `scores`. `log_prob` is that of `targets`."""
+        """Works the predictions out from the network's raw `scores`. `log_prob` is that of `targets`."""
         prior, probabilities = model.prior, model.probabilities(scores)
         tags, likeliest = prior.tags(probabilities, model.thresholds), model.likeliest(probabilities)
         return cls(probabilities, model.ranking(scores), tags, likeliest, prior.log_prob(probabilities, targets))
@@ -74,7 +74,7 @@ def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] 
 
 
 class CrossValidation(NamedTuple):
-    """For each labelled row, what a whole fit without it predicts, and the scores of that fit's baseline, if any."""
+    """Each labelled row's predictions by a whole fit without it, and the scores of that fit's baseline, if any."""
 
     predictions: Predictions
     baseline: np.ndarray | None

@@ -21,9 +21,9 @@ class Session:
     Fits run one at a time. Each gives what `train` would from nothing.
 
     Args:
-      settings: for a table or a frozen backbone.
+      settings: settings for a table or a frozen backbone.
       dataset: its training rows are the session's; their labels are not read.
-      sources: if they are open already. Otherwise any features that the cache lacks are computed here.
+      sources: the open sources, if there are any. Otherwise the features that the cache lacks are computed here.
     """
 
     def __init__(self, settings: Settings, dataset: Dataset, sources: Sources | None = None) -> None:
@@ -33,7 +33,7 @@ class Session:
 
     @property
     def features(self) -> Matrix:
-        """(n, d), the vector of each training row."""
+        """The (n, d) vectors of the training rows."""
         return self.sources.train.vectors()
 
     def fit(
@@ -44,7 +44,7 @@ class Session:
         descriptions: Sequence[str] | None = None,
         from_list: np.ndarray | None = None,
     ) -> Trained:
-        """A model of these labels.
+        """Fits a model to these labels.
 
         Args:
           labels: (n, c) of 1, 0 and NaN.

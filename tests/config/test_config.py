@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 import textwrap
+from collections.abc import Callable
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import pclp_jax
 from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
+from pclp_jax.methods import METHODS
 from pclp_jax.methods.baselines.semi.cap import Cap
 from pclp_jax.methods.baselines.supervised import Ridge
 from tests.support import fit, pclp, write, write_table
@@ -174,3 +176,22 @@ def test_a_model_with_an_outside_head_runs_no_code_unless_that_is_allowed(mine, 
 def test_the_typed_settings_hold_every_key_of_a_config(name):
     loaded = config_files.load(name)
     assert config.resolve(loaded).as_dict() == loaded.to_dict()
+
+
+@dataclasses.dataclass(frozen=True)
+class WithAFunction(METHODS["cap"]):
+    activation: Callable = np.tanh
+    """The function of the hidden layer."""
+    depth: int = 2
+    """The number of
+    hidden layers."""
+
+
+def test_a_users_keys_have_their_meanings_beside_a_field_that_is_no_key(recwarn):
+    keys = {
+        key.name: key.meaning for key in config.documented(config.updated(config.base(), {"method": WithAFunction()}))
+    }
+    assert keys["custom.depth"] == "The number of hidden layers."
+    assert keys["custom.positive_share"] == keys["cap.positive_share"] != ""
+    assert "custom.activation" not in keys
+    assert not recwarn
