@@ -1,4 +1,4 @@
-"""Writing outputs so that they appear whole or not at all, and reading versioned ones back."""
+"""Atomic writes, locks, CSV output, and the reading of versioned JSON files."""
 
 import contextlib
 import csv
@@ -21,14 +21,14 @@ import numpy as np
 from pclp_jax.errors import UserError
 
 NUMBER_FORMAT = "%.6g"
-"""Six digits are about what a float32 holds."""
+"""The format of numbers in tables. Six digits are about what a float32 holds."""
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # As Lustre, NFS and SMB say it.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # How Lustre, NFS and SMB refuse a lock.
 _NO_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF)  # Some shares cannot sync a folder.
 _PROBE_BYTES = 2**16
-_DEEPEST_JSON = 100
+_MAX_JSON_DEPTH = 100
 
 log = logging.getLogger("pclp_jax")
 
@@ -161,13 +161,13 @@ def _remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:
-    """Writes UTF-8, whole or not at all. See `atomic` for `durable`."""
+    """Writes a UTF-8 file atomically. See `atomic` for `durable`."""
     with atomic(path, durable) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Writes strict, indented JSON, whole or not at all."""
+    """Writes strict, indented JSON atomically."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
@@ -177,18 +177,17 @@ def escape_formula(cell: str) -> str:
 
 
 def unescape_formula(cell: str) -> str:
-    """Undoes `as_text`."""
+    """Removes the apostrophe that `escape_formula` added."""
     return cell[1:] if cell.startswith("'") and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
 def xml_text(text: str) -> str:
-    """The text with U+FFFD for each character that XML cannot hold, such as a control character."""
+    """Replaces each character that XML cannot hold, such as a control character, with U+FFFD."""
     return _NOT_XML.sub("\ufffd", text)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]], delimiter: str = ",") -> None:
-    """Streams rows to a UTF-8 CSV file. Strings stay text in a spreadsheet; None is an empty cell; an array is
-    a cell for each of its numbers.
+    """Streams rows to a UTF-8 CSV file. A string stays text, None is an empty cell, and an array fills several.
 
     A file that is not plain ASCII starts with a byte-order mark, without which Excel garbles accents. An ASCII file
     has none, since other programs take the mark for part of the first column's name.
@@ -229,7 +228,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def parse_versioned(content: bytes, path: Path, newest: int) -> dict[str, Any]:
-    """As `read_versioned`, for bytes that were already read from `path`."""
+    """Parses versioned JSON that was already read from `path`, and refuses a `format` above `newest`."""
     try:
         value = json.loads(content)
         _check_depth(value)
@@ -247,8 +246,8 @@ def parse_versioned(content: bytes, path: Path, newest: int) -> dict[str, Any]:
 
 
 def _check_depth(value: Any, depth: int = 0) -> None:
-    """Python's parser takes values that are too deep for the code that goes on to walk them."""
-    if depth > _DEEPEST_JSON:
+    """Refuses deep nesting, which Python's parser takes but the code that walks the value cannot."""
+    if depth > _MAX_JSON_DEPTH:
         raise RecursionError
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
@@ -256,13 +255,13 @@ def _check_depth(value: Any, depth: int = 0) -> None:
 
 
 def cache_root() -> Path:
-    """Where features and compiled programs are kept: `PCLP_CACHE`, or the user's cache folder."""
+    """Returns the folder for features and compiled programs: `PCLP_CACHE`, or the user's cache folder."""
     import platformdirs
 
     return Path(os.environ.get("PCLP_CACHE") or platformdirs.user_cache_dir("pclp-jax")).expanduser()
 
 
 def copy(source: Path, target: Path) -> None:
-    """Copies a file or a folder, whole or not at all."""
+    """Copies a file or a folder atomically."""
     with atomic(target) as scratch:
         (shutil.copytree if source.is_dir() else shutil.copy2)(source, scratch)

@@ -1,4 +1,4 @@
-"""A user's own code, named as `package.module:attribute`.
+"""Importing a user's own code, named as `package.module:attribute`.
 
 A name that the user types is imported. A name that a model's files hold is imported only if the caller allows it.
 """
@@ -23,7 +23,7 @@ def is_name(text: str) -> bool:
 
 
 def name_of(thing: Any) -> str:
-    """The name of a class or a function, or of an instance's class."""
+    """Returns the `module:attribute` name of a class, a function, or an instance's class."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
 
@@ -46,7 +46,7 @@ def resolve(name: str, key: str) -> Any:
 
 
 def permitted(name: str, allow: Allowed, what: str) -> Any:
-    """The class or function that a stored file names, if `allow` holds it or its name.
+    """Returns the class or function that a stored file names, if `allow` holds it or its name.
 
     One that was saved from a script or a notebook may since have moved to a module, so the attribute's name is
     enough to match it. Only a name from `allow` is ever imported. `what` says what it is, for messages.

@@ -1,4 +1,4 @@
-"""Work done ahead of its use, on all the cores, and delivered in order."""
+"""Prefetching: work that threads or processes do ahead of its use, delivered in order."""
 
 import collections
 import contextlib
@@ -45,7 +45,7 @@ def prefetch(
 
 
 def blocks(count: int, size: int) -> list[slice]:
-    """Slices of `size` that cover `count` rows. The last may be shorter."""
+    """Returns slices of `size` that cover `count` rows. The last may be shorter."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 

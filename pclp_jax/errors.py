@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 
 class UserError(ValueError):
-    """Bad input or settings. The message names the file, the place and the remedy.
+    """An error in the input or the settings. The message names the file, the place and the remedy.
 
     The command line prints it without a traceback and exits with status 2.
     """
 
 
 def format_list(names: Sequence[object], count: int = 8) -> str:
-    """The first `count` names for a message, and how many more there are."""
+    """Joins the first `count` names for a message, and says how many more there are."""
     more = f" and {len(names) - count} more" if len(names) > count else ""
     return ", ".join(map(str, names[:count])) + more

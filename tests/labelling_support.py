@@ -61,7 +61,7 @@ class Client:
         return response.json if response.is_json else response.data
 
     def key(self, name):
-        collection = self.project.editor.collection
+        collection = self.project.collection
         return collection.keys[collection.names.index(name)]
 
     def tag(self, name):
@@ -96,7 +96,7 @@ class Client:
             {tag: int(value) for tag, value in zip(snapshot.names, row, strict=True) if not np.isnan(value)}
             for row in snapshot.labels
         )
-        return {name: row for name, row in zip(self.project.editor.collection.names, rows, strict=True) if row}
+        return {name: row for name, row in zip(self.project.collection.names, rows, strict=True) if row}
 
 
 @contextlib.contextmanager

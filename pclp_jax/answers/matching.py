@@ -1,5 +1,6 @@
 """Finding a picture again after it was moved, renamed or edited, so that its answers follow it and no other."""
 
+import functools
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,12 +17,12 @@ _SAME_PICTURE = 6
 
 
 class FileFingerprint(NamedTuple):
-    """What a picture's file is known by, besides its name.
+    """The marks by which a picture's file is recognised, besides its name.
 
     Attributes:
-      size: in bytes.
+      size: the file's size in bytes.
       stamp: the file's time and inode. While they stand, it need not be read again.
-      digest: SHA-256 of the file.
+      digest: the SHA-256 of the file.
       sketch: a tiny copy of the pixels, which outlasts an edit of the metadata. Empty if they cannot be decoded.
     """
 
@@ -39,7 +40,7 @@ class StoredPicture(NamedTuple):
 
 
 def fingerprint(path: Path) -> FileFingerprint | None:
-    """None if the file cannot be read."""
+    """Returns the fingerprint of a file, or None if it cannot be read."""
     try:
         stamp, data = _stamp(path), path.read_bytes()
     except OSError:
@@ -52,19 +53,14 @@ def fingerprint(path: Path) -> FileFingerprint | None:
 
 
 def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dict[int, StoredPicture]:
-    """Those of the `known` pictures that are among `files`, as they are now. No file is given to two of them.
+    """Matches the `known` pictures to `files`, and returns those found as they are now. No file is matched twice.
 
     A picture is the file of its name if that has the same bytes; else any file that has; else the file of its name
     if that still looks the same.
     """
     free = {name: path for name, path in files.items() if path.is_file()}
     found: dict[int, StoredPicture] = {}
-    seen: dict[str, FileFingerprint | None] = {}
-
-    def now(name: str) -> FileFingerprint | None:
-        if name not in seen:
-            seen[name] = fingerprint(files[name])
-        return seen[name]
+    now = functools.cache(lambda name: fingerprint(files[name]))
 
     def claim(key: int, name: str, current: FileFingerprint | None) -> None:
         found[key] = StoredPicture(name, current)
@@ -78,12 +74,12 @@ def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dic
 
     lost = {key: picture.fingerprint for key, picture in known.items() if key not in found and picture.fingerprint}
     sizes = {before.size for before in lost.values()}
-    namesakes: dict[str, list[str]] = {}
+    by_digest: dict[str, list[str]] = {}
     for name, path in free.items() if lost else ():
         if path.stat().st_size in sizes and (current := now(name)):
-            namesakes.setdefault(current.digest, []).append(name)
+            by_digest.setdefault(current.digest, []).append(name)
     for key, before in lost.items():
-        if names := namesakes.get(before.digest):
+        if names := by_digest.get(before.digest):
             name = names.pop(0)
             claim(key, name, now(name))
 

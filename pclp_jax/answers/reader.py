@@ -18,14 +18,14 @@ from pclp_jax.data.tags import normalize_name
 def read_answers(
     path: Path, folder: Path | None = None, own_classes: Sequence[str] = ()
 ) -> tuple[tuple[str, ...], list[str], np.ndarray, np.ndarray]:
-    """The labels as the page shows them, its copy of the user's own table included. The page may be open meanwhile.
+    """Reads the labels as the page shows them, with its copy of the user's table. The page may be open meanwhile.
 
     Args:
       path: the SQLite file.
-      folder: the pictures. With it, those that were moved since the page last opened are followed, and those that
-        were removed are left out.
-      own_classes: those of the user's table, if that is being read too. The page's copy of it, which may be older, is
-        then left out, and a tag that was renamed on the page keeps its name in the table.
+      folder: the pictures' folder. With it, pictures that were moved since the page last opened are followed, and
+        those that were removed are left out.
+      own_classes: the classes of the user's table, if that is being read too. The page's copy of it, which may be
+        older, is then left out, and a tag that was renamed on the page keeps its name in the table.
 
     Returns:
       The tags; the names of the pictures that have a label; (pictures, tags) float32 of 1, 0 and NaN; and which of

@@ -17,17 +17,17 @@ class Conflict(UserError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LabelSnapshot:
-    """It is never changed, so any thread may read it while a newer one is made.
+    """The labels at one moment. A snapshot is immutable, so any thread may read it while a newer one is made.
 
     Attributes:
       tags: the c tags in use.
-      labels: (n, c) of 1, 0 and NaN.
-      unsure: (n, c), unknown although a person was asked.
-      checked: (n, c), looked at again as a likely mistake, and so never listed again.
-      labeled: (n,), judged as a whole, on the page or in the table. An answer for one tag alone does not count.
-      skipped: (n,), passed over, and not labelled since.
-      recency: (n,), larger for a later answer or skip, and 0 for none.
-      from_list: (n, c), as in `Split`.
+      labels: the (n, c) labels of 1, 0 and NaN.
+      unsure: (n, c), the entries that are unknown although a person was asked.
+      checked: (n, c), the entries that were looked at again as likely mistakes, and so are never listed again.
+      labeled: (n,), the rows judged as a whole, on the page or in the table. An answer for one tag does not count.
+      skipped: (n,), the rows that were passed over, and not labelled since.
+      recency: (n,), a number that is larger for a later answer or skip, and 0 for none.
+      from_list: (n, c), the labels that only a list of tags gave, as in `Split`.
     """
 
     tags: tuple[Tag, ...]
@@ -41,7 +41,7 @@ class LabelSnapshot:
 
     @classmethod
     def from_table(cls, tags: Iterable[Tag], names: Sequence[str], given: Iterable[TableLabels]) -> "LabelSnapshot":
-        """Before any answer. Removed tags, and pictures that are not among `names`, are left out."""
+        """Returns the labels before any answer. Removed tags, and pictures not among `names`, are left out."""
         used = tuple(tag for tag in tags if tag.removed_by is None)
         row_of, column_of = {name: i for i, name in enumerate(names)}, {tag.id: j for j, tag in enumerate(used)}
         labels = np.full((len(names), len(used)), np.nan, np.float32)
@@ -80,19 +80,19 @@ class LabelSnapshot:
         return {tag.id: column for column, tag in enumerate(self.tags)}
 
     def column(self, tag: int) -> int:
-        """Of the tag with that id."""
+        """Returns the column of the tag with that id."""
         if tag not in self.columns:
             raise Conflict("That tag has been removed or merged, perhaps in another tab.")
         return self.columns[tag]
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the tags in use."""
+        """The names of the tags in use."""
         return tuple(tag.name for tag in self.tags)
 
     @functools.cached_property
     def unasked(self) -> np.ndarray:
-        """(n, c), the entries that nobody has been asked about."""
+        """An (n, c) mask of the entries that nobody has been asked about."""
         return np.isnan(self.labels) & ~self.unsure
 
     @functools.cached_property
@@ -101,5 +101,9 @@ class LabelSnapshot:
         return (self.labels == 1).sum(axis=0), (self.labels == 0).sum(axis=0)
 
     def value(self, row: int, column: int) -> int | None:
-        """1, 0, or None for unknown."""
+        """Returns one label: 1, 0, or None for unknown."""
         return None if np.isnan(self.labels[row, column]) else int(self.labels[row, column])
+
+    def values(self, row: int) -> dict[int, int | None]:
+        """Returns a picture's labels by tag id."""
+        return {tag: self.value(row, column) for tag, column in self.columns.items()}

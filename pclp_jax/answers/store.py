@@ -20,7 +20,7 @@ _ROUND_FIELDS = ("answers", "labeled", "mAP", "low", "high")
 
 
 class Tag(NamedTuple):
-    """`origin` is its first name. `removed_by` is the action that removed it, if one did and stands."""
+    """A row of `tags`. `origin` is its first name, and `removed_by` the action that removed it, unless undone."""
 
     id: int
     name: str
@@ -48,13 +48,13 @@ class TableLabels(NamedTuple):
 
 
 def file_uri(path: PurePath) -> str:
-    """An absolute path as SQLite reads it. SQLite takes no host, so a Windows share's server goes into the path."""
+    """Returns an absolute path as a URI for SQLite. That takes no host, so a Windows share's server joins the path."""
     place = path.as_posix()
     return "file://" + urllib.parse.quote(os.fsencode(place if place.startswith("/") else f"/{place}"), safe="/:")
 
 
 class AnswerStore:
-    """One connection. Its owner lets one thread in at a time, and makes each change inside `transaction`."""
+    """A connection to the file. Its owner lets one thread in at a time, and makes each change inside `transaction`."""
 
     def __init__(self, path: Path, create: bool = False) -> None:
         self.path = path
@@ -93,46 +93,45 @@ class AnswerStore:
         return int(self._db.execute(query, values).lastrowid or 0)
 
     def close(self) -> None:
-        """Every change is on disk already."""
+        """Closes the connection. Every change is on disk already."""
         self._db.close()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """All of the block's changes are kept, or none."""
+        """Keeps all of the block's changes, or none."""
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
 
     def tags(self) -> list[Tag]:
-        """Every tag there has been, oldest first."""
+        """Returns every tag there has been, oldest first."""
         query = """SELECT tags.id, name, description, origin, actions.id FROM tags
                    LEFT JOIN actions ON actions.id = removed_by AND NOT undone ORDER BY tags.id"""
         return [Tag(*row) for row in self._db.execute(query)]
 
     def add_tag(self, name: str, description: str) -> int:
-        """Gives its id."""
+        """Adds a tag, and returns its id."""
         return self._insert("INSERT INTO tags (name, description, origin) VALUES (?, ?, ?)", name, description, name)
 
     def edit_tag(self, tag: int, name: str, description: str) -> None:
-        """Its `origin` stays."""
+        """Sets a tag's name and description. Its `origin` stays."""
         self._db.execute("UPDATE tags SET name = ?, description = ? WHERE id = ?", (name, description, tag))
 
     def remove_tag(self, tag: int, action: int) -> None:
-        """For as long as that action is not undone."""
+        """Marks a tag as removed, for as long as that action is not undone."""
         self._db.execute("UPDATE tags SET removed_by = ? WHERE id = ?", (action, tag))
 
     def pictures(self, only_present: bool = False) -> dict[int, StoredPicture]:
-        """By id, those that were there last time first, so that they keep a name that two have had."""
-        query = (
-            "SELECT id, name, size, stamp, digest, sketch FROM pictures WHERE present >= ? ORDER BY present DESC, id"
-        )
+        """Returns the pictures by id. Those last present come first, so that they keep a name that two have had."""
+        query = """SELECT id, name, size, stamp, digest, sketch FROM pictures
+                   WHERE present >= ? ORDER BY present DESC, id"""
         return {
             key: StoredPicture(os.fsdecode(name), None if marks[0] is None else FileFingerprint(*marks))
             for key, name, *marks in self._db.execute(query, (only_present,))
         }
 
     def put_picture(self, key: int | None, picture: StoredPicture) -> int:
-        """Adds a picture, or brings the one with that id up to date. Gives its id."""
+        """Adds a picture, or updates the one with that id. Returns its id."""
         query = """INSERT INTO pictures (id, name, size, stamp, digest, sketch) VALUES (?, ?, ?, ?, ?, ?)
                    ON CONFLICT (id) DO UPDATE SET name = excluded.name, present = 1, size = excluded.size,
                    stamp = excluded.stamp, digest = excluded.digest, sketch = excluded.sketch"""
@@ -140,30 +139,30 @@ class AnswerStore:
         return added if key is None else key
 
     def set_present(self, found: Mapping[int, StoredPicture]) -> None:
-        """The other pictures are marked as gone. Their answers wait for them."""
+        """Updates the pictures that were `found`, and marks the others as gone. Their answers are kept."""
         self._db.execute("UPDATE pictures SET present = 0")
         for key, picture in found.items():
             self.put_picture(key, picture)
 
     def answers(self) -> Iterator[Answer]:
-        """Those that have not been undone, oldest first."""
+        """Yields the answers that have not been undone, oldest first."""
         query = """SELECT kind, picture, tag, value FROM answers JOIN actions ON actions.id = action
                    WHERE NOT undone ORDER BY answers.rowid"""
         return map(Answer._make, self._db.execute(query))
 
-    def add_action(self, kind: str, answers: Iterable[Answer] = ()) -> int:
-        """With its answers. Gives its id."""
+    def add_action(self, kind: str, answers: Iterable[Answer]) -> int:
+        """Adds an action with its answers, and returns its id."""
         action = self._insert("INSERT INTO actions (kind) VALUES (?)", kind)
         rows = ((action, answer.picture, answer.tag, answer.value) for answer in answers)
         self._db.executemany("INSERT INTO answers VALUES (?, ?, ?, ?)", rows)
         return action
 
     def undo(self, action: int) -> bool:
-        """Whether there is such an action."""
+        """Marks an action as undone, and returns whether there is such an action."""
         return self._db.execute("UPDATE actions SET undone = 1 WHERE id = ?", (action,)).rowcount > 0
 
     def given(self) -> list[TableLabels]:
-        """The copy of the user's table."""
+        """Returns the stored copy of the user's table."""
         has_lists = self._value("PRAGMA user_version") > 1  # A file that is only read stays in its format.
         lists = dict(self._db.execute("SELECT name, tags FROM lists")) if has_lists else {}
         return [
@@ -182,11 +181,11 @@ class AnswerStore:
                 self._insert("INSERT OR REPLACE INTO lists VALUES (?, ?)", key, json.dumps(from_list))
 
     def rounds(self) -> list[dict[str, Any]]:
-        """The estimate's history, oldest first."""
+        """Returns the estimate's history, oldest first."""
         rows = self._db.execute("SELECT answers, labeled, mAP, low, high FROM rounds ORDER BY answers")
         return [dict(zip(_ROUND_FIELDS, row, strict=True)) for row in rows]
 
     def add_round(self, figures: Mapping[str, Any]) -> None:
-        """Rounds that had more answers, since undone or removed, are dropped."""
+        """Adds a round to the history. Rounds that had more answers, since undone or removed, are dropped."""
         self._db.execute("DELETE FROM rounds WHERE answers >= ?", (figures["answers"],))
         self._db.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?)", [figures[name] for name in _ROUND_FIELDS])

@@ -1,4 +1,4 @@
-"""The weak and the strong view of a picture, as in CAP's protocol."""
+"""Data augmentation: the weak and the strong view of a picture, as in CAP's protocol."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,13 @@ from PIL import Image, ImageEnhance, ImageOps
 GREY = (128, 128, 128)
 # RandAugment's largest magnitudes (Cubuk et al., 2020), as CAP's code has them.
 _SHEAR = 0.3
-_SHIFT = 150 / 331  # Of the picture's side.
+_SHIFT = 150 / 331  # The largest translation, as a share of the picture's side.
 _DEGREES = 30
 _ENHANCEMENT = 0.9
-_SMALL_CUTOUT = 20  # Pixels, at an image size of 224.
+_SMALL_CUTOUT = 20  # The largest side in pixels, at an image size of 224.
 _LEVELS = 9
 
-# (picture, strength in (0, 1], a random sign, the generator)
+# An operation takes a picture, a strength in (0, 1], a random sign and the generator.
 Operation = Callable[[Image.Image, float, int, np.random.Generator], Image.Image]
 
 
@@ -54,7 +54,7 @@ OPERATIONS: dict[str, Operation] = {
 
 
 def rand_augment(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Two operations, each at a level from 1 to 9, each applied half of the time."""
+    """Applies RandAugment: two operations, each at a level from 1 to 9, each applied half of the time."""
     for name in rng.choice(list(OPERATIONS), 2):
         if rng.random() < 0.5:
             image = OPERATIONS[name](image, int(rng.integers(1, _LEVELS + 1)) / _LEVELS, int(rng.choice((-1, 1))), rng)
@@ -62,12 +62,12 @@ def rand_augment(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 
 def weak(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """A mirror image, half of the time."""
+    """Returns the weak view, which is a horizontal flip half of the time."""
     return ImageOps.mirror(image) if rng.random() < 0.5 else image
 
 
 def strong(image: Image.Image, rng: np.random.Generator, cutout_share: float) -> Image.Image:
-    """`weak`, a cutout whose side is `cutout_share` of the picture's, and `rand_augment`."""
+    """Returns the strong view: a flip, a cutout whose side is `cutout_share` of the picture's, and RandAugment."""
     image = weak(image, rng)
     if cutout_share:
         image = cutout(image, round(cutout_share * image.width), rng)

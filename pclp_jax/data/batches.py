@@ -17,9 +17,9 @@ class Batch(NamedTuple):
 
     Attributes:
       rows: (n,), each row's number in the training set.
-      labels: (n, c).
-      strong: pixels or `Features`.
-      weak: the same, or None if the step does not need it.
+      labels: the (n, c) labels.
+      strong: the strongly augmented view, as pixels or `Features`.
+      weak: the weakly augmented view, or None if the step does not need it.
     """
 
     rows: Any
@@ -29,20 +29,22 @@ class Batch(NamedTuple):
 
 
 @functools.lru_cache(maxsize=8)
-def _order(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
+def _permutation(seed: int, stream: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, stream, epoch]).permutation(count)
 
 
 @dataclasses.dataclass(frozen=True)
 class Batches:
-    """Attributes:
-    streams: (rows, how many of them a batch takes). Each is shuffled anew whenever it runs out, so no
-      batch is ever short. An epoch is one pass over the last.
-    weak: whether to make the weak view.
-    cutout: the side of the strong view's cutout, as a share of the picture's.
-    parts: the fields of `Features` that the network reads besides the vector.
-    weak_labeled: whether labelled rows have the weak view in place of the strong one.
-    added: the rows by which the last stream grew, so that the devices can share a batch.
+    """The sampler of a stage's batches, which draws a fixed number of rows from each stream.
+
+    Attributes:
+      streams: pairs of (rows, how many of them a batch takes). Each is shuffled anew whenever it runs out, so no
+        batch is ever short. An epoch is one pass over the last.
+      weak: whether to make the weak view.
+      cutout: the side of the strong view's cutout, as a share of the picture's.
+      parts: the fields of `Features` that the network reads besides the vector.
+      weak_labeled: whether labelled rows have the weak view in place of the strong one.
+      added: the rows by which the last stream grew, so that the devices can share a batch.
     """
 
     source: Source
@@ -57,7 +59,7 @@ class Batches:
 
     @property
     def size(self) -> int:
-        """The rows of a batch, over all processes."""
+        """The number of rows in a batch, over all processes."""
         return sum(count for _, count in self.streams)
 
     @property
@@ -66,16 +68,16 @@ class Batches:
         return -(-len(rows) // count)
 
     def steps(self, epochs: float) -> int:
-        """How many make that many epochs."""
+        """Returns the number of steps in that many epochs."""
         return math.ceil(epochs * self.steps_per_epoch)
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
-        """`share` is the part of the batch that this process reads."""
+        """Returns the batch of a step. `share` is the part of it that this process reads."""
         chosen = []
         for stream, (rows, count) in enumerate(self.streams):
             epochs, places = np.divmod(np.arange(step * count, (step + 1) * count), len(rows))
             for epoch in range(epochs[0], epochs[-1] + 1):
-                chosen.append(rows[_order(self.seed, stream, epoch, len(rows))[places[epochs == epoch]]])
+                chosen.append(rows[_permutation(self.seed, stream, epoch, len(rows))[places[epochs == epoch]]])
         rows = np.concatenate(chosen).astype(np.int32)[share]
         seeds = np.random.SeedSequence([self.seed, step]).generate_state(self.size, np.uint64)[share]
         labels = self.labels[rows]

@@ -1,4 +1,4 @@
-"""Labels and numbers as a Python caller holds them, brought to the forms of `data.dataset`."""
+"""Converting labels and numbers as a Python caller holds them to the forms of `data.dataset`."""
 
 import logging
 from collections.abc import Mapping, Sequence, Set
@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 
 from pclp_jax import metrics
-from pclp_jax.data import decoding as decoding
 from pclp_jax.data import tags
 from pclp_jax.errors import UserError
 
@@ -20,7 +19,7 @@ log = logging.getLogger("pclp_jax")
 
 
 def numbers(table: Any, wanted: str) -> np.ndarray:
-    """A float32 array, with NaN for pandas' missing values. `wanted` begins the message if that cannot be."""
+    """Returns a float32 array, with NaN for pandas' missing values. `wanted` begins the message of a failure."""
     try:
         array = np.asarray(table)
         return np.asarray(metrics.as_floats(array) if array.dtype == object else array, np.float32)
@@ -31,7 +30,7 @@ def numbers(table: Any, wanted: str) -> np.ndarray:
 def labels(
     y: Any, classes: Sequence[Any] | None = None, partial: bool = False, unused_is_unknown: bool = False
 ) -> tuple[list[Any], np.ndarray]:
-    """The classes, and an (n, c) float32 matrix of 1, 0 and NaN for unknown.
+    """Returns the classes, and an (n, c) float32 matrix of 1, 0 and NaN for unknown.
 
     Args:
       y: a matrix, dense or sparse; a data frame; or for each row a list of its tags, a dict from tags to True or
@@ -65,7 +64,7 @@ def labels(
 
 
 def from_list(y: Any, matrix: np.ndarray) -> np.ndarray | None:
-    """`Split.from_list` for the `matrix` that `labels` made of `y`. A dict, like a matrix, states each of its noes."""
+    """Returns `Split.from_list` for the `matrix` that `labels` made of `y`. A dict, like a matrix, states its noes."""
     if not _are_tags(y):
         return None
     return tags.from_list(matrix, np.array([not isinstance(row, Mapping) for row in y], bool)[:, None])
@@ -104,9 +103,8 @@ def _from_tags(
     is_list = np.array([hasattr(row, "__iter__") and not isinstance(row, Mapping) for row in rows], bool)
     # As in a table, the list ["none"] says that the row has no tag, unless that is a class.
     word = {"none"} - set(map(tags.normalize_name, named))
-    has_none = is_list & np.array(
-        [bool(each) and set(map(tags.normalize_name, each or ())) == word for each in entries], bool
-    )
+    says_none = [bool(each) and set(map(tags.normalize_name, each or ())) == word for each in entries]
+    has_none = is_list & np.array(says_none, bool)
     entries = [{} if none else each for each, none in zip(entries, has_none, strict=True)]
     # So does "?" say that the classes which the list leaves out are unknown.
     is_open = np.array([each is not None and each.pop("?", None) is not None for each in entries], bool)
@@ -126,12 +124,11 @@ def _from_tags(
 
 
 def _entries(row: Any, classes: Sequence[str]) -> dict[str, float] | None:
-    """Whatever cannot be iterated over is a missing value: None, NaN or pandas' NA. In a list, "dog?" is unknown."""
+    """Returns a row's value for each tag. "dog?" is unknown, and None, NaN or pandas' NA is an unlabelled row."""
     if isinstance(row, Mapping):
         return {str(tag): np.nan if value is None else value for tag, value in row.items()}
     if not hasattr(row, "__iter__"):
         return None
     unsure = {tag for tag in map(str, row) if tag.endswith("?") and tag.rstrip("? ") and tag not in classes}
-    return {tag.rstrip("? "): np.nan for tag in sorted(unsure)} | {
-        tag: 1.0 for tag in map(str, row) if tag not in unsure
-    }
+    present = {tag: 1.0 for tag in map(str, row) if tag not in unsure}
+    return {tag.rstrip("? "): np.nan for tag in sorted(unsure)} | present

@@ -9,7 +9,7 @@ from PIL import Image, ImageCms
 
 # The mode that a profile describes, for each mode that it may come with.
 _PROFILED_MODES = {"L": "L", "LA": "L", "P": "RGB", "PA": "RGB", "RGB": "RGB", "RGBA": "RGB", "CMYK": "CMYK"}
-_SRGB_TOLERANCE = 3  # Levels of 255. The many profiles of sRGB differ from one another by rounding.
+_SRGB_TOLERANCE = 3  # The change that counts as none, in levels of 255. Profiles of sRGB differ by rounding.
 _PROBED_LEVELS = (0, 8, 24, 64, 112, 160, 208, 255)
 
 
@@ -19,7 +19,7 @@ def needs_conversion(image: Image.Image) -> bool:
 
 
 def to_srgb(image: Image.Image) -> Image.Image:
-    """The picture in sRGB, with its transparency. Without `needs_conversion` it is the same object."""
+    """Converts a picture to sRGB, with its transparency. One that needs no conversion is returned as it is."""
     transform = _transform_of(image)
     if transform is None:
         return image
@@ -38,7 +38,7 @@ def _transform_of(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
 
 @functools.lru_cache(32)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB, and for a profile that is damaged or is of another colour model, which viewers ignore too."""
+    """Returns the transform to sRGB; None for sRGB, and for a damaged or mismatched profile, which viewers ignore."""
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:

@@ -16,11 +16,11 @@ from pclp_jax.data.dataset import Dataset, Split
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fingerprints:
-    """Enough about some rows to know them, their copies and their groups again.
+    """Hashes and sketches by which some rows, their copies and their groups are recognised.
 
     Attributes:
-      hashes: (n, 2) uint64, of the features or the original picture's name, and of the group. 0 stands for none.
-      sketches: (n, k) of pictures, from `fingerprints.of_pictures`; (n, 0) for a table.
+      hashes: (n, 2) uint64 hashes of the features or the original picture's name, and of the group. 0 means none.
+      sketches: (n, k) sketches of pictures, from `fingerprints.of_pictures`; (n, 0) for a table.
       group_column: the column that gave the groups, if one did.
     """
 
@@ -30,7 +30,7 @@ class Fingerprints:
 
     @classmethod
     def of(cls, rows: Split, group_column: str = "") -> "Fingerprints":
-        """The fingerprints of `rows`. Each picture is read for them once in the life of the process."""
+        """Computes the fingerprints of `rows`. Each picture is read for them once in the life of the process."""
         own, sketches = rows.inputs.fingerprints(rows.names)
         groups = np.zeros_like(own) if rows.groups is None else fingerprints.of_texts(rows.groups.tolist())
         return cls(np.stack([own, groups], axis=1), sketches, group_column)
@@ -43,28 +43,27 @@ class Fingerprints:
         return Fingerprints(hashes, sketches, self.group_column or other.group_column)
 
     def find(self, rows: "Fingerprints") -> np.ndarray:
-        """For each of `rows`, the index of one of these that it belongs with, or -1."""
+        """Returns, for each of `rows`, the index of one of these rows that it belongs with, or -1."""
         found = np.full(len(rows), -1)
         for theirs, ours in self._pairs(rows):
             found[theirs] = ours
         return found
 
     def contain(self, rows: Split) -> np.ndarray:
-        """(n,), whether each of `rows` belongs with one of these."""
+        """Returns an (n,) mask of the `rows` that belong with one of these rows."""
         return self.find(Fingerprints.of(rows)) >= 0
 
     def groups(self) -> np.ndarray:
-        """(n,) numbers from 0, in the order of first appearance. Rows that belong together share one."""
+        """Returns (n,) group numbers from 0, in order of first appearance. Rows that belong together share one."""
         numbers = np.arange(len(self))
         for first, second in self._pairs(self):
-            links = scipy.sparse.coo_array(
-                (np.ones(len(first), bool), (numbers[first], numbers[second])), (len(self),) * 2
-            )
+            ends = numbers[first], numbers[second]
+            links = scipy.sparse.coo_array((np.ones(len(first), bool), ends), shape=(len(self), len(self)))
             numbers = connected_components(links, directed=False)[1][numbers]
         return numbers
 
     def _pairs(self, rows: "Fingerprints") -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Indices into `rows` and into these, of rows that belong together. Groups come first, as the weakest tie."""
+        """Yields indices into `rows` and into these of rows that belong together; groups, the weakest tie, first."""
         if not len(self) or not len(rows):
             return
         for ours, theirs in zip(self.hashes.T[::-1], rows.hashes.T[::-1], strict=True):
@@ -76,25 +75,25 @@ class Fingerprints:
             yield from fingerprints.near_pairs(rows.sketches, self.sketches)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """For a model's weights file."""
+        """Returns the arrays that a model's weights file stores."""
         column = np.frombuffer(self.group_column.encode(), np.uint8)
         return {"hashes": self.hashes, "sketches": self.sketches, "group_column": column}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Fingerprints":
-        """The inverse of `arrays`."""
+        """Rebuilds the fingerprints from what `arrays` gave."""
         return cls(arrays["hashes"], arrays["sketches"], arrays["group_column"].tobytes().decode())
 
 
 def learned_from(dataset: Dataset) -> Fingerprints:
-    """Of the rows whose labels a fit sees: the labelled training rows, and the validation rows."""
+    """Returns the fingerprints of the rows whose labels a fit sees: labelled training rows, and validation rows."""
     column = next(iter(dataset.columns_for("group") or dataset.columns_for("id")), "")
     learned = Fingerprints.of(dataset.train.take(np.flatnonzero(dataset.train.labeled)), column)
     return learned + Fingerprints.of(dataset.val) if dataset.val else learned
 
 
 def groups_of_labeled(rows: Split) -> np.ndarray:
-    """`Fingerprints.groups` for all `rows`. Unlabelled ones have no label to give away, so only a group ties them."""
+    """Returns a group number for each row. Unlabelled rows have no label to leak, so only their group ties them."""
     labeled = np.flatnonzero(rows.labeled)
     known = Fingerprints.of(rows.take(labeled))
     hashes = np.zeros((len(rows), 2), np.uint64)

@@ -17,12 +17,12 @@ from pclp_jax.errors import UserError
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Rows of one role: training, validation or test.
+    """The rows of one role: training, validation or test.
 
     Attributes:
       names: a file name or a row number for each row, as output files show it.
       inputs: what a model is given of each row.
-      labels: (n, c). Where a file has both candidates and true labels, the candidates.
+      labels: the (n, c) label matrix. Where a file has both candidates and true labels, the candidates.
       truth: the true labels of such a file. They serve to score, and never reach training.
       groups: (n,) text, each row's value of `data.group_column`. It is empty for a row that has none.
       from_list: (n, c) booleans, the labels that only a list of tags gave: 1 where it names the class, and 0 where it
@@ -46,18 +46,18 @@ class Split:
 
     @property
     def is_from_list(self) -> np.ndarray:
-        """`from_list` for any split, without the entries that have since been hidden."""
+        """The `from_list` mask without the entries that have since been hidden; all False if there is no list."""
         if self.from_list is None:
             return np.zeros(self.labels.shape, bool)
         return self.from_list & ~np.isnan(self.labels)
 
     @property
     def targets(self) -> np.ndarray:
-        """What predictions are scored against."""
+        """The labels that predictions are scored against."""
         return self.labels if self.truth is None else self.truth
 
     def take(self, rows: np.ndarray) -> "Split":
-        """The rows with these indices, in this order."""
+        """Returns the rows with these indices, in this order."""
         return Split(
             names=[self.names[row] for row in rows],
             inputs=self.inputs.take(rows),
@@ -78,9 +78,9 @@ class Dataset:
       val: labelled rows for selection and thresholds.
       test: rows that are only scored.
       columns: the names of a table's features, where its file gives them.
-      descriptions: with `data.classes`, one for each class. It may be empty; semicolons part its synonyms.
+      descriptions: a text for each class, from `data.classes`. A text may be empty; semicolons part its synonyms.
       schemas: how each file was understood.
-      index_base: of a libsvm file, the index of its first feature.
+      index_base: the index of the first feature in a libsvm file.
     """
 
     classes: tuple[str, ...]
@@ -93,17 +93,17 @@ class Dataset:
     index_base: str = "auto"
 
     def columns_for(self, *roles: Role) -> list[str]:
-        """The names of the columns that have one of these roles in any of its tables."""
+        """Returns the names of the columns that have one of these roles in any of the data's tables."""
         return [column.name for schema in self.schemas for column in schema.having(*roles)]
 
     def map(self, change: Callable[[Split], Split]) -> "Dataset":
-        """With `change` applied to each split. A `val` or `test` that it empties becomes None."""
+        """Applies `change` to each split. A `val` or `test` that it empties becomes None."""
         train = change(self.train)
         val, test = (None if split is None else change(split) for split in (self.val, self.test))
         return dataclasses.replace(self, train=train, val=val or None, test=test or None)
 
     def with_classes(self, classes: tuple[str, ...]) -> "Dataset":
-        """With these label columns, matched by name. One that is new is unknown in every row."""
+        """Returns the data with these label columns, matched by name. A new class is unknown in every row."""
 
         def arranged(split: Split) -> Split:
             truth = None if split.truth is None else tags.in_order(split.truth, self.classes, classes)
@@ -116,7 +116,7 @@ class Dataset:
         return dataclasses.replace(self.map(arranged), classes=classes, descriptions=descriptions)
 
     def summary(self) -> dict[str, Any]:
-        """The `data` object of `check` and of results.json."""
+        """Returns the `data` object of `pclp check` and of results.json."""
         labeled = int(self.train.labeled.sum())
         positives = (self.train.labels == 1).sum(axis=0)
         return {
@@ -129,7 +129,7 @@ class Dataset:
 
 
 def impute_means(labels: np.ndarray) -> np.ndarray:
-    """Each unknown entry at the mean of its column's known ones."""
+    """Fills each unknown label with the mean of its column's known ones."""
     known = ~np.isnan(labels)
     return np.where(known, labels, np.nansum(labels, axis=0) / np.maximum(known.sum(axis=0), 1)).astype(np.float32)
 

@@ -1,5 +1,6 @@
-"""Finding picture files, and decoding them to what a viewer shows: upright 8-bit sRGB."""
+"""Decoding picture files to what a viewer shows: upright 8-bit sRGB."""
 
+import contextlib
 import functools
 import hashlib
 import io
@@ -15,9 +16,9 @@ from pclp_jax.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-_MOST_MISSING = 2 / 3  # Of a JPEG that is cut short and is still read.
+_MAX_MISSING = 2 / 3  # A truncated JPEG is still read if it lacks no more than this share.
 # Many copies of COCO hold this picture cut short. The papers train on it, and their split depends on its being there.
-_CUT_SHORT_IN_COCO = "000000167126.jpg"
+_TRUNCATED_IN_COCO = "000000167126.jpg"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 log = logging.getLogger("pclp_jax")
@@ -28,15 +29,15 @@ class BrokenPicture(UserError):
 
 
 def handle_truncation(data: bytes, path: str) -> bytes:
-    """The bytes of the file at `path`, ready to decode. A JPEG that is cut short is named in a warning, once."""
+    """Returns the bytes of the file at `path`, ready to decode. A truncated JPEG is named in a warning, once."""
     if not _lacks_jpeg_end(data):
         return data
-    _warn_if_cut_short(path)
-    return data + _JPEG_END if path.endswith(_CUT_SHORT_IN_COCO) else data
+    _warn_if_truncated(path)
+    return data + _JPEG_END if path.endswith(_TRUNCATED_IN_COCO) else data
 
 
 def decode(data: bytes, min_side: int | None = None) -> Image.Image:
-    """The picture as a viewer shows it. Of a JPEG that is cut short, the missing part is grey.
+    """Decodes a picture as a viewer shows it. The missing part of a truncated JPEG is grey.
 
     Args:
       data: a file in one of `FORMATS`.
@@ -63,12 +64,12 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
 
 
 def decode_square(data: bytes, size: int, resample: str = "bicubic") -> np.ndarray:
-    """The whole picture as (size, size, 3) uint8, with no crop: a label may belong to any corner."""
+    """Decodes and resizes a picture to (size, size, 3) uint8, with no crop: a label may belong to any corner."""
     return np.asarray(decode(data, size).resize((size, size), Image.Resampling[resample.upper()]))
 
 
 def digest(data: bytes) -> bytes:
-    """The SHA-256 by which a file's decoded pixels are known in a cache.
+    """Returns the SHA-256 that is the cache key of a file's decoded pixels.
 
     Entries under a file's plain hash were computed with no regard to depth, profile or missing parts. So a file for
     which one of those matters is hashed with a mark, and only its entries are computed again.
@@ -86,7 +87,7 @@ def digest(data: bytes) -> bytes:
 
 
 def open_header(data: bytes) -> ImageFile.ImageFile:
-    """A picture's size and metadata, with no pixel decoded yet.
+    """Opens a picture for its size and metadata, with no pixel decoded yet.
 
     `Image.open` would apply Pillow's limit on pixels, which is below what phones shoot and is shared with
     the rest of the program. So each format's own opener is called, and `decode` applies our limit.
@@ -108,7 +109,7 @@ def open_header(data: bytes) -> ImageFile.ImageFile:
 
 
 def embedded_xmp(data: bytes) -> bytes:
-    """The XMP packet in a picture, which is empty if there is none."""
+    """Returns the XMP packet in a picture, which is empty if there is none."""
     image = open_header(data)
     if image.format == "PNG" and "xmp" not in image.info and b"XML:com.adobe.xmp" in data:
         limits.check("it", "pixels", image.width * image.height, limits.PIXELS)
@@ -118,8 +119,9 @@ def embedded_xmp(data: bytes) -> bytes:
 
 
 def upright_srgb(image: Image.Image) -> Image.Image:
-    """Upright 8-bit sRGB, with transparency laid on white."""
-    image = _upright(image)
+    """Converts a picture to upright 8-bit sRGB, with transparency laid on white."""
+    with contextlib.suppress(Exception):  # Damaged metadata does not spoil the pixels.
+        image = ImageOps.exif_transpose(image)
     if depth.is_deep_grey(image):
         profile = image.info.get("icc_profile")
         image = Image.fromarray(depth.to_uint8(np.asarray(image)))
@@ -158,11 +160,11 @@ def _is_mostly_missing(data: bytes) -> bool:
         return False
     row, column = np.argwhere(changed)[0]
     rows_together = header.layer[0][2]  # type: ignore[attr-defined]
-    return bool((row * changed.shape[1] + column * rows_together) / changed.size < 1 - _MOST_MISSING)
+    return bool((row * changed.shape[1] + column * rows_together) / changed.size < 1 - _MAX_MISSING)
 
 
 @functools.cache
-def _warn_if_cut_short(path: str) -> None:
+def _warn_if_truncated(path: str) -> None:
     # A phone may append a video, whose bytes can look like a scan with no end. Only decoding tells.
     try:
         image = open_header(Path(path).read_bytes())
@@ -172,10 +174,3 @@ def _warn_if_cut_short(path: str) -> None:
     except Exception as error:
         if "truncated" in str(error):
             log.warning("%s is cut short.", path)
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    try:
-        return ImageOps.exif_transpose(image)
-    except Exception:  # Damaged metadata does not spoil the pixels.
-        return image

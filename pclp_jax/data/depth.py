@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile
 
-_WHITES = (255, 1023, 4095, 16383, 65535)  # Of 8, 10, 12, 14 and 16 bits.
-_NO_DATA = (-9999, -32768)  # As maps and satellites mark a pixel with no value. Others use a float's extremes.
+_WHITES = (255, 1023, 4095, 16383, 65535)  # The largest values of 8, 10, 12, 14 and 16 bits.
+_NO_DATA = (-9999, -32768)  # How maps and satellites mark a pixel with no value. Others use a float's extremes.
 _LARGEST_VALUE = 1e30
 _HOT_PIXELS = 1e-4  # This share of a picture may be clipped, so that a stuck pixel does not set the range.
 _DIMMEST = 1 / 4  # Floats that stay under this share of a usual white are in a unit of their own.
 _OVERSHOOT = 1 / 16  # Resampling leaves floats a little below black and above white.
-_COLOUR_LAYOUTS = ("RGB;16", "RGBA;16", "RGBX;16")
+_DEEP_RAW_MODES = ("RGB;16", "RGBA;16", "RGBX;16")
 
 
 def to_uint8(values: np.ndarray) -> np.ndarray:
-    """An array of one picture's integers or floats as uint8. It depends on no other picture.
+    """Scales one picture's integers or floats to uint8. The result depends on no other picture.
 
     White is the top of 8, 10, 12, 14 or 16 bits, or 1 for floats, whichever is the first to hold the values. So a dim
     picture stays dim. Values that fit none of those are stretched from their least to their greatest.
@@ -32,7 +32,7 @@ def to_uint8(values: np.ndarray) -> np.ndarray:
 
 
 def _range(values: np.ndarray, are_floats: bool) -> tuple[float, float]:
-    """The values that stand for black and white."""
+    """Returns the values that stand for black and white."""
     least = float(np.quantile(values, _HOT_PIXELS, method="lower"))
     greatest = float(np.quantile(values, 1 - _HOT_PIXELS, method="higher"))
     if least < -_OVERSHOOT * greatest and least < greatest:
@@ -52,11 +52,11 @@ def is_deep_grey(image: Image.Image) -> bool:
 
 def is_deep_colour(header: ImageFile.ImageFile) -> bool:
     """Whether a file that is not yet loaded has 16 bits a colour, of which Pillow keeps the upper 8."""
-    return bool(header.tile) and all(_layout(tile).startswith(_COLOUR_LAYOUTS) for tile in header.tile)
+    return bool(header.tile) and all(_raw_mode(tile).startswith(_DEEP_RAW_MODES) for tile in header.tile)
 
 
 def load_deep_colour(header: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile]) -> Image.Image:
-    """Loads a file of `is_deep_colour` as 8 bits. `reopen` gives its header again."""
+    """Loads a file with 16 bits a colour as 8 bits. `reopen` gives its header again."""
     upper = np.asarray(header)
     # Pillow gives the lower 8 bits if it is told that the bytes come in the other order.
     again = reopen()
@@ -68,13 +68,13 @@ def load_deep_colour(header: ImageFile.ImageFile, reopen: Callable[[], ImageFile
     return image
 
 
-def _layout(tile: Any) -> str:
-    """The order of a tile's samples, such as RGB;16B. Pillow calls it the raw mode."""
+def _raw_mode(tile: Any) -> str:
+    """Returns Pillow's raw mode of a tile, which is the order of its samples, such as RGB;16B."""
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
 def _byte_swapped(tile: Any) -> Any:
-    layout = _layout(tile)
-    is_big_endian = layout.endswith("B") or (layout.endswith("N") and sys.byteorder == "big")
-    swapped = layout[:-1] + ("L" if is_big_endian else "B")
+    raw_mode = _raw_mode(tile)
+    is_big_endian = raw_mode.endswith("B") or (raw_mode.endswith("N") and sys.byteorder == "big")
+    swapped = raw_mode[:-1] + ("L" if is_big_endian else "B")
     return tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)

@@ -32,11 +32,11 @@ _HOUSEKEEPING = re.compile(
 # The libraries of Apple Photos, iPhoto, Aperture, Lightroom and Capture One keep previews beside the originals.
 _LIBRARY_ENDINGS = (".photoslibrary", "photolibrary", ".aplibrary", ".lrlibrary", ".cocatalog")
 _ORIGINALS = ("originals", "masters")
-_FILES_COUNTED = 5000  # In one folder that is left out. A snapshot may hold millions.
+_FILES_COUNTED = 5000  # The most that are counted in a folder that is left out. A snapshot may hold millions.
 
 
 class Exclusions:
-    """The names and patterns of `data.exclude`. Letter case does not count, and each fits at any depth."""
+    """The names and patterns of `data.exclude`. Letter case does not count, and each matches at any depth."""
 
     def __init__(self, setting: str, folder: Path) -> None:
         self.typed = [part.strip() for part in setting.split(",") if part.strip()]
@@ -45,18 +45,18 @@ class Exclusions:
         self._patterns = {typed: _pattern(typed, folder) for typed in self.typed}
 
     def fitting(self, name: str) -> list[str]:
-        """The patterns that fit a relative name, or one of the folders in it."""
+        """Returns the patterns that match a relative name, or one of the folders in it."""
         parts = normalize_name(name).split("/") if self.typed else []
         spans = ["/".join(parts[start:stop]) for stop in range(1, len(parts) + 1) for start in range(stop)]
         return [
             typed
             for typed, pattern in self._patterns.items()
-            if any(_fits(span, pattern) for span in (spans if "/" in pattern else parts))
+            if any(_matches(span, pattern) for span in (spans if "/" in pattern else parts))
         ]
 
 
 def _pattern(typed: str, folder: Path) -> str:
-    """A pattern relative to `folder`, though it may have been typed as a shell completes it."""
+    """Makes a pattern relative to `folder`, though it may have been typed as a shell completes it."""
     path = os.path.expanduser(typed.replace("\\", "/"))  # noqa: PTH111
     top, whole = (Path(os.path.abspath(each)) for each in (folder, path))  # noqa: PTH100, to follow no link.
     if top in whole.parents and not os.path.exists(folder / path.lstrip("/")):  # noqa: PTH110
@@ -64,25 +64,25 @@ def _pattern(typed: str, folder: Path) -> str:
     return normalize_name(posixpath.normpath(path).strip("/"))
 
 
-def _fits(name: str, pattern: str) -> bool:
+def _matches(name: str, pattern: str) -> bool:
     return name == pattern or any(fnmatch.fnmatchcase(name, each) for each in (pattern, pattern.replace("**/", "")))
 
 
 @dataclasses.dataclass
 class FolderScan:
-    """What lies below a folder, by relative names.
+    """The files and folders below a folder, by relative names.
 
     Attributes:
-      files: all that are neither hidden nor left out.
+      files: the files that are neither hidden nor left out.
       excluded: the files and folders that `data.exclude` names.
       housekeeping: the folders that are hidden, or hold a bin, snapshots or thumbnails.
-      closed: the folders that cannot be listed, each with the reason.
+      unlistable: the folders that cannot be listed, each with the reason.
     """
 
     files: list[str] = dataclasses.field(default_factory=list)
     excluded: list[str] = dataclasses.field(default_factory=list)
     housekeeping: list[str] = dataclasses.field(default_factory=list)
-    closed: dict[str, str] = dataclasses.field(default_factory=dict)
+    unlistable: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def pictures(self) -> list[str]:
@@ -92,11 +92,11 @@ class FolderScan:
     @property
     def unread(self) -> dict[str, str]:
         """The pictures and folders that were meant to be read and cannot be, each with the reason."""
-        return {name: reason for name in self.files if (reason := unread_format(name))} | self.closed
+        return {name: reason for name in self.files if (reason := unread_format(name))} | self.unlistable
 
 
 def unread_format(name: str) -> str | None:
-    """Why a picture with this name is not read, if its ending says so."""
+    """Returns why a picture with this name is not read, if its ending says so."""
     if name.lower().endswith(_RAW_ENDINGS):
         return "a camera's raw files are not read, so export them as JPEG"
     if name.lower().endswith(_UNREAD_ENDINGS):
@@ -114,8 +114,8 @@ def scan(folder: Path, exclude: str = "") -> FolderScan:
     """Lists a folder and those below it. A folder that is also reached by a link keeps its real name.
 
     Args:
-      folder: the top. If it is a file, nothing is found.
-      exclude: `data.exclude`.
+      folder: the folder to list. If it is a file, nothing is found.
+      exclude: the value of `data.exclude`.
     """
     found, exclusions = FolderScan(), Exclusions(exclude, folder)
     seen: set[Path] = set()
@@ -124,10 +124,9 @@ def scan(folder: Path, exclude: str = "") -> FolderScan:
     def relative(path: Path) -> str:
         return "/".join(path.parts[len(folder.parts) :])
 
-    def note_closed(error: OSError) -> None:
-        found.closed[f"{relative(Path(error.filename or folder)) or '.'}/"] = (
-            f"the folder cannot be listed ({error.strerror or error})"
-        )
+    def note_unlistable(error: OSError) -> None:
+        name = relative(Path(error.filename or folder)) or "."
+        found.unlistable[f"{name}/"] = f"the folder cannot be listed ({error.strerror or error})"
 
     def is_kept(path: Path) -> bool:
         if is_housekeeping(path.name, path.absolute().parent.name):
@@ -146,7 +145,7 @@ def scan(folder: Path, exclude: str = "") -> FolderScan:
         leads_up = target in (*(_real(top.parent) / top.name).parents, *_real(folder).parents)
         if top is not folder and (leads_up or barred.intersection([target, *target.parents])):
             continue
-        for place, folders, files in os.walk(top, onerror=note_closed):
+        for place, folders, files in os.walk(top, onerror=note_unlistable):
             parent = Path(place)
             if _real(parent) in seen:
                 folders.clear()
@@ -161,17 +160,17 @@ def scan(folder: Path, exclude: str = "") -> FolderScan:
 
 
 def walk(folder: Path, exclude: str = "") -> Iterator[Path]:
-    """Every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
+    """Yields every file below `folder` that is not hidden, in a bin or named by `data.exclude`."""
     return (folder / name for name in scan(folder, exclude).files)
 
 
 def find_pictures(folder: Path, exclude: str = "") -> list[str]:
-    """The pictures among the files of `walk`, as sorted relative names."""
+    """Returns the sorted relative names of the pictures among the files of `walk`."""
     return scan(folder, exclude).pictures
 
 
 def count_pictures(path: Path) -> int:
-    """The pictures that a file or a folder amounts to. In a very large folder only the first are counted."""
+    """Counts the pictures that a file or a folder amounts to. In a very large folder only the first are counted."""
     names: Iterator[str] = (name for _, _, files in os.walk(path) for name in files)
     return sum(name.lower().endswith(PICTURE_ENDINGS) for name in [path.name, *itertools.islice(names, _FILES_COUNTED)])
 

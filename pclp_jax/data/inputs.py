@@ -33,18 +33,18 @@ class Inputs(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def coerce(x: Any) -> "Inputs":
-        """The `X` of a Python caller as inputs of this kind. Raises a `UserError` if it is something else."""
+        """Converts the `X` of a Python caller to inputs of this kind. Raises a `UserError` if it is something else."""
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
     def take(self, rows: np.ndarray) -> Self:
-        """The examples with these indices, in this order."""
+        """Returns the examples with these indices, in this order."""
 
     @abc.abstractmethod
     def fingerprints(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """What a copy of an example is known by, given the examples' `names`.
+        """Returns the hashes and sketches by which copies of these examples, called `names`, are recognised.
 
         Returns:
           (n,) uint64 hashes, which are equal for copies, and 0 where there is none; and (n, k) float32 sketches, which
@@ -52,15 +52,15 @@ class Inputs(abc.ABC):
         """
 
     def signature(self) -> list[np.ndarray]:
-        """Arrays that change if the inputs do. A workdir hashes them to know its data again."""
+        """Returns arrays that change if the inputs do. A workdir hashes them to recognise its data."""
         return []
 
     def preview(self, row: int, side: int) -> "Image.Image | None":
-        """A picture of one example for the report, at least `side` pixels wide; None if there is none to show."""
+        """Returns a picture of one example for the report, at least `side` pixels wide, or None if it has none."""
         return None
 
     def unreadable(self, row: int, reason: str) -> UserError:
-        """The error for an example that cannot be read."""
+        """Returns the error to raise for an example that cannot be read."""
         return UserError(f"The example at index {row}: {reason}.")
 
     def check_readable(self) -> None:  # noqa: B027, since inputs that are in memory have nothing to check.

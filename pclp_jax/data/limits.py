@@ -7,14 +7,14 @@ PIXELS = 250_000_000
 CLASSES = 20_000
 ROWS = 20_000_000
 FEATURES = 5_000_000
-CELLS = 2_000_000_000  # Of a dense matrix of features: 8 GB as float32.
+CELLS = 2_000_000_000  # The cells of a dense matrix of features: 8 GB as float32.
 LABEL_ENTRIES = 500_000_000  # Labels are always dense, and training holds several matrices of their size.
 TEXT_BYTES = 4_000_000_000
-UNPACKED_BYTES = 500_000_000  # Of a workbook, or of compressed text, whose size shows only as it is unpacked.
-SHEET_ROWS = 1_048_576  # As in Excel and LibreOffice.
+UNPACKED_BYTES = 500_000_000  # The size of a workbook or of compressed text shows only as it is unpacked.
+SHEET_ROWS = 1_048_576  # The limit of Excel and LibreOffice, header included.
 SHEET_CELLS = 50_000_000
 
-_LABEL_BYTES = 12  # For an entry while it is read: a float32, one copy of it, and a few masks.
+_LABEL_BYTES = 12  # What an entry takes while it is read: a float32, one copy of it, and a few masks.
 
 
 def check(source: object, what: str, count: int, limit: int) -> None:
@@ -24,7 +24,7 @@ def check(source: object, what: str, count: int, limit: int) -> None:
 
 
 def check_labels(source: object, rows: int, classes: int) -> None:
-    """Call before a label matrix of this shape is made."""
+    """Refuses a label matrix that is too large. Call it before the matrix is made."""
     check(source, "rows", rows, ROWS)
     check(source, "classes", classes, CLASSES)
     check(source, "label entries", rows * classes, LABEL_ENTRIES)
@@ -32,7 +32,7 @@ def check_labels(source: object, rows: int, classes: int) -> None:
 
 
 def check_features(source: object, rows: int, width: int, dense: bool) -> None:
-    """Call before a feature matrix of this shape is made."""
+    """Refuses a feature matrix that is too large. Call it before the matrix is made."""
     check(source, "rows", rows, ROWS)
     check(source, "features", width, FEATURES)
     if dense:

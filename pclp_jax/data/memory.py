@@ -1,4 +1,4 @@
-"""Saying that a job will not fit in memory before it starts.
+"""Refusing a job that will not fit in memory, before it starts.
 
 The estimates count only the arrays that a job must hold at once, so a job that is refused could not have finished.
 """
@@ -10,12 +10,12 @@ import psutil
 
 from pclp_jax.errors import UserError
 
-_ALWAYS_FITS = 2**26  # Below this, asking the system costs more than it can save.
+_ALWAYS_FITS = 2**26  # Below this many bytes, asking the system costs more than it can save.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def available() -> int:
-    """The bytes that this process can still take: the least that the machine, a container and ulimit leave."""
+    """Returns the bytes that this process can still take: the least that the machine, a cgroup and ulimit leave."""
     process = psutil.Process()
     used = process.memory_info()
     left = [psutil.virtual_memory().available + psutil.swap_memory().free]

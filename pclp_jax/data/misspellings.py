@@ -1,4 +1,4 @@
-"""Checks of data that reads well and would still spoil a result."""
+"""Finding class names that are probably one class, spelled in two ways."""
 
 import collections
 import logging
@@ -23,22 +23,22 @@ def warn_of_misspellings(dataset: Dataset) -> None:
 
 
 def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[str]:
-    """Pairs that differ by a plural, a hyphen, an accent or a slip; and classes that are two others run together."""
-    plain = [_plain(name) for name in classes]
+    """Describes the pairs that differ by a plural, a hyphen, an accent or a typo, and classes that join two others."""
+    stems = [_stem(name) for name in classes]
     alike = collections.defaultdict(list)
-    for j, name in enumerate(plain):
+    for j, name in enumerate(stems):
         alike[name].append(j)
     pairs = {(group[0], other) for name, group in alike.items() for other in group[1:] if name}
-    # Two names are one slip apart if leaving a letter out of each, or of one, makes them equal.
+    # Two names are one typo apart if leaving a letter out of each, or of one, makes them equal.
     shortened = collections.defaultdict(list)
-    for j, name in enumerate(plain):
+    for j, name in enumerate(stems):
         if len(name) >= _SHORTEST_MISSPELT and name.isalpha():
             for variant in {name, *(name[:cut] + name[cut + 1 :] for cut in range(len(name)))}:
                 shortened[variant].append(j)
     for group in (group for group in shortened.values() if len(group) > 1):
         commonest = max(group, key=positives.__getitem__)
-        slips = (j for j in group if 0 < _RARE * positives[j] <= positives[commonest] and positives[j] <= 2)
-        pairs.update((min(j, commonest), max(j, commonest)) for j in slips)
+        typos = (j for j in group if 0 < _RARE * positives[j] <= positives[commonest] and positives[j] <= 2)
+        pairs.update((min(j, commonest), max(j, commonest)) for j in typos)
 
     def counted(j: int) -> str:
         return f"{classes[j]} ({positives[j]})"
@@ -48,16 +48,12 @@ def near_duplicates(classes: Sequence[str], positives: Sequence[int]) -> list[st
     joined = [
         j for j, parts in enumerate(words) if len(parts) > 1 and names.issuperset(parts) and 0 < positives[j] <= 2
     ]
-    return [f"{counted(a)} and {counted(b)}" for a, b in sorted(pairs)] + [
-        f"{counted(j)} and its parts" for j in joined
-    ]
+    described = [f"{counted(a)} and {counted(b)}" for a, b in sorted(pairs)]
+    return described + [f"{counted(j)} and its parts" for j in joined]
 
 
-def _plain(name: str) -> str:
-    """Without accents, spaces, hyphens and a plural's ending."""
-    letters = "".join(
-        each for each in unicodedata.normalize("NFKD", normalize_name(name)) if not unicodedata.combining(each)
-    )
-    return re.sub(
-        r"(?<=...)(ies|y|es|e|s)$", lambda end: "y" * (end[0] in ("ies", "y")), re.sub(r"[\s_'.-]", "", letters)
-    )
+def _stem(name: str) -> str:
+    """Strips a name of accents, spaces, hyphens and a plural's ending."""
+    decomposed = unicodedata.normalize("NFKD", normalize_name(name))
+    letters = re.sub(r"[\s_'.-]", "", "".join(each for each in decomposed if not unicodedata.combining(each)))
+    return re.sub(r"(?<=...)(ies|y|es|e|s)$", lambda end: "y" if end[0] in ("ies", "y") else "", letters)

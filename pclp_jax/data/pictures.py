@@ -32,10 +32,10 @@ class Pictures(Inputs):
 
     @abc.abstractmethod
     def read(self, index: int) -> bytes:
-        """The bytes of one picture's file, as they are stored."""
+        """Returns the bytes of one picture's file, as they are stored."""
 
     def load(self, index: int) -> bytes:
-        """The bytes of one picture, ready to decode. Raises `BrokenPicture` if they cannot be read."""
+        """Returns the bytes of one picture, ready to decode. Raises `BrokenPicture` if they cannot be read."""
         try:
             data = self.read(index)
         except OSError as error:
@@ -48,7 +48,7 @@ class Pictures(Inputs):
             return isinstance(x, Pictures)
         if isinstance(x, (*_ONE_PICTURE, Iterator)):  # An iterator, such as `Path.glob` gives, is never a table.
             return True
-        x = _column(x)
+        x = _unwrap_path_column(x)
         if hasattr(x, "shape") and len(x.shape) != 1:
             return len(x.shape) > 2
         first = next(iter(x), None) if hasattr(x, "__len__") and hasattr(x, "__iter__") else None
@@ -56,14 +56,14 @@ class Pictures(Inputs):
 
     @staticmethod
     def coerce(x: Any) -> "Pictures":
-        """One picture, or any iterable of them. Each is a path, the bytes of a file, a PIL picture or an array.
+        """Converts one picture, or any iterable of them. Each is a path, a file's bytes, a PIL picture or an array.
 
         An array is (height, width, channels), with values from 0 to 255, or floats from 0 to 1. A stack of them is an
         iterable too. A grey (height, width) must be in a list, since by itself it cannot be told from a table.
         """
         if isinstance(x, Pictures):
             return x
-        x = _column(x)
+        x = _unwrap_path_column(x)
         dimensions = len(getattr(x, "shape", ()))
         if dimensions == 3 and x.shape[2] not in _CHANNELS:
             raise UserError(
@@ -139,7 +139,7 @@ class GivenPictures(Pictures):
             return bytes(item)
         # The cache knows a picture by the bytes of a file. This format is lossless, and takes no time to write.
         file = io.BytesIO()
-        decoding.upright_srgb(item if isinstance(item, Image.Image) else _image(item)).save(file, "PPM")
+        decoding.upright_srgb(item if isinstance(item, Image.Image) else _from_array(item)).save(file, "PPM")
         return file.getvalue()
 
     def take(self, rows: np.ndarray) -> "GivenPictures":
@@ -151,7 +151,7 @@ class GivenPictures(Pictures):
         return super().unreadable(row, reason)
 
 
-def _image(array: Any) -> Image.Image:
+def _from_array(array: Any) -> Image.Image:
     pixels = np.asarray(array)
     if not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in _CHANNELS)) or not pixels.size:
         raise BrokenPicture(f"its shape is {pixels.shape}, not (height, width) or (height, width, channels)")
@@ -168,8 +168,8 @@ def _image(array: Any) -> Image.Image:
     return Image.fromarray(np.rint(pixels * (255 / white)).astype(np.uint8))
 
 
-def _column(x: Any) -> Any:
-    """The paths in a data frame that has nothing else; or `x` as it is."""
+def _unwrap_path_column(x: Any) -> Any:
+    """Returns the paths in a data frame that has nothing else, or else `x` as it is."""
     if hasattr(x, "columns") and x.shape[0] and x.shape[1] == 1:
         column = np.asarray(x)[:, 0]
         if isinstance(column[0], str | os.PathLike) and Path(column[0]).suffix.lower() in discovery.PICTURE_ENDINGS:

@@ -12,33 +12,33 @@ import numpy as np
 
 from pclp_jax import _files
 
-# Of the disk's free space, so that checkpoints still fit. Pictures past that are decoded each time.
-_LARGEST_SHARE = 0.5
+# The share of the disk's free space to use, so that checkpoints still fit. Pictures past it are decoded each time.
+_MAX_DISK_SHARE = 0.5
 
 
 class PixelStore:
-    """Arrays of one `shape` of bytes, by row. Safe to share between threads.
+    """An on-disk cache of uint8 arrays of one `shape`, by row. Safe to share between threads.
 
     The file has no name, so not even a kill leaves it behind. The system keeps as much of it in memory as fits.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._size = shape, math.prod(shape)
-        self._places: dict[int, int] = {}
+        self._offsets: dict[int, int] = {}
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._room = math.inf
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy in a worker process keeps nothing, or each worker would fill a file of its own."""
-        return {"_places": {}, "_room": 0}
+        """Makes a copy in a worker process keep nothing, or each worker would fill a file of its own."""
+        return {"_offsets": {}, "_room": 0}
 
     def get(self, row: int, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        """What `compute` gave for this row, which is called if that was not kept."""
-        if row in self._places:
+        """Returns this row's array from the cache, or else from `compute`."""
+        if row in self._offsets:
             assert self._file is not None
             with self._lock:
-                self._file.seek(self._places[row])
+                self._file.seek(self._offsets[row])
                 data = self._file.read(self._size)
             return np.frombuffer(data, np.uint8).reshape(self._shape)
         value = compute()
@@ -52,12 +52,12 @@ class PixelStore:
             if self._file is None:
                 folder = _files.cache_root()
                 folder.mkdir(parents=True, exist_ok=True)
-                self._room = _LARGEST_SHARE * shutil.disk_usage(folder).free
+                self._room = _MAX_DISK_SHARE * shutil.disk_usage(folder).free
                 self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            place = self._file.seek(0, 2)
+            offset = self._file.seek(0, 2)
             if self._file.write(value.tobytes()) == self._size:
-                self._places[row] = place
+                self._offsets[row] = offset
             self._room -= self._size
         except OSError:  # A full or read-only disk costs time here, and nothing else.
             self._room = 0

@@ -29,7 +29,10 @@ _COLOURS = {
 
 
 def draw_labels(rng: np.random.Generator) -> np.ndarray:
-    """The sun and the moon exclude each other; stars go with the moon, houses with trees, and boats with neither."""
+    """Samples one scene's labels, which are correlated.
+
+    The sun and the moon exclude each other; stars go with the moon, houses with trees, and boats with neither.
+    """
     sun = rng.random() < 0.33
     moon = not sun and rng.random() < 0.45
     star = rng.random() < (0.75 if moon else 0.08)
@@ -40,7 +43,7 @@ def draw_labels(rng: np.random.Generator) -> np.ndarray:
 
 
 def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
-    """The background says nothing about the labels."""
+    """Paints a scene with these labels, on a background that says nothing about them."""
     sky, ground = rng.integers(20, 110, (2, 3)).tolist()
     image = Image.new("RGB", (SIZE, SIZE), tuple(sky))
     pen = ImageDraw.Draw(image)
@@ -60,6 +63,7 @@ def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
 
 
 def write(folder: Path, train: int = 800, test: int = 300, seed: int = 0) -> None:
+    """Writes the pictures and their labels.csv to a new folder, atomically."""
     rng, rows = np.random.default_rng(seed), []
     with _files.atomic(folder) as scratch:
         scratch.mkdir()

@@ -1,4 +1,4 @@
-"""Where a network's inputs come from: pixels for a backbone that trains, vectors for everything else."""
+"""The sources of a network's inputs: pixels for a backbone that trains, vectors for everything else."""
 
 import abc
 import dataclasses
@@ -36,26 +36,26 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> Any:
-        """These rows with no augmentation. `parts` names the fields of `Features` to give besides the vector."""
+        """Returns these rows unaugmented. `parts` names the fields of `Features` to give besides the vector."""
 
     @abc.abstractmethod
     def views(
         self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]
     ) -> tuple[Any, Any]:
-        """The strong view of these rows, and the weak one or None. Each row's randomness comes from its own seed."""
+        """Returns the strong view of these rows, and the weak one or None. Each row has its own random seed."""
 
     def vectors(self) -> Matrix:
-        """(n, d), the vector of every row, where the source `is_fixed`."""
+        """Returns the (n, d) vectors of all rows. Only a source that `is_fixed` has them."""
         raise UserError("A backbone that trains has no fixed features. Set backbone.frozen=True.")
 
     @property
     def patch_count(self) -> int:
-        """How many patches `plain` can give for each row. A table has none."""
+        """The number of patches that `plain` can give for each row. A table has none."""
         return 0
 
     @property
     def second(self) -> "Source | None":
-        """The same rows as `backbone.second` sees them, if that is set."""
+        """The source of these rows as `backbone.second` sees them, if that is set."""
         return None
 
 
@@ -89,7 +89,7 @@ class Vectors(Source):
 
 @dataclasses.dataclass(frozen=True)
 class Pixels(Source):
-    """Pictures, squashed to a square of `size` by the filter `resample`. Each is decoded once."""
+    """Pictures, resized to a square of `size` by the filter `resample`. Each is decoded once."""
 
     is_fixed: ClassVar[bool] = False
 
@@ -114,7 +114,7 @@ class Pixels(Source):
     def views(
         self, rows: np.ndarray, seeds: np.ndarray, cutout: float, weak: bool, parts: Sequence[str]
     ) -> tuple[Any, Any]:
-        views = np.empty((1 + weak, len(rows), self.size, self.size, 3), np.uint8)
+        views = np.empty((2 if weak else 1, len(rows), *self.row_shape), np.uint8)
         for place, (row, seed) in enumerate(zip(rows, seeds, strict=True)):
             image, rng = Image.fromarray(self._load(row)), np.random.default_rng(seed)
             views[0, place] = np.asarray(augment.strong(image, rng, cutout))

@@ -19,10 +19,10 @@ def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = 
     """Sets test and validation rows aside and hides labels, as `data` asks.
 
     Args:
-      dataset: as it was read.
-      data: the config's section.
-      seed: the run's.
-      as_released: divide row by row at random, for a stored run whose checkpoints were trained on such a division.
+      dataset: the data as it was read.
+      data: the `data` section of the settings.
+      seed: the run's seed.
+      as_released: whether to divide row by row at random, for a stored run whose checkpoints were trained so.
     """
     train, val, test = dataset.train, dataset.val, dataset.test
     set_aside = hold_out_at_random if as_released else hold_out
@@ -54,7 +54,7 @@ def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = 
 
 
 def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
-    """A stratified `fraction` of the labelled rows, with copies and groups whole: (the rest, those or None)."""
+    """Splits off a stratified `fraction` of the labelled rows, with copies and groups whole: (rest, held or None)."""
     labeled, groups = split.labeled, copies.groups_of_labeled(split)
     count = int(fraction * labeled.sum())
     if count == 0:
@@ -72,14 +72,14 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split | N
 
 
 def hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split, Split | None]:
-    """`hold_out` row by row, with no regard to classes, copies or groups, as in PARD's published protocol."""
+    """Splits off random labelled rows, with no regard to classes, copies or groups, as in PARD's protocol."""
     rows = np.flatnonzero(split.labeled)
     held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
     return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)
 
 
 def _labeled_fraction(dataset: Dataset, data: DataSettings) -> float:
-    """The share of labels to keep. A shipped config's own share is meant for its own data."""
+    """Returns the share of labels to keep. A shipped config's own share is meant for its own data."""
     is_shipped = data.labeled_fraction == data.papers_fraction < 1
     if not is_shipped or data.path == scenes.PATH or papers.is_papers_data(dataset.classes, dataset.train.names):
         return float(data.labeled_fraction)
@@ -88,14 +88,12 @@ def _labeled_fraction(dataset: Dataset, data: DataSettings) -> float:
 
 
 def _ask_about_ids(dataset: Dataset, data: DataSettings) -> None:
-    """A column of repeated ids may tie rows together. Before it decides a test or validation set, the user must say."""
+    """Makes the user say whether a column of repeated ids ties rows together, before that decides any split."""
     ids = dataset.columns_for("id")
     if not ids or data.group_column:
         return
     will_divide = (data.test_fraction and not dataset.test) or (data.val_fraction and not dataset.val)
-    groups = [
-        split.groups for split in (dataset.train, dataset.val, dataset.test) if split and split.groups is not None
-    ]
+    groups = [part.groups for part in (dataset.train, dataset.val, dataset.test) if part and part.groups is not None]
     in_each_split = [name for each in groups for name in set(each.tolist()) - {""}]
     if will_divide or len(set(in_each_split)) < len(in_each_split):
         readings = {f"group_column={name!r}": f"rows with one {name} stay on one side of every split" for name in ids}
@@ -108,24 +106,20 @@ def _ask_about_ids(dataset: Dataset, data: DataSettings) -> None:
 
 
 def _without_copies(val: Split, train: Split) -> Split:
-    """Validation rows that repeat labelled training rows would choose and calibrate by what was memorised."""
+    """Drops validation rows that repeat labelled training rows, which would reward what was memorised."""
     learned = Fingerprints.of(train.take(np.flatnonzero(train.labeled)))
     val = val.take(np.flatnonzero(val.labeled))
-    is_copy = learned.find(Fingerprints.of(val)) >= 0
+    is_copy = learned.contain(val)
     if is_copy.any():
         names = format_list(val.take(np.flatnonzero(is_copy)).names, 4)
-        log.info(
-            "%d validation rows are copies of training rows or share their groups, and are not used: %s.",
-            is_copy.sum(),
-            names,
-        )
+        message = "%d validation rows are copies of training rows or share their groups, and are not used: %s."
+        log.info(message, is_copy.sum(), names)
     return val.take(np.flatnonzero(~is_copy))
 
 
 def _unknown_as_absent(split: Split) -> Split:
-    return dataclasses.replace(
-        split, labels=np.where(split.labeled[:, None], np.nan_to_num(split.labels), split.labels)
-    )
+    labels = np.where(split.labeled[:, None], np.nan_to_num(split.labels), split.labels)
+    return dataclasses.replace(split, labels=labels)
 
 
 def _labeled_part(split: Split | None) -> Split | None:

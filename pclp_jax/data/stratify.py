@@ -7,16 +7,16 @@ from pclp_jax.data.dataset import is_labeled
 
 
 def partition(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The part that each row goes to, by iterative stratification (Sechidis et al., 2011) over whole groups.
+    """Assigns each row to a part, by iterative stratification (Sechidis et al., 2011) over whole groups.
 
-    Groups are dealt in the order of their rarest class, each to the part that lacks most of that class. Parts that
+    Groups are assigned in the order of their rarest class, each to the part that lacks most of that class. Parts that
     lack it about equally are told apart by the rows that they lack.
 
     Args:
-      labels: (n, c) of 1, 0 and NaN. The labelled rows are shared out evenly, and so are the unlabelled ones.
-      groups: (n,) numbers from 0. Rows with one number go to one part.
-      shares: of the parts. They add up to 1.
-      rng: breaks ties.
+      labels: (n, c) labels of 1, 0 and NaN. The labelled rows are shared out evenly, and so are the unlabelled.
+      groups: (n,) group numbers from 0. Rows with one number go to one part.
+      shares: the relative sizes of the parts. They add up to 1.
+      rng: the generator that breaks ties.
     """
     labeled = is_labeled(labels)
     members = scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
@@ -45,5 +45,5 @@ def partition(labels: np.ndarray, groups: np.ndarray, shares: np.ndarray, rng: n
 
 
 def folds(labels: np.ndarray, groups: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`deal` into `count` equal parts."""
+    """Assigns each row to one of `count` equal, stratified folds."""
     return partition(labels, groups, np.full(count, 1 / count), rng)

@@ -51,13 +51,13 @@ class Table(Inputs):
 
 
 def matrix_of(inputs: Inputs) -> Matrix:
-    """The features of inputs that are known to be a table."""
+    """Returns the feature matrix of inputs that are known to be a table."""
     assert isinstance(inputs, Table)
     return inputs.matrix
 
 
 def feature_matrix(values: Any, source: str) -> Matrix:
-    """Checked float32 features. Whether they are sparse depends on the values, never on the format."""
+    """Validates features and returns them as float32. Whether they are sparse depends on the values, not the format."""
     rows, width = values.shape
     if rows == 0 or width == 0:
         raise UserError(f"{source} has {rows} rows of {width} features, so there is nothing to read.")
@@ -78,5 +78,5 @@ def feature_matrix(values: Any, source: str) -> Matrix:
 
 
 def dense(values: Matrix) -> np.ndarray:
-    """The matrix as a NumPy array."""
+    """Returns the matrix as a NumPy array."""
     return values if isinstance(values, np.ndarray) else values.toarray()

@@ -1,4 +1,4 @@
-"""From the tags of each example to a label matrix."""
+"""Converting the tags of each example to a label matrix."""
 
 import collections
 import unicodedata
@@ -14,18 +14,18 @@ Tags: TypeAlias = Iterable[str] | Mapping[str, float] | None
 
 
 def normalize_name(name: str) -> str:
-    """The form in which names are compared: letter case, spacing and Unicode form do not count."""
+    """Returns the form in which names are compared: letter case, spacing and Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def to_matrix(
     examples: Sequence[Tags], classes: Sequence[str] = (), source: object = "The labels", others: float = 0.0
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    """Gives each tag a column.
+    """Builds a label matrix with a column for each tag.
 
     Args:
       examples: the tags of each example.
-      classes: these come first, whether or not they are used. The rest follow in alphabetical order, each in
+      classes: the classes that come first, used or not. The rest follow in alphabetical order, each in
         its commonest spelling.
       source: what to call the labels in an error.
       others: the label of a class that a labelled example does not mention.
@@ -53,7 +53,7 @@ def to_matrix(
 
 
 def from_list(labels: np.ndarray, in_list: np.ndarray | bool = True) -> np.ndarray:
-    """`Split.from_list` for (rows, classes) labels, of which those `in_list` were read from lists of tags.
+    """Returns the `Split.from_list` mask of (rows, classes) labels, of which those `in_list` came from tag lists.
 
     A row with no tag is no list: it says `none`. Nor is one with no class left out but for unknown ones.
     """
@@ -62,7 +62,7 @@ def from_list(labels: np.ndarray, in_list: np.ndarray | bool = True) -> np.ndarr
 
 
 def in_order(labels: np.ndarray, given: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
-    """From (rows, given) labels to (rows, wanted), matched by name. A class that is not given is unknown."""
+    """Reorders (rows, given) labels to (rows, wanted), matched by name. A class that is not given is unknown."""
     if tuple(given) == tuple(wanted):
         return labels
     limits.check_labels("The data", len(labels), len(wanted))

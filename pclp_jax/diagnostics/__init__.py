@@ -1,1 +1,1 @@
-"""Checks of the machine, on made-up pictures."""
+"""Checks of the machine, on synthetic pictures."""

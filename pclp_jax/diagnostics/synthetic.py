@@ -1,4 +1,4 @@
-"""PCLP's two steps on made-up pictures, built by the code that builds them for training.
+"""PCLP's two steps on synthetic pictures, built by the code that builds them for training.
 
 `pclp doctor` and the throughput benchmark run these. They need no data and no network.
 """
@@ -33,23 +33,23 @@ _JITTER = 0.02  # Added to weights that start at zero, or the first step would l
 
 
 class StepCase(NamedTuple):
-    """A step, and arguments for it."""
+    """A training step, with a state and a batch to call it on."""
 
     step: Step
     state: State
     batch: Batch
 
 
-def photographs(folder: Path, count: int, size: tuple[int, int] = (640, 480)) -> list[str]:
-    """Writes JPEG files of the size of COCO's, with about as much detail, and gives their paths."""
+def photographs(folder: Path, count: int) -> list[str]:
+    """Writes JPEG files of the size of COCO's, with about as much detail, and returns their paths."""
     rng, paths = np.random.default_rng(0), [str(folder / f"{number}.jpg") for number in range(count)]
     for path in paths:
-        Image.fromarray(rng.integers(256, size=(60, 80, 3), dtype=np.uint8)).resize(size).save(path, quality=90)
+        Image.fromarray(rng.integers(256, size=(60, 80, 3), dtype=np.uint8)).resize((640, 480)).save(path, quality=90)
     return paths
 
 
 def adversarial(settings: Settings, classes: int = VOC_CLASSES) -> StepCase:
-    """The step of the first stage, for the config's networks and batch, with random weights."""
+    """Builds the step of the first stage, for the settings' networks and batch, with random weights."""
     method = settings.pclp
     task, batch = _task(settings, classes, (method.labeled_batch, method.unlabeled_batch))
     step, prior = method.step(task), scm.init(task.key(0), classes, method.pieces)
@@ -58,7 +58,7 @@ def adversarial(settings: Settings, classes: int = VOC_CLASSES) -> StepCase:
 
 
 def predictor(settings: Settings, classes: int = VOC_CLASSES, rows: tuple[int, int] | None = None) -> StepCase:
-    """The step of the second stage. `rows` are the labelled and unlabelled ones, if not the config's."""
+    """Builds the step of the second stage. `rows` are the labelled and unlabelled counts, if not the settings'."""
     if rows:
         settings = settings.replace(train={"labeled_batch": rows[0], "unlabeled_batch": rows[1]})
     method = settings.pclp
@@ -69,10 +69,10 @@ def predictor(settings: Settings, classes: int = VOC_CLASSES, rows: tuple[int, i
 
 
 class CompiledStep:
-    """A case, compiled for some devices as the training loop does it.
+    """A `StepCase`, compiled for some devices as the training loop does it.
 
     Attributes:
-      state: after the steps so far.
+      state: the state after the steps so far.
       compile_seconds: how long compiling took.
       planned_gb: the memory that the step needs on one device, by the compiler's plan.
     """
@@ -93,7 +93,7 @@ class CompiledStep:
 
 
 def input_rate(paths: Sequence[str], size: int, epochs: int, threads: int) -> tuple[float, float]:
-    """Pictures a second, from files to both views: in the first epoch, and in the `epochs` after it."""
+    """Measures pictures a second, from files to both views: in the first epoch, and in the `epochs` after it."""
     rows = np.arange(len(paths))
     source = Pixels(PictureFiles(paths), size)
     batches = Batches(source, np.zeros((len(rows), 1)), ((rows, 8),), seed=0, weak=True, cutout=0.5)
@@ -107,7 +107,7 @@ def input_rate(paths: Sequence[str], size: int, epochs: int, threads: int) -> tu
 
 
 def _task(settings: Settings, classes: int, rows: tuple[int, int]) -> tuple[Task, Batch]:
-    """A task with as many rows as one batch, which grows until the devices can share it."""
+    """Builds a task with as many rows as one batch, which grows until the devices can share it."""
     rng, size = np.random.default_rng(0), settings.backbone.image_size
     count = sum(rows) + -sum(rows) % jax.device_count()
     labels = np.full((count, classes), np.nan, np.float32)

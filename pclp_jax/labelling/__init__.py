@@ -1,7 +1,6 @@
-"""The page that `pclp label` serves.
+"""The page that `pclp label` serves. Its answers are stored by `pclp_jax.answers`.
 
-On disk:    store (SQLite), identity (finding a picture again), reader (the answers as training labels)
 In memory:  collection (the pictures), editor (every change to the labels), tagging (names, merges)
 Behind it:  features (the cache, filled in the background), trainer (the refits), project (all of these)
-In front:   screens (what each shows), export, messages and api (the JSON), guard, server, and static/
+In front:   screens (what each shows), export, messages and api (the JSON), auth, server, and static/
 """

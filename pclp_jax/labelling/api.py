@@ -20,28 +20,28 @@ api = flask.Blueprint("api", __name__, url_prefix="/api")
 
 
 def project() -> Project:
-    """The one that this server serves."""
+    """Returns the project that this server serves."""
     return flask.current_app.extensions["project"]
 
 
 def query(kind: type[Message]) -> Message:
-    """The request's parameters, checked."""
+    """Returns the request's parameters, validated."""
     return kind.model_validate(flask.request.args.to_dict())
 
 
 def body(kind: type[Message]) -> Message:
-    """The request's JSON, checked."""
+    """Returns the request's JSON, validated."""
     return kind.model_validate(flask.request.get_json())
 
 
 def row(key: str) -> int:
-    """Of the picture with that key."""
-    return project().editor.collection.row(key)
+    """Returns the row of the picture with that key."""
+    return project().collection.row(key)
 
 
 @api.get("/state")
 def state() -> Json:
-    """The tags, the counts, and how the features and the model stand."""
+    """Returns the tags, the counts, and how the features and the model stand."""
     return project().state()
 
 
@@ -54,34 +54,34 @@ def retry() -> Json:
 
 @api.get("/glimpses")
 def glimpses() -> Json:
-    """A few pictures for the screen Start."""
-    collection = project().editor.collection
+    """Returns a few pictures for the Start screen."""
+    collection = project().collection
     return {"pictures": [collection.keys[each] for each in collection.shuffled[:_GLIMPSES]]}
 
 
 @api.get("/next")
 def next_picture() -> Json:
-    """The picture to label next."""
+    """Returns the picture to label next."""
     asked = query(messages.NextQuery)
     return project().screens().next(row(asked.prefer) if asked.prefer else None, asked.revisit)
 
 
 @api.get("/pictures/<key>")
 def picture(key: str) -> Json:
-    """One picture, with its labels and guesses."""
+    """Returns one picture, with its labels and guesses."""
     return project().screens().picture(row(key))
 
 
 @api.post("/guesses")
 def guesses() -> Json:
-    """A picture's guesses, given what is ticked and not yet saved."""
+    """Returns a picture's guesses, given what is ticked and not yet saved."""
     ticked = body(messages.Ticked)
     return project().screens().picture(row(ticked.picture), {mark.tag: mark.value for mark in ticked.known})
 
 
 @api.post("/answers")
 def answers() -> Json:
-    """Saves answers, and gives the action that `undo` takes."""
+    """Saves answers, and returns the action that `undo` takes."""
     sent = body(messages.Answers)
     marks = [LabelEdit(row(mark.picture), mark.tag, mark.value, mark.was) for mark in sent.marks]
     return {"action": project().editor.answer(sent.kind, marks)}
@@ -102,7 +102,7 @@ def undo() -> Json:
 
 @api.get("/review")
 def review() -> Json:
-    """A page of pictures to answer for one tag."""
+    """Returns a page of pictures to answer for one tag."""
     asked = query(messages.ReviewQuery)
     rows = [row(key) for key in asked.pictures.split(",")] if asked.pictures else None
     return project().screens().review(asked.tag, asked.order, rows)
@@ -110,13 +110,13 @@ def review() -> Json:
 
 @api.get("/mistakes")
 def mistakes() -> Json:
-    """The likeliest mistakes."""
+    """Returns the labels that are likeliest to be mistakes."""
     return {"mistakes": project().screens().mistakes()[:MISTAKES_PAGE]}
 
 
 @api.get("/browse")
 def browse() -> Json:
-    """A page of the pictures of a tag or a phrase."""
+    """Returns a page of the pictures of a tag or a phrase."""
     asked, screens = query(messages.BrowseQuery), project().screens()
     rows = project().features.nearest(asked.phrase) if asked.phrase else screens.matching(asked.tag, asked.source)
     return screens.gallery(rows, asked.offset)
@@ -139,7 +139,7 @@ def edit_tag(tag: int) -> Json:
 
 @api.post("/tags/<int:tag>/merge")
 def merge_tags(tag: int) -> Json:
-    """Pours a tag into another."""
+    """Merges a tag into another."""
     merge = body(messages.Merge)
     return {"action": project().editor.merge_tags(tag, merge.into, merge.synonyms)}
 
@@ -152,22 +152,22 @@ def remove_tag(tag: int) -> Json:
 
 @api.get("/progress")
 def progress() -> Json:
-    """The estimate, by round and by tag."""
+    """Returns the estimated scores, by round and by tag."""
     return project().screens().progress()
 
 
 @api.get("/export")
 def commands() -> Json:
-    """The command that trains on the answers."""
+    """Returns the command that trains on the answers."""
     return {"train": project().training_command()}
 
 
 @api.get("/export/all_labels.<any(csv, xlsx, jsonl):ending>")
 def table(ending: str) -> flask.Response:
-    """A download, so that no file which a person may have edited is ever replaced."""
+    """Sends the table of all tags as a download, so that no file which a person may have edited is replaced."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"all_labels.{ending}")
-        export.write_table(path, project().editor.collection, project().trainer.settled(score_all=True))
+        export.write_table(path, project().collection, project().trainer.settled(score_all=True))
         headers = {"Content-Disposition": f"attachment; filename={path.name}"}
         return flask.Response(path.read_bytes(), headers=headers, mimetype="application/octet-stream")
 
@@ -176,7 +176,7 @@ def table(ending: str) -> flask.Response:
 def sidecars() -> Json:
     """Writes XMP beside the pictures."""
     predicted = body(messages.Sidecars).predicted
-    return export.write_sidecars(project().editor.collection, project().trainer.settled(score_all=predicted), predicted)
+    return export.write_sidecars(project().collection, project().trainer.settled(score_all=predicted), predicted)
 
 
 @api.post("/export/model")

@@ -1,4 +1,4 @@
-"""Who is let in: a browser on this machine that was given the printed address, and no page of another site."""
+"""Access control: only a browser on this machine that has the printed address is let in, and no other site's page."""
 
 import hmac
 import re
@@ -18,10 +18,10 @@ _HEADERS = {
 
 
 def protect(app: flask.Flask, token: str) -> None:
-    """Every request must carry the token in its address. No cookie is set, so no other page can ride on one."""
+    """Makes every request carry the token in its address. No cookie is set, so no other page can ride on one."""
 
     @app.before_request
-    def admit() -> None:
+    def authorize() -> None:
         request = flask.request
         host = request.headers.get("Host", "")
         if not _OWN_HOST.fullmatch(host) or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
@@ -32,7 +32,7 @@ def protect(app: flask.Flask, token: str) -> None:
             flask.abort(403, "This address lacks the token, or has an old one. Open the one that “pclp label” printed.")
 
     @app.after_request
-    def restrict(response: flask.Response) -> flask.Response:
+    def add_security_headers(response: flask.Response) -> flask.Response:
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response

@@ -14,18 +14,18 @@ from pclp_jax.errors import UserError
 
 # The longest side of what is sent, in pixels: for a grid, and for the one large picture.
 SIDES = {"small": 400, "large": 1600}
-_KEPT = 256  # Rendered pictures in memory.
+_CACHE_SIZE = 256  # The rendered pictures that are kept in memory.
 
 
 class PictureCollection:
     """The folder's pictures, a row each.
 
     Attributes:
-      folder: as data.path names it.
+      folder: the folder, as `data.path` names it.
       paths, names, keys: for each row its file, its path below the folder, and its key.
       groups: each row's value of `data.group_column`, if the user's table has one.
       shuffled: the rows in a fixed random order, which serves until there are features to choose by.
-      faults: by row, why a picture cannot be read. Any thread adds to it.
+      errors: the reason why a picture cannot be read, by row. Any thread adds to it.
     """
 
     def __init__(self, folder: Path, paths: Sequence[str], seed: int, groups: np.ndarray | None = None) -> None:
@@ -34,39 +34,39 @@ class PictureCollection:
         self.names = [os.path.relpath(path, folder).replace(os.sep, "/") for path in paths]
         self.keys = [hashlib.sha256(os.fsencode(name)).hexdigest()[:16] for name in self.names]
         self.shuffled = np.random.default_rng(seed).permutation(len(paths))
-        self.faults: dict[int, str] = {}
+        self.errors: dict[int, str] = {}
         self._rows = {key: row for row, key in enumerate(self.keys)}
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def row(self, key: str) -> int:
-        """Of the picture with that key."""
+        """Returns the row of the picture with that key."""
         if key not in self._rows:
             raise UserError("That picture is not in this folder.")
         return self._rows[key]
 
     @property
     def readable(self) -> np.ndarray:
-        """(n,), as far as is known."""
+        """An (n,) mask of the pictures that are not known to be unreadable."""
         mask = np.ones(len(self), bool)
-        mask[list(self.faults)] = False
+        mask[list(self.errors)] = False
         return mask
 
     def jpeg(self, row: int, size: str) -> bytes:
-        """The picture as the model sees it, upright and in RGB, in a form that every browser shows."""
+        """Renders a picture as the model sees it, upright and in RGB, in a form that every browser shows."""
         try:
             data = _rendered(self.paths[row], self.paths[row].stat().st_mtime_ns, SIDES[size])
         except (OSError, decoding.BrokenPicture) as error:
-            self.faults[row] = "it is missing" if isinstance(error, FileNotFoundError) else str(error)
-            raise decoding.BrokenPicture(f"{self.names[row]} cannot be shown: {self.faults[row]}.") from error
-        self.faults.pop(row, None)
+            self.errors[row] = "it is missing" if isinstance(error, FileNotFoundError) else str(error)
+            raise decoding.BrokenPicture(f"{self.names[row]} cannot be shown: {self.errors[row]}.") from error
+        self.errors.pop(row, None)
         return data
 
 
-@functools.lru_cache(_KEPT)
+@functools.lru_cache(_CACHE_SIZE)
 def _rendered(path: Path, modified: int, side: int) -> bytes:
-    """`modified` is there so that an edited file is rendered anew."""
+    """Renders a file as a JPEG. `modified` is part of the cache key, so that an edited file is rendered anew."""
     # A large JPEG decodes several times faster at half its size or less, so its short side may come out below `side`.
     image = decoding.decode(path.read_bytes(), side * 2 // 3)
     image.thumbnail((side, side))

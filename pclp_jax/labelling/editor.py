@@ -1,4 +1,4 @@
-"""Every change to the labels. Each is on disk before `Book.snapshot` shows it."""
+"""Every change to the labels. Each is on disk before `LabelEditor.snapshot` shows it."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from pclp_jax.labelling.collection import PictureCollection
 
 
 class LabelEdit(NamedTuple):
-    """What a person says of one entry: 1, 0, or None for unsure. `was` is the label that their page showed."""
+    """A person's answer for one entry: 1, 0, or None for unsure. `was` is the label that their page showed."""
 
     row: int
     tag: int
@@ -27,12 +27,12 @@ class LabelEdit(NamedTuple):
 
 
 class LabelEditor:
-    """Safe to share between threads.
+    """The one writer of a project's labels and tags. Safe to share between threads.
 
     Attributes:
       snapshot: the labels now.
       removed: the tags that were removed or merged away, and can be brought back.
-      changed: set at every change to the labels or tags, for the trainer to clear.
+      changed: an event that is set at every change to the labels or tags, for the trainer to clear.
       gone: how many answered pictures were not found. Their answers are kept for their return.
     """
 
@@ -51,16 +51,15 @@ class LabelEditor:
         self._key_of = {row: key for key, row in self._row_of.items()}
         with store.transaction():
             store.set_present(self._pictures)
-            self._take_in(dataset)
+            self._import_table(dataset)
         self._given = store.given()
         self._reload()
 
-    def _take_in(self, dataset: Dataset) -> None:
-        """A class is the tag that began under its name, even if that was since renamed or removed."""
+    def _import_table(self, dataset: Dataset) -> None:
+        """Stores the user's table. A class is the tag that began under its name, even if since renamed or removed."""
         tags, ids = self._store.tags(), []
-        known = {normalize_name(tag.name): tag for tag in tags} | {
-            normalize_name(tag.origin): tag for tag in reversed(tags)
-        }
+        known = {normalize_name(tag.name): tag for tag in tags}
+        known |= {normalize_name(tag.origin): tag for tag in reversed(tags)}
         for name, description in zip(dataset.classes, dataset.descriptions or [""] * len(dataset.classes), strict=True):
             tag = known.get(normalize_name(name))
             if tag and description and not tag.description:
@@ -76,23 +75,22 @@ class LabelEditor:
     def _reload(self) -> None:
         tags = self._store.tags()
         self.removed = [tag for tag in tags if tag.removed_by is not None]
-        self.snapshot = LabelSnapshot.from_table(tags, self.collection.names, self._given).answered(
-            self._store.answers(), self._row_of
-        )
+        table = LabelSnapshot.from_table(tags, self.collection.names, self._given)
+        self.snapshot = table.answered(self._store.answers(), self._row_of)
         self.changed.set()
 
-    def answer(self, kind: str, marks: Sequence[LabelEdit]) -> int:
-        """Saves answers of the kind label, review or check as one action, and gives its id."""
+    def answer(self, kind: str, edits: Sequence[LabelEdit]) -> int:
+        """Saves answers of the kind label, review or check as one action, and returns its id."""
         with self._lock:
-            for row, tag, value, was in marks:
+            for row, tag, value, was in edits:
                 if self.snapshot.value(row, self.snapshot.column(tag)) not in (was, value):
                     raise Conflict(f"{self.collection.names[row]} was answered in another tab. Look at it again.")
-            action = self._record(kind, [mark[:3] for mark in marks])
+            action = self._record(kind, [edit[:3] for edit in edits])
         self.changed.set()
         return action
 
     def skip(self, row: int) -> int:
-        """Notes that a picture was passed over, and gives the action's id."""
+        """Notes that a picture was passed over, and returns the action's id."""
         with self._lock:
             return self._record("skip", [(row, None, None)])
 
@@ -104,8 +102,8 @@ class LabelEditor:
                 key = self._key_of.get(row)
                 # A merge may touch every picture, and reading them all would take too long.
                 if key is None or (kind != "merge" and self._pictures[key].fingerprint is None):
-                    marks = None if kind == "merge" else matching.fingerprint(self.collection.paths[row])
-                    picture = StoredPicture(self.collection.names[row], marks)
+                    fingerprint = None if kind == "merge" else matching.fingerprint(self.collection.paths[row])
+                    picture = StoredPicture(self.collection.names[row], fingerprint)
                     seen[row] = self._store.put_picture(key, picture), picture
             keys = {row: key for row, (key, _) in seen.items()}
             answers = [Answer(kind, keys.get(row) or self._key_of[row], tag, value) for row, tag, value in entries]
@@ -139,7 +137,7 @@ class LabelEditor:
             self._reload()
 
     def edit_tag(self, tag: int, name: str, description: str) -> None:
-        """Its answers stay with it under the new name."""
+        """Renames or describes a tag. Its answers stay with it under the new name."""
         with self._lock:
             others = list(self.snapshot.names)
             del others[self.snapshot.column(tag)]
@@ -148,7 +146,7 @@ class LabelEditor:
             self._reload()
 
     def remove_tag(self, tag: int) -> int:
-        """Its answers stay in the file, so undoing this brings them back."""
+        """Removes a tag. Its answers stay in the file, so undoing this brings them back."""
         with self._lock:
             self.snapshot.column(tag)
             action = self._record("remove", [], removes=tag)
@@ -156,12 +154,12 @@ class LabelEditor:
         return action
 
     def merge_tags(self, source: int, target: int, synonyms: bool) -> int:
-        """Pours `source` into `target` as `tagging.merged` says, and removes it."""
+        """Merges `source` into `target` as `tagging.merged` says, and removes it."""
         with self._lock:
             if source == target:
                 raise UserError("A tag cannot be merged into itself.")
-            poured, before = (self.snapshot.labels[:, self.snapshot.column(tag)] for tag in (source, target))
-            after = tagging.merged(poured, before, synonyms)
+            source_labels, before = (self.snapshot.labels[:, self.snapshot.column(tag)] for tag in (source, target))
+            after = tagging.merged(source_labels, before, synonyms)
             rows = np.flatnonzero(~np.isclose(after, before, equal_nan=True)).tolist()
             entries = [(row, target, None if np.isnan(after[row]) else int(after[row])) for row in rows]
             action = self._record("merge", entries, removes=source)
@@ -169,16 +167,16 @@ class LabelEditor:
         return action
 
     def rounds(self) -> list[dict[str, Any]]:
-        """The estimate's history, oldest first."""
+        """Returns the estimate's history, oldest first."""
         with self._lock:
             return self._store.rounds()
 
     def add_round(self, figures: Mapping[str, Any]) -> None:
-        """Takes an item of the history that `progress.describe` gives."""
+        """Stores an item of the history that `Advisor.estimate` gives."""
         with self._lock, self._store.transaction():
             self._store.add_round(figures)
 
     def close(self) -> None:
-        """Waits for a write that is under way."""
+        """Closes the store, after any write that is under way."""
         with self._lock:
             self._store.close()

@@ -1,4 +1,4 @@
-"""What a person takes away: the table of all tags, and XMP sidecars. Their answers override the model's."""
+"""The page's exports: the table of all tags, and XMP sidecars. A person's answers override the model's."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,6 @@ import numpy as np
 from pclp_jax import _parallel
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
-from pclp_jax.labelling.tagging import NO_TAGS
 from pclp_jax.labelling.trainer import FitSnapshot
 from pclp_jax.outputs import predictions, tables, xmp
 from pclp_jax.outputs.predictions import Tagged
@@ -19,7 +18,7 @@ _PROBLEMS_SHOWN = 5
 
 
 def write_table(path: Path, collection: PictureCollection, fit: FitSnapshot) -> None:
-    """A row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
+    """Writes a row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
     header = predictions.header_of_all(fit.snapshot.names, ["file"])
     tables.check(path, len(collection), len(header))
     tables.write(path, header, _rows(collection, fit))
@@ -35,19 +34,20 @@ def _rows(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Sequence[
             as_given = np.array_equal(labels, each.probabilities, equal_nan=True)  # A rule may have overruled one.
             source = "given" if as_given else "predicted" if unknown.all() else "completed"
             tags = each.tags + [f"{fit.snapshot.names[j]}?" for j in np.flatnonzero(blank)]
-            yield [each.name, source, tags or NO_TAGS, None, *cells, each.as_written]
+            yield [each.name, source, tags or tables.NO_TAGS, None, *cells, each.as_written]
 
 
 def write_sidecars(collection: PictureCollection, fit: FitSnapshot, predicted: bool) -> dict[str, Any]:
     """Adds each picture's given tags to its sidecar, and with `predicted` the model's. One failure stops no other."""
     written, problems = 0, []
-    rules = fit.trained.model.prior.rules if fit.trained else None
+    constraints = fit.trained.model.prior.rules if fit.trained else None
     for path, each in zip(collection.paths, _tagged(collection, fit), strict=True):
         tags = each.tags if predicted else each.given
         try:
             if tags and path.exists():
                 guessed = set(tags) - set(each.given)
-                written += xmp.add_keywords(path, tags, guessed, rules, fit.snapshot.names, each.unanswered) is not None
+                if xmp.add_keywords(path, tags, guessed, constraints, fit.snapshot.names, each.unanswered):
+                    written += 1
         except (UserError, OSError) as error:
             problems.append(str(error))
     if len(problems) > _PROBLEMS_SHOWN:
@@ -56,7 +56,7 @@ def write_sidecars(collection: PictureCollection, fit: FitSnapshot, predicted: b
 
 
 def _tagged(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Tagged]:
-    """Every picture in order. One that the model has not scored has its labels for probabilities."""
+    """Yields every picture in order. One that the model has not scored has its labels for probabilities."""
     labels, names = fit.stated, fit.snapshot.names
     for block in _parallel.blocks(len(collection), _BLOCK):
         rows = np.arange(block.start, block.stop)

@@ -24,8 +24,8 @@ _CHUNK = 64
 log = logging.getLogger("pclp_jax")
 
 
-def explain(error: Exception) -> str:
-    """A sentence for the page about a fault in a background thread. One of ours also leaves its traceback."""
+def report_error(error: Exception) -> str:
+    """Logs an error of a background thread, with a traceback if it is our bug, and returns a sentence for the page."""
     if isinstance(error, UserError | OSError | MemoryError):
         log.warning("%s", error)
     else:
@@ -40,7 +40,7 @@ class FeatureFiller:
       stage: loading, computing, ready or failed.
       error: why it failed.
       done: (n,), the rows whose features can be read from `cache`.
-      encoder, cache: set before any row is done.
+      encoder, cache: the frozen encoder and its feature cache, which are set before any row is done.
     """
 
     encoder: FrozenEncoder
@@ -57,19 +57,19 @@ class FeatureFiller:
         self._unit_vectors = np.zeros((0, 0), np.float32)
 
     def start(self) -> None:
-        """Also starts it again after a failure."""
+        """Starts the thread, or starts it again after a failure."""
         if not self._thread.is_alive() and self.stage != "ready":
             self.stage, self.error = "loading", None
             self._thread = threading.Thread(target=self._run, name="features", daemon=True)
             self._thread.start()
 
-    def stop(self, patience: float) -> None:
-        """Waits that many seconds for the pictures in hand."""
+    def stop(self, timeout: float) -> None:
+        """Stops the thread, and waits up to `timeout` seconds for the pictures in hand."""
         self._stop.set()
-        self._thread.join(patience)
+        self._thread.join(timeout)
 
     def status(self) -> dict[str, Any]:
-        """The progress, for the page."""
+        """Returns the progress that the page shows."""
         done = int(self.done.sum()) + self._in_chunk
         return {"stage": self.stage, "done": done, "total": len(self.done), "error": self.error}
 
@@ -78,27 +78,27 @@ class FeatureFiller:
             encoder, pictures = pipeline.open_encoder(self._settings, self._dataset), self._dataset.train.inputs
             assert isinstance(encoder, FrozenEncoder) and isinstance(pictures, Pictures)
             self.encoder, self.cache = encoder, encoder.cache(pictures)
-            while len(pending := self._take_stock()) and not self._stop.is_set():
+            while len(pending := self._update_pending()) and not self._stop.is_set():
                 self.stage = "computing"
                 self._editor.changed.set()
                 chunk = pending[:_CHUNK]
-                progress = functools.partial(self._count, len(chunk))
+                progress = functools.partial(self._on_progress, len(chunk))
                 self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
             self.stage = "ready"
         except Exception as error:  # Labelling goes on without guesses.
-            self.stage, self.error = "failed", explain(error)
+            self.stage, self.error = "failed", report_error(error)
         self._editor.changed.set()
 
-    def _count(self, pictures: int, entries_done: int, entries: int) -> None:
+    def _on_progress(self, pictures: int, entries_done: int, entries: int) -> None:
         self._in_chunk = pictures * entries_done // entries
 
-    def _take_stock(self) -> np.ndarray:
-        """Brings `done` up to date, and gives the rows that are still to do, in order."""
+    def _update_pending(self) -> np.ndarray:
+        """Updates `done`, and returns the rows that are still to do, in order."""
         collection, broken = self._editor.collection, self.cache.broken
         self._in_chunk, self.done = 0, self.cache.done
-        for row in broken.keys() - collection.faults.keys():
+        for row in broken.keys() - collection.errors.keys():
             log.warning("%s is left out: %s.", collection.names[row], broken[row])
-        collection.faults.update(broken)
+        collection.errors.update(broken)
         settled = self.done.copy()
         settled[list(broken)] = True
         pending = collection.shuffled[~settled[collection.shuffled]]
@@ -106,11 +106,11 @@ class FeatureFiller:
 
     @property
     def reads_text(self) -> bool:
-        """Whether `nearest` can be asked."""
+        """Whether pictures can be searched by a phrase, with `nearest`."""
         return bool(self.done.any() and self._text_tower)
 
     def nearest(self, phrase: str) -> np.ndarray:
-        """The rows that are done, by falling cosine between their vectors and the phrase's."""
+        """Returns the rows that are done, by falling cosine similarity between their vectors and the phrase's."""
         if not (self.reads_text and self._text_tower):
             raise UserError("Browsing by phrase needs --config=tagger, and the first pictures' features.")
         with self._phrase_lock:

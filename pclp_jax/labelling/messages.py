@@ -1,14 +1,14 @@
-"""What the browser may send. Pictures are named by their keys, and tags and actions by their ids."""
+"""The schemas of the browser's requests. Pictures are named by their keys, and tags and actions by their ids."""
 
 from typing import Annotated, Literal
 
 import pydantic
 from pydantic import BaseModel, Field, NonNegativeInt
 
-_LONGEST_TEXT = 2000
+_MAX_TEXT_LENGTH = 2000
 
 Id = Annotated[int, Field(ge=1, lt=2**63)]
-Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=_LONGEST_TEXT)]
+Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=_MAX_TEXT_LENGTH)]
 Value = Literal[0, 1] | None
 
 
@@ -17,7 +17,7 @@ class Picture(BaseModel):
 
 
 class Mark(Picture):
-    """`value` is None for unsure. `was` is the label that the page showed, which guards against a second tab."""
+    """One answer; None is unsure. `was` is the label that the page showed, which guards against a second tab."""
 
     tag: Id
     value: Value
@@ -61,7 +61,7 @@ class NextQuery(BaseModel):
 
 
 class ReviewQuery(BaseModel):
-    """`pictures` are keys with commas between them."""
+    """A request for a page of Review. `pictures` are keys with commas between them."""
 
     tag: Id
     order: Literal["likely", "unsure"] = "likely"

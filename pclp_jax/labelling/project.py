@@ -18,30 +18,31 @@ from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller
 from pclp_jax.labelling.screens import ScreenPresenter
-from pclp_jax.labelling.trainer import BackgroundTrainer, require_model
+from pclp_jax.labelling.trainer import BackgroundTrainer
 
-# Seconds that closing waits for each thread. Nothing is lost if one is cut short.
-_PATIENCE = 10
+# The seconds that closing waits for each thread. Nothing is lost if one is cut short.
+_STOP_TIMEOUT = 10
 
 
 @dataclasses.dataclass(frozen=True)
 class Project:
-    """`set_aside` counts the test and validation pictures of the user's table, which the page never sees."""
+    """The state behind the page. `set_aside` counts the user's test and validation pictures, which it never sees."""
 
     settings: Settings
+    collection: PictureCollection
     editor: LabelEditor
     features: FeatureFiller
     trainer: BackgroundTrainer
     set_aside: int
 
     def screens(self) -> ScreenPresenter:
-        """Of the labels and the fit as they are now."""
-        return ScreenPresenter(self.editor.collection, self.editor.snapshot, self.trainer.fit)
+        """Returns the presenter of the labels and the fit as they are now."""
+        return ScreenPresenter(self.collection, self.editor.snapshot, self.trainer.fit)
 
     def state(self) -> dict[str, Any]:
-        """What the page asks for every second."""
-        screens, collection = self.screens(), self.editor.collection
-        snapshot, fit = screens.snapshot, screens.fit
+        """Returns the tags, the counts and the progress, which the page asks for every second."""
+        screens = self.screens()
+        collection, snapshot, fit = screens.collection, screens.snapshot, screens.fit
         tags = [
             {"id": tag.id, "name": tag.name, "description": tag.description, "yes": int(yes), "no": int(no)}
             for tag, yes, no in zip(snapshot.tags, *snapshot.counts, strict=True)
@@ -50,7 +51,7 @@ class Project:
             "folder": collection.folder.resolve().name,
             "pictures": len(collection),
             "labeled": int(snapshot.labeled.sum()),
-            "unreadable": len(collection.faults),
+            "unreadable": len(collection.errors),
             "gone": self.editor.gone,
             "set_aside": self.set_aside,
             "tags": tags,
@@ -74,14 +75,16 @@ class Project:
         self.editor.changed.set()
 
     def save_model(self) -> dict[str, str]:
-        """Beside the answers, and under a name that no training run writes to."""
+        """Saves the model beside the answers, under a name that no training run writes to."""
         folder = self.editor.path.resolve().with_name(f"{self.editor.path.stem}-model")
-        require_model(self.trainer.settled()).model.save(folder)
+        if (trained := self.trainer.settled().trained) is None:
+            raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")
+        trained.model.save(folder)
         command = ["pclp", "predict", f"--model={folder}", "--input=PICTURES", "--output=tags.csv"]
         return {"folder": str(folder), "predict": shlex.join(command)}
 
     def training_command(self) -> str:
-        """The command that trains on these answers, with the method and the backbone that the page uses."""
+        """Returns the command that trains on these answers, with the method and the backbone that the page uses."""
         name = "fast" if self.settings.method.needs_labels else "tagger"
         defaults = dict(config.flatten(config_files.load(name)))
         chosen = {
@@ -89,26 +92,24 @@ class Project:
             for key, value in config.flatten(self.settings.as_dict())
             if value != defaults.get(key) and (key == "data.exclude" or not key.startswith("data."))
         }
-        chosen |= {"data.path": self.editor.collection.folder.resolve(), "data.labels": self.editor.path.resolve()}
-        if self.editor.collection.faults:
+        chosen |= {"data.path": self.collection.folder.resolve(), "data.labels": self.editor.path.resolve()}
+        if self.collection.errors:
             chosen["data.skip_bad"] = True
         return shlex.join(["pclp", f"--config={name}", *(f"--config.{key}={value}" for key, value in chosen.items())])
 
 
 @contextlib.contextmanager
 def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Project]:
-    """A project at work.
+    """Opens a project, and runs its threads for the length of the block.
 
     Args:
-      settings: a valid one, whose method takes frozen features.
+      settings: the settings, whose method must take frozen features.
       dataset: the pictures of `data.path`, with whatever labels and class names the user's files give.
       answers: the SQLite file, which is made if it is absent. One process at a time may have it.
     """
-    if not dataset.train.inputs.paths:
+    if not (paths := dataset.train.inputs.paths):
         raise UserError(f"`pclp label` needs a folder with pictures to label, and {settings.data.path} is not one.")
-    collection = PictureCollection(
-        Path(settings.data.path).expanduser(), dataset.train.inputs.paths, settings.seed, dataset.train.groups
-    )
+    collection = PictureCollection(Path(settings.data.path).expanduser(), paths, settings.seed, dataset.train.groups)
     answers.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
@@ -121,7 +122,6 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
         trainer = BackgroundTrainer(settings, editor, features)
         for worker in (features, trainer):
             worker.start()
-            stack.callback(worker.stop, _PATIENCE)
-        yield Project(
-            settings, editor, features, trainer, sum(len(part) for part in (dataset.val, dataset.test) if part)
-        )
+            stack.callback(worker.stop, _STOP_TIMEOUT)
+        set_aside = sum(len(part) for part in (dataset.val, dataset.test) if part)
+        yield Project(settings, collection, editor, features, trainer, set_aside)

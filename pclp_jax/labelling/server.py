@@ -21,20 +21,20 @@ from pclp_jax.labelling.project import Project
 _HERE = Path(__file__).parent
 # A browser opens six connections. The other threads leave room for a second tab, and for an export that waits.
 _THREADS = 10
-_LARGEST_REQUEST = 2**22
-_PICTURE_SECONDS = 600  # For which the browser may keep a picture.
+_MAX_REQUEST_BYTES = 2**22
+_PICTURE_SECONDS = 600  # How long the browser may cache a picture.
 
 # Windows takes types from its registry, where .js may be text/plain, and browsers then refuse the scripts.
 _TYPES = mimetypes.MimeTypes()
 
 
 def application(project: Project, token: str) -> flask.Flask:
-    """The page, its pictures and its JSON, for whoever has the token."""
+    """Builds the app that serves the page, its pictures and its JSON to whoever has the token."""
     app = flask.Flask(__name__, static_folder=None, template_folder=str(_HERE))
     app.extensions["project"] = project
     app.register_blueprint(api.api)
     for kind in (HTTPException, UserError, pydantic.ValidationError, sqlite3.Error, OSError):
-        app.register_error_handler(kind, _refusal)
+        app.register_error_handler(kind, _error_response)
     auth.protect(app, token)
 
     @app.get("/")
@@ -47,15 +47,15 @@ def application(project: Project, token: str) -> flask.Flask:
 
     @app.get("/pictures/<key>")
     def picture(key: str) -> flask.Response:
-        jpeg = project.editor.collection.jpeg(api.row(key), api.query(messages.PictureQuery).size)
+        jpeg = project.collection.jpeg(api.row(key), api.query(messages.PictureQuery).size)
         headers = {"Cache-Control": f"private, max-age={_PICTURE_SECONDS}"}
         return flask.Response(jpeg, headers=headers, mimetype="image/jpeg")
 
     return app
 
 
-def _refusal(error: Exception) -> flask.Response:
-    """The reason, as JSON for the scripts and as plain text for a person who opened the address."""
+def _error_response(error: Exception) -> flask.Response:
+    """Turns an error into JSON for the scripts, or into plain text for a person who opened the address."""
     if isinstance(error, HTTPException):
         status, reason = error.code or 500, error.description or error.name
     elif isinstance(error, pydantic.ValidationError):
@@ -72,11 +72,11 @@ def _refusal(error: Exception) -> flask.Response:
 
 
 def listen(project: Project, port: int) -> tuple[Any, str]:
-    """A server that is bound but not yet running, and the address of its page. Port 0 is any free one."""
+    """Returns a server that is bound but not yet running, and the address of its page. Port 0 is any free one."""
     token = secrets.token_urlsafe(24)
     # A grid of pictures is always more requests than threads, which is no cause for a warning.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    options = {"threads": _THREADS, "max_request_body_size": _LARGEST_REQUEST, "ident": None}
+    options = {"threads": _THREADS, "max_request_body_size": _MAX_REQUEST_BYTES, "ident": None}
     try:
         server = waitress.create_server(application(project, token), host=auth.HOST, port=port, **options)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What a tag may be called, and what merging two of them means."""
+"""The rules for naming a tag, and for merging two."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -7,20 +7,18 @@ import numpy as np
 
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.tables import TAG_SEPARATOR
+from pclp_jax.outputs.tables import NO_TAGS, TAG_SEPARATOR
 
-_LONGEST_NAME = 100
-# What a table of tags says of a picture that has none.
-NO_TAGS = "none"
+_MAX_NAME_LENGTH = 100
 
 
 def check_name(name: str, others: Iterable[str]) -> str:
-    """The name with its spaces tidied, if it can be a tag beside `others`."""
+    """Returns the name with its spaces normalised, or refuses it if it cannot be a tag beside `others`."""
     name = " ".join(name.split())
     if not name:
         raise UserError("A tag needs a name.")
-    if len(name) > _LONGEST_NAME:
-        raise UserError(f"A tag's name has at most {_LONGEST_NAME} characters. Put the rest in its description.")
+    if len(name) > _MAX_NAME_LENGTH:
+        raise UserError(f"A tag's name has at most {_MAX_NAME_LENGTH} characters. Put the rest in its description.")
     if TAG_SEPARATOR in name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
         raise UserError(f"A tag's name cannot hold a control character, nor “{TAG_SEPARATOR}”, which separates tags.")
     if normalize_name(name) == NO_TAGS:
@@ -31,7 +29,7 @@ def check_name(name: str, others: Iterable[str]) -> str:
 
 
 def merged(first: np.ndarray, second: np.ndarray, synonyms: bool) -> np.ndarray:
-    """Two columns of 1, 0 and NaN as one, which is yes where either is.
+    """Merges two columns of 1, 0 and NaN into one, which is yes where either is.
 
     It is no only where both are: "not a cat" does not make "not a pet". Between `synonyms`, one no is enough.
     """

@@ -1,4 +1,4 @@
-"""The refits, in a thread of their own. The page reads the latest `Fit`, and never waits for the next."""
+"""Refitting the model in a thread of its own. The page reads the latest `FitSnapshot`, and never waits for the next."""
 
 import dataclasses
 import threading
@@ -13,16 +13,15 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, Split, is_labeled
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.encoders.frozen import CachedFeatures
-from pclp_jax.errors import UserError
 from pclp_jax.labelling.editor import LabelEditor
-from pclp_jax.labelling.features import FeatureFiller, explain
+from pclp_jax.labelling.features import FeatureFiller, report_error
 from pclp_jax.numerics import coverage
 
 # A refit learns from the answered pictures and at most this many others, so its time does not grow with the folder.
 # The rest are scored between refits, a block at a time.
 POOL, _BLOCK = 5000, 500
 # A larger pool is fitted with the method's quick settings.
-_LEISURELY_POOL = 3000
+_QUICK_ABOVE = 3000
 # The suggestions that one fit leaves, which is more than a person gets through before the next.
 _QUEUE = 60
 _MISSING = 200  # The missing tags that are shown at a time.
@@ -32,15 +31,15 @@ _FIRST_ESTIMATE, _ROUND = 20, 10
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FitSnapshot:
-    """What was learned from one snapshot. Rows are the collection's, and columns that snapshot's.
+    """A model and its advice, learned from one snapshot. Rows are the collection's, and columns that snapshot's.
 
     Attributes:
-      number: counts the fits that gave a model; 0 if this one did not.
+      number: the count of fits that gave a model; 0 if this one did not.
       queue: the rows to label next, in order.
-      trained: None while the labels are too few.
-      probabilities: (n, c), NaN where there is none. Outside the pool they are at first an earlier model's.
+      trained: the model, or None while the labels are too few.
+      probabilities: (n, c) predictions, NaN where there is none. Outside the pool they are at first an older model's.
       stale: (n,), the rows that this model has yet to score.
-      estimate: as `progress.describe` gives it.
+      estimate: the estimated scores, as `Advisor.estimate` gives them.
       mistakes: the labels that the model disputes, and then the tags that lists probably left out.
       left_out: (n, c), the entries that are taken as unknown, since their lists are incomplete.
     """
@@ -62,15 +61,15 @@ class FitSnapshot:
 
     @classmethod
     def blank(cls, snapshot: LabelSnapshot) -> "FitSnapshot":
-        """With no model and no suggestions."""
+        """Returns a fit with no model and no suggestions."""
         return cls(snapshot, np.full(snapshot.labels.shape, np.nan, np.float32), np.zeros(len(snapshot.labels), bool))
 
 
 class BackgroundTrainer:
-    """Keeps a model up to date with the editor.
+    """Keeps a model up to date with the editor's labels.
 
     Attributes:
-      fit: the latest.
+      fit: the latest fit.
       fitting: whether a refit is under way.
       error: why the latest attempt failed, if it did.
     """
@@ -82,19 +81,19 @@ class BackgroundTrainer:
         self._pool = np.zeros(0, int)
         self._session: pipeline.Session | None = None
         self._fitted_session: pipeline.Session | None = None
-        self._models, self._cursor = 0, 0
-        self._working, self._stop = threading.Lock(), threading.Event()
+        self._fit_count, self._cursor = 0, 0
+        self._lock, self._stop = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="trainer", daemon=True)
 
     def start(self) -> None:
-        """It then refits whenever the editor changes."""
+        """Starts the thread, which refits whenever the labels change."""
         self._thread.start()
 
-    def stop(self, patience: float) -> None:
-        """Waits that many seconds for a refit that is under way."""
+    def stop(self, timeout: float) -> None:
+        """Stops the thread, and waits up to `timeout` seconds for a refit that is under way."""
         self._stop.set()
         self._editor.changed.set()
-        self._thread.join(patience)
+        self._thread.join(timeout)
 
     def is_current(self, snapshot: LabelSnapshot) -> bool:
         """Whether the latest fit saw these tags and labels, with the latest pool."""
@@ -105,8 +104,8 @@ class BackgroundTrainer:
         return fitted.tags == snapshot.tags and same_labels and np.array_equal(fitted.from_list, snapshot.from_list)
 
     def settled(self, score_all: bool = False) -> FitSnapshot:
-        """The fit to every answer so far, which it waits for; with `score_all`, also for all its probabilities."""
-        with self._working:
+        """Waits for the fit to every answer so far, and with `score_all` for all its probabilities, and returns it."""
+        with self._lock:
             self._refit()
             while score_all and self.fit.stale.any():
                 self._score_block()
@@ -118,22 +117,22 @@ class BackgroundTrainer:
                 self._editor.changed.wait()
             self._editor.changed.clear()
             try:
-                with self._working:
+                with self._lock:
                     if not self._stop.is_set():
                         self._refit()
                         self._score_block()
                 self.error = None
             except Exception as error:  # The last good fit stays, and the next answer tries again.
-                self.error = explain(error)
+                self.error = report_error(error)
 
     def _refit(self) -> None:
-        """Does nothing if the labels, the tags and the pool are as they were."""
+        """Refits the model, unless the labels, the tags and the pool are as they were."""
         snapshot = self._editor.snapshot
         self.fitting = True
         try:
             self._update_pool(snapshot)
             if self._session is not None and not self.is_current(snapshot):
-                self.fit, self._fitted_session = self._learn(self._session, snapshot), self._session
+                self.fit, self._fitted_session = self._fit(self._session, snapshot), self._session
             elif self.fit.trained:
                 # Pictures whose features have come since the fit.
                 self.fit.stale[:] |= self._features.done & np.isnan(self.fit.probabilities[:, 0])
@@ -141,7 +140,10 @@ class BackgroundTrainer:
             self.fitting = False
 
     def _update_pool(self, snapshot: LabelSnapshot) -> None:
-        """Opening a pool reads all its features. So a new one waits until it would be twice as large, full or final."""
+        """Renews the pool if it lacks answered rows, or would be twice as large, full or final.
+
+        It waits that long because opening a pool reads all its features.
+        """
         is_final = self._features.stage != "computing"
         done, shuffled = self._features.done, self._editor.collection.shuffled
         answered, others = np.flatnonzero(is_labeled(snapshot.labels) & done), shuffled[done[shuffled]][:POOL]
@@ -151,19 +153,15 @@ class BackgroundTrainer:
             return
         collection = self._editor.collection
         files = PictureFiles([str(collection.paths[row]) for row in rows])
-        names, groups = (
-            [collection.names[row] for row in rows],
-            None if collection.groups is None else collection.groups[rows],
-        )
+        names = [collection.names[row] for row in rows]
+        groups = None if collection.groups is None else collection.groups[rows]
         dataset = Dataset((), Split(names, files, np.zeros((len(rows), 0), np.float32), groups=groups))
-        sources = pipeline.Sources(self._source(rows), None, None, self._features.encoder)
+        sources = pipeline.Sources(
+            CachedFeatures.of(self._features.cache.take(rows)), None, None, self._features.encoder
+        )
         self._pool, self._session = rows, pipeline.Session(self._settings, dataset, sources)
 
-    def _source(self, rows: np.ndarray) -> CachedFeatures:
-        cache = self._features.cache.take(rows)
-        return CachedFeatures.of(cache)
-
-    def _learn(self, session: pipeline.Session, snapshot: LabelSnapshot) -> FitSnapshot:
+    def _fit(self, session: pipeline.Session, snapshot: LabelSnapshot) -> FitSnapshot:
         pool, labels = self._pool, snapshot.labels[self._pool]
         passed = (snapshot.labeled | snapshot.skipped)[pool]
         if not self._can_learn(labels):
@@ -172,9 +170,7 @@ class BackgroundTrainer:
             )
 
         descriptions = [tag.description for tag in snapshot.tags]
-        trained = session.fit(
-            labels, snapshot.names, len(pool) > _LEISURELY_POOL, descriptions, snapshot.from_list[pool]
-        )
+        trained = session.fit(labels, snapshot.names, len(pool) > _QUICK_ABOVE, descriptions, snapshot.from_list[pool])
         probabilities = np.full(snapshot.labels.shape, np.nan, np.float32)
         if self.fit.snapshot.tags == snapshot.tags:
             probabilities[:] = self.fit.probabilities
@@ -189,22 +185,22 @@ class BackgroundTrainer:
         adviser = advisor.Advisor(
             labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission
         )
-        judges = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
-        mistakes = adviser.likely_mistakes(model.prior) if judges else []
-        if found := omission or (trained.suspected if judges else None):
+        can_estimate = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
+        mistakes = adviser.likely_mistakes(model.prior) if can_estimate else []
+        if found := omission or (trained.suspected if can_estimate else None):
             shown = {entry[:2] for entry in mistakes}
             missing = [each for each in adviser.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
             mistakes += missing[:_MISSING]
-        self._models += 1
+        self._fit_count += 1
         return FitSnapshot(
             snapshot,
             probabilities,
             stale,
             queue=pool[[entry.row for entry in adviser.label_next(_QUEUE, trained.unverified, passed)]],
             left_out=left_out,
-            number=self._models,
+            number=self._fit_count,
             trained=trained,
-            estimate=self._estimate(adviser, snapshot) if judges else None,
+            estimate=self._estimate(adviser, snapshot) if can_estimate else None,
             mistakes=tuple(entry._replace(row=int(pool[entry.row])) for entry in mistakes),
         )
 
@@ -215,7 +211,7 @@ class BackgroundTrainer:
         return bool(has_contrast or not self._settings.method.needs_labels)
 
     def _estimate(self, adviser: advisor.Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
-        """With the history of the rounds on disk, which it joins if enough has been answered since the last."""
+        """Estimates the scores, and stores them as a round if enough has been answered since the last one."""
         estimate = adviser.estimate(snapshot.names, self._editor.rounds())
         if estimate and estimate["mAP"] is not None:
             *earlier, now = estimate["history"]
@@ -224,17 +220,10 @@ class BackgroundTrainer:
         return estimate
 
     def _score_block(self) -> None:
-        """Goes round the collection, so that every row has its turn however often the model changes."""
+        """Scores the next stale rows, round-robin, so that every row has its turn however often the model changes."""
         fit = self.fit
         rows = np.flatnonzero(fit.stale)
         rows = np.roll(rows, -int(np.searchsorted(rows, self._cursor)))[:_BLOCK]
         if len(rows) and fit.trained:
-            fit.probabilities[rows] = fit.trained.predict(self._source(rows))
+            fit.probabilities[rows] = fit.trained.predict(CachedFeatures.of(self._features.cache.take(rows)))
             fit.stale[rows], self._cursor = False, int(rows[-1]) + 1
-
-
-def require_model(fit: FitSnapshot) -> pipeline.Trained:
-    """The fit's model, or an error that says what it waits for."""
-    if fit.trained is None:
-        raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")
-    return fit.trained

@@ -18,37 +18,37 @@ log = logging.getLogger("pclp_jax")
 
 
 def digest(path: Path) -> str:
-    """The SHA-256 of a file's contents."""
+    """Returns the SHA-256 of a file's contents."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def numbered_copies(folder: Path) -> list[tuple[int, str, Path]]:
-    """The files of a folder that are named like `a.1.csv`, in order: the number, the name `a.csv`, and the path."""
+    """Returns the files of a folder that are named like `a.1.csv`, in order: the number, `a.csv`, and the path."""
     matches = (_NUMBERED.fullmatch(path.name) for path in folder.glob("*.*.*") if path.is_file())
     return sorted((int(each["number"]), each["stem"] + each["ending"], folder / each[0]) for each in matches if each)
 
 
 @dataclasses.dataclass(frozen=True)
 class EditTracker:
-    """The record of what was written in a folder. It lies in the folder, and moves with it.
+    """The checksums of the files that we wrote in a folder. They lie in the folder, and move with it.
 
-    A file with no record counts as edited, so a lost record costs a spare copy and nothing else.
+    A file with no checksum counts as edited, so a lost checksum costs a spare copy and nothing else.
     """
 
     folder: Path
 
-    def _record(self, path: Path) -> Path:
+    def _checksum_file(self, path: Path) -> Path:
         return self.folder / ".written" / f"{path.name}.sha256"
 
     def note(self, path: Path) -> None:
         """Records a file that has just been written."""
-        _files.write_text(self._record(path), digest(path))
+        _files.write_text(self._checksum_file(path), digest(path))
 
     def is_edited(self, path: Path) -> bool:
         """Whether the file exists and may hold something that we did not write."""
-        record = self._record(path)
-        return path.is_file() and not (record.is_file() and record.read_bytes() == digest(path).encode())
+        checksum = self._checksum_file(path)
+        return path.is_file() and not (checksum.is_file() and checksum.read_bytes() == digest(path).encode())
 
     def copy_edited(self, names: Sequence[str], staged: Path) -> None:
         """Copies those of the files that are edited to where they are kept once `staged` is moved into the folder."""
@@ -57,10 +57,10 @@ class EditTracker:
         for number, path in enumerate(sorted(edited, key=lambda path: path.stat().st_mtime_ns), last + 1):
             kept = Path(EDITED, f"{path.stem}.{number}{path.suffix}")
             _files.copy(path, staged / kept)
-            state = "was edited" if self._record(path).exists() else "may have been edited"
+            state = "was edited" if self._checksum_file(path).exists() else "may have been edited"
             log.warning("%s %s, so it is kept as %s.", path.name, state, self.folder / kept)
 
     def edited(self, names: Sequence[str]) -> list[Path]:
-        """Every edited version of these files, oldest first: those that were kept, then those in place."""
+        """Returns every edited version of these files, oldest first: those that were kept, then those in place."""
         kept = [path for _, name, path in numbered_copies(self.folder / EDITED) if name in names]
         return kept + [self.folder / name for name in names if self.is_edited(self.folder / name)]

@@ -1,4 +1,4 @@
-"""Which existing files `pclp predict --output` may replace: only its own, untouched."""
+"""Deciding which existing files `pclp predict --output` may overwrite: only its own, untouched."""
 
 import contextlib
 import hashlib
@@ -21,8 +21,8 @@ _CACHE_REMEDY = "Make room there, or set PCLP_CACHE to another folder."
 log = logging.getLogger("pclp_jax")
 
 
-def _record(path: Path) -> Path:
-    """Kept in the cache, so that the user's folder gains no file that they did not ask for."""
+def _checksum_file(path: Path) -> Path:
+    """Returns the file with an output's checksum. It lies in the cache, so the user's folder gains no stray file."""
     return _files.cache_root() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
@@ -30,19 +30,20 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
     """Refuses to replace an input, a table that a person has edited or has open, or any file but a prediction."""
     _files.check_closed(path)
     _files.check_writable(path.parent, "Name another --output.")
+    stored = _stored_checksum(path)
     if _has_content(path):
         if any(each.exists() and path.samefile(each) for each in inputs):
             raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
-        if _recorded(path) not in (None, edits.digest(path)):
+        if stored not in (None, edits.digest(path)):
             raise UserError(
                 f"--output={path} has changed since it was written, so it is not replaced. Name another file."
             )
-        if _recorded(path) is None and not _looks_predicted(path):
+        if stored is None and not _looks_predicted(path):
             raise UserError(f"--output={path} is not an earlier prediction, so it is not replaced. Name another file.")
     try:
-        _files.check_writable(_record(path).parent, _CACHE_REMEDY)
+        _files.check_writable(_checksum_file(path).parent, _CACHE_REMEDY)
     except UserError as error:
-        if _recorded(path) is not None and not os.access(_record(path).parent, os.W_OK):
+        if stored is not None and not os.access(_checksum_file(path).parent, os.W_OK):
             raise  # The record could be neither renewed nor removed, and the new table would pass for an edited one.
         log.warning("%s Until then, a copy is kept of each output that is replaced.", error)
 
@@ -53,25 +54,25 @@ def keeping_edits(path: Path) -> Iterator[Path]:
     with _files.atomic(path) as scratch:
         yield scratch
         digest = edits.digest(scratch)
-        if _has_content(path) and edits.digest(path) not in (_recorded(path), digest):
+        if _has_content(path) and edits.digest(path) not in (_stored_checksum(path), digest):
             places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
             kept = next(place for place in places if not place.exists())
             _files.copy(path, kept)
             log.warning("%s may have been edited, so a copy is kept as %s.", path, kept)
         # With no record, the next run is only more careful. With an old one, it would refuse this table as edited.
         with contextlib.suppress(OSError):
-            _record(path).unlink()
+            _checksum_file(path).unlink()
     with contextlib.suppress(OSError):
-        _files.write_text(_record(path), digest)
+        _files.write_text(_checksum_file(path), digest)
 
 
 def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _recorded(path: Path) -> str | None:
+def _stored_checksum(path: Path) -> str | None:
     try:
-        return _record(path).read_text(encoding="ascii", errors="replace")
+        return _checksum_file(path).read_text(encoding="ascii", errors="replace")
     except OSError:
         return None
 

@@ -1,4 +1,4 @@
-"""From a model's probabilities to rows of tags, as every table of a run and `pclp predict` shows them."""
+"""Turning a model's probabilities into rows of tags, as every table of a run and `pclp predict` shows them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -6,25 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pclp_jax import _parallel
 from pclp_jax.data.dataset import Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import tables
 from pclp_jax.readers import provenance
 
-_BLOCK_ENTRIES = 2**20  # Rows x classes that are worked on at once, so that no full-size copy is made.
+_BLOCK_ENTRIES = 2**20  # The entries that are worked on at once, so that no full-size copy is made.
 _GUESSES = (1e-30, 0.999999)  # Within this range, six significant digits tell a prediction from a label.
 
 
 class Tagged(NamedTuple):
-    """One example.
+    """One example with its probabilities and tags.
 
     Attributes:
       name: its file or its row number.
-      probabilities: (c,).
+      probabilities: the (c,) probabilities of the classes.
       tags: the classes that it has, given or predicted.
-      given: those of its tags that were given.
-      unanswered: where some labels were given, the classes that no person answered for.
-      as_written: where each of its entries came from. See `data.provenance`.
+      given: the tags that were given.
+      unanswered: the classes that no person answered for, if some labels were given.
+      as_written: where each of its entries came from. See `readers.provenance`.
     """
 
     name: str
@@ -36,12 +37,12 @@ class Tagged(NamedTuple):
 
 
 def name_column(model: Model) -> str:
-    """The title of the column that names each example."""
+    """Returns the title of the column that names each example."""
     return model.encoder.takes.name_column
 
 
 def block_rows(model: Model) -> int:
-    """How many rows to give `tag` at once."""
+    """Returns how many rows to give `tag` at once."""
     return max(1, _BLOCK_ENTRIES // len(model.classes))
 
 
@@ -51,11 +52,11 @@ def tag(
     """Decides the tags of a block of rows.
 
     Args:
-      model: gives the thresholds, the prior and the rules.
-      names: of the n rows.
-      probabilities: (n, c), the model's.
-      known: (n, c) of 1, 0 and NaN. Its known entries are kept, and inform the others.
-      joint: choose the likeliest whole set instead of each tag by its threshold.
+      model: the model, which has the thresholds, the prior and the rules.
+      names: the names of the n rows.
+      probabilities: the model's (n, c) probabilities.
+      known: (n, c) labels of 1, 0 and NaN. The known entries are kept, and inform the others.
+      joint: whether to choose the likeliest whole set instead of each tag by its threshold.
     """
     prior = model.prior
     conditioned = prior.condition(probabilities, known)
@@ -73,7 +74,7 @@ def tag(
 
 
 def uncertain(probabilities: np.ndarray) -> np.ndarray:
-    """The probabilities, with none that would be written as 0 or 1."""
+    """Clips probabilities, so that none would be written as 0 or 1."""
     return np.clip(probabilities, *_GUESSES)
 
 
@@ -85,7 +86,7 @@ def example(
     given: np.ndarray | None = None,
     deduced: np.ndarray | None = None,
 ) -> Tagged:
-    """One example, from the (c,) arrays that `provenance.describe` takes."""
+    """Builds one `Tagged` from the (c,) arrays that `provenance.describe` takes."""
 
     def named(flags: np.ndarray) -> list[str]:
         return [classes[j] for j in np.flatnonzero(flags).tolist()]
@@ -99,32 +100,31 @@ def example(
 def tag_rows(
     model: Model, split: Split, probabilities: np.ndarray, rows: np.ndarray, use_given: bool
 ) -> Iterator[Tagged]:
-    """`tag` for some `rows` of a split, whose (len(split), c) `probabilities` are at hand."""
-    for start in range(0, len(rows), block_rows(model)):
-        block = rows[start : start + block_rows(model)]
+    """Decides the tags of some `rows` of a split, whose (len(split), c) `probabilities` are at hand."""
+    for part in _parallel.blocks(len(rows), block_rows(model)):
+        block = rows[part]
         known = split.labels[block] if use_given else None
         yield from tag(model, [split.names[row] for row in block], probabilities[block], known)
 
 
 def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:
-    """The titles of the class columns. One that a table's `own` columns have taken gains " (tag)"."""
+    """Returns the titles of the class columns. One that a table's `own` columns have taken gains " (tag)"."""
     return [f"{name} (tag)" if name in own else name for name in classes]
 
 
 def header(model: Model) -> list[str]:
-    """Of a table of predictions: the example, a probability for each class, the tags, and where they came from."""
+    """Returns the header of a table of predictions: the example, a probability a class, the tags, and their origin."""
     name, last = name_column(model), ["labels", provenance.TITLE]
     return [name, *class_titles(model.classes, [name, *last]), *last]
 
 
 def header_of_all(classes: Sequence[str], first: Sequence[str]) -> list[str]:
-    """The header of a table of all examples, whose `first` columns stand before `source`."""
+    """Returns the header of a table of all examples, whose `first` columns stand before `source`."""
     own = [*first, "source", "labels", "answer"]
     return [*own, *class_titles(classes, [*own, "split", provenance.TITLE]), provenance.TITLE]
 
 
 def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
     """Writes a table of predictions in the format that the path's ending names."""
-    tables.write(
-        path, header(model), ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
-    )
+    rows = ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
+    tables.write(path, header(model), rows)

@@ -21,7 +21,6 @@ NAMES = (
 )
 
 _CLEANED_FROM = 0.5  # A candidate is kept if it is more likely true than false.
-_NO_TAGS = "none"  # As the readers spell it; an empty cell could mean unlabelled.
 
 
 def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: RunSummary) -> None:
@@ -72,17 +71,17 @@ def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[T
 
 
 def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iterator[Sequence[Any]]:
-    """In the class columns a given label is exactly 0 or 1, and a prediction never is."""
+    """Yields the rows of all_labels.csv. A given label is exactly 0 or 1 there, and a prediction never is."""
     train = dataset.train
     unknown = np.isnan(train.labels)
     as_given = ~unknown.any(axis=1) & ~model.prior.rules.broken(train.labels)  # The rules overrule some of the others.
     sources = np.select([as_given, unknown.all(axis=1)], ["given", "predicted"], "completed").tolist()
     tagged = predictions.tag_rows(model, train, probabilities, np.arange(len(train)), use_given=True)
     for source, each in zip(sources, tagged, strict=True):
-        yield [each.name, "train", source, each.tags or _NO_TAGS, None, each.probabilities, each.as_written]
+        yield [each.name, "train", source, each.tags or tables.NO_TAGS, None, each.probabilities, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):
         for name, labels in zip(split.names, split.labels, strict=True) if split else ():
             tags = [model.classes[j] + ("" if labels[j] == 1 else "?") for j in np.flatnonzero(labels != 0)]
             cells = [None if np.isnan(value) else value for value in labels.tolist()]
             as_written = provenance.describe(model.classes, labels == 1, labels, labels)
-            yield [name, role, "given", tags or _NO_TAGS, None, *cells, as_written]
+            yield [name, role, "given", tags or tables.NO_TAGS, None, *cells, as_written]

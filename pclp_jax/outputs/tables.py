@@ -13,10 +13,11 @@ from pclp_jax.errors import UserError
 Rows = Iterable[Sequence[Any]]
 
 TAG_SEPARATOR = ";"
+NO_TAGS = "none"  # The cell of an example with no tag, as the readers spell it. An empty cell could mean unlabelled.
 # A worksheet's size, header included, as Excel defines it.
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
 # Formats that people ask for and that are not written. Any other unknown ending gets CSV.
-_UNWRITTEN = (".xls", ".xlsm", ".ods", ".parquet", ".feather", ".npy", ".npz", ".mat", ".xml", ".html", ".gz", ".zip")
+_UNSUPPORTED = (".xls", ".xlsm", ".ods", ".parquet", ".feather", ".npy", ".npz", ".mat", ".xml", ".html", ".gz", ".zip")
 
 
 def check(path: Path, rows: int, columns: int) -> None:
@@ -24,7 +25,7 @@ def check(path: Path, rows: int, columns: int) -> None:
     ending = path.suffix.lower()
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a .csv, .xlsx or .jsonl file.")
-    if ending in _UNWRITTEN:
+    if ending in _UNSUPPORTED:
         raise UserError(f"{path}: {ending} files are not written. Name a .csv, .tsv, .xlsx, .jsonl or .json file.")
     if ending == ".xlsx" and (rows >= _SHEET_ROWS or columns > _SHEET_COLUMNS):
         raise UserError(
@@ -37,10 +38,10 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
     """Streams rows to a .csv, .tsv, .xlsx, .jsonl or .json file, which appears whole or not at all.
 
     Args:
-      path: its ending names the format.
+      path: the file, whose ending names the format.
       header: the columns' names, all different.
-      rows: of text, numbers, None for an empty cell, arrays that fill several columns, and lists of tags. JSON keeps
-        a list, and the other formats join it.
+      rows: the cells, which are text, numbers, None for an empty cell, arrays that fill several columns, or lists of
+        tags. JSON keeps a list, and the other formats join it.
     """
     check(path, 0, len(header))
     ending = path.suffix.lower()
@@ -54,18 +55,18 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
         _files.write_csv(path, header, flat, delimiter="\t" if ending == ".tsv" else ",")
 
 
-def _spread(row: Sequence[Any]) -> list[Any]:
-    """The row's cells, with each array laid out and each number rounded as in a CSV file."""
+def _expand(row: Sequence[Any]) -> list[Any]:
+    """Returns the row's cells, with each array expanded and each number rounded as in a CSV file."""
     cells = [each for cell in row for each in (cell.tolist() if isinstance(cell, np.ndarray) else [cell])]
     return [float(_files.NUMBER_FORMAT % cell) if isinstance(cell, float) else cell for cell in cells]
 
 
 def _write_json(path: Path, header: Sequence[str], rows: Rows, as_array: bool) -> None:
-    """An object for each row, on a line of its own."""
+    """Writes an object for each row, on a line of its own."""
     with _files.atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as stream:
         stream.write("[" if as_array else "")
         for number, row in enumerate(rows):
-            record = json.dumps(dict(zip(header, _spread(row), strict=True)), ensure_ascii=False)
+            record = json.dumps(dict(zip(header, _expand(row), strict=True)), ensure_ascii=False)
             if as_array:
                 stream.write(f"{',' if number else ''}\n{record}")
             else:
@@ -76,8 +77,8 @@ def _write_json(path: Path, header: Sequence[str], rows: Rows, as_array: bool) -
 def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     import openpyxl  # Slow to import, and seldom needed.
 
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("tags")
+    workbook = openpyxl.Workbook(write_only=True)
+    sheet = workbook.create_sheet("tags")
     sheet.freeze_panes = "B2"
 
     def cell(value: Any) -> Any:
@@ -90,8 +91,8 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     try:
         sheet.append([cell(name) for name in header])
         for row in rows:
-            sheet.append([cell(value) for value in _spread(row)])
+            sheet.append([cell(value) for value in _expand(row)])
     finally:
         sheet.close()
     with _files.atomic(path) as scratch:
-        book.save(scratch)
+        workbook.save(scratch)

@@ -1,4 +1,4 @@
-"""Tags as keywords in XMP sidecars, which photo managers read. A picture is never written to."""
+"""Writing tags as keywords in XMP sidecars, which photo managers read. A picture is never written to."""
 
 import shutil
 from collections.abc import Collection, Sequence
@@ -21,18 +21,18 @@ def add_keywords(
     picture: Path,
     tags: Sequence[str],
     predicted: Collection[str] = (),
-    rules: Constraints | None = None,
+    constraints: Constraints | None = None,
     classes: Sequence[str] = (),
     unanswered: Sequence[str] = (),
 ) -> Path | None:
     """Adds tags to the picture's sidecar, and keeps all that it holds.
 
     Args:
-      picture: its sidecar is `a.jpg.xmp`, or `a.xmp` if only that exists.
+      picture: the picture, whose sidecar is `a.jpg.xmp`, or `a.xmp` if only that exists.
       tags: the keywords to add. Case is ignored in deciding whether one is there already.
-      predicted: those of the tags that no person gave. If a person removes one, it is not added again.
-      rules: a predicted tag is left out if it would break one, beside what the sidecar has or a person removed.
-      classes: the names of the columns that `rules` speak of.
+      predicted: the tags that no person gave. If a person removes one, it is not added again.
+      constraints: the rules that a predicted tag must keep, beside what the sidecar has or a person removed.
+      classes: the names of the columns that `constraints` speak of.
       unanswered: the classes that no person answered for. They stay unknown when the given tags are read back.
 
     Returns:
@@ -45,24 +45,24 @@ def add_keywords(
     rdf = _parse(sidecar)
     if not _keywords(rdf).given:  # The sidecar's keywords are shown in place of the picture's own, once it has any.
         for name, entries in _embedded_lists(picture).items():
-            listed = _folded(rdf, name)
+            listed = _normalized(rdf, name)
             _append(rdf, name, [_files.xml_text(entry) for entry in entries if normalize_name(entry) not in listed])
-    before, guessed = _keywords(rdf), _folded(rdf, PREDICTED)
+    before, guessed = _keywords(rdf), _normalized(rdf, PREDICTED)
     theirs = {name for each in before.given for stop in range(len(each)) for name in xmp.endings(each[: stop + 1])}
-    present = _folded(rdf, SUBJECT) | theirs
+    present = _normalized(rdf, SUBJECT) | theirs
     given = [_files.xml_text(tag) for tag in tags if tag not in predicted]
     guesses = [_files.xml_text(tag) for tag in tags if tag in predicted]
-    given_folded = set(map(normalize_name, given))
+    given_names = set(map(normalize_name, given))
     barred = present | guessed
-    if rules:
-        barred |= _ruled_out(rules, classes, present | given_folded, guessed)
+    if constraints:
+        barred |= _ruled_out(constraints, classes, present | given_names, guessed)
     guesses = [tag for tag in guesses if normalize_name(tag) not in barred]
     new = [tag for tag in given if normalize_name(tag) not in present] + guesses
     marks = [*_items(rdf, PREDICTED), *_items(rdf, UNLISTED)]
-    confirmed = [item for item in marks if normalize_name(item.text or "") in given_folded]
+    confirmed = [item for item in marks if normalize_name(item.text or "") in given_names]
     still_open = [_files.xml_text(name) for name in unanswered]
     if given:
-        answered = _folded(rdf, UNANSWERED) - set(map(normalize_name, still_open))
+        answered = _normalized(rdf, UNANSWERED) - set(map(normalize_name, still_open))
         confirmed += [item for item in _items(rdf, UNANSWERED) if normalize_name(item.text or "") in answered]
     of_other_models = [tag for tag in given if normalize_name(tag) in present - theirs - guessed]
     if not new and not confirmed and not of_other_models:
@@ -78,7 +78,7 @@ def add_keywords(
         _append(rdf, UNANSWERED, still_open)
     # A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
     for name in HIERARCHIES:
-        if listed := _folded(rdf, name):
+        if listed := _normalized(rdf, name):
             _append(rdf, name, [tag for tag in (*new, *of_other_models) if normalize_name(tag) not in listed])
     with _files.atomic(sidecar.resolve()) as scratch:
         scratch.write_bytes(etree.tostring(rdf.getroottree(), encoding="utf-8", pretty_print=True))
@@ -87,11 +87,11 @@ def add_keywords(
     return sidecar
 
 
-def _ruled_out(rules: Constraints, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
-    """The classes that a `present` keyword excludes, or that imply one which was `guessed` and removed. All folded."""
+def _ruled_out(constraints: Constraints, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
+    """Returns the normalised classes that a `present` keyword excludes, or that imply a `guessed`, removed one."""
     names = [normalize_name(_files.xml_text(name)) for name in classes]
     known = np.array([[1 if name in present else 0 if name in guessed else np.nan for name in names]])
-    return {names[j] for j in np.flatnonzero(rules.deduce(known)[0] == 0)}
+    return {names[j] for j in np.flatnonzero(constraints.deduce(known)[0] == 0)}
 
 
 def _keywords(rdf: etree._Element) -> xmp.Keywords:
@@ -116,7 +116,7 @@ def _embedded_lists(picture: Path) -> xmp.Lists:
 
 
 def _parse(sidecar: Path) -> etree._Element:
-    """The rdf:RDF element of a sidecar, or of a new one."""
+    """Returns the rdf:RDF element of a sidecar, or of a new one."""
     packet = sidecar.read_bytes() if sidecar.exists() else b""
     try:
         root = etree.fromstring(packet if packet.strip() else _EMPTY, etree.XMLParser(resolve_entities=False))
@@ -137,7 +137,7 @@ def _items(rdf: etree._Element, name: str) -> list[etree._Element]:
     return list(rdf.findall(f"rdf:Description/{name}/*/rdf:li", NAMESPACES))
 
 
-def _folded(rdf: etree._Element, name: str) -> set[str]:
+def _normalized(rdf: etree._Element, name: str) -> set[str]:
     return {normalize_name(item.text or "") for item in _items(rdf, name)}
 
 
@@ -153,7 +153,7 @@ def _append(rdf: etree._Element, name: str, values: Sequence[str]) -> None:
 
 
 def _new_list(rdf: etree._Element, name: str) -> etree._Element:
-    """An rdf:Bag for the property. A lone value, which some tools write in place of a list, moves into it."""
+    """Makes an rdf:Bag for the property. A lone value, which some tools write in place of a list, moves into it."""
     description = rdf.find("rdf:Description", NAMESPACES)
     if description is None:
         description = etree.SubElement(rdf, _qualified("rdf:Description"), {_qualified("rdf:about"): ""})

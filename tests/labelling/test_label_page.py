@@ -278,7 +278,7 @@ def test_two_tabs_a_missing_picture_and_a_backbone_that_fails(page, serve, folde
     expect(tag_row(page, "green")).to_have_attribute("data-state", "yes")
     assert client.labels() == {name: {"red": 0, "green": 1, "blue": 0}}
 
-    collection = client.project.editor.collection
+    collection = client.project.collection
     for row in collection.shuffled[3:6]:
         collection.paths[row].unlink()
     press(page, "Enter", "s", "s")

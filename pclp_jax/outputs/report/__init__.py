@@ -1,4 +1,4 @@
-"""report.html: one file that opens offline."""
+"""A run's report.html, which is one file that opens offline."""
 
 from pclp_jax.outputs.report.page import in_brief, write
 from pclp_jax.outputs.report.summary import RunSummary

@@ -7,20 +7,20 @@ import numpy as np
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.numerics.omission import Omission
 
-_FEWEST_LISTED = 5  # A class that is listed less often is not named as an extreme.
+_MIN_LISTED = 5  # A class that is listed less often is not named as an extreme.
 _NEGLIGIBLE = 0.03
 
 
 def describe(omission: Omission, dataset: Dataset) -> dict[str, Any]:
-    """A share is from 0 to 1, and None for a class that is in no list."""
+    """Returns the `omission` object. A share is from 0 to 1, and None for a class that is in no list."""
     by_class, overall = omission.left_out()
     listed = omission.lists.listed.sum(axis=0)
     shares = {name: round(float(by_class[j]), 2) if listed[j] else None for j, name in enumerate(dataset.classes)}
-    sentences = _allowed_for(omission, dataset) if omission.is_clear else _too_unclear(overall)
+    sentences = _incomplete(overall, by_class, listed, dataset) if omission.is_clear else _unclear(overall)
     return {"incomplete": omission.is_clear, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
 
 
-def _too_unclear(overall: float) -> list[str]:
+def _unclear(overall: float) -> list[str]:
     if overall < _NEGLIGIBLE:
         return ["The lists of tags look complete, so a class that one leaves out counts as absent."]
     return [
@@ -30,16 +30,13 @@ def _too_unclear(overall: float) -> list[str]:
     ]
 
 
-def _allowed_for(omission: Omission, dataset: Dataset) -> list[str]:
-    (by_class, overall), listed = omission.left_out(), omission.lists.listed.sum(axis=0)
-    columns = np.flatnonzero(listed >= _FEWEST_LISTED)
+def _incomplete(overall: float, by_class: np.ndarray, listed: np.ndarray, dataset: Dataset) -> list[str]:
+    columns = np.flatnonzero(listed >= _MIN_LISTED)
     extremes = ""
     if len(columns) > 1:
-        least, most = columns[by_class[columns].argsort()[[0, -1]]]
-        extremes = (
-            f", from {by_class[least]:.0%} for {dataset.classes[least]} to {by_class[most]:.0%} for "
-            f"{dataset.classes[most]}"
-        )
+        ends = columns[by_class[columns].argsort()[[0, -1]]]
+        least, most = (f"{by_class[j]:.0%} for {dataset.classes[j]}" for j in ends)
+        extremes = f", from {least} to {most}"
     sentences = [
         f"The labels seem to leave out about {overall:.0%} of the true tags{extremes}.",
         "The model allows for that, and missing_tags.csv lists the likeliest.",

@@ -1,8 +1,8 @@
-"""From a run's summary to the values that report.html.j2 shows."""
+"""Rendering report.html.j2 with the values that a `RunSummary` gives."""
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +16,24 @@ from pclp_jax.errors import format_list
 from pclp_jax.outputs.report import plots
 from pclp_jax.outputs.report.summary import FEW_POSITIVES, RunSummary, co_occurrence, surest_tags
 
-_PLOTTED = 24  # Classes in the figures and among the surest tags; the commonest.
-_CARDS = 16  # Examples of each list.
-_CARDS_A_CLASS = 8
-_THUMBNAIL = 160  # Pixels.
+_PLOTTED = 24  # This many of the commonest classes are in the figures and among the surest tags.
+_CARDS = 16  # The examples that are shown of each list.
+_CARDS_PER_CLASS = 8
+_THUMBNAIL = 160  # The side of a thumbnail, in pixels.
 
 
 def write(folder: Path, summary: RunSummary) -> None:
-    """Writes `folder`/report.html."""
+    """Writes report.html into `folder`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pclp_jax.outputs.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters["some"] = format_list
+    templates.filters["format_list"] = format_list
     page = templates.get_template("report.html.j2").render(_contents(summary))
     _files.write_text(folder / "report.html", page.encode(errors="backslashreplace").decode())
 
 
 def in_brief(results: Mapping[str, Any]) -> list[str]:
-    """From the contents of results.json, the sentences that nobody should miss."""
+    """Returns the sentences that nobody should miss, from the contents of results.json."""
     sentences = _notices(results) + results.get("omission", {}).get("sentences", [])
     test, estimate = results["test"], results.get("estimate")
     if test and test["mAP"] is not None:
@@ -45,21 +45,18 @@ def in_brief(results: Mapping[str, Any]) -> list[str]:
 
 
 def _notices(results: Mapping[str, Any]) -> list[str]:
-    return [notice for notice in (_unchecked_notice(results), _withheld_notice(results)) if notice]
-
-
-def _withheld_notice(results: Mapping[str, Any]) -> str:
-    if not (withheld := results.get("chosen", {}).get("withheld")):
-        return ""
-    return (
-        f"These classes are withheld from the tags, since their names do not tell which pictures have them: "
-        f"{format_list(withheld, 50)}. Label a few pictures with and without them; label_next.csv asks about "
-        "them first."
-    )
+    notices = [unchecked] if (unchecked := _unchecked_notice(results)) else []
+    if withheld := results.get("chosen", {}).get("withheld"):
+        notices.append(
+            "These classes are withheld from the tags, since their names do not tell which pictures have them: "
+            f"{format_list(withheld, 50)}. Label a few pictures with and without them; label_next.csv asks about "
+            "them first."
+        )
+    return notices
 
 
 def _unchecked_notice(results: Mapping[str, Any]) -> str:
-    """For tags that rest on their names or on a guide alone, or ""."""
+    """Returns a warning about tags that rest on their names or on a guide alone, or else an empty string."""
     risk = "they rest on the class names alone, and a name that the model does not know gives tags at chance."
     subject = "No training label has shaped" if results["test"] else "Nothing has checked"
     if not results["data"]["labeled"] and results["method"] != "tagger":
@@ -71,33 +68,32 @@ def _unchecked_notice(results: Mapping[str, Any]) -> str:
     return ""
 
 
-def _embedded(data: bytes, kind: str = "svg+xml") -> str:
+def _data_uri(data: bytes, kind: str = "svg+xml") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def _thumbnail(image: Image.Image) -> str:
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    return _embedded(jpeg.getvalue(), "jpeg")
+    return _data_uri(jpeg.getvalue(), "jpeg")
 
 
-def _picture(summary: RunSummary, row: int) -> str | None:
-    preview = summary.train.inputs.preview(row, _THUMBNAIL)
-    return None if preview is None else _thumbnail(preview)
-
-
-def _card(summary: RunSummary, entry: Entry) -> dict[str, Any]:
-    return {
-        "name": summary.train.names[entry.row],
-        "picture": _picture(summary, entry.row),
-        "label": summary.classes[entry.column],
-        "given": summary.train.labels[entry.row, entry.column],
-        "probability": entry.probability,
-    }
+def _cards(summary: RunSummary, entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    train = summary.train
+    return [
+        {
+            "name": train.names[row],
+            "picture": _thumbnail(preview) if (preview := train.inputs.preview(row, _THUMBNAIL)) else None,
+            "label": summary.classes[column],
+            "given": train.labels[row, column],
+            "probability": probability,
+        }
+        for row, column, probability in entries[:_CARDS]
+    ]
 
 
 def _class_rows(summary: RunSummary, positives: np.ndarray) -> list[dict[str, Any]]:
-    """The table of classes. AP is the test set's if there is one; precision and recall are the estimate's."""
+    """Returns the table of classes. AP is the test set's if there is one; precision and recall are the estimate's."""
     results = summary.results
     scores: Mapping[str, Any] = results["test"] or results.get("cross_validation") or {}
     estimated = results.get("estimate", {}).get("classes", {})
@@ -108,14 +104,8 @@ def _class_rows(summary: RunSummary, positives: np.ndarray) -> list[dict[str, An
     for j, name in enumerate(summary.classes):
         figures = estimated.get(name, {})
         ap = figures["AP"]["value"] if figures and not results["test"] else scores.get("AP", {}).get(name)
-        row = {
-            "name": name,
-            "positives": positives[j],
-            "tagged": tagged[j],
-            "threshold": summary.thresholds[j],
-            "ap": ap,
-        }
-        row |= {"precision": figures.get("precision"), "recall": figures.get("recall")}
+        row = {"name": name, "positives": positives[j], "tagged": tagged[j], "threshold": summary.thresholds[j]}
+        row |= {"ap": ap, "precision": figures.get("precision"), "recall": figures.get("recall")}
         rows.append(row | {"name_weight": name_weights.get(name), "left_out": left_out.get(name)})
     return rows
 
@@ -125,10 +115,10 @@ def _figures(summary: RunSummary, shown: np.ndarray) -> dict[str, Any]:
     adjacency = details["adjacency"][np.ix_(shown, shown)] if "adjacency" in details else np.zeros(1)
     correlations = co_occurrence(summary, shown) if len(shown) > 1 else {}
     return {
-        "curves": [_embedded(svg) for svg in plots.curves(summary.logged_metrics)],
+        "curves": [_data_uri(svg) for svg in plots.curves(summary.logged_metrics)],
         "plotted": [summary.classes[j] for j in shown],
         "correlations": {title: matrix.tolist() for title, matrix in correlations.items()},
-        "reach": plots.reach(correlations),
+        "colour_limit": plots.colour_limit(correlations),
         "graph": plots.graph(adjacency) if adjacency.any() else None,
         "samples": [_thumbnail(Image.fromarray(sample)) for sample in details.get("samples", ())],
     }
@@ -140,29 +130,26 @@ def _contents(summary: RunSummary) -> dict[str, Any]:
     commonness = positives if positives.any() else summary.probabilities.sum(axis=0)
     shown = np.sort(np.argsort(-commonness, kind="stable")[:_PLOTTED])
     unlabeled = np.flatnonzero(~train.labeled)
-    surest = {summary.classes[j]: surest_tags(summary, unlabeled, j, _CARDS_A_CLASS) for j in shown}
+    surest = {summary.classes[j]: surest_tags(summary, unlabeled, j, _CARDS_PER_CLASS) for j in shown}
     return {
         "results": results,
         "scores": results["test"] or results.get("cross_validation"),
-        "estimate": results.get("estimate"),
-        "baseline": results.get("baseline"),
-        "prior": results.get("prior"),
+        **{part: results.get(part) for part in ("estimate", "baseline", "prior", "omission")},
         "notices": _notices(results),
-        "omission": results.get("omission"),
-        "has_pictures": train.inputs.name_column == "file",
+        "name_prefix": "row " if train.inputs.name_column == "row" else "",
         "takes_answers": summary.takes_answers,
         "candidates": summary.cleaned is not None,
         "held_out": summary.held_out is not None,
         "classes": _class_rows(summary, positives),
         "few": FEW_POSITIVES,
-        "wanted": [_card(summary, entry) for entry in summary.label_next[:_CARDS]],
-        "mistakes": [_card(summary, entry) for entry in summary.mistakes[:_CARDS]],
+        "wanted": _cards(summary, summary.label_next),
+        "mistakes": _cards(summary, summary.mistakes),
         "mistake_count": len(summary.mistakes),
-        "missing": [_card(summary, entry) for entry in (summary.missing or ())[:_CARDS]],
+        "missing": _cards(summary, summary.missing or ()),
         "missing_count": len(summary.missing or ()),
         "breaches": summary.breaches[:_CARDS],
         "breach_count": len(summary.breaches),
-        "surest": {name: [_card(summary, entry) for entry in best] for name, best in surest.items() if best},
+        "surest": {name: _cards(summary, best) for name, best in surest.items() if best},
         "precision_plots": plots.precision_against_recall(summary.precision_curves, summary.thresholds),
         **_figures(summary, shown),
     }

@@ -16,9 +16,10 @@ from pclp_jax.numerics.precision import PrecisionCurves
 _CURVES = ("loss", "critic_loss", "adversarial_share", "used", "validation", "test_mAP")
 _CURVE_STYLE: Any = {"svg.fonttype": "none", "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _CURVE_MARGINS = {"left": 0.25, "right": 0.95, "bottom": 0.22, "top": 0.87}  # Fixed, since a layout draws twice.
-_LEAST_REACH = 0.1  # Of the colour scale, so that noise is not drawn as strong correlation.
-_WEAKEST_EDGE = 0.1  # That is drawn, as a share of the strongest.
-_EDGE_GAP = 0.05  # Between an arrow's end and its label's dot, in radii.
+_MIN_COLOUR_LIMIT = 0.1  # The colour scale spans at least this, so that noise is not drawn as strong correlation.
+_WEAKEST_EDGE = 0.1  # The weakest edge that is drawn, as a share of the strongest.
+_MAX_EDGES = 20
+_EDGE_GAP = 0.05  # The gap between an arrow's end and its label's dot, in radii.
 
 
 class Edge(NamedTuple):
@@ -45,7 +46,7 @@ class PrecisionPlot(NamedTuple):
 
 
 def precision_against_recall(curves: PrecisionCurves | None, thresholds: np.ndarray) -> dict[int, PrecisionPlot]:
-    """By column, for each class whose labels support any precision."""
+    """Returns the precision-recall plot of each class whose labels support any precision, by column."""
     if curves is None:
         return {}
 
@@ -64,19 +65,19 @@ def precision_against_recall(curves: PrecisionCurves | None, thresholds: np.ndar
     return found
 
 
-def reach(correlations: Mapping[str, np.ndarray]) -> float:
-    """The correlation that gets the full colour: the strongest between two different labels, in any panel."""
+def colour_limit(correlations: Mapping[str, np.ndarray]) -> float:
+    """Returns the correlation that gets the full colour: the strongest between two different labels, in any panel."""
     between = (matrix[~np.eye(len(matrix), dtype=bool)] for matrix in correlations.values())
-    return max([_LEAST_REACH, *(float(np.abs(values).max()) for values in between)])
+    return max([_MIN_COLOUR_LIMIT, *(float(np.abs(values).max()) for values in between)])
 
 
-def graph(adjacency: np.ndarray, most: int = 20) -> Graph:
-    """The `most` strongest edges of a (c, c) adjacency matrix that is not all 0."""
+def graph(adjacency: np.ndarray) -> Graph:
+    """Lays out the strongest edges of a (c, c) adjacency matrix that is not all 0."""
     angles = np.linspace(0, 2 * np.pi, len(adjacency), endpoint=False)
     places = np.column_stack([np.sin(angles), -np.cos(angles)])
     strengths = adjacency / np.abs(adjacency).max()
     edges = []
-    for flat in np.argsort(-np.abs(strengths), axis=None)[:most]:
+    for flat in np.argsort(-np.abs(strengths), axis=None)[:_MAX_EDGES]:
         i, j = divmod(flat, len(adjacency))
         if i != j and abs(strengths[i, j]) > _WEAKEST_EDGE:
             gap = _EDGE_GAP * (places[j] - places[i]) / np.linalg.norm(places[j] - places[i])
@@ -85,7 +86,7 @@ def graph(adjacency: np.ndarray, most: int = 20) -> Graph:
 
 
 def curves(points: Sequence[Mapping[str, Any]]) -> list[bytes]:
-    """An SVG file for each stage and quantity, from the points of metrics.jsonl."""
+    """Draws an SVG training curve for each stage and quantity, from the points of metrics.jsonl."""
     figures = []
     for stage, name in itertools.product(dict.fromkeys(point["stage"] for point in points), _CURVES):
         line = [(point["step"], point[name]) for point in points if point["stage"] == stage and name in point]

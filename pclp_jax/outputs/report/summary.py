@@ -1,4 +1,4 @@
-"""What a finished run has to show."""
+"""The summary of a finished run, and the statistics that the report draws from it."""
 
 import dataclasses
 import functools
@@ -22,26 +22,26 @@ _SAMPLED_ROWS = 20_000  # Enough for a correlation to 0.01.
 
 @dataclasses.dataclass(frozen=True)
 class RunSummary:
-    """All that the report and the run's tables are made from.
+    """Everything that the report and the run's tables are made from.
 
     Attributes:
       classes: the names of the c classes.
       train: the n training rows.
-      probabilities: (n, c), the model's.
-      thresholds: (c,).
+      probabilities: the model's (n, c) probabilities.
+      thresholds: the model's (c,) thresholds.
       held_out: (labelled rows, c), the probabilities of fits that did not see the row's labels.
-      cleaned: as in `FitResult`.
-      details: as in `FitResult`.
+      cleaned: the cleaned candidate labels, as in `FitResult`.
+      details: the method's own arrays, as in `FitResult`.
       logged_metrics: the points of the training curves.
       results: the contents of results.json.
       label_next: the unlabelled rows that are most worth labelling, best first.
       mistakes: the given labels that deserve a second look, likeliest first.
-      breaches: where the given labels of any split break one of the user's rules.
+      breaches: an example's name and a rule in words, wherever the given labels of any split break a rule.
       takes_answers: whether the same command would learn from answers typed into the run's lists.
       constraints: the user's.
       missing: the tags that labelled rows probably lack, surest first. None if the labels are no lists.
-      omission: if the labels leave tags out.
-      precision_curves: the model's.
+      omission: the estimate of what the labels leave out, if they leave tags out.
+      precision_curves: the model's curves of precision against recall.
     """
 
     classes: Sequence[str]
@@ -64,13 +64,13 @@ class RunSummary:
 
     @functools.cached_property
     def tags(self) -> np.ndarray:
-        """(n, c) of True and False: the model's tags, in which the rules hold as they do in the run's tables."""
+        """The model's tags as an (n, c) mask, in which the rules hold as they do in the run's tables."""
         above = self.probabilities > self.thresholds
         return self.constraints.constrain_tags(above, self.probabilities).astype(bool) if self.constraints else above
 
 
 def surest_tags(summary: RunSummary, unlabeled: np.ndarray, column: int, most: int) -> list[Entry]:
-    """Of the `unlabeled` row numbers, the `most` that are likeliest to have a class and are tagged with it."""
+    """Returns up to `most` of the `unlabeled` rows that are tagged with a class, the likeliest first."""
     probabilities = summary.probabilities[unlabeled, column]
     tagged = np.flatnonzero(summary.tags[unlabeled, column])
     best = tagged[np.argsort(-probabilities[tagged], kind="stable")[:most]]
@@ -78,7 +78,7 @@ def surest_tags(summary: RunSummary, unlabeled: np.ndarray, column: int, most: i
 
 
 def correlation(flags: np.ndarray) -> np.ndarray:
-    """Between columns of 0 and 1; 0 for a constant column. An unknown entry stands at its column's mean."""
+    """Returns the correlations between 0/1 columns; 0 for a constant one. An unknown entry is its column's mean."""
     centred = impute_means(flags).astype(float)
     centred -= centred.mean(axis=0)
     centred /= np.linalg.norm(centred, axis=0) + 1e-12
@@ -86,7 +86,7 @@ def correlation(flags: np.ndarray) -> np.ndarray:
 
 
 def co_occurrence(summary: RunSummary, columns: np.ndarray) -> dict[str, np.ndarray]:
-    """Figure 2 of the PCLP paper: correlations between `columns` in the labels, the predictions and the prior."""
+    """Returns Figure 2 of the PCLP paper: correlations of `columns` in the labels, the predictions and the prior."""
 
     def sample(matrix: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero(wanted)
