@@ -109,7 +109,7 @@ def exported(folder, run, labels, name):
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
         trained=types.SimpleNamespace(model=model),
     )
-    collection = type("Album", (), {"names": names, "__len__": lambda self: ROWS})()
+    collection = type("PictureCollection", (), {"names": names, "__len__": lambda self: ROWS})()
     export.write_table(folder / name, collection, fit)
     return folder / name
 

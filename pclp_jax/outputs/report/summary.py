@@ -38,7 +38,7 @@ class RunSummary:
       mistakes: the given labels that deserve a second look, likeliest first.
       breaches: an example's name and a rule in words, wherever the given labels of any split break a rule.
       takes_answers: whether the same command would learn from answers typed into the run's lists.
-      constraints: the user's.
+      constraints: the user's rules.
       missing: the tags that labelled rows probably lack, surest first. None if the labels are no lists.
       omission: the estimate of what the labels leave out, if they leave tags out.
       precision_curves: the model's curves of precision against recall.
