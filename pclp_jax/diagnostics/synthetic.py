@@ -123,7 +123,7 @@ def _task(settings: Settings, classes: int, rows: tuple[int, int]) -> tuple[Task
 
 
 def _variables(task: Task, network: Network) -> Variables:
-    variables, rng = start.blank(task, network), task.rng(2)
+    variables, rng = start.init_variables(task, network), task.rng(2)
     variables["params"]["head"] = jax.tree.map(
         lambda leaf: leaf + _JITTER * rng.standard_normal(leaf.shape, np.float32), variables["params"]["head"]
     )
