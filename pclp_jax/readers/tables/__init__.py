@@ -1,8 +1,13 @@
-"""Tables, in three steps.
+"""The readers of tables: `label_table.read` for the labels of pictures or rows, and `features.read` for features.
 
-1. `rows` gives the cells of a text file, a workbook, Parquet or JSON records.
-2. `label_table` or `feature_layout` finds the header and each column's role, and `meanings` what the cells mean. The
-   modules named `*_column(s)` and `feature_labels` each look for one role. The result is a `Layout`. All guessing, and
-   every refusal of an ambiguous table, happens here.
-3. `labels` reads the rows by that layout, and guesses nothing.
+Both take three steps.
+
+1. `rows.read` gives the cells of a text file, a workbook or Parquet, and settles the encoding, delimiter and sheet.
+2. `infer_schema`, in the same module as `read`, works out the `TableSchema` or refuses an ambiguous table. `header`
+   finds the titles; `feature_labels`, `authorship` and the modules `*_column(s)` give each column its role; and
+   `cell_values` says what the cells mean. A new habit of writing tables gets a key of `data`, not a new guess.
+3. `labels.annotations` reads the rows by that schema alone.
+
+Two things are decided later, from the labels that were read: `late_tags` finds tags that start partway down a table,
+and `run_lists` finds what a person changed in a table that `infer_schema` recognised as a run's own.
 """

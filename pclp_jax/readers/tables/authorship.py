@@ -32,12 +32,14 @@ _SCORE_IN_JSON = re.compile(r"""["'](?:score|confidence|probability)["']\s*:\s*\
 _SCORED_TAG = re.compile(r".*[^\W\d]\s*[:=(]\s*(?:0?\.\d+|\d\d?(?:\.\d+)? ?%)\)?")
 
 
-def lines_of_no_person(source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options) -> set[int]:
-    """The lines whose labels are a model's or nobody's, by a column such as `source`, `confidence` or `is_labeled`.
+def lines_without_human_labels(
+    source: str, titles: Mapping[int, str], body: Sequence[Row], options: Options
+) -> set[int]:
+    """Returns the lines labelled by a model or by nobody, as a column such as `source` or `is_labeled` shows.
 
     Args:
       source: the table, for messages.
-      titles: of the columns that may tell, by position.
+      titles: the titles of the columns that may tell, by position.
       body: the rows below the header.
       options: a column that is named as a class says nothing here. With `guesses=confirmed`, no row is a model's.
 
@@ -55,7 +57,7 @@ def _unlabeled_lines(source: str, titles: Mapping[int, str], body: Sequence[Row]
     for position in flag_columns(titles, body, options):
         title, cells = titles[position], columns.filled(body, position)
         match = _MASK_TITLE.fullmatch(columns.words(title))
-        if not (match and cells and all(cell in marks.USUAL for cell in cells)):
+        if not (match and cells and marks.USUAL.covers(cells)):
             continue
         meanings = {row.line: marks.USUAL.meaning(row.get(position)) for row in body}
         # A blank is a no in a column of ticks. Beside noes it says nothing.
@@ -91,7 +93,7 @@ def _guessed_lines(source: str, titles: Mapping[int, str], body: Sequence[Row], 
 
 
 def _cells_of_guesses(title: str, body: Sequence[Row], position: int, has_tags: bool) -> set[str]:
-    """The cells of one column that show their row to be a guess."""
+    """Returns the cells of one column that show their row to be a guess."""
     words = columns.words(title)
     if words == "source" or _AUTHOR_TITLE.fullmatch(words):
         # Under `source`, "AI" may as well say who made the picture.
@@ -119,16 +121,16 @@ def may_name_authors(title: str) -> bool:
 
 
 def flag_columns(titles: Mapping[int, str], body: Sequence[Row], options: Options) -> list[int]:
-    """The columns such as `is_pseudo` and `is_labeled`, which are neither classes nor features."""
+    """Returns the columns such as `is_pseudo` and `is_labeled`, which are neither classes nor features."""
     titled = (*_titled(titles, _FLAG_TITLE, options), *_titled(titles, _MASK_TITLE, options))
     return [position for position in titled if not columns.counts_a_word(position, titles, body)]
 
 
 def predicted_columns(source: str, labels: Mapping[int, str], options: Options) -> list[int]:
-    """Those of the columns taken for `labels` that are titled as a model's output, as `pred_cat` is.
+    """Returns the columns among `labels` that are titled as a model's output, as `pred_cat` is.
 
     Raises:
-      NothingToRead: they all are.
+      NothingToRead: every column of labels is titled so.
     """
     if options.label_columns or options.guesses == "confirmed":
         return []
@@ -136,19 +138,15 @@ def predicted_columns(source: str, labels: Mapping[int, str], options: Options) 
     if predicted and len(predicted) == len(labels):
         raise NothingToRead(
             f"{source} holds a model's guesses under {format_list([*labels.values()])}. {_REMEDY} "
-            "If the labels are in other "
-            "columns, name those in data.label_columns."
+            "If the labels are in other columns, name those in data.label_columns."
         )
     return predicted
 
 
 def _titled(titles: Mapping[int, str], pattern: re.Pattern[str], options: Options) -> list[int]:
     claimed = columns.claimed(options)
-    return [
-        j
-        for j, title in titles.items()
-        if pattern.fullmatch(columns.words(title)) and normalize_name(title) not in claimed
-    ]
+    matching = (j for j, title in titles.items() if pattern.fullmatch(columns.words(title)))
+    return [j for j in matching if normalize_name(titles[j]) not in claimed]
 
 
 def refuse_predicted_file(path: Path, options: Options) -> None:

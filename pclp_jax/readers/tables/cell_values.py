@@ -1,4 +1,4 @@
-"""Completing a layout whose columns have their roles: what the marks and blanks mean, the separator, wide or long."""
+"""Completing a schema whose columns have their roles: what the marks and blanks mean, the separator, wide or long."""
 
 import collections
 import dataclasses
@@ -18,38 +18,29 @@ from pclp_jax.readers.tables.rows import Row
 
 # Alone in a cell of tags, each of these may be a class, or may say that the row is not labelled.
 _DOUBTFUL_TAGS = {
-    "unknown",
-    "unlabeled",
-    "unlabelled",
-    "untagged",
-    "unsure",
-    "not sure",
-    "todo",
-    "to do",
-    "tbd",
-    "skip",
+    *("unknown", "unlabeled", "unlabelled", "untagged", "unsure", "not sure", "todo", "to do", "tbd", "skip"),
 }
 _SPREADSHEET_ERRORS = {"#REF!", "#NAME?", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
-_FILLERS = {"0", "-1", "false", "nothing"}  # The same, among tags that are words.
+_FILLERS = {"0", "-1", "false", "nothing"}  # These are as doubtful, where the other tags are words.
 
 
-def complete(layout: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    """The layout with all that `labels.annotations` needs.
+def complete(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
+    """Returns the schema with all that `labels.annotations` needs.
 
     Raises:
       UserError: a cell cannot be read, or the table can be read in two ways that give different labels.
     """
-    if layout.having("tags"):
-        return _of_values(layout, rows, options) if layout.having("value") else _of_tags(layout, rows, options)
-    return _of_classes(layout, rows, options)
+    if schema.having("tags"):
+        return _for_values(schema, rows, options) if schema.having("value") else _for_tags(schema, rows, options)
+    return _for_classes(schema, rows, options)
 
 
-def _of_classes(layout: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    classes = layout.having("class")
-    limits.check_labels(layout.source, len(rows), len(classes))
-    assemble.check_names(layout.source, [column.name for column in classes])
+def _for_classes(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
+    classes = schema.having("class")
+    limits.check_labels(schema.source, len(rows), len(classes))
+    assemble.check_names(schema.source, [column.name for column in classes])
     cells = {column: columns.filled(rows, column.position) for column in classes}
-    rules = _marks(layout, rows, cells, options)
+    rules = _infer_marks(schema, rows, cells, options)
     denies = {column: "absent" in map(rules.meaning, cells[column]) for column in classes}
     explicit = any(denies.values())
 
@@ -66,38 +57,36 @@ def _of_classes(layout: TableSchema, rows: Sequence[Row], options: Options) -> T
         log.warning(
             "%s: %d blank cells stand beside explicit negatives, and are read as unknown. "
             "If they mean absent, set data.blank_cells=negative.",
-            *(layout.source, count),
+            *(schema.source, count),
         )
     kinds = {"negative" if meant[column] == "absent" else "unknown" for column in classes if blanks[column]}
     return dataclasses.replace(
-        layout,
-        columns=tuple(column._replace(blank=meant.get(column, "unknown")) for column in layout.columns),
+        schema,
+        columns=tuple(column._replace(blank=meant.get(column, "unknown")) for column in schema.columns),
         table_shape="long" if options.table_shape == "long" else "wide",
         marks=rules.rules,
         blank_cells="auto" if len(kinds) > 1 else "".join(kinds),
-        empty_rows=assemble.empty_rows(layout.source, empty, explicit, options),
+        empty_rows=assemble.empty_rows(schema.source, empty, explicit, options),
     )
 
 
-def _marks(
-    layout: TableSchema, rows: Sequence[Row], cells: dict[Column, collections.Counter[str]], options: Options
+def _infer_marks(
+    schema: TableSchema, rows: Sequence[Row], cells: dict[Column, collections.Counter[str]], options: Options
 ) -> marks.Marks:
-    """The rules for the distinct `cells` of some columns. Every cell must fall under one."""
+    """Returns the rules for the distinct `cells` of some columns, and refuses any cell that falls under none."""
     given = marks.Marks(marks.given(options.marks))
     seen = {column: {marks.spelling(cell) for cell in cells[column] if cell not in given} for column in cells}
     anywhere = set().union(*seen.values())
     if {"0", "-1"} <= anywhere:
         readings = {"marks=-1=unknown": "-1 is uncertain, as in CheXpert", "marks=-1=absent": "-1 and 0 are the same"}
         readings["marks='0=unknown, -1=absent'"] = "0 is unknown, as in most papers on missing labels"
-        raise two_readings(layout.source, "it has both 0 and -1", readings)
+        raise two_readings(schema.source, "it has both 0 and -1", readings)
     if any(each & marks.CHECKS for each in seen.values()) and (exes := sorted(anywhere & marks.EXES)):
         readings = {f"marks={exes[0]}=absent": "it is the opposite", f"marks={exes[0]}=present": "both are ticks"}
-        raise two_readings(layout.source, f"it has {exes[0]} beside check marks", readings)
+        raise two_readings(schema.source, f"it has {exes[0]} beside check marks", readings)
 
-    rules = marks.with_given(options.marks)
-    if anywhere & marks.CHECKS:
-        rules = marks.with_given(options.marks, marks.BESIDE_CHECKS)
-    odd = [column for column in cells if not all(cell in rules for cell in cells[column])]
+    rules = marks.with_given(options.marks, marks.BESIDE_CHECKS if anywhere & marks.CHECKS else marks.USUAL)
+    odd = [column for column in cells if not rules.covers(cells[column])]
     places = [
         f"line {row.line}, {column.name}: {row.get(column.position)[:40]!r}"
         for row in (rows if odd else ())
@@ -106,34 +95,34 @@ def _marks(
     ]
     if places:
         raise UserError(
-            f"{layout.source} has cells that are not 1/0, yes/no, true/false, x or ?: {format_list(places, 20)}. "
-            "Say what "
-            "they mean, as in data.marks='maybe=unknown, >1=present', or name the column in data.ignore_columns."
+            f"{schema.source} has cells that are not 1/0, yes/no, true/false, x or ?: {format_list(places, 20)}. "
+            "Say what they mean, as in data.marks='maybe=unknown, >1=present', or name the column in "
+            "data.ignore_columns."
         )
     return marks.Marks(rules.used_by(cell for each in cells.values() for cell in each))
 
 
-def _of_values(layout: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    """A row for each pair of an example and a class. A pair with no row is like a blank cell."""
-    (value,) = layout.having("value")
-    rules = _marks(layout, rows, {value: columns.filled(rows, value.position)}, options)
+def _for_values(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
+    """Completes a table with a row for each example and class. A pair with no row is like a blank cell."""
+    (value,) = schema.having("value")
+    rules = _infer_marks(schema, rows, {value: columns.filled(rows, value.position)}, options)
     blank_cells: str = options.blank_cells
     if blank_cells == "auto":
         blank_cells = "unknown" if "absent" in rules.rules.values() else "negative"
     separator = "none" if options.tag_separator == "auto" else options.tag_separator
     return dataclasses.replace(
-        layout, table_shape="long", tag_separator=separator, marks=rules.rules, blank_cells=blank_cells
+        schema, table_shape="long", tag_separator=separator, marks=rules.rules, blank_cells=blank_cells
     )
 
 
-def _of_tags(layout: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    cells = [labels.tag_cells(layout, row) for row in rows]
+def _for_tags(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
+    cells = [labels.tag_cells(schema, row) for row in rows]
     for row, own in zip(rows, cells, strict=True):
         if errors := _SPREADSHEET_ERRORS.intersection(own):
-            raise UserError(f"{layout.source}, line {row.line}: {min(errors)} is a spreadsheet's error, not a tag.")
-    plain = [cell for row, own in zip(rows, cells, strict=True) for cell in own if not _is_literal(layout, row, cell)]
-    examples = labels.examples(layout, rows)
-    rows_repeat = len(examples) < len(rows) or len(layout.having("tags")) > 1
+            raise UserError(f"{schema.source}, line {row.line}: {min(errors)} is a spreadsheet's error, not a tag.")
+    plain = [cell for row, own in zip(rows, cells, strict=True) for cell in own if not _is_literal(schema, row, cell)]
+    examples = labels.rows_by_name(schema, rows)
+    rows_repeat = len(examples) < len(rows) or len(schema.having("tags")) > 1
     separator = options.tag_separator or "auto"
     if separator == "auto" and _are_vectors(cells):
         separator = separators.VECTOR
@@ -141,14 +130,14 @@ def _of_tags(layout: TableSchema, rows: Sequence[Row], options: Options) -> Tabl
         # Among lists, a bare string is one tag, unless a person has typed several.
         separator = "".join(each for each in separators.USUAL if any(each in cell for cell in plain)) or "none"
     elif separator == "auto":
-        separator = separators.find(layout.source, plain, options.expected_classes, rows_repeat)
-    layout = dataclasses.replace(layout, tag_separator=separator)
+        separator = separators.find(schema.source, plain, options.expected_classes, rows_repeat)
+    schema = dataclasses.replace(schema, tag_separator=separator)
     if separator == separators.VECTOR:
-        return _of_vectors(layout, rows, options)
+        return _for_vectors(schema, rows, options)
 
-    tags = [labels.tags_of(layout, row) for row in rows]
-    rules = _tag_words(layout, rows, tags, options)
-    _check_spills(layout, rows, tags, options)
+    tags = [labels.tags_of(schema, row) for row in rows]
+    rules = _infer_tag_words(schema, rows, tags, options)
+    _check_spills(schema, rows, tags, options)
     one_a_row = all(len(each) <= 1 for each in tags)
     shape: str = options.table_shape
     if shape == "auto":
@@ -156,31 +145,31 @@ def _of_tags(layout: TableSchema, rows: Sequence[Row], options: Options) -> Tabl
         shape = "long" if one_a_row and adds_up else "wide"
     groups = examples if shape == "long" else [[row] for row in range(len(rows))]
     empty = np.array([not any(tags[row] for row in group) for group in groups], bool)
-    empty_rows = assemble.empty_rows(layout.source, empty, "absent" in rules.values(), options)
+    empty_rows = assemble.empty_rows(schema.source, empty, "absent" in rules.values(), options)
     blank_cells = "unknown" if options.blank_cells == "unknown" else ""
-    return dataclasses.replace(layout, table_shape=shape, marks=rules, blank_cells=blank_cells, empty_rows=empty_rows)
+    return dataclasses.replace(schema, table_shape=shape, marks=rules, blank_cells=blank_cells, empty_rows=empty_rows)
 
 
-def _check_spills(layout: TableSchema, rows: Sequence[Row], tags: Sequence[Sequence[str]], options: Options) -> None:
-    """Tags typed with commas and no quotation marks may have run into a column of notes."""
-    after = layout.having("tags")[-1].position + 1
-    notes = [each for each in layout.having("unused") if each.position == after]
-    if layout.delimiter != "," or options.ignore_columns or not notes:
+def _check_spills(schema: TableSchema, rows: Sequence[Row], tags: Sequence[Sequence[str]], options: Options) -> None:
+    """Refuses tags that were typed with commas and no quotation marks, and have run into a column of notes."""
+    after = schema.having("tags")[-1].position + 1
+    notes = [each for each in schema.having("unused") if each.position == after]
+    if schema.delimiter != "," or options.ignore_columns or not notes:
         return
     known = {normalize_name(tag) for own in tags for tag in own}
     for row in rows if columns.words(notes[0].name) in columns.NOTE_TITLES else ():
         if normalize_name(row.get(after)) in known:
             raise UserError(
-                f"{layout.source}, line {row.line}: the tag {row.get(after)!r} stands under {notes[0].name}. Put "
+                f"{schema.source}, line {row.line}: the tag {row.get(after)!r} stands under {notes[0].name}. Put "
                 "quotation marks round tags that have commas; or if it is a note, name it in data.ignore_columns."
             )
 
 
-def _is_literal(layout: TableSchema, row: Row, cell: str) -> bool:
+def _is_literal(schema: TableSchema, row: Row, cell: str) -> bool:
     try:
         return literals.parse(cell) is not None
     except ValueError as error:
-        raise UserError(f"{layout.source}, line {row.line}: {cell[:60]!r} cannot be read, since {error}.") from error
+        raise UserError(f"{schema.source}, line {row.line}: {cell[:60]!r} cannot be read, since {error}.") from error
 
 
 def _are_vectors(cells: Sequence[Sequence[str]]) -> bool:
@@ -196,44 +185,44 @@ def _are_vectors(cells: Sequence[Sequence[str]]) -> bool:
     return all(entry in marks.USUAL for vector in vectors for entry in vector)
 
 
-def _of_vectors(layout: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    column = layout.having("tags")[0]
+def _for_vectors(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
+    column = schema.having("tags")[0]
     vectors = [labels.vector(row.get(column.position)) for row in rows]
     width = max(map(len, vectors))
     if short := [row.line for row, vector in zip(rows, vectors, strict=True) if 0 < len(vector) < width]:
-        raise UserError(f"{layout.source}: the vectors on line {format_list(short)} have fewer than {width} marks.")
+        raise UserError(f"{schema.source}: the vectors on line {format_list(short)} have fewer than {width} marks.")
     entries = collections.Counter(entry for vector in vectors for entry in vector)
     if odd := [entry for entry in entries if entry not in marks.with_given(options.marks)]:
-        raise UserError(f"{layout.source}: its vectors hold {format_list(odd)}. Say what they mean in data.marks.")
+        raise UserError(f"{schema.source}: its vectors hold {format_list(odd)}. Say what they mean in data.marks.")
     if not options.expected_classes:
-        log.warning("%s has a vector of %d marks in each cell. Name its classes in data.classes.", layout.source, width)
-    rules = _marks(layout, (), {column: entries}, options)
-    empty_rows = assemble.empty_rows(layout.source, np.array([not vector for vector in vectors]), True, options)
-    return dataclasses.replace(layout, table_shape="wide", marks=rules.rules, empty_rows=empty_rows)
+        log.warning("%s has a vector of %d marks in each cell. Name its classes in data.classes.", schema.source, width)
+    rules = _infer_marks(schema, (), {column: entries}, options)
+    empty_rows = assemble.empty_rows(schema.source, np.array([not vector for vector in vectors]), True, options)
+    return dataclasses.replace(schema, table_shape="wide", marks=rules.rules, empty_rows=empty_rows)
 
 
-def _tag_words(
-    layout: TableSchema, rows: Sequence[Row], tags: Sequence[Sequence[str]], options: Options
+def _infer_tag_words(
+    schema: TableSchema, rows: Sequence[Row], tags: Sequence[Sequence[str]], options: Options
 ) -> dict[str, Meaning]:
-    """The rules for the words in cells of tags that are no classes."""
+    """Returns the rules for the words in cells of tags that are no classes."""
     first_line = {tag: row.line for row, own in reversed(list(zip(rows, tags, strict=True))) for tag in own}
-    limits.check(layout.source, "different tags", len(set(map(normalize_name, first_line))), 2 * limits.CLASSES)
+    limits.check(schema.source, "different tags", len(set(map(normalize_name, first_line))), 2 * limits.CLASSES)
     for tag, line in first_line.items():
         if names.looks_like_picture(tag):
             raise UserError(
-                f"{layout.source}, line {line}: {tag!r} is a picture's name, and stands among the tags. The table "
+                f"{schema.source}, line {line}: {tag!r} is a picture's name, and stands among the tags. The table "
                 "needs a row for each picture. Is a quotation mark left open, or should data.label_columns be set?"
             )
     given: dict[str, Meaning] = {marks.spelling(name): "present" for name in options.expected_classes}
     given |= marks.given(options.marks)
-    in_company = {tag for own in tags if len(own) > 1 for tag in own}
+    beside_others = {tag for own in tags if len(own) > 1 for tag in own}
     for tag in first_line:
         spelled = marks.spelling(tag)
         is_filler = spelled in _FILLERS and sum(map(str.isdecimal, first_line)) <= 1 < len(first_line) - 1
-        if (spelled in _DOUBTFUL_TAGS or is_filler) and spelled not in given and tag not in in_company:
+        if (spelled in _DOUBTFUL_TAGS or is_filler) and spelled not in given and tag not in beside_others:
             results = {"unknown": "its rows are unlabelled", "absent": "they have no tags", "present": "it is a class"}
             readings = {f"marks='{tag}={meaning}'": result for meaning, result in results.items()}
-            raise two_readings(layout.source, f"the tag {tag!r} on line {first_line[tag]} may be no class", readings)
+            raise two_readings(schema.source, f"the tag {tag!r} on line {first_line[tag]} may be no class", readings)
     usual = {rule: meaning for rule, meaning in marks.TAG_WORDS.rules.items() if rule != "unknown"}
     rules = marks.Marks(usual | given).used_by(first_line)
     return {rule: meaning for rule, meaning in rules.items() if meaning != "present"}

@@ -27,19 +27,19 @@ _TAG_ENDINGS = (
 )
 VALUE_TITLES = {"value", "confidence", "score", "present", "is present", "presence"}
 ANNOTATOR_TITLES = {"annotator", "annotator id", "annotation id", "worker", "worker id", "rater", "labeler", "labeller"}
-# These are classes only if they hold marks.
+# A column of notes is a class only if it holds marks.
 NOTE_TITLES = {"note", "notes", "comment", "comments", "remarks", "description", "reviewer", "date", "source", "status"}
 TAG_COUNT_TITLES = {"num tags", "num labels", "n tags", "n labels", "tag count", "label count"}
-# Labelling tools and data frames add these. They are no classes, whatever numbers they hold.
+# Labelling tools and data frames add these columns. They are no classes, whatever numbers they hold.
 BOOKKEEPING_TITLES = {
     *ANNOTATOR_TITLES,
     *TAG_COUNT_TITLES,
     *("", "unnamed 0", "lead time", "created at", "updated at", "agreement", "total"),
     *("xmin", "ymin", "xmax", "ymax", "x min", "y min", "x max", "y max"),
 }
-# These count or measure, unless they hold only marks, and some of those more than once.
+# Such columns count or measure, unless they hold only marks, and some of those more than once.
 NUMBER_TITLES = {"id", "index", "row", "no", "nr", "sum", "count", "width", "height"}
-# With 1 and 0 below them, these are as likely to track the work as to be classes.
+# Even if they hold 1 and 0, such columns are as likely to track the work as to be classes.
 STATUS_TITLES = {
     *("checked", "reviewed", "verified", "done"),
     *("fold", "kfold", "split", "subset", "weight", "sample weight", "confidence", "approved", "exclude", "skip"),
@@ -49,17 +49,17 @@ _SMALLEST_VOCABULARY = 100
 
 
 def words(title: str) -> str:
-    """A title in lower case, with single spaces between its words: "ImageID" and "image_id" are "image id"."""
+    """Returns a title in lower case, with single spaces between words: "ImageID" and "image_id" are "image id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).casefold()))
 
 
 def is_tag_title(title: str) -> bool:
-    """Such as "tags", or "tag 2"."""
+    """Whether a title is a usual one for tags, such as "tags" or "tag 2"."""
     return words(title).rstrip(" 0123456789") in TAG_TITLES
 
 
 def suggests_tags(title: str) -> bool:
-    """Such as "Finding Labels", or "genre"."""
+    """Whether a title ends in a word that suggests tags, as "Finding Labels" and "genre" do."""
     spaced = f" {words(title)}"
     return any(spaced.endswith(f" {ending}") for ending in _TAG_ENDINGS)
 
@@ -72,24 +72,20 @@ def counts_a_word(position: int, titles: Mapping[int, str], rows: Sequence[Row])
 
 
 def filled(rows: Sequence[Row], column: int) -> collections.Counter[str]:
-    """How often each cell of a column comes, but for the blank one."""
+    """Counts how often each cell of a column occurs, but for the blank one."""
     return collections.Counter(filter(None, (row.get(column) for row in rows)))
 
 
 def choose(source: object, key: str, titles: Mapping[int, str], wanted: str) -> list[int]:
-    """The positions among `titles` that the key `data.<key>` picks: names, patterns, or a count from either end."""
+    """Returns the positions among `titles` that `data.<key>` picks: by names, patterns, or a count from either end."""
     if wanted == "" or (wanted == "none" and "none" not in titles.values()):
         return []
     if key == "label_columns" and re.fullmatch(r"-?[1-9]\d{0,8}", wanted):
         count = int(wanted)
         return list(titles)[:count] if count > 0 else list(titles)[count:]
     names = {position: normalize_name(title or f"column {position + 1}") for position, title in titles.items()}
-    chosen = set()
-    for pattern in (
-        [normalize_name(wanted)]
-        if normalize_name(wanted) in names.values()
-        else filter(None, map(normalize_name, wanted.split(",")))
-    ):
+    whole, chosen = normalize_name(wanted), set()  # A title may have commas, so it is tried whole first.
+    for pattern in [whole] if whole in names.values() else filter(None, map(normalize_name, wanted.split(","))):
         exact = {position for position, name in names.items() if name == pattern}
         found = exact or {position for position, name in names.items() if fnmatchcase(name, pattern)}
         if not found:
@@ -99,7 +95,7 @@ def choose(source: object, key: str, titles: Mapping[int, str], wanted: str) -> 
 
 
 def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str) -> int | None:
-    """The same for a key that names one column at most."""
+    """Returns the position that a key for at most one column picks, or None."""
     chosen = choose(source, key, titles, wanted)
     if len(chosen) > 1:
         raise UserError(f"data.{key}={wanted} fits several columns of {source}. Name one.")
@@ -107,10 +103,9 @@ def choose_one(source: object, key: str, titles: Mapping[int, str], wanted: str)
 
 
 def claimed(options: Options) -> set[str]:
-    """The folded titles that the user or a saved model names as labels or features, whatever they look like."""
-    return {
-        *map(normalize_name, (*options.label_columns.split(","), *options.expected_classes, *(options.columns or ())))
-    } - {""}
+    """Returns the normalised titles that the user or a saved model names as labels or features."""
+    titles = (*options.label_columns.split(","), *options.expected_classes, *(options.columns or ()))
+    return set(map(normalize_name, titles)) - {""}
 
 
 def refuse_status_columns(source: object, classes: Sequence[str], options: Options) -> None:

@@ -1,4 +1,4 @@
-"""Which columns of a table of features hold the labels."""
+"""Finding the columns that hold the labels in a table of features."""
 
 import itertools
 import re
@@ -20,14 +20,14 @@ _MANY_MEASUREMENTS = 20  # So many columns, with no yes or no among them, come f
 def find(
     source: str, titles: Mapping[int, str], rows: Sequence[Row], rules: marks.Marks, options: Options
 ) -> list[int]:
-    """The positions of the labels among `titles`, the columns that have no role yet.
+    """Returns the positions of the labels among `titles`, the columns that have no role yet.
 
     They are found by the key; by a model's classes; by a title such as `tags` or `label_a`; and last by their place.
     """
     if options.label_columns:
         return columns.choose(source, "label_columns", titles, options.label_columns)
-    if of_the_model := _titled(titles, options.classes):
-        return of_the_model
+    if model_classes := _titled(titles, options.classes):
+        return model_classes
     marked = {j for j in titles if all(row.get(j) in rules for row in rows if row.get(j))}
     others = {j: title for j, title in titles.items() if j not in marked}
     tags = _titled(others, columns.TAG_TITLES)
@@ -39,17 +39,14 @@ def find(
     if not (first or last or tags):
         first, last = _at_the_ends([j for j in titles if j in marked or not _has_words(rows, j)], marked)
     prefixed = [j for j in sorted(marked) if normalize_name(titles[j]).startswith(_LABEL_PREFIXES)]
-    named = [
-        j for j in prefixed if _LABEL_TITLE.fullmatch(columns.words(titles[j])) or normalize_name(titles[j])[:2] == "y_"
-    ]
+    named = [j for j in prefixed if _is_label_title(titles[j])]
     if tags:
         _check_repeats(source, titles, rows, tags[0], sorted(marked), rules)
         _check_tags(source, titles, rows, tags, named, last)
         return tags
     if not named and len(prefixed) > 1 and prefixed not in (first, last) and (first or last):
-        raise _either(
-            source, titles, "only some of its columns of marks are named like labels", prefixed, last or first
-        )
+        cause = "only some of its columns of marks are named like labels"
+        raise _ambiguous(source, titles, cause, prefixed, last or first)
     if named or len(prefixed) > 1:
         return named or prefixed
     return _by_place(source, titles, rows, first, last, marked, options)
@@ -58,6 +55,10 @@ def find(
 def _titled(titles: Mapping[int, str], wanted: Iterable[str]) -> list[int]:
     folded = set(map(normalize_name, wanted))
     return [j for j, title in titles.items() if normalize_name(title) in folded]
+
+
+def _is_label_title(title: str) -> bool:
+    return bool(_LABEL_TITLE.fullmatch(columns.words(title))) or normalize_name(title).startswith("y_")
 
 
 def _has_words(rows: Sequence[Row], position: int) -> bool:
@@ -72,9 +73,9 @@ def _check_tags(
     one_each = not any(set(cell) & set(separators.USUAL) for cell in columns.filled(rows, tags[0]))
     may_be_feature = one_each and normalize_name(title) not in columns.LIST_TITLES
     if named or (may_be_feature and len(last) > 1):
-        raise _either(source, titles, f"{title} may hold the labels, or describe the rows", tags[:1], named or last)
+        raise _ambiguous(source, titles, f"{title} may hold the labels, or describe the rows", tags[:1], named or last)
     if len(tags) > 1 and normalize_name(title) in columns.TAG_TITLES:
-        raise _either(source, titles, "several columns may hold the tags", *([j] for j in tags))
+        raise _ambiguous(source, titles, "several columns may hold the tags", *([j] for j in tags))
 
 
 def _check_repeats(
@@ -97,7 +98,7 @@ def _check_repeats(
 def _repeated(
     titles: Mapping[int, str], rows: Sequence[Row], tags: int, marked: list[int], rules: marks.Marks
 ) -> list[int]:
-    """The `marked` columns that agree in every row with the tag of their name, or with a vector of marks."""
+    """Returns the `marked` columns that agree in every row with the tag of their name, or with a vector of marks."""
     cells = [row.get(tags) for row in rows]
     meanings = {j: [rules.meaning(row.get(j)) == "present" for row in rows] for j in marked}
     vectors = [labels.vector(cell) for cell in cells]
@@ -105,15 +106,10 @@ def _repeated(
         entries = [[rules.meaning(entry) == "present" for entry in each] for each in zip(*vectors, strict=True)]
         alike = [j for j in marked if meanings[j] in entries]
         return alike if len(alike) == len(entries) else []
-    named = [
-        set(map(normalize_name, literals.parse(cell) or separators.split(cell, separators.USUAL))) for cell in cells
-    ]
-    used = set().union(*named)
-    alike = [
-        j
-        for j in marked
-        if normalize_name(titles[j]) in used and meanings[j] == [normalize_name(titles[j]) in each for each in named]
-    ]
+    written = (literals.parse(cell) or separators.split(cell, separators.USUAL) for cell in cells)
+    named = [set(map(normalize_name, each)) for each in written]
+    used, classes = set().union(*named), {j: normalize_name(titles[j]) for j in marked}
+    alike = [j for j, name in classes.items() if name in used and meanings[j] == [name in each for each in named]]
     return alike if 2 * len(alike) > len(used) else []
 
 
@@ -126,7 +122,7 @@ def _by_place(
     marked: set[int],
     options: Options,
 ) -> list[int]:
-    """The marks that stand `first` or `last`, if only one end has any; or else the columns of `data.classes`."""
+    """Returns the marks that stand `first` or `last`, if only one end has any; or else those of `data.classes`."""
     if options.labels and not (first or last):
         return []
     # With labels in another file, marks here may be features, unless they leave rows unlabelled.
@@ -134,17 +130,17 @@ def _by_place(
     if (options.labels and not has_gaps) or bool(first) == bool(last):
         if named := _titled(titles, options.named):
             return named
-        raise _which(source, rows, options)
+        raise _not_found(source, rows, options)
     run = first or last
-    if len(run) == 1 or _end_is_plain(titles, rows, run, marked) or _titled(titles, options.named) == run:
+    if len(run) == 1 or _has_clear_boundary(titles, rows, run, marked) or _titled(titles, options.named) == run:
         return run
     # A feature such as `smoker` stands next to the other features, so the choices leave out columns from that side.
     choices = [run[: len(run) - count] if first else run[count:] for count in range(min(len(run), 3))]
-    error = _either(source, titles, "a column of marks may be a label, or a feature that says yes or no", *choices)
+    error = _ambiguous(source, titles, "a column of marks may be a label, or a feature that says yes or no", *choices)
     raise UserError(f"{error}\ndata.label_columns takes any names, a pattern, or a count from either end.")
 
 
-def _end_is_plain(titles: Mapping[int, str], rows: Sequence[Row], run: list[int], marked: set[int]) -> bool:
+def _has_clear_boundary(titles: Mapping[int, str], rows: Sequence[Row], run: list[int], marked: set[int]) -> bool:
     """Whether the table itself shows that none of the `run` of marked columns is a feature."""
     # An unlabelled row still has its features, so it shows where the labels begin.
     known = [[j for j in run if marks.USUAL.meaning(row.get(j)) in ("present", "absent")] for row in rows]
@@ -153,30 +149,30 @@ def _end_is_plain(titles: Mapping[int, str], rows: Sequence[Row], run: list[int]
         return True
     stems = {j: re.sub(r"\d+|^[a-z]$", "#", normalize_name(title)) for j, title in titles.items()}
     features = [j for j in titles if j not in run and not _has_words(rows, j)]
-    of_features, of_run = {stems[j] for j in features}, {stems[j] for j in run}
-    if of_features.isdisjoint(of_run) and (len(of_run) == 1 or all("#" in stem for stem in of_features)):
+    feature_stems, run_stems = {stems[j] for j in features}, {stems[j] for j in run}
+    if feature_stems.isdisjoint(run_stems) and (len(run_stems) == 1 or all("#" in stem for stem in feature_stems)):
         return True  # One side is a series, as in "age, y1, y2" or "f1, f2, cat, dog".
     return len(features) >= _MANY_MEASUREMENTS and marked.isdisjoint(features)
 
 
-def _either(source: str, titles: Mapping[int, str], cause: str, *choices: Sequence[int]) -> UserError:
+def _ambiguous(source: str, titles: Mapping[int, str], cause: str, *choices: Sequence[int]) -> UserError:
     readings = {f"label_columns='{_listed(titles, each)}'": "these are the labels" for each in choices}
     return two_readings(source, cause, readings)
 
 
 def _listed(titles: Mapping[int, str], positions: Sequence[int]) -> str:
-    """Columns as a key names them. A number alone would be a count, so it gets a comma."""
+    """Lists columns as a key names them. A number alone would be a count, so it gets a comma."""
     listed = ",".join(titles[j] or f"column {j + 1}" for j in positions)
     return f"{listed}," if listed.isdecimal() else listed
 
 
 def _at_the_ends(positions: Sequence[int], marked: set[int]) -> tuple[list[int], list[int]]:
-    """The unbroken runs of marked columns at the start and at the end."""
+    """Returns the unbroken runs of marked columns at the start and at the end."""
     first, last = (list(itertools.takewhile(marked.__contains__, order)) for order in (positions, positions[::-1]))
     return first, last[::-1]
 
 
-def _which(source: str, rows: Sequence[Row], options: Options) -> UserError:
+def _not_found(source: str, rows: Sequence[Row], options: Options) -> UserError:
     if any(map(names.looks_like_picture, rows[0].cells)):
         advice = " It names pictures: set data.path to their folder and data.labels to the table."
     else:

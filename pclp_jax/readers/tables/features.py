@@ -1,15 +1,17 @@
 """A text table, a workbook or a Parquet file whose rows hold features and labels."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pclp_jax.data import limits
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.schema import Column, Role, TableSchema, two_readings
+from pclp_jax.data.schema import Column, TableSchema, two_readings
 from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
@@ -20,186 +22,197 @@ from pclp_jax.readers.tables import (
     authorship,
     cell_values,
     columns,
-    feature_layout,
+    feature_columns,
     group_columns,
     labels,
     late_tags,
     numbers,
-    rows,
     split_columns,
 )
 from pclp_jax.readers.tables.rows import Row
+from pclp_jax.readers.tables.rows import read as read_rows
 
 _SAMPLE = 1000  # The rows from which the columns' roles are worked out.
 _SAMPLE_CELLS = 2_000_000
 
 
+class InferredTable(NamedTuple):
+    """A table of features with its schema worked out, and taken apart so that a long one costs little but its numbers.
+
+    Attributes:
+      schema: the schema of the whole table.
+      features: the (rows, features) values.
+      rows: the cells of the other columns that have a role.
+      row_schema: the schema by which `rows` are read.
+      groups: each example's group, if a column gives one.
+    """
+
+    schema: TableSchema
+    features: np.ndarray
+    rows: list[Row]
+    row_schema: TableSchema
+    groups: np.ndarray | None
+
+
 def read(path: Path, options: Options) -> Dataset:
-    """Rows are named by the table's own column for that, or else numbered from 0."""
-    layout, remaining = rows.read(path, options)
-    remaining = _without_totals(path, remaining)
-    sample, cells = [], 0
+    """Reads a table of features. Its rows are named by its own column for that, or else numbered from 0."""
+    schema, features, rows, row_schema, groups = infer_schema(*read_rows(path, options), options)
+    file = row_schema.position("file")
+    names = [str(number) if file is None else row.get(file) for number, row in enumerate(rows)]
+    if _reads_labels(schema, options):
+        given = labels.annotations(row_schema, rows)
+        late_tags.mask_earlier_rows(given, options)
+        number_of = {row.line: number for number, row in enumerate(rows)}
+        firsts = [number_of[line] for line in given.lines]
+        if len(firsts) < len(rows):
+            features, names = features[firsts], [names[number] for number in firsts]
+        if schema.having("value") and len(set(names)) < len(names):
+            line = _first_repeat(given)
+            raise UserError(f"{path} gives a class as both present and absent for one example, on line {line}.")
+        classes, values, from_list, roles = given.classes, given.labels, given.from_list, given.roles
+    else:
+        classes, values, from_list = (), np.zeros((len(rows), 0), np.float32), None
+        roles = split_columns.roles(row_schema, rows) if options.needs_labels and not options.keeps_order else ()
+    examples = Split(names, Table(feature_matrix(features, str(path))), values, groups=groups, from_list=from_list)
+    roles = roles if roles and not options.keeps_order else ["train"] * len(names)
+    dataset = assemble.by_role(classes, examples, np.array(roles))
+    titles = tuple(column.name for column in schema.having("feature"))
+    return dataclasses.replace(dataset, columns=titles, schemas=(schema.showing(names, classes, values),))
+
+
+def infer_schema(schema: TableSchema, rows: Iterable[Row], options: Options) -> InferredTable:
+    """Works out how a table of features is to be read, or refuses it as ambiguous.
+
+    `schema` and `rows` are as `rows.read` gives them. The roles of the columns come from the first rows, and the
+    meanings of the cells from all of them. The rows are gone through only once, so the features are parsed on the way.
+    """
+    remaining, sample, cells = _without_totals(schema.source, rows), [], 0
     for row in remaining:
         sample.append(row)
         cells += len(row.cells)
         if len(sample) >= _SAMPLE or (cells > _SAMPLE_CELLS and len(sample) > 2):
             break
     if not sample:
-        raise UserError(f"{path} is empty.")
-    layout, start = feature_layout.find(layout, sample, options)
-    of_authors = _columns_of_authors(layout, options)
-    features, slim_layout, slim, authors = _separate(layout, itertools.chain(sample[start:], remaining), of_authors)
-    titles = tuple(column.name for column in layout.having("feature"))
-    file = slim_layout.position("file")
-    names = [str(number) if file is None else row.get(file) for number, row in enumerate(slim)]
-
-    if not options.needs_labels or not layout.having("class", "tags"):
-        layout, groups = _grouped(layout, slim_layout, slim, options)
-        unlabeled = np.zeros((len(slim), 0), np.float32)
-        examples = Split(names, Table(feature_matrix(features, str(path))), unlabeled, groups=groups)
-        divides = options.needs_labels and not options.keeps_order
-        roles = np.array(split_columns.roles(slim_layout, slim) if divides else ["train"] * len(slim))
-        return dataclasses.replace(assemble.by_role((), examples, roles), columns=titles, schemas=(layout,))
-
-    options = _with_shape(slim_layout, slim, features, options)
-    author_titles = {j: column.name for j, column in enumerate(of_authors)}
-    unsaid = authorship.lines_of_no_person(layout.source, author_titles, authors, options)
-    slim = [_unlabeled(slim_layout, row) if row.line in unsaid else row for row in slim]
-    slim_layout = cell_values.complete(slim_layout, slim, options)
-    given = labels.annotations(slim_layout, slim)
-    late_tags.handle(given, options)
-    number_of = {row.line: number for number, row in enumerate(slim)}
-    firsts = [number_of[line] for line in given.lines]
-    if len(firsts) < len(slim):
-        features, names = features[firsts], [names[number] for number in firsts]
-    if slim_layout.having("value") and len(set(names)) < len(names):
-        raise UserError(f"{path} gives a class as both present and absent for one example, on line {_again(given)}.")
-    layout, groups = _grouped(layout, slim_layout, [slim[number] for number in firsts], options)
-    examples = Split(
-        names, Table(feature_matrix(features, str(path))), given.labels, groups=groups, from_list=given.from_list
-    )
-    roles = np.array(given.roles if given.roles and not options.keeps_order else ["train"] * len(names))
-    dataset = assemble.by_role(given.classes, examples, roles)
-    layout = dataclasses.replace(slim_layout, columns=layout.columns).showing(names, given.classes, given.labels)
-    return dataclasses.replace(dataset, columns=titles, schemas=(layout,))
+        raise UserError(f"{schema.source} is empty.")
+    schema, start = feature_columns.find(schema, sample, options)
+    author_columns = _author_columns(schema, options)
+    features, row_schema, body, authors = _separate(schema, itertools.chain(sample[start:], remaining), author_columns)
+    examples = body
+    if _reads_labels(schema, options):
+        options = _with_shape(row_schema, body, features, options)
+        author_titles = {j: column.name for j, column in enumerate(author_columns)}
+        unlabeled = authorship.lines_without_human_labels(schema.source, author_titles, authors, options)
+        body = [_without_labels(row_schema, row) if row.line in unlabeled else row for row in body]
+        row_schema = cell_values.complete(row_schema, body, options)
+        examples = [body[indices[0]] for indices in labels.example_rows(row_schema, body)]
+        schema = dataclasses.replace(row_schema, columns=schema.columns)
+    schema, groups = _with_groups(schema, row_schema, examples, options)
+    return InferredTable(schema, features, body, row_schema, groups)
 
 
-def _columns_of_authors(layout: TableSchema, options: Options) -> list[Column]:
-    """The columns that may say who labelled each row."""
-    titles = {column.position: column.name for column in layout.columns}
-    ignored = columns.choose(layout.source, "ignore_columns", titles, options.ignore_columns)
-    unused = (column for column in layout.having("unused") if column.position not in ignored)
+def _reads_labels(schema: TableSchema, options: Options) -> bool:
+    return options.needs_labels and bool(schema.having("class", "tags"))
+
+
+def _author_columns(schema: TableSchema, options: Options) -> list[Column]:
+    """Returns the columns that may say who labelled each row."""
+    titles = {column.position: column.name for column in schema.columns}
+    ignored = columns.choose(schema.source, "ignore_columns", titles, options.ignore_columns)
+    unused = (column for column in schema.having("unused") if column.position not in ignored)
     return [column for column in unused if authorship.may_name_authors(column.name)]
 
 
-def _unlabeled(layout: TableSchema, row: Row) -> Row:
-    """The row with "?" in place of its labels."""
-    of_labels = set(layout.having("value") or layout.having("class", "tags"))
-    return Row(row.line, ["?" if column in of_labels else row.get(column.position) for column in layout.columns])
+def _without_labels(schema: TableSchema, row: Row) -> Row:
+    """Returns the row with "?" in place of its labels."""
+    label_columns = set(schema.having("value") or schema.having("class", "tags"))
+    return Row(row.line, ["?" if column in label_columns else row.get(column.position) for column in schema.columns])
 
 
-def _grouped(
-    layout: TableSchema, slim_layout: TableSchema, examples: list[Row], options: Options
+def _with_groups(
+    schema: TableSchema, row_schema: TableSchema, examples: list[Row], options: Options
 ) -> tuple[TableSchema, np.ndarray | None]:
-    """The layout with the role of its ids settled, and each example's group. Rows' names may be their groups too."""
-    role: Role = "group" if options.group_column else "id"
-    file = slim_layout.position("file")
+    """Settles the role of the id columns, and gives each example's group. Rows' names may be their groups too."""
+    file = row_schema.position("file")
     names_repeat = file is not None and 1 < len({row.get(file) for row in examples}) < len(examples)
 
     def with_names(each: TableSchema) -> TableSchema:
-        again = (
-            column._replace(role=role)
-            for column in each.having("file")
-            if (
-                normalize_name(column.name) == normalize_name(options.group_column)
-                if options.group_column
-                else names_repeat
-            )
-        )
-        return dataclasses.replace(each, columns=(*each.columns, *again))
+        if wanted := options.group_column:
+            named = (column for column in each.having("file") if normalize_name(column.name) == normalize_name(wanted))
+            added = [column._replace(role="group") for column in named]
+        else:
+            added = [column._replace(role="id") for column in each.having("file") if names_repeat]
+        return dataclasses.replace(each, columns=(*each.columns, *added))
 
-    slim_layout = group_columns.settled(with_names(slim_layout), examples, options)
-    layout = group_columns.with_ids(with_names(layout), [column.name for column in slim_layout.having("id")])
-    groups = group_columns.values(slim_layout, examples)
-    return layout, np.array(groups) if groups else None
+    row_schema = group_columns.settled(with_names(row_schema), examples, options)
+    schema = group_columns.with_ids(with_names(schema), [column.name for column in row_schema.having("id")])
+    groups = group_columns.values(row_schema, examples)
+    return schema, np.array(groups) if groups else None
 
 
-def _without_totals(path: Path, table: Iterator[Row]) -> Iterator[Row]:
-    """All the rows but a last one that begins with Total."""
-    last = next(table, None)
-    for row in table:
-        assert last is not None
-        yield last
-        last = row
-    if last and last.cells[0].casefold().rstrip(":") in ("total", "totals", "sum"):
-        log.warning("%s, line %d is read as a total, and passed over.", path, last.line)
-    elif last:
-        yield last
+def _without_totals(source: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """Yields all the rows but a last one that begins with Total."""
+    for row, following in itertools.pairwise(itertools.chain(rows, [Row(0, [])])):
+        if not following.cells and row.cells[0].casefold().rstrip(":") in ("total", "totals", "sum"):
+            log.warning("%s, line %d is read as a total, and passed over.", source, row.line)
+        else:
+            yield row
 
 
 def _separate(
-    layout: TableSchema, body: Iterable[Row], of_authors: list[Column]
+    schema: TableSchema, body: Iterable[Row], author_columns: list[Column]
 ) -> tuple[np.ndarray, TableSchema, list[Row], list[Row]]:
-    """Takes a table apart, so that a long one costs little but its numbers.
-
-    Returns:
-      The features; the layout and the rows of the other columns that have a role; and the rows of `of_authors`.
-    """
-    titles = [column.name for column in layout.columns]
-    features = {column.position: column.name for column in layout.having("feature")}
-    kept = layout.having("file", "split", "group", "id", "class", "tags", "value")
-    spills = layout.columns[-1].role == "tags"
-    decimal = "," if layout.decimal == "comma" else "."
-    slim: list[Row] = []
+    """Returns the features; the schema and rows of the other columns with a role; and the rows of `author_columns`."""
+    titles = [column.name for column in schema.columns]
+    features = {column.position: column.name for column in schema.having("feature")}
+    kept = schema.having("file", "split", "group", "id", "class", "tags", "value")
+    spills = schema.columns[-1].role == "tags"
+    decimal = "," if schema.decimal == "comma" else "."
+    rows: list[Row] = []
     authors: list[Row] = []
     values: list[np.ndarray] = []
     for row in body:
         if len(row.cells) > len(titles) and not spills:
             raise UserError(
-                f"{layout.source}, line {row.line} has {len(row.cells)} cells, and the header {len(titles)}."
+                f"{schema.source}, line {row.line} has {len(row.cells)} cells, and the header {len(titles)}."
             )
         if row.cells != titles:
             if len(values) % _SAMPLE == 0:
-                limits.check_features(layout.source, len(values), len(features), dense=True)
+                limits.check_features(schema.source, len(values), len(features), dense=True)
             with np.errstate(over="ignore"):
-                values.append(_values(layout.source, row, features, decimal).astype(np.float32))
-            slim.append(Row(row.line, [row.get(column.position) for column in kept] + row.cells[len(titles) :]))
-            if of_authors:
-                authors.append(Row(row.line, [row.get(column.position) for column in of_authors]))
+                values.append(_parse_features(schema.source, row, features, decimal).astype(np.float32))
+            rows.append(Row(row.line, [row.get(column.position) for column in kept] + row.cells[len(titles) :]))
+            if author_columns:
+                authors.append(Row(row.line, [row.get(column.position) for column in author_columns]))
     moved = tuple(column._replace(position=position) for position, column in enumerate(kept))
     matrix = np.array(values).reshape(len(values), len(features))
-    return matrix, dataclasses.replace(layout, columns=moved), slim, authors
+    return matrix, dataclasses.replace(schema, columns=moved), rows, authors
 
 
-def _values(source: str, row: Row, features: dict[int, str], decimal: str) -> np.ndarray:
-    try:
-        if decimal == ".":
+def _parse_features(source: str, row: Row, features: dict[int, str], decimal: str) -> np.ndarray:
+    if decimal == ".":
+        with contextlib.suppress(ValueError, IndexError):  # Most rows hold plain numbers, which this reads faster.
             return np.array([float(row.cells[position]) for position in features])
-    except (ValueError, IndexError):
-        pass
     for position, title in features.items():
         if not numbers.is_number(row.get(position), decimal):
             raise UserError(f"{source}, line {row.line}, {title}: {row.get(position)[:40]!r} is not a number.")
     return np.array([numbers.parse(row.get(position), decimal) for position in features], float)
 
 
-def _with_shape(layout: TableSchema, slim: list[Row], features: np.ndarray, options: Options) -> Options:
-    """Rows that share a name are one example only if they share their features too."""
-    if options.table_shape != "auto" or not layout.having("tags"):
+def _with_shape(schema: TableSchema, rows: list[Row], features: np.ndarray, options: Options) -> Options:
+    """Settles `table_shape`: rows that share a name are one example only if they share their features too."""
+    if options.table_shape != "auto" or not schema.having("tags"):
         return options
-    groups = [group for group in labels.examples(layout, slim) if len(group) > 1]
+    groups = [group for group in labels.rows_by_name(schema, rows) if len(group) > 1]
     alike = [all(features[row].tobytes() == features[group[0]].tobytes() for row in group) for group in groups]
     if all(alike):
         return options
-    if layout.having("value"):
+    if schema.having("value"):
         readings = {"value_column=none": "each row is an example", "table_shape=long": "an example has its first row's"}
-        raise two_readings(layout.source, "rows with one name differ in their features", readings)
+        raise two_readings(schema.source, "rows with one name differ in their features", readings)
     return dataclasses.replace(options, table_shape="wide")
 
 
-def _again(given: Annotations) -> int:
-    """The first line whose example came before."""
-    first_line: dict[str, int] = {}
-    return next(
-        line for name, line in zip(given.names, given.lines, strict=True) if first_line.setdefault(name, line) != line
-    )
+def _first_repeat(given: Annotations) -> int:
+    """Returns the first line whose example came before."""
+    first_line = dict(zip(reversed(given.names), reversed(given.lines), strict=True))
+    return next(line for name, line in zip(given.names, given.lines, strict=True) if first_line[name] != line)

@@ -13,9 +13,9 @@ from pclp_jax.readers.tables import columns, group_columns, marks
 from pclp_jax.readers.tables.rows import Row
 
 _SEARCHED_ROWS = 500
-_SEARCHED_COLUMNS = 50  # From each end of a row.
+_SEARCHED_COLUMNS = 50  # The columns that are searched from each end of a row.
 _TITLE_ROWS = 10
-_VAGUE_TITLES = {"id", "name"}  # These may as well be a row's number, or a patient's.
+_VAGUE_TITLES = {"id", "name"}  # Such a column may as well number the rows, or the patients.
 
 
 def is_title(cell: str, index: names.Index) -> bool:
@@ -24,7 +24,7 @@ def is_title(cell: str, index: names.Index) -> bool:
 
 
 def find(path: Path, rows: Sequence[Row], index: names.Index, options: Options) -> tuple[int, set[str]]:
-    """The column's position, and those of its first cells that name examples, or else folders of them.
+    """Returns the file column's position, and those of its first cells that name examples or folders of them.
 
     Raises:
       UserError: no column does; or several do, and neither their titles nor their cells say which is meant.
@@ -38,18 +38,16 @@ def find(path: Path, rows: Sequence[Row], index: names.Index, options: Options) 
     if not naming:
         where = f" in a column {options.file_column!r}" if options.file_column else ""
         suffixes = index.suffixes([cell for row in rows[:_TITLE_ROWS] for cell in row.cells[:2]])
-        remedy = (
-            f"Their names go on with {format_list(suffixes, 4)}: set data.name_suffix."
-            if suffixes
-            else "Check data.labels."
-        )
+        remedy = "Check data.labels."
+        if suffixes:
+            remedy = f"Their names go on with {format_list(suffixes, 4)}: set data.name_suffix."
         raise NothingToRead(
             f"{path} names none of the {index.noun}s{where}, such as {format_list(index.names, 3)}. {remedy}"
         )
     titles = {j: _title(searched, j, naming[j], index) for j in naming}
 
     def evidence(j: int) -> tuple[bool, bool, bool]:
-        """For the column, the weightiest first."""
+        """Returns the signs that column j names the examples, the weightiest first."""
         is_titled = is_title(titles[j], index)
         is_sure = is_titled and columns.words(titles[j]) not in _VAGUE_TITLES
         return any(map(names.looks_like_picture, naming[j])), is_sure, is_titled
@@ -62,7 +60,7 @@ def find(path: Path, rows: Sequence[Row], index: names.Index, options: Options) 
 
 
 def _naming(rows: Sequence[Row], fits: Callable[[str], bool], options: Options) -> dict[int, set[str]]:
-    """The cells that fit, by column. With `data.file_column`, only that one counts."""
+    """Returns the cells that fit, by column. With `data.file_column`, only that column counts."""
     naming = collections.defaultdict(set)
     for row in rows:
         for j, cell in enumerate(row.cells):
@@ -76,7 +74,7 @@ def _naming(rows: Sequence[Row], fits: Callable[[str], bool], options: Options) 
 
 
 def _title(rows: Sequence[Row], position: int, naming: set[str], index: names.Index) -> str:
-    """The column's title, as far as it can be told before the header is found; or nothing."""
+    """Returns the column's title, as far as it can be told before the header is found, or ""."""
     cells = [row.get(position) for row in rows[:_TITLE_ROWS]]
     words = [cell for cell in cells if cell not in naming and any(map(str.isalpha, cell))]
     return next((cell for cell in cells if is_title(cell, index)), words[0] if words else "")
@@ -97,7 +95,7 @@ def _check_rivals(
         may_be_labels = columns.words(titles[j]).endswith((*columns.TAG_TITLES, "target", "ids"))
         if j == best or not titles[j] or may_be_labels or normalize_name(titles[j]) in claimed:
             return False
-        if all(cell in marks.USUAL for cell in naming[j]) or j == group_columns.named(titles, options):
+        if marks.USUAL.covers(naming[j]) or j == group_columns.named(titles, options):
             return False
         differs = any(row.get(j) != row.get(best) for row in rows if row.get(j) in naming[j])
         return differs and len(naming[j]) >= len(naming[best])

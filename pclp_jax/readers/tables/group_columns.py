@@ -20,7 +20,7 @@ _LABEL_WORDS = {*columns.TAG_TITLES, "target", "genre", "attribute"}
 
 
 def named(titles: Mapping[int, str], options: Options) -> int | None:
-    """The column of `data.group_column`, if this table has it. Another of the data's tables may."""
+    """Returns the position of `data.group_column`, if this table has it. Another of the data's tables may."""
     wanted = normalize_name(options.group_column)
     if wanted in ("", "none"):
         return None
@@ -49,18 +49,18 @@ def holds_ids(title: str, rows: Sequence[Row], position: int) -> bool:
         return False
     cells = columns.filled(rows, position)
     are_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", marks.spelling(cell)) for cell in cells)
-    return not are_fractions and not all(cell in marks.USUAL for cell in cells)
+    return not are_fractions and not marks.USUAL.covers(cells)
 
 
 def ids(titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
-    """The columns among `titles` that identify something, but for those that the user or a model lays claim to."""
+    """Returns the columns among `titles` that identify something, but for those that the user or a model claims."""
     claimed = columns.claimed(options)
     found = (j for j, title in titles.items() if normalize_name(title) not in claimed and holds_ids(title, rows, j))
     return [j for j in found if not columns.counts_a_word(j, titles, rows)]
 
 
-def settled(layout: TableSchema, examples: Sequence[Row], options: Options) -> TableSchema:
-    """The layout in which only one column keeps the role "id": the one by which `examples` belong together.
+def settled(schema: TableSchema, examples: Sequence[Row], options: Options) -> TableSchema:
+    """Returns the schema in which only the column by which `examples` belong together keeps the role "id".
 
     A column that has one value, or another in every row, groups nothing. Nor is any guessed beside `group_column`.
     """
@@ -69,22 +69,21 @@ def settled(layout: TableSchema, examples: Sequence[Row], options: Options) -> T
         cells = columns.filled(examples, position)
         return 1 < len(cells) < cells.total()
 
-    repeated = [] if options.group_column else [each for each in layout.having("id") if repeats(each.position)]
+    repeated = [] if options.group_column else [each for each in schema.having("id") if repeats(each.position)]
     kept = max(repeated, key=lambda each: is_owner_title(each.name), default=None)
-    return with_ids(layout, [] if kept is None else [kept.name])
+    return with_ids(schema, [] if kept is None else [kept.name])
 
 
-def with_ids(layout: TableSchema, titles: Collection[str]) -> TableSchema:
-    """The layout in which an "id" column with none of these titles is unused."""
-    changed = (
-        each if each.role != "id" or each.name in titles else each._replace(role="unused") for each in layout.columns
-    )
-    return dataclasses.replace(layout, columns=tuple(changed))
+def with_ids(schema: TableSchema, titles: Collection[str]) -> TableSchema:
+    """Returns the schema in which an "id" column with none of these titles is unused."""
+    dropped = {column for column in schema.having("id") if column.name not in titles}
+    changed = (column._replace(role="unused") if column in dropped else column for column in schema.columns)
+    return dataclasses.replace(schema, columns=tuple(changed))
 
 
-def values(layout: TableSchema, rows: Sequence[Row]) -> list[str]:
-    """Each row's group, "" if it has none; or no list at all, if the table has no such column."""
-    found = layout.having("group") or layout.having("id")
+def values(schema: TableSchema, rows: Sequence[Row]) -> list[str]:
+    """Returns each row's group, "" if it has none; or an empty list, if the table has no such column."""
+    found = schema.having("group") or schema.having("id")
     cells = [row.get(found[0].position) for row in rows] if found else []
     # A data frame writes 7.0 in a column of whole numbers that has a gap.
     return ["" if marks.spelling(cell) in marks.UNKNOWN else re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in cells]

@@ -1,4 +1,4 @@
-"""Where a label table begins: its header, and the column that names the examples."""
+"""The header of a label table, which is found by the column that names the examples."""
 
 import re
 from collections.abc import Sequence
@@ -10,22 +10,27 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers import assemble, names
 from pclp_jax.readers.options import NothingToRead, Options, log
 from pclp_jax.readers.tables import columns, file_column, marks
-from pclp_jax.readers.tables.rows import Row
+from pclp_jax.readers.tables.rows import Row, table_width
 
 _SEARCHED_ROWS = 500
 _FOOTER = re.compile(r"(totals?|sum)\b|#")
 
 
 class Header(NamedTuple):
-    """The columns' titles; the line that they stand on, or "none"; the file column; and the rows below."""
+    """A table's column titles, their line or "none", the position of its file column, and the rows below."""
 
     titles: list[str]
     line: str
     file: int
     body: list[Row]
 
+    @property
+    def padded_titles(self) -> list[str]:
+        """The titles, with an empty one for each column that only the rows have."""
+        return [*self.titles, *[""] * (table_width(self.body) - len(self.titles))]
 
-def find(path: Path, rows: list[Row], index: names.Index, options: Options) -> Header:
+
+def find_header(path: Path, rows: list[Row], index: names.Index, options: Options) -> Header:
     """Finds the column whose cells name examples, and takes the row above the first of those as the header."""
     if not rows:
         raise NothingToRead(f"{path} is empty.")
@@ -34,7 +39,7 @@ def find(path: Path, rows: list[Row], index: names.Index, options: Options) -> H
     start = _first_data_row(rows, file, naming, index)
     header = rows[start - 1] if start > 0 and len(rows[start - 1].cells) > 1 else None
     if start > 0 and header is None and len(rows[start].cells) == 2 and not rows[start - 1].cells[0].isdecimal():
-        header = rows[start - 1] if all(cell in marks.USUAL for cell in columns.filled(rows[start:], 1)) else None
+        header = rows[start - 1] if marks.USUAL.covers(columns.filled(rows[start:], 1)) else None
     if options.header_row == "none":
         header, start = None, 0
     elif options.header_row != "auto":
@@ -51,27 +56,25 @@ def find(path: Path, rows: list[Row], index: names.Index, options: Options) -> H
     if not body:
         raise NothingToRead(f"{path} has no rows below its header.")
     if header is None:
-        return Header(_made_up_titles(path, body, file, options), "none", file, body)
-    return Header(_lined_up(header.cells, body, file), str(header.line), file, body)
+        return Header(_default_titles(path, body, file, options), "none", file, body)
+    return Header(_aligned_titles(header.cells, body, file), str(header.line), file, body)
 
 
-def at_line(path: Path, rows: Sequence[Row], line: str) -> int:
-    """The index of the row that `data.header_row` names."""
+def at_line(source: object, rows: Sequence[Row], line: str) -> int:
+    """Returns the index of the row that `data.header_row` names."""
     found = next((number for number, row in enumerate(rows) if str(row.line) == line), None)
     if found is None:
-        raise UserError(f"data.header_row={line}: that line of {path} is empty.")
+        raise UserError(f"data.header_row={line}: that line of {source} is empty.")
     return found
 
 
 def _first_data_row(rows: list[Row], file: int, naming: set[str], index: names.Index) -> int:
-    """Rows above the first that names an example are data too if they look it: their pictures are missing."""
+    """Finds where the data begins. Rows above the first known example count if they look like missing pictures."""
 
     def is_data(row: Row) -> bool:
         rest = [cell for j, cell in enumerate(row.cells) if j != file and cell]
         is_numbering = tuple(rest) == assemble.numbered(len(rest)) and not row.get(file)  # pandas' column names.
-        return names.looks_like_picture(row.get(file)) or (
-            bool(rest) and all(cell in marks.USUAL for cell in rest) and not is_numbering
-        )
+        return names.looks_like_picture(row.get(file)) or (bool(rest) and marks.USUAL.covers(rest) and not is_numbering)
 
     start = next(number for number, row in enumerate(rows) if row.get(file) in naming)
     titled = [number for number in range(start + 1) if file_column.is_title(rows[number].get(file), index)]
@@ -82,8 +85,8 @@ def _first_data_row(rows: list[Row], file: int, naming: set[str], index: names.I
     return start
 
 
-def _lined_up(titles: list[str], body: Sequence[Row], file: int) -> list[str]:
-    """R's tables and CelebA's lists have no title over the names, so theirs stand one place to the left."""
+def _aligned_titles(titles: list[str], body: Sequence[Row], file: int) -> list[str]:
+    """Shifts titles that stand one place to the left, as in R's tables and CelebA's, which leave the names untitled."""
     one_short = file == 0 and all(len(row.cells) == len(titles) + 1 for row in body)
     if one_short and columns.words(titles[0]) not in columns.FILE_TITLES | {""}:
         only_marks = all(cell in marks.USUAL for row in body[:_SEARCHED_ROWS] for cell in row.cells[1:] if cell)
@@ -92,9 +95,9 @@ def _lined_up(titles: list[str], body: Sequence[Row], file: int) -> list[str]:
     return titles
 
 
-def _made_up_titles(path: Path, body: Sequence[Row], file: int, options: Options) -> list[str]:
-    """Without a header, what follows the name is tags; or a mark for each class, if the user says which they are."""
-    width = max(len(row.cells) for row in body)
+def _default_titles(path: Path, body: Sequence[Row], file: int, options: Options) -> list[str]:
+    """Titles a table with no header: the name is followed by tags, or by marks if the user names their classes."""
+    width = table_width(body)
     only_marks = all(cell in marks.USUAL for row in body for j, cell in enumerate(row.cells) if cell and j != file)
     after_split = file == 1 and all(normalize_name(row.get(0)) in assemble.SPLITS for row in body)
     if not only_marks and (file == 0 or after_split or options.header_row == "none" or width == 2):

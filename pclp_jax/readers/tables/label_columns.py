@@ -1,4 +1,4 @@
-"""Which columns of a label table hold the labels: a column a class, tags, or a tag with its value."""
+"""Finding the columns that hold the labels in a label table: a column a class, tags, or a tag with its value."""
 
 import collections
 import contextlib
@@ -10,16 +10,16 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import names
 from pclp_jax.readers.options import Options
-from pclp_jax.readers.tables import columns, group_columns, guess_columns, literals, marks, separators
+from pclp_jax.readers.tables import columns, group_columns, literals, marks, predictions, separators
 from pclp_jax.readers.tables.rows import Row
 
 _SCORE_TITLES = {"confidence", "conf", "score", "probability", "prob"}
-# Beside a row's one tag, a no under these may mean that the tag is wrong.
+# Beside a row's one tag, a no under such a title may mean that the tag is wrong.
 _VERDICT_TITLES = {"answer", "correct", "is correct", "right", "accept", "accepted", "verdict", "truth"}
 
 
 class _Profile:
-    """What one column holds."""
+    """A summary of what one column holds."""
 
     def __init__(self, position: int, title: str, rows: Sequence[Row], rules: marks.Marks) -> None:
         self.position, self.title, self.words = position, title, columns.words(title)
@@ -46,7 +46,7 @@ class _Profile:
 
     @property
     def has_low_scores(self) -> bool:
-        scores = map(guess_columns.number, self.cells)
+        scores = map(predictions.probability, self.cells)
         return self.has_noes or any(score < 0.5 for score in scores if score is not None)
 
     @property
@@ -64,14 +64,14 @@ def _rough_tags(cell: str) -> Sequence[str]:
 def find(
     source: object, titles: Mapping[int, str], rows: Sequence[Row], file: int, options: Options
 ) -> dict[int, Role]:
-    """The roles of the columns that hold labels.
+    """Returns the roles of the columns that hold labels.
 
     Args:
       source: the table, for messages.
-      titles: of the columns that have no role yet, by position.
-      rows: those below the header.
+      titles: the titles of the columns that have no role yet, by position.
+      rows: the rows below the header.
       file: the position of the column that names the examples.
-      options: `label_columns` and `value_column` settle it.
+      options: `label_columns` and `value_column` override the guesses.
 
     Raises:
       UserError: no column holds labels, or different ones might.
@@ -116,7 +116,7 @@ def _is_bookkeeping(profile: _Profile) -> bool:
 
 
 def _tag_columns(source: object, profiles: Sequence[_Profile], chosen: bool) -> list[_Profile]:
-    """By their titles; failing that by what they hold; failing that, the only column with anything in it."""
+    """Finds the columns of tags: by their titles, else by what they hold, else as the only one that is filled."""
     titled = [each for each in profiles if columns.is_tag_title(each.title)]
     # A lone `label` with 0, 1 and 2 numbers its classes. Among label_1 and label_2, a 2 is a slip.
     texts = [each for each in profiles if not (each.only_marks if titled == [each] else each.mostly_marks)]
@@ -124,14 +124,8 @@ def _tag_columns(source: object, profiles: Sequence[_Profile], chosen: bool) -> 
         # Of tag1, tag2 and tag3, which hold class numbers, one may happen to hold only 0 and 1.
         numbered = [each for each in titled if each.words[-1].isdigit()]
         return numbered if set(found) <= set(numbered) else found
-    if (
-        len(
-            own_names := [
-                each for each in texts if set(map(normalize_name, each.cells)) == {normalize_name(each.title)}
-            ]
-        )
-        > 1
-    ):
+    own_names = [each for each in texts if set(map(normalize_name, each.cells)) == {normalize_name(each.title)}]
+    if len(own_names) > 1:
         return own_names  # Under `cat` stands cat, or nothing.
     suggestive = [each for each in texts if each.suggests_tags]
     filled = [each for each in profiles if each.cells]
@@ -150,7 +144,7 @@ def _tag_columns(source: object, profiles: Sequence[_Profile], chosen: bool) -> 
 
 
 def _value_column(source: object, tag: _Profile, others: Sequence[_Profile], files: Sequence[str]) -> int | None:
-    """The column that says whether each row's one tag is present, if the table has one."""
+    """Finds the column that says whether each row's one tag is present, if the table has one."""
     if tag.words in columns.LIST_TITLES and any(len(tags) > 1 for tags in tag.tags.values()):
         return None
     rows_repeat = len(set(files)) < len(files)
@@ -158,9 +152,8 @@ def _value_column(source: object, tag: _Profile, others: Sequence[_Profile], fil
     marked = [each for each in others if each.cells and each.mostly_marks and not _is_bookkeeping(each)]
     flags = [each for each in marked if each.only_marks] or [each for each in marked if each.has_noes]
     for each in others:
-        if not each.cells or not (
-            each.words in columns.VALUE_TITLES | _SCORE_TITLES or (each in flags and each.words == "label")
-        ):
+        is_titled = each.words in columns.VALUE_TITLES | _SCORE_TITLES or (each in flags and each.words == "label")
+        if not (each.cells and is_titled):
             continue
         holds_values = each.only_marks or (each.has_noes and each.words not in _SCORE_TITLES)
         if holds_values and (rows_repeat or flags == [each]):
@@ -214,7 +207,7 @@ def _classes_win(
 def _first_disagreement(
     tagged: Sequence[_Profile], flags: Sequence[_Profile], rows: Sequence[Row], rules: marks.Marks
 ) -> int | None:
-    """The first line on which a class is among the tags and not marked as present, or the reverse."""
+    """Returns the first line on which a class is among the tags and not marked as present, or the reverse."""
     for row in rows:
         written = {normalize_name(tag) for each in tagged for tag in each.tags.get(row.get(each.position), ())}
         for flag in flags if written else ():

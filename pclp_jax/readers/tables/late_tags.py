@@ -1,7 +1,6 @@
 """Tags that were taken up part of the way through a table, so that the rows above cannot be trusted to lack them."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,13 +8,12 @@ from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.schema import two_readings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import format_list
+from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import Options, log
-
-if TYPE_CHECKING:
-    from pclp_jax.readers.annotations import Annotations
+from pclp_jax.readers.tables import separators
 
 _FALSE_ALARMS = 0.002  # At most this share of tables in random order seem to have a late tag.
-_FEWEST_ENDED = 5  # Tags that stop early, from which a table's order explains those that start late.
+_FEWEST_ENDED = 5  # If this many tags stop early, the table's order explains those that start late.
 
 
 def are_bunched(positives: int, within: int, rows: int, tried: int) -> bool:
@@ -28,8 +26,8 @@ def are_bunched(positives: int, within: int, rows: int, tried: int) -> bool:
     return log_chance < math.log(_FALSE_ALARMS / tried)
 
 
-def handle(table: "Annotations", options: Options) -> None:
-    """Makes a tag unknown above its first use, if it is in `data.late_tags` or is found to start late.
+def mask_earlier_rows(table: Annotations, options: Options) -> None:
+    """Makes a tag unknown above its first use, in place, if it is in `data.late_tags` or is found to start late.
 
     Raises:
       UserError: a tag starts late, and the order of the rows may as well be the cause.
@@ -57,25 +55,25 @@ def handle(table: "Annotations", options: Options) -> None:
         table.labels[: _first_use(table, column), column] = np.nan
 
 
-def _first_use(table: "Annotations", column: int) -> int:
+def _first_use(table: Annotations, column: int) -> int:
     return int(np.argmax(table.labels[:, column] == 1))
 
 
-def _places(table: "Annotations", columns: list[int]) -> str:
+def _places(table: Annotations, columns: list[int]) -> str:
     return format_list([f"{table.classes[j]} (line {table.lines[_first_use(table, j)]})" for j in columns])
 
 
-def _implies_noes(table: "Annotations") -> list[bool]:
-    """For each class, whether its noes are only left out. Where each is written down, somebody looked."""
-    layout = table.schema
-    if layout.having("class"):
-        return [column.blank == "absent" for column in layout.having("class")]
-    are_written = layout.tag_separator == "vector" or (layout.having("value") and layout.blank_cells != "negative")
-    return [not are_written] * len(table.classes)
+def _implies_noes(table: Annotations) -> list[bool]:
+    """Whether each class's noes are only left out. Where each is written down, somebody looked."""
+    schema = table.schema
+    if schema.having("class"):
+        return [column.blank == "absent" for column in schema.having("class")]
+    has_values = schema.having("value") and schema.blank_cells != "negative"
+    return [not has_values and schema.tag_separator != separators.VECTOR] * len(table.classes)
 
 
-def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[int]]:
-    """The classes that start late, and those that do so where the table's order may be the cause."""
+def _find(table: Annotations, declared: list[int]) -> tuple[list[int], list[int]]:
+    """Returns the classes that start late, and those that do so where the table's order may be the cause."""
     implied = _implies_noes(table)
     if not any(implied):
         return [], []
@@ -93,7 +91,7 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
     (rows, classes), positives = tagged.shape, tagged.sum(axis=0)
     firsts, lasts = tagged.argmax(axis=0), rows - 1 - tagged[::-1].argmax(axis=0)
     starts_late = [j for j in range(classes) if are_bunched(positives[j], rows - firsts[j], rows, classes)]
-    if _ended(tagged[is_training[::step]]) >= max(_FEWEST_ENDED, len(starts_late) / 2):
+    if _count_ended(tagged[is_training[::step]]) >= max(_FEWEST_ENDED, len(starts_late) / 2):
         return [], []  # Tags come and go with the subject, as in an archive in the order of its shoots.
     steady = np.delete(tagged, [*starts_late, *declared], axis=1)
 
@@ -111,8 +109,8 @@ def _find(table: "Annotations", declared: list[int]) -> tuple[list[int], list[in
     return found, doubtful
 
 
-def _ended(tagged: np.ndarray) -> int:
-    """How many classes stop too early for chance."""
+def _count_ended(tagged: np.ndarray) -> int:
+    """Counts the classes that stop too early for chance."""
     places = [np.flatnonzero(column) for column in tagged.T]
     return sum(are_bunched(len(rows), rows[-1] + 1, len(tagged), len(places)) for rows in places if len(rows))
 

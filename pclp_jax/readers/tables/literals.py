@@ -25,7 +25,7 @@ _TAG_KEYS = (
 
 @functools.lru_cache(maxsize=2**16)
 def parse(cell: str) -> tuple[str, ...] | None:
-    """The items of a literal, or None if the cell is plain text.
+    """Returns the items of a literal, or None if the cell is plain text.
 
     Raises:
       ValueError: the cell begins as a literal and is none, or holds something other than tags.
@@ -73,10 +73,10 @@ def _printed(cell: str) -> tuple[str, ...] | None:
 
 
 def items(value: Any) -> list[str]:
-    """The tags in parsed JSON or Python. In a mapping of classes to marks, an unknown one comes as "name?".
+    """Returns the tags in parsed JSON or Python. In a mapping of classes to marks, an unknown one comes as "name?".
 
     Raises:
-      ValueError: there is something else in it.
+      ValueError: the value holds something other than tags.
     """
     if isinstance(value, str):
         return [" ".join(value.split())] if value.strip() else []
@@ -92,4 +92,5 @@ def items(value: Any) -> list[str]:
         return items(value[key])
     if not all(meanings.values()):
         raise ValueError(f"it is an object that neither marks classes as 1 or 0 nor has a key such as {_TAG_KEYS[2]!r}")
-    return [f"{name}{'?' * (meaning == 'unknown')}" for name, meaning in meanings.items() if meaning != "absent"]
+    suffixes = {"present": "", "unknown": "?"}
+    return [f"{name}{suffixes[meaning]}" for name, meaning in meanings.items() if meaning in suffixes]

@@ -11,18 +11,18 @@ import scipy.sparse
 from pclp_jax.data.table import Matrix, feature_matrix
 from pclp_jax.readers.tables import marks
 
-_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # From full-width forms.
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}  # Full-width to ASCII.
 _GROUPED = {",": re.compile(r"[-+]?\d{1,3}(\.\d{3})+(,\d*)?"), ".": re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?")}
 
 
 def decimal_mark(sample: Iterable[str]) -> str:
-    """A comma, if some number has one that cannot be grouping thousands."""
+    """Returns a comma if some number has one that cannot be grouping thousands, and otherwise a point."""
     with_comma = (cell for cell in sample if re.fullmatch(r"[-+−]?[\d. ]*,\d+([eE][-+]?\d+)?%?", cell))
     return "," if any(cell.lstrip("-")[:1] == "0" or not _GROUPED["."].fullmatch(cell) for cell in with_comma) else "."
 
 
 def parse(cell: str, decimal: str) -> float:
-    """A number as spreadsheets write it; NaN for a missing one. Raises ValueError for other text."""
+    """Parses a number as spreadsheets write it, with NaN for a missing one. Raises ValueError for other text."""
     mark = re.sub(r"[\s'’]", "", cell.translate(_NARROW).casefold())
     if not mark or mark in marks.UNKNOWN:
         return np.nan
@@ -59,6 +59,6 @@ class SparseRows:
         self._ends.append(len(self._values))
 
     def matrix(self, path: Path, width: int) -> Matrix:
-        """The rows so far, checked as the features of `path`."""
+        """Returns the rows so far, checked as the features of `path`."""
         parts = np.asarray(self._values), np.asarray(self._columns), np.asarray(self._ends)
         return feature_matrix(scipy.sparse.csr_array(parts, (len(self._ends) - 1, width)), str(path))

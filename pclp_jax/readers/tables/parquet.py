@@ -1,8 +1,9 @@
 """The cells of a Parquet file, as text."""
 
+import functools
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from pclp_jax.readers.tables import marks, workbooks
 _BATCH_VALUES = 100_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _LABELS_TITLE = re.compile(r"(?i).*(label|tag|class|target|categor).*|y")
+_to_json = functools.partial(json.dumps, ensure_ascii=False, default=str)
 
 
 def cells(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The titles on line 0, and row n on line n. A list of fractions, such as an embedding, gets a column an entry."""
+    """Yields the titles on line 0, and row n on line n. A vector, such as an embedding, gets a column an entry."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -40,11 +42,11 @@ def _cells(path: Path, file: Any) -> Iterator[tuple[int, list[str]]]:
         named = list(zip(batch.schema.names, batch.columns, strict=True))
         if line == 0:
             yield 0, [title for name, _ in named for title in _titles(name, widths.get(name))]
-        writers = [_writer(column.type, class_names.get(name), widths.get(name)) for name, column in named]
+        kinds = [(_is_list(column.type), class_names.get(name), widths.get(name)) for name, column in named]
         for row in zip(*(column.to_pylist() for _, column in named), strict=True):
             line += 1
             try:
-                written = [cell for write, value in zip(writers, row, strict=True) for cell in write(value)]
+                written = [cell for value, kind in zip(row, kinds, strict=True) for cell in _as_cells(value, *kind)]
             except ValueError as error:
                 raise UserError(f"{path}, row {line}: {error}.") from error
             characters += sum(map(len, written))
@@ -56,11 +58,11 @@ def _holds_bytes(leaf: Any) -> bool:
     return leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE" and leaf.path.endswith(".bytes")
 
 
-def _checked_size(path: Path, about: Any, leaves: Sequence[int]) -> int:
-    """The number of values in these columns. The limits are applied to what the file's footer declares."""
-    limits.check(path, "rows", about.num_rows, limits.ROWS)
-    limits.check(path, "columns", about.num_columns, limits.FEATURES)
-    groups = [[about.row_group(group).column(j) for j in leaves] for group in range(about.num_row_groups)]
+def _checked_size(path: Path, metadata: Any, leaves: Sequence[int]) -> int:
+    """Returns the number of values in these columns, after applying the limits to what the file's footer declares."""
+    limits.check(path, "rows", metadata.num_rows, limits.ROWS)
+    limits.check(path, "columns", metadata.num_columns, limits.FEATURES)
+    groups = [[metadata.row_group(group).column(j) for j in leaves] for group in range(metadata.num_row_groups)]
     values = sum(chunk.num_values for group in groups for chunk in group)
     sizes = [sum(chunk.total_uncompressed_size for chunk in group) for group in groups]
     limits.check(path, "values", values, limits.CELLS)
@@ -70,7 +72,7 @@ def _checked_size(path: Path, about: Any, leaves: Sequence[int]) -> int:
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """The names of each column that Hugging Face declares as a ClassLabel, or as a list of them."""
+    """Returns the class names of each column that Hugging Face declares as a ClassLabel, or as a list of them."""
     try:
         features = json.loads(metadata.get(b"huggingface", b"{}")).get("info", {}).get("features", {})
         found = {}
@@ -90,7 +92,7 @@ def _is_list(kind: Any) -> bool:
 
 
 def _vector_widths(file: Any, rows_at_once: int) -> dict[str, int]:
-    """The length of the first list in each column of fractions. Under a title such as `labels` they are marks."""
+    """Returns the length of the first list in each column of fractions, but for marks under a title like `labels`."""
     import pyarrow as pa
 
     widths = {}
@@ -108,42 +110,28 @@ def _titles(name: str, width: int | None) -> list[str]:
     return ["" if _PANDAS_INDEX.fullmatch(name) else name]
 
 
-def _writer(kind: Any, names: list[str] | None, width: int | None) -> Callable[[Any], list[str]]:
-    """What turns a value of one column into its cells."""
-
-    def vector(value: list[float] | None) -> list[str]:
-        assert width is not None
+def _as_cells(value: Any, is_list: bool, class_names: list[str] | None, width: int | None) -> list[str]:
+    """Turns one value into its cells: `width` of them for a vector, and otherwise one."""
+    if width is not None:
         if value and len(value) != width:
             raise ValueError(f"a list has {len(value)} numbers, and the first of its column {width}")
         return list(map(workbooks.as_text, value)) if value else [""] * width
-
-    def name_of(number: int | None) -> str:
-        assert names is not None
-        if number is None or number < 0:  # Hugging Face writes -1 where the label is withheld.
-            return "?"
-        if number >= len(names):
-            raise ValueError(f"it has the class {number}, and only {len(names)} are named")
-        return names[number]
-
-    def class_label(value: int | None) -> list[str]:
-        name = name_of(value)
+    if is_list and value is None:
+        return ["?"]  # Where [] is the way to say "no tags", null says that the row is not labelled.
+    if is_list:
+        return [_to_json(value if class_names is None else [_class_name(each, class_names) for each in value])]
+    if class_names is not None:
+        name = _class_name(value, class_names)
         # As a list, a name is never divided at its commas or spaces.
-        return [name if name.isalnum() or name in marks.USUAL else json.dumps([name], ensure_ascii=False)]
+        return [name if name.isalnum() or name in marks.USUAL else _to_json([name])]
+    if isinstance(value, dict):
+        return [value["path"] or "" if set(value) == {"path"} else _to_json(value)]
+    return [value.decode(errors="replace") if isinstance(value, bytes) else workbooks.as_text(value)]
 
-    def several(value: list[Any] | None) -> list[str]:
-        if value is None:
-            return ["?"]  # Where [] is the way to say "no tags", null says that the row is not labelled.
-        return [json.dumps(value if names is None else list(map(name_of, value)), ensure_ascii=False, default=str)]
 
-    def single(value: Any) -> list[str]:
-        if isinstance(value, dict):
-            return [
-                value["path"] or "" if set(value) == {"path"} else json.dumps(value, ensure_ascii=False, default=str)
-            ]
-        return [value.decode(errors="replace") if isinstance(value, bytes) else workbooks.as_text(value)]
-
-    if width is not None:
-        return vector
-    if _is_list(kind):
-        return several
-    return single if names is None else class_label
+def _class_name(number: int | None, names: list[str]) -> str:
+    if number is None or number < 0:  # Hugging Face writes -1 where the label is withheld.
+        return "?"
+    if number >= len(names):
+        raise ValueError(f"it has the class {number}, and only {len(names)} are named")
+    return names[number]

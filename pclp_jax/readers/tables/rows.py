@@ -23,7 +23,7 @@ ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOK_ENDINGS)
 PARQUET = "a Parquet table"
 
 _ZIP, _OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_DELIMITERS = {"tab": "\t", ";": ";", ",": ",", "|": "|"}  # Of equally good ones, the first is taken.
+_DELIMITERS = {"tab": "\t", ";": ";", ",": ",", "|": "|"}  # The first of equally good delimiters is taken.
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 130_000, 200
 _END = "\0"  # No text holds it, so it marks where a file ends.
 _PICTURE_THEN_SPACE = re.compile(
@@ -38,12 +38,17 @@ class Row(NamedTuple):
     cells: list[str]
 
     def get(self, column: int | None) -> str:
-        """A cell, which is empty beyond the row's end and in a column that the table lacks."""
+        """Returns a cell, which is empty beyond the row's end and in a column that the table lacks."""
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
+def table_width(rows: Iterable[Row]) -> int:
+    """Returns the number of cells in the longest row."""
+    return max((len(row.cells) for row in rows), default=0)
+
+
 def read(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
-    """What the format itself settles of a table's layout, and its rows that are not empty."""
+    """Returns the part of a table's schema that the file's format settles, and the rows that are not empty."""
     if path.suffix.lower() == ".parquet":
         return TableSchema(str(path), PARQUET), _rows(path, parquet.cells(path))
     if text.start_of(path, 4) in (_ZIP, _OLE):
@@ -52,27 +57,26 @@ def read(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
     content, encoding = text.decode(path, options.encoding)
     content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
     content = re.sub(r"(?m)^```\w*$", "", content) if content.startswith("```") else content  # Pasted from Markdown.
-    delimiter = _delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
+    delimiter = _sniff_delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
     if delimiter not in ("tab", "space") and (len(delimiter) != 1 or delimiter in '"\n\r'):
         raise UserError(f"data.delimiter={delimiter} must be one character, tab or space.")
     is_usual = encoding in ("ascii", "utf-8", "utf-8-sig")
-    layout = TableSchema(str(path), "a table", delimiter=delimiter, encoding="" if is_usual else encoding)
-    cells = (
-        _spaced(content) if delimiter == "space" else _delimited(path, content, _DELIMITERS.get(delimiter, delimiter))
-    )
-    return layout, _rows(path, cells)
+    schema = TableSchema(str(path), "a table", delimiter=delimiter, encoding="" if is_usual else encoding)
+    if delimiter == "space":
+        return schema, _rows(path, _split_at_spaces(content))
+    return schema, _rows(path, _delimited(path, content, _DELIMITERS.get(delimiter, delimiter)))
 
 
 def from_records(path: Path, records: Sequence[dict[str, Any]]) -> list[Row]:
-    """JSON objects as a table with a column for each key. The header is on line 0, and record n on line n."""
+    """Turns JSON objects into a table with a column for each key. The header is on line 0, and record n on line n."""
 
     def cell(key: str, value: Any) -> str:
-        if value is None and key in of_lists:
+        if value is None and key in list_keys:
             return "?"  # Where [] is the way to say "no tags", null says that the row is not labelled.
         return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else workbooks.as_text(value)
 
     keys = list(dict.fromkeys(key for record in records for key in record))
-    of_lists = {key for record in records for key, value in record.items() if isinstance(value, list)}
+    list_keys = {key for record in records for key, value in record.items() if isinstance(value, list)}
     limits.check(path, "cells", len(keys) * len(records), limits.LABEL_ENTRIES)
     try:
         cells = [[cell(key, record.get(key)) for key in keys] for record in records]
@@ -95,8 +99,8 @@ def _reader(content: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
 
 
-def _delimiter(content: str) -> str:
-    """The one that divides the most lines, and then into the most even widths."""
+def _sniff_delimiter(content: str) -> str:
+    """Returns the delimiter that divides the most lines, and then into the most even widths."""
     sample = content[:_SAMPLE_CHARACTERS]
 
     def fit(name: str) -> tuple[int, int]:
@@ -111,8 +115,8 @@ def _delimiter(content: str) -> str:
     return "space" if 2 * after_pictures > len(lines) or only_spaces else best
 
 
-def _spaced(content: str) -> Iterator[tuple[int, list[str]]]:
-    """A picture's name at the start of a line may itself have spaces, and so may the tags that follow it."""
+def _split_at_spaces(content: str) -> Iterator[tuple[int, list[str]]]:
+    """Splits lines at spaces, though a picture's name at the start may have some, and so may the tags after it."""
     for number, line in enumerate(content.split("\n"), 1):
         match = _PICTURE_THEN_SPACE.fullmatch(line.strip())
         if match is None:

@@ -16,46 +16,53 @@ from pclp_jax.readers.tables import (
     cell_values,
     columns,
     corrections,
-    guess_columns,
     label_columns,
     labels,
     marks,
+    predictions,
     separators,
     split_columns,
     unrecorded,
 )
-from pclp_jax.readers.tables.corrections import Said
-from pclp_jax.readers.tables.guess_columns import GuessColumns
+from pclp_jax.readers.tables.corrections import ReviewedRow
 from pclp_jax.readers.tables.header import Header
+from pclp_jax.readers.tables.predictions import PredictionColumns
 from pclp_jax.readers.tables.rows import Row
+
+_QUESTIONS = "a run's list of questions"
+_ALL_LABELS = "a run's table of all examples"
+_PREDICTIONS = "a table of predictions"
+FORMATS = (_QUESTIONS, _ALL_LABELS, _PREDICTIONS)
 
 _QUESTION_TITLES = ("class", "given", "probability")
 _OWN_TITLES = ("labels", "answer", "source", "split", *_QUESTION_TITLES)
 _SAMPLED_ROWS = 50
 
 
-def read(layout: TableSchema, header: Header, options: Options) -> list[Annotations] | None:
-    """The labels and the answers in one of our own tables, which are known by their columns. None for other tables."""
-    header = header._replace(titles=_as_we_title(header))
-    at = {title: position for position, title in enumerate(header.titles) if position != header.file}
-    options = dataclasses.replace(options, blank_cells="auto")  # An answer is all of an example's tags.
-    is_recorded = any(provenance.parse(row.get(at.get(provenance.TITLE))) for row in header.body)
+def recognize(header: Header) -> str | None:
+    """Returns which of `FORMATS` a table has, by its columns, or None. `header` comes from `with_own_titles`."""
+    at = _positions(header)
+    is_recorded = _is_recorded(header)
     asks = {"class", "probability"} <= at.keys() and not is_recorded
     if asks and ("answer" in at or _holds_probabilities(header.body, at["probability"])):
-        return _questions(dataclasses.replace(layout, format="a run's list of questions"), header, at, options)
-    of_all_examples = {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(
-        header.body, at["source"]
-    )
-    if not (is_recorded or of_all_examples or _has_predictions(header, at)):
-        return None
-    table = guess_columns.find(layout.source, header, options, of_all_examples)
-    said = (corrections if is_recorded else unrecorded).read(layout.source, table, header.body, options)
-    kind = "a run's table of all examples" if of_all_examples else "a table of predictions"
-    return _predictions(dataclasses.replace(layout, format=kind), header, table, list(said), options)
+        return _QUESTIONS
+    if {"source", "labels", "answer"} <= at.keys() and not _holds_probabilities(header.body, at["source"]):
+        return _ALL_LABELS
+    return _PREDICTIONS if is_recorded or _has_predictions(header, at) else None
 
 
-def _as_we_title(header: Header) -> list[str]:
-    """The titles, with those of our own columns spelled as we wrote them."""
+def read(schema: TableSchema, header: Header, options: Options) -> list[Annotations]:
+    """Reads the labels and the answers in a table whose `schema.format` is one of `FORMATS`."""
+    options = dataclasses.replace(options, blank_cells="auto")  # An answer is all of an example's tags.
+    if schema.format == _QUESTIONS:
+        return _read_questions(schema, header, options)
+    table = predictions.find_columns(schema.source, header, options, schema.format == _ALL_LABELS)
+    compare = corrections.read if _is_recorded(header) else unrecorded.read
+    return _read_predictions(schema, header, table, list(compare(schema.source, table, header.body, options)), options)
+
+
+def with_own_titles(header: Header) -> Header:
+    """Returns the header with the titles of a run's own columns spelled as the run wrote them."""
     titles, sample = list(header.titles), header.body[:_SAMPLED_ROWS]
     for position, title in enumerate(header.titles):
         if normalize_name(title) in _OWN_TITLES and normalize_name(title) not in titles:
@@ -68,14 +75,24 @@ def _as_we_title(header: Header) -> list[str]:
         before = titles[: titles.index(provenance.TITLE)]
         if renamed := [position for position, title in enumerate(before) if columns.is_tag_title(title)]:
             titles[renamed[-1]] = "labels"
-    return titles
+    return header._replace(titles=titles)
+
+
+def _positions(header: Header) -> dict[str, int]:
+    return {title: position for position, title in enumerate(header.titles) if position != header.file}
+
+
+def _is_recorded(header: Header) -> bool:
+    """Whether some row has a record of what the model wrote."""
+    position = _positions(header).get(provenance.TITLE)
+    return any(provenance.parse(row.get(position)) for row in header.body)
 
 
 def _holds_probabilities(rows: Sequence[Row], position: int) -> bool:
     """Whether most cells are numbers from 0 to 1, and not all of those are 0 or 1."""
     cells = columns.filled(rows, position)
-    numbers = sum(count for cell, count in cells.items() if guess_columns.number(cell) is not None)
-    return 2 * numbers > cells.total() and any(map(guess_columns.is_fraction, cells))
+    numbers = sum(count for cell, count in cells.items() if predictions.probability(cell) is not None)
+    return 2 * numbers > cells.total() and any(map(predictions.is_fraction, cells))
 
 
 def _has_predictions(header: Header, at: Mapping[str, int]) -> bool:
@@ -92,12 +109,12 @@ def _has_predictions(header: Header, at: Mapping[str, int]) -> bool:
     return is_ours and 2 * sum(count for cell, count in cells.items() if cell != "[]") <= len(header.body)
 
 
-def _questions(layout: TableSchema, header: Header, at: Mapping[str, int], options: Options) -> list[Annotations]:
-    """label_next.csv, likely_mistakes.csv and missing_tags.csv. Only a column that a person filled is read."""
+def _read_questions(schema: TableSchema, header: Header, options: Options) -> list[Annotations]:
+    """Reads label_next.csv, likely_mistakes.csv or missing_tags.csv, but only the columns that a person filled."""
+    at, titles = _positions(header), header.padded_titles
     roles: dict[int, Role] = {header.file: "file"}
     roles |= {at[title]: "question" for title in _QUESTION_TITLES if title in at}
-    titles = [*header.titles, *[""] * (max(len(row.cells) for row in header.body) - len(header.titles))]
-    ignored = columns.choose(layout.source, "ignore_columns", dict(enumerate(titles)), options.ignore_columns)
+    ignored = columns.choose(schema.source, "ignore_columns", dict(enumerate(titles)), options.ignore_columns)
     typed = {
         position: title
         for position, title in enumerate(titles)
@@ -106,87 +123,84 @@ def _questions(layout: TableSchema, header: Header, at: Mapping[str, int], optio
         and columns.filled(header.body, position)
     }
     asked = {normalize_name(row.get(at["class"])) for row in header.body}
-    of_classes = {position: title for position, title in typed.items() if normalize_name(title) in asked}
-    if of_classes:  # The person added a column for each class.
+    class_columns = {position: title for position, title in typed.items() if normalize_name(title) in asked}
+    if class_columns:  # The person added a column for each class.
         rows = [row for row in header.body if any(map(row.get, typed))]
-        layout = layout.with_roles(titles, roles | label_columns.find(layout.source, typed, rows, header.file, options))
-        marked = labels.annotations(cell_values.complete(layout, rows, options), rows)
+        schema = schema.with_roles(titles, roles | label_columns.find(schema.source, typed, rows, header.file, options))
+        marked = labels.annotations(cell_values.complete(schema, rows, options), rows)
         return [dataclasses.replace(marked, overrides=True, from_list=None)]
     # Columns with no title hold tags that spilled from the one before.
     named = [position for position, title in typed.items() if title] or list(typed)[:1]
     answers = [j for j in named if titles[j] == "answer" or columns.is_tag_title(titles[j])] or named
     if len(answers) > 1 and answers == named and not any(columns.is_tag_title(titles[j]) for j in named):
         readings = {f"ignore_columns='{titles[j]}'": "that column is not used" for j in named}
-        raise two_readings(layout.source, "several columns may hold the answers", readings)
+        raise two_readings(schema.source, "several columns may hold the answers", readings)
     spilled = [position for position in typed if not titles[position] and position > min(answers)]
-    layout = layout.with_roles(titles, roles | dict.fromkeys([*answers, *spilled], "answer"))
-    return [_answers(layout, header.body, at["class"], options)]
+    schema = schema.with_roles(titles, roles | dict.fromkeys([*answers, *spilled], "answer"))
+    return [_read_answers(schema, header.body, at["class"], options)]
 
 
-def _answers(layout: TableSchema, rows: Sequence[Row], question: int | None, options: Options) -> Annotations:
-    """An answer is all of the example's tags, or yes or no about the class in the column `question`."""
-    positions = [column.position for column in layout.having("answer")]
+def _read_answers(schema: TableSchema, rows: Sequence[Row], question: int | None, options: Options) -> Annotations:
+    """Reads answers, each all of the example's tags, or a yes or no about the class in the column `question`."""
+    positions = [column.position for column in schema.having("answer")]
     asked = [*options.expected_classes, *(row.get(question) for row in rows)]
     typed = (separators.split(row.get(position), separators.USUAL) for row in rows for position in positions)
-    class_names = {
-        *map(normalize_name, asked),
-        *(normalize_name(tag) for each in typed if len(each) > 1 for tag in each),
-    }
+    listed = (tag for each in typed if len(each) > 1 for tag in each)
+    no_replies = marks.NO_TAGS.union(map(normalize_name, (*asked, *listed)))  # Such a cell is a list of tags.
     replies, lists = [], []
     for row in rows:
         cells = list(filter(None, map(row.get, positions)))
-        is_reply = (
-            len(cells) == 1 and cells[0] in marks.USUAL and normalize_name(cells[0]) not in class_names | marks.NO_TAGS
-        )
+        is_reply = len(cells) == 1 and cells[0] in marks.USUAL and normalize_name(cells[0]) not in no_replies
         if is_reply and row.get(question):
             replies.append((row, {row.get(question): VALUES[marks.USUAL.rules[marks.spelling(cells[0])]]}))
         elif is_reply and marks.USUAL.meaning(cells[0]) != "unknown":
             raise UserError(
-                f"{layout.source}, line {row.line}: the answer {cells[0]!r} is about no class. Write tags, or none."
+                f"{schema.source}, line {row.line}: the answer {cells[0]!r} is about no class. Write tags, or none."
             )
         elif cells:
-            lists.append(Row(row.line, [row.get(layout.position("file")), *cells]))
-    title = layout.columns[positions[0]].name if positions else ""
-    if replies and "given" in (column.name for column in layout.columns) and title not in ("answer", "present"):
+            lists.append(Row(row.line, [row.get(schema.position("file")), *cells]))
+    title = schema.columns[positions[0]].name if positions else ""
+    if replies and "given" in (column.name for column in schema.columns) and title not in ("answer", "present"):
         raise UserError(
-            f"{layout.source}: yes and no under {title!r} may say whether the label is right, or whether the class is "
+            f"{schema.source}: yes and no under {title!r} may say whether the label is right, or whether the class is "
             "there. Title the column `answer`, and write yes where the class is there."
         )
 
-    classes, values = tags.to_matrix([reply for _, reply in replies], source=layout.source, others=np.nan)
-    names, lines = [row.get(layout.position("file")) for row, _ in replies], [row.line for row, _ in replies]
-    found = Annotations(layout, classes, names, values, np.zeros(len(names), bool), lines, overrides=True)
+    classes, values = tags.to_matrix([reply for _, reply in replies], source=schema.source, others=np.nan)
+    names, lines = [row.get(schema.position("file")) for row, _ in replies], [row.line for row, _ in replies]
+    found = Annotations(schema, classes, names, values, np.zeros(len(names), bool), lines, overrides=True)
     if lists:
-        of_tags = layout.with_roles(["file", "tags"], {0: "file", 1: "tags"})
-        of_tags = cell_values.complete(of_tags, lists, dataclasses.replace(options, classes=tuple(filter(None, asked))))
+        tag_schema = schema.with_roles(["file", "tags"], {0: "file", 1: "tags"})
+        with_classes = dataclasses.replace(options, classes=tuple(filter(None, asked)))
+        tag_schema = cell_values.complete(tag_schema, lists, with_classes)
         # A list of tags comes first, so that it does not undo a reply about the same example.
-        found = labels.annotations(of_tags, lists).followed_by(found)
-        layout = dataclasses.replace(layout, tag_separator=of_tags.tag_separator)
-    return dataclasses.replace(found, schema=layout, overrides=True, from_list=None)
+        found = labels.annotations(tag_schema, lists).followed_by(found)
+        schema = dataclasses.replace(schema, tag_separator=tag_schema.tag_separator)
+    return dataclasses.replace(found, schema=schema, overrides=True, from_list=None)
 
 
-def _predictions(
-    layout: TableSchema, header: Header, table: GuessColumns, said: Sequence[Said], options: Options
+def _read_predictions(
+    schema: TableSchema, header: Header, table: PredictionColumns, reviewed: Sequence[ReviewedRow], options: Options
 ) -> list[Annotations]:
-    """The labels that the table was written with, if any, and the answers that a person has since given in it."""
+    """Reads the labels that the table was written with, if any, and the answers that a person has since given in it."""
     roles: dict[int, Role] = dict.fromkeys([*table.classes.values(), *table.added.values()], "class")
     roles |= {position: "answer" for position in (table.labels, *table.answers) if position is not None}
     roles[header.file] = "file"
     if table.split is not None:
         roles[table.split] = "split"
-    layout = layout.with_roles(header.titles, roles)
-    typed_tags = (name for each in said for name in (*each.known, *(each.answer or ())))
+    schema = schema.with_roles(header.titles, roles)
+    typed_tags = (name for each in reviewed for name in (*each.known, *(each.answer or ())))
     classes = list(dict.fromkeys([*table.classes, *typed_tags]))
-    splits = split_columns.roles(layout, header.body) if table.split is not None else ["train"] * len(said)
+    splits = split_columns.roles(schema, header.body) if table.split is not None else ["train"] * len(reviewed)
 
     given, changed, is_whole, typed, held_out = [], [], [], [], []
-    for (row, known, answer), split in zip(said, splits, strict=True):
+    for (row, known, answer), split in zip(reviewed, splits, strict=True):
         if table.is_answered(row) and split == "train":
             answer = table.tags(";".join(filter(None, map(row.get, table.answers))))
             if answer is None or answer.keys() - table.classes.keys():  # It is read with the care due to any table.
                 answer = None
                 typed.append(row)
-        added = {name: guess_columns.entry(row.get(position)) for name, position in table.added.items()}
+        added = {name: predictions.label(row.get(position)) for name, position in table.added.items()}
         entries = {} if answer is None else dict.fromkeys(classes, 0.0) | dict(answer)
         entries |= {name: value for name, value in added.items() if value is not None}
         if split != "train":
@@ -203,32 +217,33 @@ def _predictions(
         log.warning(
             "%s, line %s: answers change only training rows. Correct validation and test rows in the file that gives "
             "their labels.",
-            *(layout.source, format_list(held_out)),
+            *(schema.source, format_list(held_out)),
         )
     if not (given or changed or table.answers or table.confirming):
         raise NothingToRead(
-            f"{layout.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
+            f"{schema.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
             "column `answer`, with yes or the tags for each row that you checked; or if you checked every picture, set "
             "data.label_columns=labels."
         )
 
     def annotations(rows: Sequence[tuple[Row, Mapping[str, float], str]]) -> Annotations:
-        found, values = tags.to_matrix([each for _, each, _ in rows], classes, layout.source, others=np.nan)
+        found, values = tags.to_matrix([each for _, each, _ in rows], classes, schema.source, others=np.nan)
         names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
-        return Annotations(layout, found, names, values, np.zeros(len(rows), bool), lines)
+        return Annotations(schema, found, names, values, np.zeros(len(rows), bool), lines)
 
     answers = dataclasses.replace(annotations(changed), exhaustive=np.array(is_whole, bool))
     if typed:
         titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
-        of_answers = layout.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})
-        answers = answers.followed_by(
-            _answers(of_answers, typed, None, dataclasses.replace(options, classes=(*classes,)))
-        )
+        answer_schema = schema.with_roles(titles, {header.file: "file", **dict.fromkeys(table.answers, "answer")})
+        with_classes = dataclasses.replace(options, classes=tuple(classes))
+        answers = answers.followed_by(_read_answers(answer_schema, typed, None, with_classes))
     # A person saw the table's classes, and so said nothing of one that came later.
     answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
     parts = []
-    if aside := [each for each in given if each[2] != "train"]:
-        parts.append(dataclasses.replace(annotations(aside), roles=[split for _, _, split in aside], from_run=True))
+    if not_training := [each for each in given if each[2] != "train"]:
+        parts.append(
+            dataclasses.replace(annotations(not_training), roles=[split for _, _, split in not_training], from_run=True)
+        )
     if copies := [each for each in given if each[2] == "train"]:
         parts.append(dataclasses.replace(annotations(copies), overrides=True, from_run=True))
     return [*parts, answers]

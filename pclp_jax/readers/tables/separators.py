@@ -1,4 +1,4 @@
-"""What stands between the tags in a cell of plain text."""
+"""Finding and applying the separator between the tags in a cell of plain text."""
 
 import collections
 import itertools
@@ -11,20 +11,20 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers.tables import marks
 
 USUAL = ",;|\n、，；"
-VECTOR = "vector"  # Not a separator: each cell holds a mark for every class, in one order.
+VECTOR = "vector"  # The value of `tag_separator` for cells that hold a mark for every class, in one order.
 
-_OTHERS = "#/+&\t"  # These also occur within names, so the table must show that they separate.
-_SURELY_SHARED, _HARDLY_SHARED = 0.6, 0.2  # Shares of words that come in more than one company.
-_WITHIN_WORDS = "_:-."  # These are suspected only where all the parts are tags by themselves.
+_OTHERS = "#/+&\t"  # These characters also occur within names, so the table must show that they separate.
+_SURELY_SHARED, _HARDLY_SHARED = 0.6, 0.2  # Bounds on the share of words that occur in several phrases.
+_WITHIN_WORDS = "_:-."  # These characters are suspected only where all the parts are tags by themselves.
 _SLIP = 2  # A habit of typing shows at most this often in the same words.
-_RECURS = 5  # Rows in which the same words must come together before that is taken for more than chance.
-_FEW_TAGS = 50  # Among more, a name such as "street light" often consists of other tags.
-_EMOTICON = 3  # Characters at most.
+_RECURS = 5  # The rows in which words must come together before that is taken for more than chance.
+_FEW_TAGS = 50  # Among more tags than this, a name such as "street light" often consists of other tags.
+_EMOTICON = 3  # The most characters that an emoticon has.
 _PATTERNS = {"space": r"\s", "comma": ",", "tab": r"\t", "and": rf"(?i)\sand\s|[{USUAL}]"}
 
 
 def split(cell: str, separator: str) -> list[str]:
-    """The tags of a cell. `separator` is a value of `data.tag_separator`."""
+    """Splits a cell into its tags. `separator` is a value of `data.tag_separator`."""
     cell = cell[1:-1] if re.fullmatch(r"\[.+\]", cell) else cell
     whole = separator in ("", "none") or cell in marks.TAG_WORDS  # N/A and "no tags" are not two tags.
     parts = [cell] if whole else re.split(_PATTERNS.get(separator) or f"[{re.escape(separator)}]", cell)
@@ -33,20 +33,18 @@ def split(cell: str, separator: str) -> list[str]:
 
 
 def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat: bool) -> str:
-    """The separator of a table's tags.
+    """Infers the separator of a table's tags.
 
     Args:
       source: the table, for messages.
       cells: its cells of tags, but for blank ones and literals.
       known: class names that are known from elsewhere.
-      rows_repeat: an example has several rows, or several columns of tags, so a cell probably has one.
+      rows_repeat: whether an example has several rows, or several columns of tags, so a cell probably has one.
 
     Raises:
       UserError: the cells can as well be read with a separator as without.
     """
-    counts = collections.Counter(
-        normalize_name(cell) if "\n" not in cell and "\t" not in cell else cell for cell in cells
-    )
+    counts = collections.Counter(cell if "\n" in cell or "\t" in cell else normalize_name(cell) for cell in cells)
     phrases = [phrase for phrase in counts if phrase not in marks.TAG_WORDS]
     names = set(map(normalize_name, known))
     if names.issuperset(phrases):
@@ -84,16 +82,16 @@ def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat
 
 
 def _spaces(source: object, counts: dict[str, int], phrases: list[str], alone: set[str], rows_repeat: bool) -> str:
-    """Spaces separate if most words come in more than one company, as "cat" does and "traffic" does not."""
+    """Returns "space" if most words occur in several phrases, as "cat" does and "traffic" does not; else "none"."""
     several = {phrase: split(phrase, "space") for phrase in phrases if " " in phrase}
     words = [word for parts in several.values() for word in parts]
     if not words:
         return "none"
     if all(word.isdecimal() or word.startswith("#") for word in words):
         return "space"
-    company = collections.Counter(word for phrase in alone for word in set(split(phrase, "space")))
-    shared = sum(company[word] > 1 for word in words) / len(words)
-    doubtful = [phrase for phrase, parts in several.items() if any(company[word] > 1 for word in parts)]
+    contexts = collections.Counter(word for phrase in alone for word in set(split(phrase, "space")))
+    shared = sum(contexts[word] > 1 for word in words) / len(words)
+    doubtful = [phrase for phrase, parts in several.items() if any(contexts[word] > 1 for word in parts)]
 
     # "red car", "blue car" and "red bus" share all their words too, but no word ever comes alone or changes place.
     firsts, lasts = ({parts[end] for parts in several.values()} for end in (0, -1))
@@ -102,7 +100,7 @@ def _spaces(source: object, counts: dict[str, int], phrases: list[str], alone: s
         return "space"
     # "traffic light" beside "traffic sign" is one name if it recurs, and neither of its words ever comes alone.
     fixed = all(
-        counts[phrase] >= _RECURS and min(company[word] for word in several[phrase]) == 1 for phrase in doubtful
+        counts[phrase] >= _RECURS and min(contexts[word] for word in several[phrase]) == 1 for phrase in doubtful
     )
     if rows_repeat or (fixed and alone.isdisjoint(words)):
         return "none"
@@ -114,7 +112,7 @@ def _spaces(source: object, counts: dict[str, int], phrases: list[str], alone: s
 
 
 def _without_emoticons(phrases: Sequence[str], found: str) -> str:
-    """In "smile, ;d, |_|" only the commas separate."""
+    """Drops the separators that occur only in emoticons: in "smile, ;d, |_|" only the commas separate."""
     parts = {part for phrase in phrases for part in split(phrase, ",")} if "," in found else set()
     within = [each for each in ";|" if parts and all(len(part) <= _EMOTICON for part in parts if each in part)]
     return "".join(each for each in found if each not in within or any(len(split(part, each)) > 1 for part in parts))
@@ -125,10 +123,10 @@ def _check_spaces(source: object, counts: Mapping[str, int], names: set[str], fo
     uses: collections.Counter[str] = collections.Counter()
     for cell, count in counts.items():
         uses.update(dict.fromkeys(split(cell, found), count))
-    company = collections.Counter(word for tag in uses for word in set(split(tag, "space")))
+    contexts = collections.Counter(word for tag in uses for word in set(split(tag, "space")))
     several = {tag: split(tag, "space") for tag in uses if " " in tag and tag not in names}
     joined = [
-        tag for tag, words in several.items() if min(company[word] for word in words) > 1 and uses.keys() & set(words)
+        tag for tag, words in several.items() if min(contexts[word] for word in words) > 1 and uses.keys() & set(words)
     ]
     is_habit = sum(uses[tag] for tag in joined) > sum(n for cell, n in counts.items() if len(split(cell, found)) > 1)
     slips = [tag for tag in joined if uses[tag] <= _SLIP and all(uses[word] >= uses[tag] for word in several[tag])]
@@ -142,11 +140,11 @@ def _check_commas(source: object, phrases: Sequence[str], found: str) -> None:
     if "," not in found or not others:
         return
     groups = {group for phrase in phrases for group in split(phrase, others)}
-    company = collections.Counter(part for group in groups for part in split(group, ","))
+    contexts = collections.Counter(part for group in groups for part in split(group, ","))
     for phrase in phrases:
         within = split(phrase, others)
         for group in within if len(within) > 1 else ():
-            if "," in group and all(company[part] == 1 for part in split(group, ",")):
+            if "," in group and all(contexts[part] == 1 for part in split(group, ",")):
                 readings = {f"tag_separator='{each}'": _shown(phrase, each) for each in (others, found)}
                 raise two_readings(source, f"the comma in {group!r} may be part of a name", readings)
 

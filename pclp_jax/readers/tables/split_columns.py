@@ -15,30 +15,26 @@ _ROLES = assemble.SPLITS | dict.fromkeys(("holdout", "hold out", "held out", "he
 _CELLS = _ROLES | {"": "train", "unlabeled": "train", "unlabelled": "train"}
 _FLAG = re.compile(rf"(is |is|in |for |use for |is in )?({'|'.join(_ROLES)})( set| split| flag| row| sample| data)?")
 _SURE_TITLES = {"split", "subset"}
-# These give the split if they hold its words, even where the first rows all say train.
+# A column titled with such a word gives the split if it names splits, even where the first rows all say train.
 _LIKELY_WORDS = {"split", "subset", "set", "partition", "phase", "stage", "usage", "dataset", "fold", "mode", "role"}
 
 
 def find(source: object, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
-    """The columns that say train, val or test in words, or by marks as is_valid does.
+    """Returns the columns that say train, val or test in words, or by marks as is_valid does.
 
     Args:
       source: the table, for messages.
-      titles: of the columns that have no role yet, by position.
-      rows: those below the header, or the first of them.
-      options: `split_column` settles it.
+      titles: the titles of the columns that have no role yet, by position.
+      rows: the rows below the header, or the first of them.
+      options: `split_column` overrides the guesses.
     """
     if options.split_column:
         return columns.choose(source, "split_column", titles, options.split_column)
     claimed = columns.claimed(options)
     free = {position: title for position, title in titles.items() if normalize_name(title) not in claimed}
-    suspects = [
-        j
-        for j, title in free.items()
-        if _FLAG.fullmatch(normalize_name(title)) or normalize_name(title) in _SURE_TITLES
-    ]
-    for position in [j for j in suspects if columns.counts_a_word(j, titles, rows)]:
-        del free[position]
+    for position, name in [(j, normalize_name(title)) for j, title in free.items()]:
+        if (_FLAG.fullmatch(name) or name in _SURE_TITLES) and columns.counts_a_word(position, titles, rows):
+            del free[position]
     in_words = next((j for j, title in free.items() if _names_splits(source, j, title, rows)), None)
     flags = [j for j in free if j != in_words and _flags_a_split(source, j, free, rows, in_words is not None)]
     return flags if in_words is None else [in_words, *flags]
@@ -47,7 +43,7 @@ def find(source: object, titles: Mapping[int, str], rows: Sequence[Row], options
 def _names_splits(source: object, position: int, title: str, rows: Sequence[Row]) -> bool:
     if columns.words(title) in _SURE_TITLES:
         cells = columns.filled(rows, position)
-        if cells and all(cell in marks.USUAL for cell in cells):
+        if cells and marks.USUAL.covers(cells):
             readings = {"split_column=none": "it is a class", f"ignore_columns={title}": "it is not used"}
             raise two_readings(source, f"the column {title} holds marks, not train, val or test", readings)
         return True
@@ -62,7 +58,7 @@ def _flags_a_split(source: object, position: int, titles: Mapping[int, str], row
     """Whether a column of marks gives a split. `given` is whether another column names the splits in words."""
     title = titles[position]
     match = _FLAG.fullmatch(columns.words(title))
-    if not match or not all(cell in marks.USUAL for cell in columns.filled(rows, position)):
+    if not match or not marks.USUAL.covers(columns.filled(rows, position)):
         return False
     others = [columns.words(each) for j, each in titles.items() if j != position]
     beside_flags = any(_FLAG.fullmatch(each) and flagged_role(each) != flagged_role(title) for each in others)
@@ -82,15 +78,15 @@ def _flags_a_split(source: object, position: int, titles: Mapping[int, str], row
 
 
 def flagged_role(title: str) -> str | None:
-    """The split of the rows that are marked in a column with this title: "val" for is_valid."""
+    """Returns the split of the rows that are marked in a column with this title: "val" for is_valid."""
     match = _FLAG.fullmatch(columns.words(title))
     return _ROLES[match[2]] if match else assemble.role_in(columns.words(title))
 
 
-def roles(layout: TableSchema, rows: Sequence[Row]) -> list[str]:
-    """For each row, "train", "val" or "test"."""
-    flagged = {column: flagged_role(column.name) for column in layout.having("split")}
-    return [_role(layout.source, row, flagged) for row in rows]
+def roles(schema: TableSchema, rows: Sequence[Row]) -> list[str]:
+    """Returns the split of each row: "train", "val" or "test"."""
+    flagged = {column: flagged_role(column.name) for column in schema.having("split")}
+    return [_role(schema.source, row, flagged) for row in rows]
 
 
 def _role(source: str, row: Row, flagged: Mapping[Column, str | None]) -> str:

@@ -16,17 +16,17 @@ from pclp_jax.readers.options import log
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 _TOP_ROWS = 10
-_CELL_BYTES = 100  # In calamine's matrix, as a Python object, and as text.
+_CELL_BYTES = 100  # The memory of one cell: in calamine's matrix, as a Python object, and as text.
 
 
 def as_text(value: Any) -> str:
-    """A typed value as a text table would have it: 12.0 is "12"."""
+    """Returns a typed value as a text table would have it: 12.0 is "12"."""
     whole = isinstance(value, float) and value.is_integer()
     return "" if value is None else str(int(value) if whole else value)
 
 
 def sheet(path: Path, wanted: str) -> tuple[str, list[tuple[int, list[str]]]]:
-    """The title and the numbered rows of the sheet that is `wanted`, or else of the longest visible one."""
+    """Returns the title and the numbered rows of the sheet that is `wanted`, or else of the longest visible one."""
     try:
         members = []
         if zipfile.is_zipfile(path):
@@ -70,7 +70,7 @@ def _may_hold_the_same(first: list[tuple[int, list[str]]], second: list[tuple[in
 
 
 def _filled_rows(source: str, values: Iterable[Sequence[Any]]) -> Iterator[tuple[int, list[str]]]:
-    """The empty rows and cells before a far one take no room in a file, so they are counted as they come."""
+    """Yields the rows that are not empty. Empty cells take no room in a file, so the limits apply as they come."""
     count = 0
     for number, row in enumerate(values, 1):
         count += len(row)
@@ -84,11 +84,11 @@ def _filled_rows(source: str, values: Iterable[Sequence[Any]]) -> Iterator[tuple
 
 
 def _xlsx_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
-    """By openpyxl, which streams. calamine would make one stray cell far away into a matrix of gigabytes."""
+    """Streams xlsx sheets with openpyxl. calamine would make one stray cell far away into a matrix of gigabytes."""
     import openpyxl
 
     with path.open("rb") as stream, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # About styles, which we do not read.
+        warnings.simplefilter("ignore")  # It warns about styles, which we do not read.
         for each in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
             each.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
             if each.sheet_state == "visible":
@@ -96,17 +96,17 @@ def _xlsx_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
 
 
 def _other_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
-    """Of xls and ods, by calamine."""
+    """Yields the visible sheets of an xls or ods workbook, read by calamine."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-        for about in book.sheets_metadata:
-            if about.visible == SheetVisibleEnum.Visible:
-                yield about.name, book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
+        for metadata in workbook.sheets_metadata:
+            if metadata.visible == SheetVisibleEnum.Visible:
+                yield metadata.name, workbook.get_sheet_by_name(metadata.name).to_python(skip_empty_area=False)
 
 
 def _check_ods(path: Path) -> None:
-    """An attribute can repeat a cell a billion times, and calamine would make them all. So they are counted first."""
+    """Counts an ods file's cells first: an attribute can repeat one a billion times, and calamine would make all."""
     rows = height = width = 0
     with zipfile.ZipFile(path) as archive, archive.open("content.xml") as stream:
         for _, node in ElementTree.iterparse(stream):

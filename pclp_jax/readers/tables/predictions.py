@@ -18,7 +18,7 @@ from pclp_jax.readers.tables import columns, marks, separators
 from pclp_jax.readers.tables.header import Header
 from pclp_jax.readers.tables.rows import Row
 
-_RENAMED = " (tag)"  # Follows the title of a class that is named like one of the table's own columns.
+_RENAMED = " (tag)"  # This follows the title of a class that is named like one of the table's own columns.
 _NUMBER = re.compile(r"(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?( ?%)?", re.IGNORECASE)
 _SIX_DIGITS = re.compile(r"0?[.,]0*[1-9]\d{5}|[1-9][.,]\d{5}")
 _CONFIRMING_TITLES = {"checked", "confirmed", "verified", "reviewed", "approved", "correct", "ok"}
@@ -26,8 +26,8 @@ _CONFIRMING_WORDS = _CONFIRMING_TITLES | {"okay", "right", "confirm"}
 
 
 @functools.lru_cache(maxsize=2**16)
-def number(cell: str) -> float | None:
-    """A probability as spreadsheets write it, with a decimal comma or as a percentage. None for any other cell."""
+def probability(cell: str) -> float | None:
+    """Parses a probability as spreadsheets write it, with a decimal comma or as a percentage, or returns None."""
     if not _NUMBER.fullmatch(cell):
         return None
     value = float(cell.replace(",", ".").rstrip(" %")) / (100 if cell.endswith("%") else 1)
@@ -36,12 +36,12 @@ def number(cell: str) -> float | None:
 
 def is_fraction(cell: str) -> bool:
     """Whether a cell is a probability other than 0 and 1."""
-    return number(cell) not in (None, 0, 1)
+    return probability(cell) not in (None, 0, 1)
 
 
-def entry(cell: str) -> float | None:
-    """The label that a class's cell spells: 1, 0, or NaN for a question mark. None for a guess or a blank."""
-    if (value := number(cell)) is not None:
+def label(cell: str) -> float | None:
+    """Returns the label in a class's cell: 1, 0, or NaN for a question mark; None for a guess or a blank."""
+    if (value := probability(cell)) is not None:
         return value if value in (0, 1) else None
     meaning = marks.USUAL.meaning(cell)
     return None if meaning is None else VALUES[meaning]
@@ -53,17 +53,16 @@ def has_all_digits(cells: Iterable[str]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class GuessColumns:
-    """The positions of a table's columns.
+class PredictionColumns:
+    """The positions of the columns in a table of predictions.
 
     Attributes:
-      classes: the model's, by name.
+      classes: the columns of the model's classes, by name.
       added: columns of marks that a person added, by name. They speak only of their own classes.
       answers: columns for all of a row's tags, or for a yes.
       confirming: columns such as `checked`, for a yes alone.
     """
 
-    file: int
     labels: int | None
     as_written: int | None
     source: int | None
@@ -87,7 +86,7 @@ class GuessColumns:
         return any(normalize_name(cell) in self._spellings or not _is_verdict(cell) for cell in cells)
 
     def tags(self, cell: str, others: Sequence[str] = ()) -> dict[str, float] | None:
-        """A cell of `labels` as 1 for each tag and NaN for each "tag?". None if it only says "?".
+        """Parses a cell of `labels` into 1 for each tag and NaN for each "tag?", or None if it only says "?".
 
         `others` are further names that are known to be classes.
         """
@@ -95,9 +94,8 @@ class GuessColumns:
         found = {}
         for tag in self._split(cell, spellings):
             name = tag if normalize_name(tag) in spellings else tag.rstrip("? ")
-            if (value := _as_number(name)) is not None and normalize_name(
-                name
-            ) not in spellings:  # 007 comes back as 7.
+            if (value := _as_number(name)) is not None and normalize_name(name) not in spellings:
+                # A spreadsheet turns the class 007 into 7.
                 name = next((each for each in spellings.values() if _as_number(each) == value), name)
             if normalize_name(name) in spellings or tag not in marks.TAG_WORDS:
                 is_unsure = tag.endswith("?") and normalize_name(tag) not in spellings
@@ -107,7 +105,7 @@ class GuessColumns:
         return found
 
     def spelled(self, name: str) -> str:
-        """A class's name as its column has it."""
+        """Returns a class's name as its column has it."""
         return self._spellings.get(normalize_name(name), name)
 
     @functools.cached_property
@@ -124,10 +122,9 @@ class GuessColumns:
         choices = [rf"{re.escape(name)}\??(?=\s*(?:{between}|$))" for name in whole]
         tags: list[str] = []
         for tag in re.findall(rf"\s*({'|'.join([*choices, f'[^{between[1:]}+'])})", cell, re.IGNORECASE):
-            are_several = normalize_name(tag) not in spellings and all(
-                normalize_name(word) in spellings for word in tag.split()
-            )
-            tags += tag.split() if are_several else [" ".join(tag.split())]
+            words = tag.split()
+            are_several = normalize_name(tag) not in spellings and spellings.keys() >= set(map(normalize_name, words))
+            tags += words if are_several else [" ".join(words)]
         return tags
 
 
@@ -139,23 +136,23 @@ def _as_number(name: str) -> float | None:
     return float(name) if re.fullmatch(r"\d+(\.\d*)?", name) else None
 
 
-def find(source: str, header: Header, options: Options, of_all_examples: bool) -> GuessColumns:
-    """Gives each column its part.
+def find_columns(source: str, header: Header, options: Options, is_all_labels: bool) -> PredictionColumns:
+    """Gives each column of a table of predictions its role.
 
     Args:
       source: the table, for messages.
-      header: with the rows below it.
+      header: the table's header, with the rows below it.
       options: `ignore_columns` leaves out columns that a person added.
-      of_all_examples: whether the table is laid out as all_labels.csv.
+      is_all_labels: whether the table is laid out as all_labels.csv.
     """
     rows = header.body
-    titles = dict(enumerate([*header.titles, *[""] * (max(len(row.cells) for row in rows) - len(header.titles))]))
+    titles = dict(enumerate(header.padded_titles))
     del titles[header.file]
-    own = ("labels", provenance.TITLE, *(("source", "split") if of_all_examples else ()))
+    own = ("labels", provenance.TITLE, *(("source", "split") if is_all_labels else ()))
     at = {title: position for position, title in titles.items() if title in own}
     ignored = set(map(normalize_name, options.ignore_columns.split(","))) - {""}
     # We write the classes side by side, in the one table after `answer` and in the others before `labels`.
-    if of_all_examples:
+    if is_all_labels:
         written = range(header.titles.index("answer") + 1, at.get(provenance.TITLE, len(header.titles)))
     else:
         written = range(header.file + 1, at.get("labels", at.get(provenance.TITLE, 0)))
@@ -164,7 +161,7 @@ def find(source: str, header: Header, options: Options, of_all_examples: bool) -
     classes, added, answers, confirming = {}, {}, [], []
     for position, title in titles.items():
         cells, name, words = columns.filled(rows, position), title.removesuffix(_RENAMED), columns.words(title)
-        odd = [cell for cell in cells if number(cell) is None and cell not in marks.USUAL]
+        odd = [cell for cell in cells if probability(cell) is None and cell not in marks.USUAL]
         fractions = sum(count for cell, count in cells.items() if is_fraction(cell))
         is_whole = position in written and all(row.get(position) for row in guessed)
         if title in own or (not fractions and normalize_name(title) in ignored):
@@ -190,7 +187,5 @@ def find(source: str, header: Header, options: Options, of_all_examples: bool) -
             answers.append(position)  # Tags that were typed with commas and no quotation marks.
         elif cells and not odd and words not in columns.NOTE_TITLES | columns.BOOKKEEPING_TITLES:
             added[name] = position
-    labels, as_written = at.get("labels"), at.get(provenance.TITLE)
-    return GuessColumns(
-        header.file, labels, as_written, at.get("source"), at.get("split"), classes, added, answers, confirming
-    )
+    own_positions = at.get("labels"), at.get(provenance.TITLE), at.get("source"), at.get("split")
+    return PredictionColumns(*own_positions, classes, added, answers, confirming)

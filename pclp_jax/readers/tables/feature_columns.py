@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -23,47 +22,52 @@ from pclp_jax.readers.tables import (
     numbers,
     split_columns,
 )
-from pclp_jax.readers.tables.rows import PARQUET, Row
+from pclp_jax.readers.tables.rows import PARQUET, Row, table_width
 
-_NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # In order of preference.
-_COUNTER_TITLES = ("row", "index")  # These may as well be measurements.
+_NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # The best title comes first.
+_COUNTER_TITLES = ("row", "index")  # Columns with these titles may as well be measurements.
 _TEXT_SAMPLE = 50
 
 
-def find(layout: TableSchema, sample: list[Row], options: Options) -> tuple[TableSchema, int]:
-    """The layout with its columns' roles, and how many rows of the `sample` stand above the data."""
-    if options.decimal == "auto":
-        decimal = numbers.decimal_mark(cell for row in sample for cell in row.cells if "," in cell)
-        # Spreadsheets put semicolons between cells where the comma is the decimal mark.
-        if layout.delimiter == ";" and not any("." in cell for row in sample[1:] for cell in row.cells):
-            decimal = "," if any(re.fullmatch(r"-?\d+,\d+", cell) for row in sample for cell in row.cells) else decimal
-    else:
-        decimal = "," if options.decimal == "comma" else "."
-    if layout.format == PARQUET:
+def find(schema: TableSchema, sample: list[Row], options: Options) -> tuple[TableSchema, int]:
+    """Returns the schema with its columns' roles, and how many rows of the `sample` stand above the data."""
+    decimal = _decimal_mark(schema, sample, options)
+    if schema.format == PARQUET:
         titles, line, start = sample[0].cells, "", 1
-        titles = titles + [""] * (max(len(row.cells) for row in sample) - len(titles))
+        titles = titles + [""] * (table_width(sample) - len(titles))
     else:
-        titles, line, start = _header(Path(layout.source), sample, decimal, options)
-    limits.check(layout.source, "columns", len(titles), limits.FEATURES)
+        titles, line, start = _header(schema.source, sample, decimal, options)
+    limits.check(schema.source, "columns", len(titles), limits.FEATURES)
     rows = sample[start:]
     if not rows:
-        raise UserError(f"{layout.source} has no rows below its header.")
-    roles = _roles(layout.source, dict(enumerate(titles)), rows, decimal, options)
-    layout = dataclasses.replace(layout, header_row=line, decimal="comma" if decimal == "," else "point")
-    return layout.with_roles(titles, roles), start
+        raise UserError(f"{schema.source} has no rows below its header.")
+    roles = _roles(schema.source, dict(enumerate(titles)), rows, decimal, options)
+    schema = dataclasses.replace(schema, header_row=line, decimal="comma" if decimal == "," else "point")
+    return schema.with_roles(titles, roles), start
 
 
-def _header(path: Path, sample: list[Row], decimal: str, options: Options) -> tuple[list[str], str, int]:
-    """The titles, their line or "none", and the number of rows above the data."""
+def _decimal_mark(schema: TableSchema, sample: list[Row], options: Options) -> str:
+    if options.decimal != "auto":
+        return "," if options.decimal == "comma" else "."
+    with_comma = [cell for row in sample for cell in row.cells if "," in cell]
+    # Spreadsheets put semicolons between cells where the comma is the decimal mark.
+    may_be_comma = schema.delimiter == ";" and not any("." in cell for row in sample[1:] for cell in row.cells)
+    if may_be_comma and any(re.fullmatch(r"-?\d+,\d+", cell) for cell in with_comma):
+        return ","
+    return numbers.decimal_mark(with_comma)
+
+
+def _header(source: str, sample: list[Row], decimal: str, options: Options) -> tuple[list[str], str, int]:
+    """Returns the titles, their line or "none", and the number of rows above the data."""
     if options.header_row not in ("auto", "none"):
-        start = header.at_line(path, sample, options.header_row)
+        start = header.at_line(source, sample, options.header_row)
         return sample[start].cells, options.header_row, start + 1
     # Unlabelled rows end early, and so do titles above the header.
     width = int(np.median([len(row.cells) for row in sample]))
     start = next(number for number, row in enumerate(sample) if len(row.cells) >= width)
     if options.header_row == "auto" and _is_header(sample[start], sample[start + 1 :], decimal):
         return sample[start].cells, str(sample[start].line), start + 1
-    return [f"column {j + 1}" for j in range(max(len(row.cells) for row in sample))], "none", start
+    return [f"column {j + 1}" for j in range(table_width(sample))], "none", start
 
 
 def _is_header(first: Row, below: Sequence[Row], decimal: str) -> bool:
@@ -85,13 +89,18 @@ def _is_header(first: Row, below: Sequence[Row], decimal: str) -> bool:
 
 
 def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: str, options: Options) -> dict[int, Role]:
-    """`titles` loses each column as it gets its role."""
+    """Gives each column its role, and removes it from `titles` on the way."""
     roles: dict[int, Role] = {}
 
     def assign(role: Role, *positions: int | None) -> None:
         for position in positions:
             if position is not None and titles.pop(position, None) is not None:
                 roles[position] = role
+
+    def leave_out(content: str, positions: list[int]) -> None:
+        listed = format_list([titles[j] for j in positions])
+        log.warning("%s: these columns hold %s, and are not used: %s.", source, content, listed)
+        assign("unused", *positions)
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
     assign("unused", *authorship.flag_columns(titles, rows, options))
@@ -101,29 +110,22 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     assign("file", next((j for j in naming if all(row.get(j) for row in rows)), None))
     assign("unused", *naming)
     features = set(map(normalize_name, options.columns or ()))  # A saved model gets them, whatever they look like.
-    assign(
-        "group",
-        group_columns.named({j: name for j, name in titles.items() if normalize_name(name) not in features}, options),
-    )
+    others = {j: title for j, title in titles.items() if normalize_name(title) not in features}
+    assign("group", group_columns.named(others, options))
     assign("id", *group_columns.ids(titles, rows, options))
     if not options.label_columns and not options.columns:
         notes = [j for j, title in titles.items() if columns.words(title) in columns.NOTE_TITLES]
         assign("unused", *[j for j in notes if not columns.filled(rows, j)])
     claimed = columns.claimed(options)
     counts = [j for j, title in titles.items() if columns.words(title) in columns.TAG_COUNT_TITLES]
-    assign(
-        "unused", *[j for j in counts if normalize_name(titles[j]) not in claimed]
-    )  # They would give the labels away.
+    assign("unused", *[j for j in counts if normalize_name(titles[j]) not in claimed])  # They give the labels away.
 
     rules = marks.with_given(options.marks)
     chosen = feature_labels.find(source, titles, rows, rules, options)
     if guessed := authorship.predicted_columns(source, {j: titles[j] for j in chosen}, options):
-        log.warning(
-            "%s: these columns hold guesses, and are not used: %s.", source, format_list([titles[j] for j in guessed])
-        )
-        assign("unused", *guessed)
+        leave_out("guesses", guessed)
         chosen = [j for j in chosen if j not in guessed]
-    holds_tags = [not all(cell in rules for cell in columns.filled(rows, j)) for j in chosen]
+    holds_tags = [not rules.covers(columns.filled(rows, j)) for j in chosen]
     are_tags = all(holds_tags) and (len(chosen) == 1 or all(columns.is_tag_title(titles[j]) for j in chosen))
     if not are_tags:
         columns.refuse_status_columns(source, [titles[j] for j in chosen], options)
@@ -134,10 +136,7 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     if options.columns is not None and features <= set(map(normalize_name, titles.values())):
         assign("unused", *[j for j, title in titles.items() if normalize_name(title) not in features])
     elif text := [j for j in titles if _holds_text(rows[:_TEXT_SAMPLE], j, decimal)]:
-        log.warning(
-            "%s: these columns hold text, and are not used: %s.", source, format_list([titles[j] for j in text])
-        )
-        assign("unused", *text)
+        leave_out("text", text)
     assign("feature", *titles)
     return roles
 
@@ -150,12 +149,10 @@ def _holds_text(rows: Sequence[Row], position: int, decimal: str) -> bool:
 
 
 def _naming_columns(source: str, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
-    """The columns that identify a row and so are no features, the best name first."""
+    """Returns the columns that identify a row and so are no features, the best name first."""
     if options.file_column:
         return columns.choose(source, "file_column", titles, options.file_column)
-    claimed = {
-        *map(normalize_name, (*options.label_columns.split(","), *options.classes, *(options.columns or ())))
-    } - {""}
+    claimed = columns.claimed(dataclasses.replace(options, named={}))  # A name in `data.classes` claims none here.
     naming = []
     for wanted in _NAME_TITLES:
         for position in (j for j, title in titles.items() if normalize_name(title) == wanted and wanted not in claimed):
@@ -177,7 +174,7 @@ def _counts_rows(cells: Mapping[str, int], rows: int) -> bool:
 def _value_column(
     titles: Mapping[int, str], rows: Sequence[Row], roles: Mapping[int, Role], rules: marks.Marks
 ) -> int | None:
-    """In a table with several rows an example, the column that says whether the row's tag is present."""
+    """Finds the column that says whether the row's tag is present, in a table with several rows an example."""
     file = next((position for position, role in roles.items() if role == "file"), None)
     if file is None or len(columns.filled(rows, file)) == len(rows):
         return None
