@@ -1,4 +1,4 @@
-"""Lets one step, written as if for one device, also run under `jax.pmap` with any axis name.
+"""Lets one step, written as if for one device, also run under `jax.pmap` or `jax.shard_map`.
 
 Under `jit`, sharded or not, an array is the whole batch and these functions do the plain thing.
 """
@@ -19,7 +19,7 @@ _chosen: contextvars.ContextVar[Hashable | None] = contextvars.ContextVar("axis"
 
 @contextlib.contextmanager
 def named(name: Hashable | None) -> Iterator[None]:
-    """While a step is traced in this block, its batch is divided along the axis `name`.
+    """Declares that a step traced in this block has its batch divided along the axis `name`.
 
     A tuple names several axes, and an empty one says that the batch is whole. None changes nothing.
     """
@@ -64,13 +64,29 @@ def _is_mapped(name: Hashable) -> bool:
     return True
 
 
+def varying(tree: Any, inputs: Any) -> Any:
+    """Marks `tree` as differing between devices along each axis on which some of a step's `inputs` do.
+
+    A step differentiates by the result. `shard_map` would otherwise sum the gradient of replicated parameters over
+    those axes, seeds included, before `average` sees it. Outside `shard_map` this changes nothing.
+    """
+
+    def axes(leaf: Any) -> frozenset[Hashable]:
+        return jax.typeof(leaf).manual_axis_type.varying
+
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    wanted = {name for leaf in jax.tree.leaves(inputs) for name in axes(leaf)}
+    return jax.tree.map(lambda leaf: jax.lax.pcast(leaf, tuple(wanted - axes(leaf)), to="varying"), tree)
+
+
 def average(tree: Any) -> Any:
     """Turns means over one device's rows into means over the whole batch."""
     return tree if (name := bound()) is None else jax.lax.pmean(tree, name)
 
 
 def size() -> int:
-    """The whole batch is this many times the rows in sight."""
+    """The number of parts into which the batch is divided."""
     return 1 if (name := bound()) is None else jax.lax.axis_size(name)
 
 

@@ -20,8 +20,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pclp_jax import axis, losses
-from pclp_jax import train_state as train_state
+from pclp_jax import axis, losses, train_state
 from pclp_jax.train_state import TrainState
 
 
@@ -183,11 +182,14 @@ def build(
       penalty: from the predictor's "params" to a scalar that is added to the loss.
       ema: the decay of a moving average of the predictor; 0 keeps none.
       ema_ramp: whether that decay starts low.
-      axis_name: of the `pmap` that divides the batch. Give every device the same state and key.
+      axis_name: the mapped axis that divides the batch, over which gradients are averaged; `()` if none does. By
+        default it is the only axis of an enclosing named `pmap` or `shard_map`. Among several, it must be given.
+        Give every device along it the same state and key.
     """
     if samples < 1 or temperature < 0 or alpha < 0:
         raise ValueError(f"samples must be 1 or more, and the others 0 or more: {samples=}, {temperature=}, {alpha=}.")
 
+    @axis.named(())  # It reads only the batch's shapes, and may run outside the step's mapping.
     def init(key: Array, batch: PardBatch, *, steps: int = 1, pretrained: Any = None) -> PardState:
         predictor_key, disambiguator_key = jax.random.split(key)
         variables = predictor.init(predictor_key, batch.x, False) if pretrained is None else pretrained
@@ -217,17 +219,19 @@ def build(
         info = PardInfo(loss, axis.masked_mean(nn.sigmoid(q_logits), is_candidate), nn.sigmoid(noise_logits).mean())
         return loss + (penalty(params[0]) if penalty else 0), (info, statistics)
 
+    @axis.named(axis_name)
     def step(state: PardState, batch: PardBatch, key: Array) -> tuple[PardState, PardInfo]:
-        with axis.named(axis_name):
-            params = state.predictor.variables["params"], state.disambiguator.variables["params"]
-            gradients, (info, statistics) = jax.grad(objective, has_aux=True)(params, state, batch, key)
-            statistics, info = axis.average((dict(statistics), info))
-            updated = PardState(
-                train_state.update(predictor_optimizer, state.predictor, gradients[0], statistics, ema, ema_ramp),
-                train_state.update(disambiguator_optimizer, state.disambiguator, gradients[1]),
-            )
-            return updated, info
+        params = state.predictor.variables["params"], state.disambiguator.variables["params"]
+        params = axis.varying(params, (state, batch, key))
+        gradients, (info, statistics) = jax.grad(objective, has_aux=True)(params, state, batch, key)
+        statistics, info = axis.average((dict(statistics), info))
+        updated = PardState(
+            train_state.update(predictor_optimizer, state.predictor, gradients[0], statistics, ema, ema_ramp),
+            train_state.update(disambiguator_optimizer, state.disambiguator, gradients[1]),
+        )
+        return updated, info
 
+    @axis.named(())  # Each row's result depends on no other row.
     def posterior(state: PardState, batch: PardBatch) -> Array:
         variables = state.predictor.average if ema else state.predictor.variables
         p_logits, _ = _logits_and_features(predictor.apply(variables, batch.x, False), batch)

@@ -166,6 +166,11 @@ def test_one_device_four_devices_and_pmap_give_the_same_update():
     assert finish(spawn("-m", "tests.four_devices", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")).strip() == "same"
 
 
+def test_both_pure_steps_average_over_data_and_never_over_seeds():
+    process = spawn("-m", "tests.seed_and_data_axes", JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+    assert finish(process).strip() == "same"
+
+
 def test_mistakes_in_building_are_named():
     class Mixing(nn.Module):
         @nn.compact

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pclp_jax import axis, losses, scm
-from pclp_jax import train_state as train_state
+from pclp_jax import axis, losses, scm, train_state
 from pclp_jax.pclp import gradients
 from pclp_jax.pclp.networks import Encoded, PclpNetworks, Variables, random_streams
 from pclp_jax.train_state import TrainState
@@ -142,7 +141,8 @@ def build(
       ema: the decay of an average of the encoder's variables. 0 keeps none.
       ema_ramp: whether that decay starts low, so that a short run forgets its start.
       fused: use `gradients.fused`. False uses `gradients.plain`, which a D with batch norm needs.
-      axis_name: the axis along which the batch is divided. That of an enclosing `pmap` need not be given.
+      axis_name: the mapped axis that divides the batch, over which gradients are averaged; `()` if none does. By
+        default it is the only axis of an enclosing named `pmap` or `shard_map`. Among several, it must be given.
     """
     _check_choices(reduction=reduction, rows=rows, order=order, codes=codes)
     generator_optimizer = generator_optimizer or optimizer
@@ -153,6 +153,7 @@ def build(
         classes = batch.labels.shape[1]
         return PclpNetworks(encoder, generator, discriminator, classes, latent, codes, learn_h, labeled_first, observe)
 
+    @axis.named(())  # It reads only the batch's shapes, and may run outside the step's mapping.
     def init(key: Array, batch: Batch, *, steps: int = 1, prior: scm.Params | None = None, **given: Any) -> PclpState:
         if unknown := given.keys() - modules.keys():
             raise TypeError(f"init takes variables for {', '.join(modules)}, and not for {min(unknown)}.")
@@ -165,8 +166,12 @@ def build(
             train_state.create(discriminator_optimizer, variables["discriminator"], steps),
         )
 
+    @axis.named(axis_name)
     def step(state: PclpState, batch: Batch, key: Array) -> tuple[PclpState, PclpInfo]:
-        networks, variables = networks_for(batch), state.encoder.variables
+        def local(variables: Variables) -> Variables:
+            return {**variables, "params": axis.varying(variables["params"], (state, batch, key))}
+
+        networks, variables = networks_for(batch), local(state.encoder.variables)
         dropout_key, real_key, fake_key = jax.random.split(key, 3)
 
         def encode(params: Any) -> tuple[Encoded, Any]:
@@ -182,9 +187,9 @@ def build(
             problem = gradients.Problem(
                 networks=networks,
                 encoded=encoded,
-                generator=state.generator.variables,
-                discriminator=state.discriminator.variables,
-                x=jnp.asarray(x, float),
+                generator=local(state.generator.variables),
+                discriminator=local(state.discriminator.variables),
+                x=axis.varying(jnp.asarray(x, float), encoded),
                 rows=jnp.isnan(batch.labels).any(axis=1) | (rows == "all"),
                 real_key=real_key,
                 fake_key=fake_key,
@@ -208,7 +213,7 @@ def build(
         moved = train_state.update(optimizer, state.encoder, pull_encoder(at_encoded)[0], statistics, ema, ema_ramp)
         return state._replace(encoder=moved), axis.average(info)
 
-    return Algorithm(init, axis.named(axis_name)(step))
+    return Algorithm(init, step)
 
 
 def supervised_loss(
