@@ -10,7 +10,7 @@ from jax import Array
 from jax.nn import log_sigmoid, sigmoid, softplus
 from jax.typing import ArrayLike
 
-RATIO_BOUNDS = (0.5, 2.0)  # Of s = exp D in Eq. 14 and 15, as in the authors' code.
+RATIO_BOUNDS = (0.5, 2.0)  # The bounds of s = exp D in Eq. 14 and 15, as in the authors' code.
 _SURE = 1e4  # A logit that stands in for an infinite one: its sigmoid is exactly 1, and products with it stay finite.
 
 
@@ -50,7 +50,7 @@ def asymmetric(
       logits: any shape, which is also the result's.
       targets: the same shape, from 0 to 1, or NaN. A soft target mixes the two hard losses.
       gamma_pos: the focusing exponent of positives.
-      gamma_neg: that of negatives.
+      gamma_neg: the focusing exponent of negatives.
       margin: negatives with a probability below it have no loss.
     """
     logits = _wide(logits)
@@ -62,7 +62,7 @@ def asymmetric(
 
 
 def asymmetric_probability(logits: ArrayLike, gamma_neg: float = 4, margin: float = 0.05) -> Array:
-    """For each entry, the probability for which its logit is the optimum of `asymmetric` with these settings.
+    """The probability for which each logit is the optimum of the loss `asymmetric` with these settings.
 
     With the defaults, a logit of 0 means 4%.
     """
@@ -82,22 +82,22 @@ def bernoulli_kl(q_logits: ArrayLike, p_logits: ArrayLike) -> Array:
 
 
 def discriminator_loss(real_scores: ArrayLike, fake_scores: ArrayLike) -> Array:
-    """Eq. 16, a scalar. At its minimum, D is log p_SE / p_GF.
+    """The scalar loss of the discriminator D, Eq. 16. At its minimum, D is log p_SE / p_GF.
 
     Args:
-      real_scores: (n,), D on draws (x, S(x), E(x)).
-      fake_scores: (m,), D on draws (G(d, z), d, z).
+      real_scores: (n,), D on draws (x, S(x), E(x)) of the classifier S and the encoder E.
+      fake_scores: (m,), D on draws (G(d, z), d, z) of the generator G and the prior F.
     """
     return softplus(-_wide(real_scores)).mean() + softplus(_wide(fake_scores)).mean()
 
 
 def encoder_loss(real_scores: ArrayLike) -> Array:
-    """The mean of D's scores (n,) on real draws. Its gradient, with D held fixed, is Eq. 12 for S and Eq. 13 for E."""
+    """The mean of the discriminator's scores (n,) on real draws. With D fixed, its gradient is Eq. 12 and 13."""
     return _wide(real_scores).mean()
 
 
 def generator_loss(fake_scores: ArrayLike, clip: tuple[float, float] | None = RATIO_BOUNDS) -> Array:
-    """A scalar whose gradient, with D held fixed, is Eq. 14 for G and Eq. 15 for F.
+    """A scalar whose gradient, with the discriminator D fixed, is Eq. 14 for the generator and Eq. 15 for the prior.
 
     Args:
       fake_scores: (n,), D on generated draws.
@@ -112,7 +112,7 @@ def binary_concrete(key: Array, logits: ArrayLike, temperature: float = 2 / 3, s
     """Relaxed Bernoulli draws (Maddison et al., 2017), of the shape (samples, *logits.shape).
 
     Args:
-      logits: of the Bernoulli distributions.
+      logits: those that define the Bernoulli distributions, in any shape.
       temperature: at 0 the draws are exact, and have no gradient.
     """
     logits = _wide(logits)
@@ -144,10 +144,10 @@ def pard_bound(
       candidates: (n, c), with NaN for unknown.
       labels: (L, n, c) draws from q, such as `binary_concrete(key, q_logits)`.
       q_logits: (n, c). Outside the candidates, q and its draws are taken as 0.
-      p_logits: (n, c), the predictor's.
+      p_logits: (n, c), the predictor's logits.
       noise_logits: the logit of rho, the chance that an absent label is a candidate. It may depend on
         x and on a draw's other labels, and broadcasts against `labels`.
-      alpha: from 1 up, the result is a lower bound on log p(s | x).
+      alpha: the weight of the KL term. From 1 up, the result is a lower bound on log p(s | x).
     """
     candidates = _wide(candidates)
     labels = jnp.where(candidates == 1, labels, 0)

@@ -22,7 +22,7 @@ def average_precision(targets: ArrayLike, scores: ArrayLike) -> np.ndarray:
 def mean_average_precision(
     targets: ArrayLike, scores: ArrayLike, classes: Sequence[Any] | np.ndarray | None = None
 ) -> float:
-    """From 0 to 100. A class with no positive is left out, with a warning that names it.
+    """The mean of the classes' AP, from 0 to 100. A class with no positive is left out, with a warning that names it.
 
     Args:
       targets: (rows, classes) of 1, 0 and NaN.
@@ -64,7 +64,7 @@ def exact_set_accuracy(targets: ArrayLike, predicted: ArrayLike) -> float | None
 
 
 def joint_log_loss(targets: ArrayLike, probabilities: ArrayLike, *, log_prob: ArrayLike | None = None) -> float | None:
-    """Minus the log-probability of a row's whole set of labels, in nats: the mean over rows with no unknown target.
+    """The log-loss of a row's whole set of labels, in nats: the mean over the rows with no unknown target.
 
     Args:
       targets: (rows, classes) of 1, 0 and NaN.
@@ -119,10 +119,10 @@ def summary(
       targets: (rows, classes) of 1, 0 and NaN.
       probabilities: (rows, classes).
       thresholds: (classes,).
-      classes: their names.
+      classes: the names of the classes.
       tags: (rows, classes), if they are not simply the probabilities above the thresholds.
       likeliest: (rows, classes), a joint model's likeliest sets. By default, labels are taken to be independent.
-      log_prob: as in `joint_log_loss`.
+      log_prob: (rows,), the log-probability that a joint model gives each row of `targets`.
       logits: (rows, classes), ranked in place of the probabilities, which tie where they round to 0 or 1.
     """
     tags = probabilities > thresholds if tags is None else tags
@@ -162,7 +162,7 @@ def rankable(targets: np.ndarray) -> np.ndarray:
 
 
 def as_floats(values: Any) -> np.ndarray:
-    """An array, a sparse matrix, a data frame or nested lists as float64, with NaN for None and `pd.NA`."""
+    """Converts an array, sparse matrix, data frame or nested lists to float64, with NaN for None and `pd.NA`."""
     array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
     if array.dtype == object:
         # `pd.NA` is known by its type's name, since pandas need not be installed.
@@ -176,7 +176,7 @@ class _Ranking(NamedTuple):
     Attributes:
       positive: whether the entry in this place is a positive.
       rank: how many known entries score at least as high.
-      hits: how many positives do.
+      hits: how many positives score at least as high.
     """
 
     positive: np.ndarray
@@ -184,7 +184,7 @@ class _Ranking(NamedTuple):
     hits: np.ndarray
 
     def average_precision(self) -> np.ndarray:
-        """For each list, the mean over its positives of the precision at their places."""
+        """Each list's AP: the mean over its positives of the precision at their places."""
         precisions = self.positive * self.hits / np.maximum(self.rank, 1)
         return _ratio(precisions.sum(axis=1), self.positive.sum(axis=1))
 
@@ -205,7 +205,7 @@ def _rank(targets: np.ndarray, scores: np.ndarray) -> _Ranking:
 
 
 def _checked(targets: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Both as float matrices. A vector is one class."""
+    """Validates targets and scores, and returns them as float matrices. A vector is one class."""
     targets, scores = as_floats(targets), as_floats(scores)
     if targets.shape != scores.shape or targets.ndim not in (1, 2):
         raise ValueError(
@@ -224,10 +224,10 @@ def _whole_rows(targets: np.ndarray) -> np.ndarray:
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """NaN where `bottom` is 0."""
+    """Divides, and gives NaN where `bottom` is 0."""
     return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
 
 
 def _mean(values: np.ndarray) -> float | None:
-    """Of the values that are not NaN; None if there are none."""
+    """The mean of the values that are not NaN, or None if there are none."""
     return None if np.isnan(values).all() else float(np.nanmean(values))

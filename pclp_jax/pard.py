@@ -25,9 +25,11 @@ from pclp_jax.train_state import TrainState
 
 
 class PardBatch(NamedTuple):
-    """Attributes:
-    x: what the predictor reads, rows first.
-    candidates: (n, c): 1 for a candidate, 0 for a label that is surely absent, and NaN for unknown.
+    """A batch of rows with their candidate labels.
+
+    Attributes:
+      x: what the predictor reads, rows first.
+      candidates: (n, c): 1 for a candidate, 0 for a label that is surely absent, and NaN for unknown.
     """
 
     x: Any
@@ -35,9 +37,11 @@ class PardBatch(NamedTuple):
 
 
 class PardState(NamedTuple):
-    """Attributes:
-    predictor: p(y | x). Predict with its `variables`, or with its `average` if `ema` is set.
-    disambiguator: q(y | x, s) and p(s | x, y).
+    """The training states of PARD's networks.
+
+    Attributes:
+      predictor: p(y | x). Predict with its `variables`, or with its `average` if `ema` is set.
+      disambiguator: the inference model q(y | x, s) and the generative model p(s | x, y).
     """
 
     predictor: TrainState
@@ -59,7 +63,7 @@ class PardInfo(NamedTuple):
 
 
 class PardAlgorithm(NamedTuple):
-    """Pure functions, to which the caller applies `jit`, `pmap` or `vmap`.
+    """PARD's pure functions, to which the caller applies `jit`, `pmap` or `vmap`.
 
     Attributes:
       init: `(key, batch, *, steps=1, pretrained=None) -> PardState`. The batch gives the shapes. `steps`, the
@@ -80,8 +84,8 @@ class Disambiguator(nn.Module):
     A module of your own needs `infer`, `noise_logits`, and a `__call__` that reaches the parameters of both.
 
     Attributes:
-      classes: c.
-      width: of the two hidden layers.
+      classes: c, the number of labels.
+      width: the units in each model's hidden layer.
       noise_rate: where rho starts: the chance, between 0 and 1, that an absent label is a candidate.
     """
 
@@ -126,8 +130,8 @@ def cleaned_labels(disambiguator: nn.Module, variables: Any, p_logits: Array, ca
     """The probability that each label is true: q at a candidate, 0 at a non-candidate, and p where unknown.
 
     Args:
-      variables: the disambiguator's.
-      p_logits: (n, c), the predictor's.
+      variables: the variables of `disambiguator`.
+      p_logits: (n, c), the predictor's logits.
       candidates: (n, c), as in `PardBatch`.
     """
     q_logits: Any = disambiguator.apply(variables, p_logits, candidates, method="infer")
@@ -146,7 +150,7 @@ def _logits_and_features(outputs: Any, batch: PardBatch) -> tuple[Array, Array]:
 
 
 def _draw_labels(key: Array, q_logits: Array, temperature: float, samples: int) -> Array:
-    """(L, n, c) binary Concrete draws. A row gets the same ones however the batch is divided."""
+    """Draws (L, n, c) binary Concrete labels. A row gets the same ones however the batch is divided."""
     if (name := axis.bound()) is None:
         return losses.binary_concrete(key, q_logits, temperature, samples)
     for_every_device = jnp.broadcast_to(q_logits, (axis.size(), *q_logits.shape))
@@ -167,7 +171,7 @@ def build(
     ema_ramp: bool = True,
     axis_name: Hashable | None = None,
 ) -> PardAlgorithm:
-    """PARD for these networks and optimisers.
+    """Builds PARD's `init`, `step` and `posterior` for these networks and optimisers.
 
     Args:
       predictor: p(y | x), called as `predictor(x, train)`. It returns logits (n, c); or a mapping of
@@ -177,9 +181,9 @@ def build(
       predictor_optimizer: any optax optimiser.
       disambiguator_optimizer: keep it slow, such as Adam at 1e-4, or rho grows until it explains true labels.
       alpha: the weight of the KL term.
-      temperature: tau, of the binary Concrete draws. At 0 they are exact, and carry no gradient.
+      temperature: the temperature tau of the binary Concrete draws. At 0 they are exact, and carry no gradient.
       samples: L, the number of draws.
-      penalty: from the predictor's "params" to a scalar that is added to the loss.
+      penalty: a function of the predictor's "params", whose scalar result is added to the loss.
       ema: the decay of a moving average of the predictor; 0 keeps none.
       ema_ramp: whether that decay starts low.
       axis_name: the mapped axis that divides the batch, over which gradients are averaged; `()` if none does. By

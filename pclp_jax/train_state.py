@@ -12,12 +12,14 @@ from pclp_jax import axis
 
 
 class TrainState(NamedTuple):
-    """Attributes:
-    variables: the student: "params" and any other Flax collections.
-    average: the teacher, a moving average of `variables`; None where none is needed.
-    opt_state: the optimiser's state.
-    count: the steps made.
-    total: the steps planned. It is data, so that runs of any length share one compiled step.
+    """The state of one network in training.
+
+    Attributes:
+      variables: the student's "params" and any other Flax collections.
+      average: the teacher, an exponential moving average (EMA) of `variables`; None where none is needed.
+      opt_state: the optimiser's state.
+      count: the steps made.
+      total: the steps planned. It is data, so that runs of any length share one compiled step.
     """
 
     variables: Any
@@ -39,11 +41,6 @@ def create(optimizer: optax.GradientTransformation, variables: Any, total: int =
     return TrainState(variables, average, optimizer.init(variables["params"]), np.int32(0), np.int32(max(total, 1)))
 
 
-def average_decay(count: Array, most: float) -> Array:
-    """Averages over about the last tenth of the steps so far, so a short run forgets its start."""
-    return jnp.minimum(most, (1 + count) / (10 + count))
-
-
 def update(
     optimizer: optax.GradientTransformation,
     state: TrainState,
@@ -55,10 +52,11 @@ def update(
     """One step of `optimizer`, which is offered `state.progress` as the extra argument `progress`.
 
     Args:
-      gradients: of this device's rows. They are averaged over the devices here.
+      gradients: those computed on this device's rows. They are averaged over the devices here.
       collections: the running statistics that the forward pass produced.
       ema: the decay of the average; 0 keeps none.
-      ema_ramp: whether the decay starts low, as `average_decay` has it.
+      ema_ramp: whether the decay starts low. The average then spans about the last tenth of the steps so far, so a
+        short run forgets its start.
     """
     params = state.variables["params"]
     updates, opt_state = optax.with_extra_args_support(optimizer).update(
@@ -67,6 +65,6 @@ def update(
     variables = {**state.variables, **(collections or {}), "params": optax.apply_updates(params, updates)}
     average = None
     if ema:
-        share = 1 - (average_decay(state.count, ema) if ema_ramp else ema)
+        share = 1 - (jnp.minimum(ema, (1 + state.count) / (10 + state.count)) if ema_ramp else ema)
         average = jax.tree.map(lambda old, new: old + share * (new - old), state.average, variables)
     return TrainState(variables, average, opt_state, state.count + 1, state.total)

@@ -1,24 +1,22 @@
-"""The library's own methods and heads. A new one is a file under this folder and a line here.
+"""The library's own methods and heads. A new method is a file under this folder and a line in `METHODS`.
 
-A user's needs no line: `method=package.module:Class` names it.
+A user's own method needs no line: `method=package.module:Class` names it.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from pclp_jax import _imports
 from pclp_jax.errors import UserError
-from pclp_jax.methods.adversarial import heads
 from pclp_jax.methods.adversarial.method import Pclp
 from pclp_jax.methods.base import Method
 from pclp_jax.methods.baselines import supervised
 from pclp_jax.methods.baselines.partial import fpml, mili_pml, particle, pml_gan, pml_md, pml_ni, upml
 from pclp_jax.methods.baselines.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
 from pclp_jax.methods.closed_form import direct
-from pclp_jax.methods.closed_form.tagger.head import TaggerHead
 from pclp_jax.methods.closed_form.tagger.method import Tagger
 from pclp_jax.methods.pard.method import Pard
-from pclp_jax.methods.pard.refit import Blend
-from pclp_jax.nets.heads import Head, Linear
+from pclp_jax.nets.heads import Head
 
 METHODS: dict[str, type[Method]] = {
     "pclp": Pclp,
@@ -51,28 +49,25 @@ METHODS: dict[str, type[Method]] = {
     "mili_pml": mili_pml.MiliPml,
 }
 
-_HEADS: tuple[type[Head], ...] = (
-    Linear,
-    *heads.HEADS,
-    direct.DirectHead,
-    TaggerHead,
-    drml.Relation,
-    d2l.Regions,
-    dicap.ClassEmbeddings,
-    particle.Votes,
-    Blend,
-)
-# The heads that a saved model may name.
-HEADS = {head.stored_as: head for head in _HEADS}
+
+def _library_heads(base: type[Head]) -> Iterator[type[Head]]:
+    for head in base.__subclasses__():
+        if head.__module__.startswith("pclp_jax.") and "stored_as" in vars(head):
+            yield head
+        yield from _library_heads(head)
+
+
+# The heads that a saved model may name without `allow`: those that the modules above define, and never a user's.
+HEADS = {head.stored_as: head for head in _library_heads(Head)}
 
 
 def name_of(method: Method) -> str:
-    """The value of the config key `method` that stands for this one."""
+    """The value of the config key `method` that stands for this method."""
     return next((name for name, kind in METHODS.items() if type(method) is kind), _imports.name_of(type(method)))
 
 
 def instantiate(given: Any) -> Method:
-    """`given` if it is a method; or, if it is a class of them, one with the default settings."""
+    """Returns `given` if it is a method, or an instance with the default settings if it is a method's class."""
     if isinstance(given, Method):
         return given
     if not (isinstance(given, type) and issubclass(given, Method)):

@@ -45,10 +45,10 @@ class Runner(Protocol):
         """How many devices share each batch."""
 
     def run(self, stage: Stage) -> State:
-        """Trains, or resumes, or returns the state that the stage once ended with."""
+        """Trains or resumes a stage, and returns its last state. A finished stage is read from its checkpoint."""
 
     def load_or_compute(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        """Computes arrays once in the life of a workdir."""
+        """Returns the arrays that the workdir keeps under `name`, and computes them the first time."""
 
     def score(
         self, network: Network, variables: Variables, source: Source, rows: np.ndarray, output: str = "logits"
@@ -56,7 +56,7 @@ class Runner(Protocol):
         """One of the network's outputs on the plain view of these rows."""
 
 
-GUIDE_CHECKPOINT = "guide"  # The name under which a runner remembers the guide's "probabilities".
+GUIDE_CHECKPOINT = "guide"  # The name under which a runner keeps the guide's "probabilities".
 
 
 def _no_guide(name: str) -> np.ndarray:
@@ -65,20 +65,20 @@ def _no_guide(name: str) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """The training rows. Neither hidden labels nor test labels can be reached from here.
+    """What a method learns from. Neither hidden labels nor test labels can be reached from here.
 
     Attributes:
       config: the settings that all methods share. A method's own are its fields.
       source: the inputs of the training rows.
-      labels: (n, c).
-      network: with a linear head. Methods clone it to change the head.
+      labels: (n, c), the labels of the training rows.
+      network: the network to train, with a linear head. Methods clone it to change the head.
       runner: runs stages, and scores rows.
       pretrained: the trunk's variables, if it trains and has pretrained weights.
       val: inputs and labels of the validation rows.
       classes: the names of the label columns.
       descriptions: the user's words for each class, "" where there are none; or empty if no class has any.
-      encoder: what made `source` of the inputs.
-      guide: from a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
+      encoder: the encoder that turned the inputs into `source`.
+      guide: maps a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
       clean_val: whether the validation labels are the true ones, although the training labels are candidates.
       groups: (n,) numbers. Labelled rows that share one, such as copies, must be held out together.
       label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
@@ -111,7 +111,7 @@ class Task:
 
     @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:
-        """For vectors: the scaling's statistics, and the (n, d) training rows scaled by them."""
+        """The scaling's statistics, and the (n, d) training rows scaled by them. The inputs must be fixed vectors."""
         kind, matrix = self.network.scaling, self.source.vectors()
 
         def compute() -> tuple[scaling.Statistics, Any]:
@@ -122,7 +122,7 @@ class Task:
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        """(n, c), how much of the pool each known entry stands for: 1 unless the labelled rows look chosen."""
+        """How much of the pool each known entry stands for, (n, c): 1 unless the labelled rows look chosen."""
         if self.source.is_fixed:
             return importance.entry_weights(self.source.vectors(), self.labels)
         return np.broadcast_to(np.float32(1), self.labels.shape)
@@ -132,7 +132,7 @@ class Task:
         return rows if self.groups is None else self.groups[rows]
 
     def once(self, name: str, compute: Callable[[], Any]) -> Any:
-        """`compute()`, kept under `name` for later fits to these inputs. It must read no label and no class."""
+        """Caches `compute()` under `name` for later fits to these inputs. It must read no label and no class."""
         if name not in self.label_free:
             self.label_free[name] = compute()
         return self.label_free[name]
@@ -142,7 +142,7 @@ class Task:
         return jax.random.fold_in(jax.random.key(self.config.seed), purpose)
 
     def rng(self, purpose: int) -> np.random.Generator:
-        """The same for NumPy."""
+        """A NumPy generator from the run's seed. Each `purpose` gives a stream of its own."""
         return np.random.default_rng([self.config.seed, purpose])
 
     def score(self, network: Network, variables: Variables, rows: np.ndarray, output: str = "logits") -> np.ndarray:
@@ -158,15 +158,22 @@ class Task:
     def optimizer(self, **changes: Any) -> Optimizer:
         """The optimiser that `config.train` describes, with `changes` to its fields."""
         train, trunk = self.config.train, self.network.trunk
-        frozen = trunk.frozen_modules if trunk else ()
-        optimizer = Optimizer(train.head_rate, train.rate, train.weight_decay, train.ema, train.accumulate, frozen)
-        schedule: dict[str, Any] = {"ema_ramp": train.ema_ramp, "cycle_beta1": train.cycle_beta1}
-        return dataclasses.replace(optimizer, **{**schedule, **changes})
+        optimizer = Optimizer(
+            learning_rate=train.head_rate,
+            trunk_learning_rate=train.rate,
+            weight_decay=train.weight_decay,
+            ema=train.ema,
+            accumulate=train.accumulate,
+            frozen=trunk.frozen_modules if trunk else (),
+            ema_ramp=train.ema_ramp,
+            cycle_beta1=train.cycle_beta1,
+        )
+        return dataclasses.replace(optimizer, **changes)
 
     def batches(
         self, network: Network, *streams: tuple[np.ndarray, int], weak: bool = False, cutout: bool = True
     ) -> Batches:
-        """Batches that draw on each stream.
+        """Returns batches in which each stream of training rows has its share.
 
         Args:
           network: decides which kinds of feature a batch holds.
@@ -193,7 +200,7 @@ class Task:
         )
 
     def joint_batches(self, network: Network, weak: bool = False) -> Batches:
-        """`batches` of labelled and unlabelled rows together, in the numbers that `config.train` gives."""
+        """Returns batches of labelled and unlabelled rows together, in the numbers that `config.train` gives."""
         train = self.config.train
         streams = (self.labeled, train.labeled_batch), (self.unlabeled_rows, train.unlabeled_batch)
         return self.batches(network, *streams, weak=weak)
@@ -205,15 +212,15 @@ class FitResult:
 
     Attributes:
       network: the predictor.
-      variables: its variables.
+      variables: the predictor's variables.
       link: what its scores mean: a key of `calibration.LINKS`, or "raw" for scores that only rank.
       held_out: for each labelled row, the scores of a fit that did not see its labels.
       cleaned: (n, c), the probability that each training label is true, for methods that doubt them.
-      targets: (n, c), what calibration should take for the labels, if it is neither they nor `cleaned`.
+      targets: (n, c), what calibration should take for the labels, if not the task's own or `cleaned`.
       details: for the report: "adjacency", "prior_samples" (logits) and "samples" (pictures).
       chosen: settings that the method chose for itself, for results.json.
-      scores: (n, c), the network's on the training rows, if they are at hand. That saves a pass over the rows.
-      calibration: the method's own, which is then used as it is.
+      scores: (n, c), the network's scores of the training rows, if they are at hand. That saves a pass over the rows.
+      calibration: the method's own calibration, which is then used as it is.
       baseline: a fit to the labelled rows alone, for the report to compare with.
       recalibrate: gives the method's own calibration for labels that leave tags out, from held-out scores, the
         probabilities of those rows' true labels, and the labels among them that somebody stated. Each is (m, c).
@@ -240,26 +247,26 @@ class Method:
     Their types may carry pydantic's constraints, and a docstring below each gives its meaning.
     """
 
-    needs_vectors: ClassVar[bool] = False  # It cannot train a backbone.
-    needs_labels: ClassVar[bool] = True  # It cannot start from the class names alone.
-    reads_candidates: ClassVar[bool] = False  # It takes positive labels as candidates.
-    reads_second: ClassVar[bool] = False  # It uses `backbone.second`, if that is set.
-    solves: ClassVar[bool] = False  # It gives held-out scores and leaves no checkpoint, so a run can fit it twice.
+    needs_vectors: ClassVar[bool] = False  # Whether it cannot train a backbone.
+    needs_labels: ClassVar[bool] = True  # Whether it cannot start from the class names alone.
+    reads_candidates: ClassVar[bool] = False  # Whether it takes positive labels as candidates.
+    reads_second: ClassVar[bool] = False  # Whether it uses `backbone.second`, if that is set.
+    solves: ClassVar[bool] = False  # Whether it gives held-out scores and no checkpoint, so can be fitted twice.
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's rows."""
         raise NotImplementedError
 
     def check_backbone(self, encoder: Encoder) -> None:
-        """Raises a `UserError` if it cannot work with this backbone. It is asked before any feature is computed."""
+        """Raises a `UserError` if the method cannot use this backbone. It runs before any feature is computed."""
 
     def check_names(self, classes: Sequence[str], descriptions: Sequence[str]) -> None:
-        """Raises a `UserError` if it cannot start from these names. It is asked, as early, of a run with no labels."""
+        """Raises a `UserError` if the method cannot start from these names. A run with no labels asks this first."""
 
     def quick(self) -> "Method":
-        """The settings to use while a person waits for the result."""
+        """Returns the method with the settings to use while a person waits for the result."""
         return self
 
     def faults(self) -> list[str]:
-        """What is wrong with the settings that their types cannot say. Each sentence starts with a field's name."""
+        """Lists what is wrong with the settings beyond their types. Each sentence starts with a field's name."""
         return []

@@ -9,12 +9,12 @@ from scipy.special import expit, logit
 from pclp_jax.numerics import calibration
 
 # The variances of the normal priors. The first two are weak, and matter only for a class with few candidates.
-_SLOPE_VARIANCE = 1.0  # About 1.
-_SHIFT_VARIANCE = 10.0  # About the class's mean score.
-_OWN_RATE_VARIANCE = 0.3**2  # Of a class's logit of rho, about the common one.
+_SLOPE_VARIANCE = 1.0  # The slope is expected near 1.
+_SHIFT_VARIANCE = 10.0  # A shift is expected near its class's mean score.
+_OWN_RATE_VARIANCE = 0.3**2  # A class's logit of rho is expected near the common one.
 
 _SLOPE_RANGE = (0.5, 20)
-_COMMON_RATE_RANGE = (-12, 2)  # As logits: from none to nearly nine in ten.
+_COMMON_RATE_RANGE = (-12, 2)  # The bounds of the common rho as logits: from none to nearly nine in ten.
 _FIRST_SLOPE = 1.5  # Noise flattens the scores, so the true labels' curve is steeper than the candidates'.
 _LARGEST_LOGIT = 60  # Its exponential is still finite in float32.
 
@@ -23,9 +23,9 @@ class NoiseModel(NamedTuple):
     """A label is true with probability sigmoid(slope * score + shift); otherwise it is a candidate with `rate`.
 
     Attributes:
-      slope: the same for all classes.
-      shift: (c,).
-      rate: (c,), rho.
+      slope: one factor for all classes.
+      shift: (c,), each class's offset.
+      rate: (c,), each class's noise rate rho.
     """
 
     slope: float
@@ -34,10 +34,10 @@ class NoiseModel(NamedTuple):
 
 
 def estimate(scores: np.ndarray, candidates: np.ndarray) -> NoiseModel:
-    """The most probable `NoiseModel`.
+    """Fits the most probable `NoiseModel` to the candidates.
 
     The rate is the floor under which the share of candidates does not fall, however low the score. Each
-    class's is drawn towards a common one.
+    class's rate is drawn towards a common one.
 
     Args:
       scores: (n, c), held-out logits of being a candidate.
@@ -82,5 +82,5 @@ def estimate(scores: np.ndarray, candidates: np.ndarray) -> NoiseModel:
 
 
 def unbiased_labels(candidates: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """u = (s - rho) / (1 - rho), whose expectation is the true label, for s (n, c) and rho (c,), in NumPy or JAX."""
+    """Returns u = (s - rho) / (1 - rho), whose expectation is the true label, for s (n, c) and rho (c,)."""
     return (candidates - rate) / (1 - rate)

@@ -15,6 +15,7 @@ import optax
 from jax import Array
 
 from pclp_jax import axis, losses
+from pclp_jax.axis import masked_mean
 from pclp_jax.data.batches import Batch, Batches
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Stage, State, Task
@@ -28,15 +29,14 @@ Memory = dict[str, Any]
 # Scores rows of the training set with the teacher.
 Teacher = Callable[[np.ndarray], np.ndarray]
 
-masked_mean = axis.masked_mean
-
 LOSSES = {"bce": losses.binary_cross_entropy, "asl": losses.asymmetric}
 
 
 class BatchOutputs(NamedTuple):
-    """A batch, as the networks saw it.
+    """A batch's labels, with the networks' outputs on it.
 
     Attributes:
+      rows: the batch's indices among the training rows.
       strong: the student's outputs on the strong view. Only these carry a gradient.
       weak: the outputs of the rule's `reader` on the weak view.
     """
@@ -75,11 +75,11 @@ class Rule(Method):
         return task.network
 
     def memory(self, task: Task) -> Memory:
-        """Arrays that the loss carries from step to step, as they start."""
+        """The first values of the arrays that the loss carries from step to step."""
         return {}
 
     def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
-        """Runs on the host before each epoch."""
+        """Returns the memory for the next epoch. It runs on the host, before each one."""
         return memory
 
     def loss(self, seen: BatchOutputs, memory: Memory) -> Loss:
@@ -87,7 +87,7 @@ class Rule(Method):
         raise NotImplementedError
 
     def supervised(self, seen: BatchOutputs) -> Array:
-        """The warm-up's loss."""
+        """The loss on the known entries, which the warm-up minimises."""
         return LOSSES[self.link](seen.logits, seen.labels).sum(axis=1).mean()
 
     def pseudo_labeled(self, seen: BatchOutputs, memory: Memory, targets: Array, weights: Any = 1.0) -> Loss:
@@ -98,7 +98,7 @@ class Rule(Method):
         return Loss(self.supervised(seen) + pseudo.sum(axis=1).mean(), memory, metrics)
 
     def hand_over(self, variables: Variables) -> Variables:
-        """From the warm-up's teacher to the student of the next stage."""
+        """Turns the warm-up's teacher into the first student of the next stage."""
         return variables
 
     def fit(self, task: Task) -> FitResult:
@@ -106,15 +106,14 @@ class Rule(Method):
         variables = warm_up(task, self, network)
         if len(task.unlabeled_rows):
             batches = task.joint_batches(network, weak=bool(self.reader))
-            variables = train(
-                task, "train", self, network, self.hand_over(variables), batches, task.config.train.epochs
-            )
+            variables = self.hand_over(variables)
+            variables = train(task, "train", self, network, variables, batches, task.config.train.epochs)
         return FitResult(network, variables, self.link)
 
 
 @dataclasses.dataclass(frozen=True)
 class LabeledOnly(Rule):
-    """Another rule's supervised loss, alone."""
+    """A rule that minimises only the supervised loss of another."""
 
     rule: Rule
 
@@ -174,15 +173,13 @@ def train(
 
     learner = optimizer.start(variables, batches.steps(epochs))
     state = State(learner, rule.memory(task) if memory is None else memory)
-    refreshes = type(rule).refresh is not Rule.refresh
-    stage = Stage(
-        name, network, RuleStep(rule, network, optimizer), state, batches, epochs, refresh if refreshes else None
-    )
+    own_refresh = None if type(rule).refresh is Rule.refresh else refresh
+    stage = Stage(name, network, RuleStep(rule, network, optimizer), state, batches, epochs, own_refresh)
     return jax.device_get(task.runner.run(stage).learner.average)
 
 
 def warm_up(task: Task, rule: Rule, network: Network, variables: Variables | None = None) -> Variables:
-    """The teacher after `train.warmup_epochs` on the labelled rows, from `variables` or from `start.initial`."""
+    """Trains on the labelled rows, from `variables` or from `start.initial`, and returns the teacher."""
     settings = task.config.train
     variables = variables or start.initial(task, network, rule.link)
     if not len(task.labeled):

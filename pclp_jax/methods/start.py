@@ -14,12 +14,12 @@ from pclp_jax.numerics import calibration, linear, scaling
 
 
 def impute(labels: np.ndarray) -> np.ndarray:
-    """Each unknown entry at its class's frequency."""
+    """Replaces each unknown entry by its class's frequency."""
     return np.where(np.isnan(labels), calibration.frequency(labels), labels).astype(np.float32)
 
 
 def linear_variables(statistics: scaling.Statistics, kernel: np.ndarray, bias: np.ndarray) -> Variables:
-    """For `task.network`, to give `scaled @ kernel + bias`."""
+    """The variables with which `task.network` gives `scaled @ kernel + bias`."""
     head = {"kernel": np.asarray(kernel / heads.GAIN, np.float32), "bias": np.asarray(bias, np.float32)}
     return {"params": {"head": {"linear": head}}, "scaling": statistics}
 
@@ -30,7 +30,7 @@ def _new_head(network: Network, width: int, key: jax.Array) -> Any:
 
 
 def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
-    """Pretrained weights in the trunk, if there are any, and a head that knows nothing."""
+    """Variables with pretrained weights in the trunk, if there are any, and a newly initialised head."""
     if task.source.is_fixed:
         return jax.device_get(_new_head(network, task.source.row_shape[0], task.key(purpose)))
     assert network.trunk is not None
@@ -43,12 +43,12 @@ def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
 
 
 def init_with_scaling(task: Task, network: Network, purpose: int = 0) -> Variables:
-    """`init_variables`, for a head that starts at random. Vectors still get their scaling's statistics."""
+    """Variables for a head that starts at random. Fixed vectors still get their scaling's statistics."""
     variables = init_variables(task, network, purpose)
     return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
 
 
-def _closed_form(task: Task) -> dict[str, np.ndarray]:
+def _fit_ridge(task: Task) -> dict[str, np.ndarray]:
     labels = task.labels[task.labeled]
     if not task.source.is_fixed:
         pooled = task.score(task.network, init_variables(task, task.network), task.labeled, "pooled")
@@ -57,18 +57,16 @@ def _closed_form(task: Task) -> dict[str, np.ndarray]:
     else:
         statistics, rows = task.scaled
         x = rows[task.labeled]
-    fit = linear.as_logits(
-        linear.ridge(x, labels, linear.column_means(rows), groups=task.groups_of(task.labeled)), labels
-    )
-    return {**{name: np.asarray(value) for name, value in fit._asdict().items()}, **statistics}
+    ridge = linear.ridge(x, labels, linear.column_means(rows), groups=task.groups_of(task.labeled))
+    return {name: np.asarray(value) for name, value in linear.as_logits(ridge, labels)._asdict().items()} | statistics
 
 
 def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None:
-    """The fields of `linear.RidgeFit` and the scaling's statistics. A trunk with random weights has nothing to fit.
+    """Fits ridge regression to the labelled rows. Returns the fields of `linear.RidgeFit`, with the scaling.
 
-    The run keeps the result as `name`, so a fit to other labels needs another.
+    A trunk with random weights gives None. The run keeps the result as `name`, so a fit to other labels needs another.
     """
-    return task.runner.load_or_compute(name, lambda: _closed_form(task)) if _has_features(task) else None
+    return task.runner.load_or_compute(name, lambda: _fit_ridge(task)) if _has_features(task) else None
 
 
 def _has_features(task: Task) -> bool:
@@ -76,17 +74,17 @@ def _has_features(task: Task) -> bool:
 
 
 def probe(task: Task) -> FitResult | None:
-    """`closed_form` as a fit of `task.network`, with its held-out scores. The run does not keep it."""
+    """Returns the ridge regression as a fit of `task.network`, with held-out scores. The run does not keep it."""
     if not _has_features(task):
         return None
-    fit = _closed_form(task)
+    fit = _fit_ridge(task)
     return FitResult(task.network, _starting_at(fit, task, task.network, "bce"), "bce", fit["held_out"])
 
 
 def initial(task: Task, network: Network, link: str, purpose: int = 0, name: str = "start") -> Variables:
     """Variables that predict what ridge regression on the labelled rows does, in the scale of `link`.
 
-    A trunk without pretrained weights starts at the class frequencies. `name` is `closed_form`'s.
+    A trunk without pretrained weights starts at the class frequencies. The run keeps the regression as `name`.
     """
     return _starting_at(closed_form(task, name), task, network, link, purpose)
 

@@ -4,7 +4,8 @@
     state = algorithm.init(key, batch)
     state, info = jax.jit(algorithm.step)(state, batch, key)
 
-`networks` says how S, E, G, F and D are called, `gradients` holds Eq. 12 to 16, and `algorithm` the step.
+The paper's five networks are the classifier S, the encoder E, the generator G, the causal prior F and the
+discriminator D. `networks` says how they are called, `gradients` holds Eq. 12 to 16, and `algorithm` the step.
 """
 
 from pclp_jax.pclp.algorithm import Algorithm, Batch, PclpInfo, PclpState, build

@@ -1,4 +1,4 @@
-"""Lines 3 to 13 of PCLP's Algorithm 1: one update of S, E, G, F and D."""
+"""One update of PCLP's classifier S, encoder E, generator G, prior F and discriminator D: Algorithm 1, lines 3-13."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -34,10 +34,12 @@ class Batch(NamedTuple):
 
 
 class PclpState(NamedTuple):
-    """Attributes:
-    encoder: S and E. Apply the encoder to its `variables`, or to their `average` if `ema` is set.
-    generator: G and F, whose parameters are `variables["params"]["generator"]` and `...["prior"]`.
-    discriminator: D. Where it and `generator` are None, the step is the supervised one alone.
+    """The training states of PCLP's networks.
+
+    Attributes:
+      encoder: the classifier S and the encoder E. Predict with its `variables`, or its `average` if `ema` is set.
+      generator: the generator G and the prior F, at "generator" and "prior" in `variables["params"]`.
+      discriminator: the discriminator D. Where it and `generator` are None, the step is the supervised one alone.
     """
 
     encoder: TrainState
@@ -46,7 +48,7 @@ class PclpState(NamedTuple):
 
     @property
     def prior(self) -> scm.Params:
-        """F, for the functions of `pclp_jax.scm`."""
+        """The parameters of the prior F, for the functions of `pclp_jax.scm`."""
         if self.generator is None:
             raise ValueError("This state has no generator, and so no prior.")
         return self.generator.variables["params"]["prior"]
@@ -60,8 +62,8 @@ class PclpInfo(NamedTuple):
       discriminator_loss: Eq. 16. It is 2 log 2 where D cannot tell the two sides apart.
       divergence: D's estimate of KL(p_SE || p_GF), Eq. 10.
       supervised_norm: the length of the supervised gradient at the outputs of S and E.
-      adversarial_norm: that of Eq. 12 and 13 there, as weighted, held and bounded.
-      adversarial_share: the second of those over their sum.
+      adversarial_norm: the length of the gradient of Eq. 12 and 13 there, as weighted, held and bounded.
+      adversarial_share: `adversarial_norm` over the sum of the two lengths.
     """
 
     loss: Array
@@ -73,7 +75,7 @@ class PclpInfo(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    """Two pure functions. The caller applies `jit`, `pmap` or `vmap`.
+    """PCLP's pure functions, to which the caller applies `jit`, `pmap` or `vmap`.
 
     Attributes:
       init: `init(key, batch, *, steps=1, encoder=None, generator=None, discriminator=None, prior=None)` gives a
@@ -114,30 +116,30 @@ def build(
     fused: bool = True,
     axis_name: Hashable | None = None,
 ) -> Algorithm:
-    """PCLP's adversarial stage for these networks. There are c labels, as many as a batch has.
+    """Builds PCLP's adversarial stage for these networks. There are c labels, as many as a batch has.
 
     Args:
-      encoder: S and E. `encoder(x, train)` gives (n, c + latent), the label logits and then z. For a Gaussian
-        output it gives a dict of "mean" and "log_variance", each of that shape.
+      encoder: the classifier S and the encoder E as one module. `encoder(x, train)` gives (n, c + latent), the label
+        logits d and then z. For a Gaussian output it gives a dict of "mean" and "log_variance", each of that shape.
       generator: G. `generator(codes, train)` takes (n, c + latent) and gives rows like x. It and the encoder may
         draw from the streams "dropout" and "noise".
       discriminator: D. `discriminator(x, codes)` gives a score for each row.
-      optimizer: of the encoder, and of the others unless they have their own. G's also moves F.
+      optimizer: updates the encoder, and the others unless they have their own. The generator's also moves the prior F.
       latent: k, the length of z.
-      loss: L_sup for each entry, from logits and labels.
+      loss: the supervised loss L_sup of each entry, from logits and labels.
       reduction: L_sup is a mean over rows, and this over classes: the paper sums, and its code averages.
       consistency: the weight of the term between the two views.
-      weight: of Eq. 12 and 13 against L_sup; the paper's 1 / lambda.
-      bound: the longest that their gradient may be, as a share of the supervised one. 0 is no bound.
-      hold: the share of the run in which S and E ignore D. The weight then rises over as long again.
+      weight: the weight of the adversarial term, Eq. 12 and 13, against L_sup; the paper's 1 / lambda.
+      bound: the longest that the adversarial gradient may be, as a share of the supervised one. 0 is no bound.
+      hold: the share of the run in which S and E ignore D while G, F and D settle. The weight then rises as long again.
       rows: which rows take part in Eq. 12 and 13.
       clip: the bounds of s = exp D in Eq. 14 and 15. None is the paper's.
       order: with "alternating", as in Algorithm 1, the others face D after its update. That takes a second pass.
-      codes: how G and D see d.
-      learn_h: if False, F's h stays as it starts.
+      codes: the form in which G and D see the labels d.
+      learn_h: whether h, the prior's map of its noise, is trained.
       labeled_first: how many rows at the start of each batch are the labelled ones. Giving it makes the encoder
         run as in the authors' code: one pass over `weak`, which is supervised, and one over the other rows of `x`.
-      observe: from the encoder's inputs and outputs to x as D is to see it, if that is not the inputs.
+      observe: maps the encoder's inputs and outputs to x as D is to see it, if that is not the inputs.
       ema: the decay of an average of the encoder's variables. 0 keeps none.
       ema_ramp: whether that decay starts low, so that a short run forgets its start.
       fused: use `gradients.fused`. False uses `gradients.plain`, which a D with batch norm needs.
@@ -219,7 +221,7 @@ def build(
 def supervised_loss(
     encoded: Encoded, labels: Array, loss: Callable[[Array, Array], Array], consistency: float, reduction: str
 ) -> Array:
-    """L_sup of Eq. 6 on the known entries, and on the others S's agreement with itself on the weak view."""
+    """The supervised loss of Eq. 6 on the known entries, plus the consistency with the weak view on the others."""
     known, classes = ~jnp.isnan(labels), labels.shape[1]
     targets = jax.nn.sigmoid(jax.lax.stop_gradient(encoded.mean[:, :classes]))
     value = axis.masked_mean(loss(encoded.logits, labels), known)
@@ -228,7 +230,7 @@ def supervised_loss(
 
 
 def ramp(progress: Any, hold: float) -> Any:
-    """0 for the share `hold` of the run, while G, F and D settle; then up to 1 over as long again."""
+    """The adversarial weight's factor: 0 for the share `hold` of the run, then rising to 1 over as long again."""
     return jnp.clip(progress / hold - 1, 0, 1) if hold else 1.0
 
 

@@ -1,7 +1,7 @@
-"""Eq. 12 to 16 of PCLP, twice: as the paper has them in `plain`, and with each network run once in `fused`.
+"""The gradients of PCLP's Eq. 12 to 16: as the paper has them in `plain`, and with each network run once in `fused`.
 
-Both stop at the outputs of S and E. The caller adds the supervised gradient there, and carries the sum back
-through the encoder, which is the costly network, in one pass.
+Both stop at the outputs of the classifier S and the encoder E. The caller adds the supervised gradient there, and
+carries the sum back through the encoder, which is the costly network, in one pass.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ class Problem:
       rows: (n,), whether each takes part in Eq. 12 and 13.
       clip: the bounds of s in Eq. 14 and 15, or None.
       alternating: whether Eq. 12 to 15 face D after its update, or before.
-      update_discriminator: from D's gradient and running statistics to its next state.
+      update_discriminator: maps D's gradient and running statistics to its next state.
     """
 
     networks: PclpNetworks
@@ -45,7 +45,7 @@ class Problem:
     update_discriminator: Callable[[Any, Variables], TrainState]
 
     def real(self, encoded: Encoded) -> Joint:
-        """Draws from p_SE."""
+        """Draws from p_SE: the real rows, with the encoder's codes."""
         return Joint(self.x, self.networks.draw(encoded, self.real_key))
 
     def fake(self, params: Any) -> tuple[Joint, Variables]:
@@ -53,13 +53,13 @@ class Problem:
         return self.networks.generate({**self.generator, "params": params}, len(self.x), self.fake_key)
 
     def scores(self, variables: Variables, real: Joint, fake: Joint) -> tuple[Array, Variables]:
-        """D's scores, (2, n) with the real rows first, and its running statistics."""
+        """The discriminator's scores, (2, n) with the real rows first, and its running statistics."""
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), real, fake)
         scores, statistics = self.networks.discriminate(variables, both)
         return scores.reshape(2, -1), statistics
 
     def encoder_loss(self, scores: Array) -> Array:
-        """`losses.encoder_loss` over `rows`."""
+        """The mean score of the real rows that take part in Eq. 12 and 13."""
         return axis.masked_mean(scores[0], self.rows)
 
     def generator_loss(self, scores: Array) -> Array:
@@ -67,12 +67,14 @@ class Problem:
 
 
 class Solution(NamedTuple):
-    """Attributes:
-    at_encoded: Eq. 12 and 13, at the outputs of S and E.
-    at_generator: Eq. 14 and 15, for the parameters of G and F.
-    generator_statistics: G's running statistics.
-    discriminator: D after its update by Eq. 16.
-    scores: (2, n), D's on the real and the generated rows before that update.
+    """The gradients of one batch's adversarial problem, and the updated discriminator.
+
+    Attributes:
+      at_encoded: the gradient of Eq. 12 and 13, at the outputs of S and E.
+      at_generator: the gradient of Eq. 14 and 15, for the parameters of G and F.
+      generator_statistics: G's running statistics.
+      discriminator: D after its update by Eq. 16.
+      scores: (2, n), D's scores of the real and the generated rows before that update.
     """
 
     at_encoded: Encoded
@@ -83,7 +85,7 @@ class Solution(NamedTuple):
 
 
 def plain(problem: Problem) -> Solution:
-    """Each equation as the gradient of one scalar."""
+    """Computes each equation as the gradient of one scalar."""
     real = problem.real(problem.encoded)
     fake, generator_statistics = problem.fake(problem.generator["params"])
 
@@ -107,7 +109,7 @@ def plain(problem: Problem) -> Solution:
 
 
 def fused(problem: Problem) -> Solution:
-    """What `plain` gives, for a D that treats its rows apart.
+    """Computes the gradients of `plain` in fewer passes, for a discriminator that treats its rows apart.
 
     G has one forward and one backward pass. So has D, unless the order is alternating: the gradient of a score
     at its own row of inputs is the same whichever loss asks for it, so only a factor for each row differs.

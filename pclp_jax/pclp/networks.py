@@ -15,11 +15,11 @@ Variables = dict[str, Any]
 
 
 class Joint(NamedTuple):
-    """Draws from p_SE or from p_GF.
+    """Pairs of inputs and codes, drawn from the encoder's p_SE or from the generator's p_GF.
 
     Attributes:
-      x: (n, ...).
-      codes: (n, c + k), d beside z.
+      x: (n, ...), the real or generated inputs.
+      codes: (n, c + k), the labels d beside the latent numbers z.
     """
 
     x: Array
@@ -27,12 +27,12 @@ class Joint(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """What S and E hand to the losses.
+    """The outputs of the classifier S and the encoder E, as the losses read them.
 
     Attributes:
       logits: (n, c), S on the view that is supervised.
       mean: (n, c + k), S's logits beside E's z, on the weak view if there is one.
-      log_variance: of the normal noise around `mean`; None for an encoder without noise.
+      log_variance: (n, c + k), the spread of the normal noise around `mean`; None for an encoder without noise.
     """
 
     logits: Array
@@ -67,33 +67,34 @@ class PclpNetworks:
     observe: Callable[[Any, Any], Array] | None = None
 
     def encode(self, variables: Variables, x: Any, weak: Any, key: Array) -> tuple[Encoded, tuple[Array, Variables]]:
-        """S and E in training mode. Beside their outputs: x as D is to see it, and the running statistics."""
+        """Runs S and E in training mode. Also returns x as D is to see it, and the running statistics."""
         if weak is None:
             weak, (on_weak, statistics) = x, self._encoder_pass(variables, x, key)
             logits = on_weak["mean"]
         elif self.labeled_first is None:
-            both, statistics = self._encoder_pass(variables, jax.tree.map(_stack, x, weak), key)
+            stacked = jax.tree.map(lambda *views: jnp.concatenate(views), x, weak)
+            both, statistics = self._encoder_pass(variables, stacked, key)
             count = len(both["mean"]) // 2
             logits, on_weak = both["mean"][:count], jax.tree.map(lambda part: part[count:], both)
         else:
             on_weak, statistics = self._encoder_pass(variables, weak, key)
             unlabeled = jax.tree.map(lambda part: part[self.labeled_first :], x)
             on_strong, statistics = self._encoder_pass({**variables, **statistics}, unlabeled, key)
-            logits = _stack(on_weak["mean"][: self.labeled_first], on_strong["mean"])
+            logits = jnp.concatenate([on_weak["mean"][: self.labeled_first], on_strong["mean"]])
         encoded = Encoded(logits[:, : self.classes], on_weak["mean"], on_weak.get("log_variance"))
         return encoded, (self.observe(weak, on_weak) if self.observe else weak, statistics)
 
     def draw(self, encoded: Encoded, key: Array) -> Array:
-        """(d, z) from p_SE(d, z | x), as D sees them."""
+        """Draws the codes (d, z) from p_SE(d, z | x), as the discriminator sees them."""
         codes = encoded.mean
         if encoded.log_variance is not None:
             codes += jnp.exp(encoded.log_variance / 2) * axis.normal(key, codes.shape)
         return self._as_seen(codes)
 
     def generate(self, variables: Variables, count: int, key: Array) -> tuple[Joint, Variables]:
-        """Draws from p_GF: d = F(eps) by Eq. 7, z ~ N(0, I) and x = G(d, z). Beside them, G's running statistics.
+        """Draws from p_GF: d = F(eps) by Eq. 7, z ~ N(0, I) and x = G(d, z). Also returns G's statistics.
 
-        `variables["params"]` holds G's as "generator" and F's as "prior".
+        `variables["params"]` holds the parameters of G as "generator", and those of F as "prior".
         """
         draws_key, noise_key = jax.random.split(key)
         eps, z = jnp.split(axis.normal(draws_key, (count, self.classes + self.latent)), [self.classes], axis=1)
@@ -106,7 +107,7 @@ class PclpNetworks:
         return Joint(x, codes), statistics
 
     def discriminate(self, variables: Variables, joint: Joint) -> tuple[Array, Variables]:
-        """D's estimate of log p_SE / p_GF for each row, (n,), and its running statistics."""
+        """The discriminator's estimate of log p_SE / p_GF for each row, (n,), and its running statistics."""
         scores, statistics = _apply(self.discriminator, variables, *joint)
         if scores.size != len(joint.codes):
             raise ValueError(f"The discriminator must give one score a row, and gave the shape {scores.shape}.")
@@ -126,7 +127,3 @@ class PclpNetworks:
         if self.codes == "logits":
             return codes
         return codes.at[:, : self.classes].set(jax.nn.sigmoid(codes[:, : self.classes]))
-
-
-def _stack(first: Array, second: Array) -> Array:
-    return jnp.concatenate([first, second])

@@ -1,4 +1,4 @@
-"""Fitting the SCM, given x: one penalised logistic regression for each label, all solved at once by Newton's method."""
+"""Fits the structural causal model given x: a penalised logistic regression for each label, by Newton's method."""
 
 from pclp_jax.scm.given_x import Array, Chain, namespace, sigmoid
 
@@ -11,7 +11,7 @@ _ROUNDED_BELOW = 0.2  # The penalty on an edge is its absolute value, rounded ne
 
 
 def fit_given_x(logits: Array, labels: Array, shrinkage: float = 0.6) -> Chain:
-    """The chain of the highest penalised likelihood.
+    """Returns the chain with the highest penalised likelihood. All labels' regressions are solved at once.
 
     Edges are drawn towards one common value, which stands for "a row has only so many labels". The penalty is
     L1, so that a few strong edges can stand out from it. Memory grows as n c², so give it a few dozen labels:
@@ -39,7 +39,7 @@ def fit_given_x(logits: Array, labels: Array, shrinkage: float = 0.6) -> Chain:
     known, targets = known.T, xp.nan_to_num(labels).T
 
     def derivatives(weights: Array, common: Array) -> tuple[Array, Array]:
-        """The first and second of the log-loss, (c, n), by each entry's logit."""
+        """The first and second derivatives of the log-loss, each (c, n), by each entry's logit."""
         fitted = sigmoid(logits.T + (inputs @ weights[..., None])[..., 0] + common * parents_total)
         return known * (fitted - targets), known * fitted * (1 - fitted)
 

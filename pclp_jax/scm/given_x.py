@@ -1,4 +1,4 @@
-"""The SCM, given x: Eq. 7 in the binary form of Eq. 9, put around a predictor's logits z.
+"""The structural causal model (SCM) given x: Eq. 7 in the binary form of Eq. 9, put around a predictor's logits z.
 
     logit P(y_j = 1 | y_<j, x) = slope_j z_j + shift_j + sum over i < j of A_ij (y_i - sigmoid(z_i))
 
@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array: TypeAlias = Any  # Of NumPy or of JAX.
+Array: TypeAlias = Any  # An array of NumPy or of JAX.
 
 WIDTH = 64  # The sets that a search keeps. It is exact for a row with up to log2(WIDTH) unknown labels.
 _TINY = 1e-30  # A weight that float32 can still divide by.
@@ -29,8 +29,8 @@ class Chain(NamedTuple):
 
     Attributes:
       adjacency: (c, c), the edge from label i to a later label j. What lies on or below the diagonal is ignored.
-      slope: (c,), of the predictor's logit.
-      shift: (c,).
+      slope: (c,), the factor of the predictor's logit.
+      shift: (c,), what is added to it.
     """
 
     adjacency: Array
@@ -43,7 +43,7 @@ class Completions(NamedTuple):
 
     Attributes:
       labels: (n, sets, c) of 1 and 0.
-      log_prob: (n, sets), of each whole set. It is -inf for the spare places of a row that has fewer sets.
+      log_prob: (n, sets), each whole set's log-probability. It is -inf in the spare places of a row with fewer sets.
     """
 
     labels: Array
@@ -51,7 +51,7 @@ class Completions(NamedTuple):
 
 
 def namespace(*trees: Any) -> Any:
-    """`jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""
+    """Returns `jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
@@ -61,7 +61,7 @@ def sigmoid(logits: Array) -> Array:
 
 
 def log_sigmoid(logits: Array) -> Array:
-    """Its logarithm, without overflow."""
+    """The logarithm of the logistic function, without overflow."""
     if namespace(logits) is jnp:
         return jax.nn.log_sigmoid(logits)
     return np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits)))  # `logaddexp` is several times slower.
@@ -82,11 +82,11 @@ def independent(num_labels: int) -> Chain:
 
 
 def logits_given_parents(chain: Chain, logits: Array, labels: Array) -> Array:
-    """Eq. 9: the logit of each label, given x and the labels before it.
+    """The logit of each label, given x and the labels before it: Eq. 9.
 
     Args:
       chain: the parameters.
-      logits: (..., c), the predictor's.
+      logits: (..., c), the predictor's logits.
       labels: (..., c). A NaN stands at the predictor's probability, where it moves nothing.
     """
     xp = namespace(chain, logits, labels)
@@ -123,7 +123,7 @@ def search(chain: Chain, logits: Array, known: Array, width: int = WIDTH) -> Com
 
     Args:
       chain: the parameters.
-      logits: (n, c), the predictor's.
+      logits: (n, c), the predictor's logits.
       known: (n, c) of 1, 0 and NaN for unknown.
       width: the most sets to keep for a row.
     """
@@ -171,12 +171,12 @@ def given_others(chain: Chain, logits: Array, known: Array, width: int = WIDTH) 
 
 
 def condition(chain: Chain, logits: Array, known: Array, width: int = WIDTH) -> Array:
-    """P(y_j = 1 | x, the known labels), (n, c). Known entries stay. The arguments are those of `search`."""
+    """Returns P(y_j = 1 | x, the known labels), (n, c). Known entries stay. The arguments are those of `search`."""
     xp = namespace(chain, logits, known)
     return xp.where(xp.isnan(known), given_others(chain, logits, known, width), known)
 
 
-# From the log-weights (n, sets) and a width: the places of the sets to keep, and their new log-weights.
+# Maps the log-weights (n, sets) and a width to the places of the sets to keep, and their new log-weights.
 _Prune = Callable[[Array, int], tuple[Array, Array]]
 
 

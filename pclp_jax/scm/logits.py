@@ -29,8 +29,8 @@ def init(key: Array, num_labels: int, pieces: int = 8, factorized: bool = False)
 
     Args:
       key: draws the first edges.
-      num_labels: c.
-      pieces: of g and of h. With one, they are affine.
+      num_labels: c, the number of labels.
+      pieces: the linear pieces of each of the maps g and h. With one, they are affine.
       factorized: leave out the edges, as in the paper's Table 2.
     """
     params: Params = {"g": warp.identity(num_labels, pieces), "h": warp.identity(num_labels, pieces)}
@@ -46,7 +46,7 @@ def adjacency(params: Params) -> Array:
 
 
 def propagate(adjacency: ArrayLike, noise: ArrayLike) -> Array:
-    """(I - A^T)^-1 applied to each row of `noise` (..., c), by one triangular solve. `adjacency` is A, (c, c)."""
+    """Applies (I - A^T)^-1 to each row of `noise` (..., c), by one triangular solve. `adjacency` is A, (c, c)."""
     noise = jnp.asarray(noise)
     columns = noise.reshape(-1, noise.shape[-1]).T
     solved = solve_triangular(-jnp.triu(adjacency, 1).T, columns, lower=True, unit_diagonal=True)
@@ -54,14 +54,14 @@ def propagate(adjacency: ArrayLike, noise: ArrayLike) -> Array:
 
 
 def transform(params: Params, eps: ArrayLike) -> Array:
-    """F of Eq. 7: standard normal `eps` (..., c) to label logits (..., c)."""
+    """Maps standard normal `eps` (..., c) to label logits (..., c): the prior F of Eq. 7."""
     noise = warp.forward(params["h"], jnp.asarray(eps))
     mixed = propagate(adjacency(params), noise)
     return warp.forward(params["g"], mixed)
 
 
 def sample(params: Params, key: Array, count: int) -> Array:
-    """`count` draws of label logits, (count, c)."""
+    """Draws `count` rows of label logits, (count, c)."""
     return transform(params, jax.random.normal(key, (count, len(params["g"]["shift"]))))
 
 
@@ -77,7 +77,7 @@ def log_prob(params: Params, logits: ArrayLike) -> Array:
 
 
 def precision(params: Params) -> Array:
-    """Minus the Hessian of `log_prob`, (c, c), for affine g and h: the prior is then normal."""
+    """The (c, c) precision matrix, minus the Hessian of `log_prob`, for affine g and h: the prior is then normal."""
     g_slopes, h_slopes = jnp.exp(params["g"]["log_slopes"]), jnp.exp(params["h"]["log_slopes"])
     if g_slopes.shape[1] > 1 or h_slopes.shape[1] > 1:
         raise ValueError("Only a prior with one piece has a constant precision.")
@@ -86,14 +86,14 @@ def precision(params: Params) -> Array:
 
 
 def fit(logits: ArrayLike, pieces: int = 8, factorized: bool = False, shrinkage: float = 0.05) -> Params:
-    """A closed-form fit: g from each label's quantiles, A and h from their correlation.
+    """Fits the prior in closed form: g from each label's quantiles, A and h from their correlation.
 
     With one piece and no shrinkage, this is the maximum of the likelihood.
 
     Args:
       logits: (n, c).
-      pieces: as in `init`.
-      factorized: as in `init`.
+      pieces: the linear pieces of each of the maps g and h.
+      factorized: leave out the edges.
       shrinkage: from 0 to 1, how far the correlation is pulled towards none.
     """
     logits = jnp.asarray(logits, float)
@@ -114,7 +114,7 @@ def fit(logits: ArrayLike, pieces: int = 8, factorized: bool = False, shrinkage:
 
 
 def _fit_marginals(logits: Array, pieces: int) -> warp.Warp:
-    """The g that takes the quantiles of a standard normal to those of each label."""
+    """The map g that takes the quantiles of a standard normal to those of each label."""
     if pieces == 1:
         return {"shift": logits.mean(axis=0), "log_slopes": jnp.log(logits.std(axis=0) + _TINY)[:, None]}
     edges = warp.edges(pieces)

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from typing import Any
 
-# From malloc.h.
+# The parameters of `mallopt`, from malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
 
 
@@ -14,8 +14,10 @@ def _glibc() -> Any:
 
 
 def keep_freed_blocks() -> None:
-    """XLA asks for its scratch space anew at every step. If glibc has handed it back to the system, a third of a
-    step on a CPU goes on page faults. Call this before JAX starts its threads."""
+    """Stops glibc from handing freed memory back to the system. Call this before JAX starts its threads.
+
+    XLA asks for its scratch space anew at every step, so a third of a step on a CPU would go on page faults.
+    """
     if libc := _glibc():
         libc.mallopt(_TRIM_THRESHOLD, -1)
         libc.mallopt(_ARENA_MAX, 1)  # Only the first arena can hold large blocks.

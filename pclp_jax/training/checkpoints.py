@@ -34,7 +34,7 @@ log = logging.getLogger("pclp_jax")
 
 
 def _flat(tree: Any) -> dict[str, Any]:
-    """Names come from the paths in the tree, so they do not depend on the classes of its nodes."""
+    """Flattens a tree to named arrays. Names come from the paths, so they do not depend on the nodes' classes."""
     leaves = jax.tree.leaves_with_path(tree)
     return {re.sub(r"\W+", "-", jax.tree_util.keystr(path, simple=True, separator="-")): leaf for path, leaf in leaves}
 

@@ -13,13 +13,13 @@ from pclp_jax.ops import backend
 from pclp_jax.training import allocator
 from pclp_jax.training.stage import Metrics, State, Step
 
-_MOST_STEPS = 16  # In one dispatch. More gain nothing, and answer a signal later.
-_MOST_NUMBERS = 2**21  # Of one view in one dispatch: 8 MB.
-_LARGE_BATCH = 3_000_000  # Numbers: two views of eight pictures at 256 px are just above it.
+_MOST_STEPS = 16  # The steps in one dispatch. More gain nothing, and answer a signal later.
+_MOST_NUMBERS = 2**21  # The numbers of one view in one dispatch: 8 MB.
+_LARGE_BATCH = 3_000_000  # The numbers in a batch. Two views of eight pictures at 256 px are just above it.
 
 
 def steps_at_once(batches: Batches) -> int:
-    """A step on vectors takes less time than sending it does."""
+    """How many steps go into one dispatch. A step on vectors takes less time than sending it does."""
     if not batches.source.is_fixed:
         return 1
     return max(1, min(_MOST_STEPS, _MOST_NUMBERS // (batches.size * batches.source.row_shape[0])))
@@ -49,7 +49,7 @@ class Loader:
 
 
 def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, count: Any) -> tuple[State, Metrics]:
-    """The first `count` of the stacked batches, and the sum of their metrics. Keys come from step numbers."""
+    """Steps through the first `count` of the stacked batches, and sums their metrics. Keys come from step numbers."""
 
     def one(index: Any, state: State) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), first + index)
@@ -77,7 +77,7 @@ def _jitted(step: Step, sharding: Any, frugal: bool, deterministic: bool, quick:
 def compiled(
     step: Step, sharding: Any, state: State, batches: Batch, deterministic: bool = False, quick: bool = False
 ) -> jax.stages.Compiled:
-    """`run_steps` for arguments like these. It takes over the memory of the state that it is given."""
+    """Compiles `run_steps` for arguments like these. The state is donated: the program takes over its memory."""
     frugal = sum(part.size for part in jax.tree.leaves(batches)) > _LARGE_BATCH
     jitted = _jitted(step, sharding, frugal, deterministic, quick)
     program = jitted.lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()

@@ -28,8 +28,8 @@ from pclp_jax.training.metrics_log import MetricsLog
 from pclp_jax.training.settings import TrainSettings
 from pclp_jax.training.stage import Stage, State
 
-LOG_EVERY = 10  # Dispatches. Reading the metrics makes the host wait for the device.
-_MOST_STEPS = 10**7  # Of a stage. Its plan is held in memory.
+LOG_EVERY = 10  # The dispatches between two readings of the metrics. A reading makes the host wait for the device.
+_MOST_STEPS = 10**7  # The longest stage. Its plan is held in memory.
 
 # Scores a network's variables on rows that the method does not train on.
 Evaluator = Callable[[Network, Variables], float]
@@ -46,10 +46,10 @@ class Loop:
 
     Args:
       settings: the config's section `train`.
-      seed: the run's. Each step's key comes from it.
+      seed: the run's seed, from which each step's key comes.
       folder: where stages are checkpointed. With none, nothing is saved.
       workers: the processes that decode and augment pictures. 0 uses threads.
-      upgrade: see `Checkpoints`.
+      upgrade: renames the arrays in a checkpoint of an earlier format.
 
     Attributes:
       validate: if set, each stage ends with the teacher of the epoch that it scores highest.
@@ -109,19 +109,15 @@ class Loop:
                 f"{stage.epochs:g} epochs, or raise its batch."
             )
         began = time.monotonic()
-        with contextlib.ExitStack() as stack:
-            checkpoints = None
-            if self.folder:
-                checkpoints = stack.enter_context(
-                    contextlib.closing(Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh, self.upgrade))
-                )
+        checkpoints = self.folder and Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh, self.upgrade)
+        with contextlib.closing(checkpoints) if checkpoints else contextlib.nullcontext():
             state = _StageRun(self, stage, checkpoints).finish()
         self.stage_seconds += time.monotonic() - began
         return state
 
 
 class _StageRun:
-    """One stage under way."""
+    """One stage under way: its step number, its state, and the best weights so far."""
 
     def __init__(self, loop: Loop, stage: Stage, checkpoints: Checkpoints | None) -> None:
         self.loop, self.stage, self.checkpoints, self.mesh = loop, stage, checkpoints, loop.mesh
@@ -141,8 +137,8 @@ class _StageRun:
                 log.info("Resuming %s at step %d.", self.stage.name, self.step)
             if self.checkpoints:
                 self.checkpoints.check_room((self.state, self.best))
-            if self.checkpoints and is_main_process():
-                progress.log_stage(self.stage, self.mesh)
+                if is_main_process():
+                    progress.log_stage(self.stage, self.mesh)
             todo[0] = range(self.step, todo[0].stop)
             with _deferred_signals(self.checkpoints is not None) as signals:
                 self._train(todo, signals)
@@ -152,7 +148,7 @@ class _StageRun:
         return self.state
 
     def _kept(self) -> dict[str, Any]:
-        """Step 0, the starting weights, has no point on the curves."""
+        """The step and the score of the best weights. Step 0, the starting weights, has no point in the log."""
         score = np.asarray(self.best["score"])
         points = [point for point in self.loop.metrics_log.points if point["stage"] == self.stage.name]
         steps = [point["step"] for point in points if np.float32(point.get("validation", np.nan)) == score]
@@ -174,9 +170,8 @@ class _StageRun:
                 self._select()
             for number, steps in enumerate(todo, 1):
                 if stage.refresh and self.step % length == 0:
-                    self.state = self.state._replace(
-                        memory=mesh.replicate(stage.refresh(self.state, self.step // length))
-                    )
+                    memory = stage.refresh(self.state, self.step // length)
+                    self.state = self.state._replace(memory=mesh.replicate(memory))
                 asked = time.monotonic()
                 batch = mesh.shard(next(batches), axis=1)
                 self.loop.input_seconds += time.monotonic() - asked
@@ -213,10 +208,8 @@ class _StageRun:
         if epoch_ended:
             values |= self._select()
             if monitor := self.loop.monitor:
-                learner = self.state.learner
-                values["test_mAP"] = max(
-                    monitor(self.stage.network, each) for each in (learner.variables, learner.average)
-                )
+                student_and_teacher = self.state.learner.variables, self.state.learner.average
+                values["test_mAP"] = max(monitor(self.stage.network, each) for each in student_and_teacher)
         self.loop.metrics_log.add(self.stage.name, self.step, values)
         return values["loss"]
 

@@ -12,7 +12,7 @@ _EVENTS = "events.out.tfevents.{}.pclp"
 
 
 class MetricsLog:
-    """With no folder, they are kept in memory alone."""
+    """The metrics that a run logs. With no folder, they are kept in memory alone."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -38,7 +38,7 @@ class MetricsLog:
                 stream.write(json.dumps(self.points[-1]) + "\n")
 
     def values(self, name: str) -> list[float]:
-        """Of one curve, through all stages."""
+        """The values of one metric, through all stages."""
         return [point[name] for point in self.points if name in point]
 
     def export(self) -> None:

@@ -12,13 +12,13 @@ from jax import Array
 from pclp_jax import train_state
 from pclp_jax.train_state import TrainState
 
-_RISING = 0.2  # The share of a run in which the rate rises, as in CAP's protocol.
+_RISING = 0.2  # The share of a run in which the learning rate rises, as in CAP's protocol.
 _RESOLUTION = 1_000_000  # optax's schedule counts steps, so a run is taken to have this many.
 _BETA1_RANGE = (0.95, 0.85)  # What PyTorch's OneCycleLR does to Adam's first beta unless told not to.
 
 
 def one_cycle(progress: Array) -> Array:
-    """The share of the peak rate: a cosine up for the first fifth of a run, and a cosine down."""
+    """The share of the peak learning rate: a cosine up for the first fifth of a run, and a cosine down."""
     return jnp.asarray(optax.cosine_onecycle_schedule(_RESOLUTION, 1.0, pct_start=_RISING)(progress * _RESOLUTION))
 
 
@@ -31,11 +31,11 @@ def cycled_beta1(progress: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Plain settings, so that steps with equal ones share a compiled program.
+    """AdamW's settings as plain values, so that steps with equal ones share a compiled program.
 
     Attributes:
       learning_rate: the peak learning rate.
-      trunk_learning_rate: the same for the module "trunk".
+      trunk_learning_rate: the peak learning rate of the module "trunk".
       ema: the largest decay of the average; 0 keeps no average.
       accumulate: steps whose gradients make one update.
       frozen: the trunk's modules that never change.
@@ -73,7 +73,7 @@ class Optimizer:
         return train_state.create(self.transformation(), variables, total, self.ema)
 
     def update(self, learner: TrainState, gradients: Any, collections: Any = None) -> TrainState:
-        """One step. `collections` holds the running statistics that the forward pass produced."""
+        """Applies one update. `collections` holds the running statistics that the forward pass produced."""
         return train_state.update(self.transformation(), learner, gradients, collections, self.ema, self.ema_ramp)
 
     def _at_peak(self, beta1: Any) -> Any:

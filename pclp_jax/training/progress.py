@@ -54,6 +54,6 @@ class ProgressBar(tqdm):
         )
 
     def compiled(self) -> None:
-        """Starts the clock anew."""
+        """Ends the "compiling" phase, and starts the clock anew."""
         self.bar_format = None
         self.start_t = self.last_print_t = self._time() if not self.disable else 0

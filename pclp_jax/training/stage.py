@@ -25,7 +25,7 @@ class State(NamedTuple):
     memory: Any
 
 
-# From (state, batch, key) to the next state and scalars to log, of which one is "loss".
+# A step maps (state, batch, key) to the next state and scalars to log, of which one is "loss".
 # A step must be hashable, and hold no arrays: equal steps then share their compiled program.
 Step = Callable[[State, Batch, Array], tuple[State, Metrics]]
 
@@ -35,12 +35,12 @@ class Stage:
     """A stretch of training with one step and one optimiser.
 
     Attributes:
-      name: unique in a run; its checkpoints and curves are filed under it.
-      network: what `state.learner` holds the variables of.
-      step: one update.
-      state: before the first step.
+      name: unique in a run; the stage's checkpoints and metrics are filed under it.
+      network: the network whose variables are in `state.learner`.
+      step: the function that makes one update.
+      state: the state before the first step.
       batches: the batch of each step.
-      epochs: how many; the last may be a part of one.
+      epochs: the number of epochs. The last may be a part of one.
       refresh: runs on the host before each epoch, with the epoch's number, and gives the new memory.
     """
 

@@ -8,10 +8,11 @@ import scipy.sparse
 
 import pclp_jax
 from benchmarks import prior
-from pclp_jax import metrics
+from pclp_jax import methods, metrics
 from pclp_jax.data.dataset import Dataset, Split, hide_labels
 from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.methods import METHODS
+from pclp_jax.nets.heads import Head, Linear
 from pclp_jax.training import dispatch, loop
 from tests.support import NAN, assert_trees_close, fit
 
@@ -129,3 +130,14 @@ def test_wide_sparse_rows_are_never_dense_all_at_once(method, table, monkeypatch
     monkeypatch.setattr(scipy.sparse.csr_array, "toarray", guarded)
     wide = dataclasses.replace(table, train=widened(table.train), test=widened(table.test))
     assert fit(wide, method=method, **SHARE)[1]["mAP"] > 80
+
+
+def test_the_librarys_heads_are_collected_and_no_other():
+    class Mine(Linear):
+        stored_as = "mine"
+
+    found = list(methods._library_heads(Head))
+    assert Mine not in found
+    assert len(found) == len(methods.HEADS), "two heads have the same stored_as"
+    stored = {"linear", "encoder", "authors_encoder", "paper_encoder", "random_linear", "readouts", "tags"}
+    assert methods.HEADS.keys() >= stored | {"relation", "regions", "embeddings", "votes", "blend"}

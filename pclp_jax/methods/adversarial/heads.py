@@ -1,4 +1,4 @@
-"""The heads of S and E: ours, the authors' code's and the paper's.
+"""The heads of PCLP's classifier S and encoder E: this library's, the authors' code's and the paper's.
 
 Each gives the label "logits", and as "mean" those logits beside z, which has `latent` numbers.
 """
@@ -14,7 +14,7 @@ from pclp_jax import axis
 from pclp_jax.features import Features
 from pclp_jax.nets.heads import GAIN, Head, Outputs, zero_dense
 
-LOG_VARIANCE = -2.0  # Where ours starts: noise of 0.37 blurs a logit for D, and hides no label.
+LOG_VARIANCE = -2.0  # `RidgeEncoder` starts with noise of 0.37, which blurs a logit for D and hides no label.
 _MOMENTUM = 0.9  # PyTorch's default for batch norm, in Flax's terms.
 
 
@@ -23,7 +23,7 @@ def _norm(x: Array, train: bool, name: str) -> Array:
 
 
 class RidgeEncoder(Head):
-    """Ours: ridge regression's read-out, plus an MLP of `width` that starts at zero. Its output is Gaussian."""
+    """The default head: ridge regression's read-out, plus an MLP of `width` that starts at zero. It is Gaussian."""
 
     stored_as: ClassVar[str] = "encoder"
 
@@ -44,7 +44,7 @@ class RidgeEncoder(Head):
 
 
 class AuthorsEncoder(Head):
-    """The authors' code's: a random MLP of `width` with three batch norms, and a Gaussian output."""
+    """The head in the authors' code: a random MLP of `width` with three batch norms, and a Gaussian output."""
 
     stored_as: ClassVar[str] = "authors_encoder"
 
@@ -63,7 +63,7 @@ class AuthorsEncoder(Head):
 
 
 class PaperEncoder(Head):
-    """The paper's: S and E apart, each a random MLP of four layers of `width`, with no noise.
+    """The head in the paper: S and E apart, each a random MLP of four layers of `width`, with no noise.
 
     The trunk belongs to S. E reads its features and passes no gradient to it.
     """
@@ -95,6 +95,5 @@ class RandomLinear(Head):
         return {"logits": nn.Dense(self.classes, name="output")(x.vector)}
 
 
-# By `pclp.head`.
+# The head for each value of `pclp.head`.
 ENCODER_HEADS = {"ridge": RidgeEncoder, "authors": AuthorsEncoder, "paper": PaperEncoder}
-HEADS = (*ENCODER_HEADS.values(), RandomLinear)

@@ -1,6 +1,7 @@
-"""PCLP (Liu et al., ICML 2024), Algorithm 1: S is trained against a causal prior, and a predictor on its labels."""
+"""PCLP (Liu et al., ICML 2024), Algorithm 1: a classifier S trains against a causal prior, and teaches a predictor."""
 
 import dataclasses
+import math
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from pclp_jax.numerics import calibration
 from pclp_jax.train_state import TrainState
 from pclp_jax.training.optimizer import Optimizer
 
-# The rows to which F is first fitted: enough for its quantiles, and few where each is a pass through a trunk.
+# The rows to which the prior is first fitted: enough for its quantiles, and few where each is a pass through a trunk.
 _PRIOR_PICTURES, _PRIOR_VECTORS = 256, 2048
 _SUREST = 1e-6  # A guide's probabilities are kept this far from 0 and 1, so that they have logits.
 
@@ -31,11 +32,11 @@ _fit_prior = jax.jit(scm.fit, static_argnums=(1, 2))
 
 @dataclasses.dataclass(frozen=True)
 class Pclp(PclpSettings, Method):
-    """A supervised warm-up of S, the adversarial stage, and the predictor's stage."""
+    """PCLP: a supervised warm-up of the classifier S, the adversarial stage, and the predictor's stage."""
 
     @property
     def needs_labels(self) -> bool:  # type: ignore[override]
-        """Another run's model can stand in for them."""
+        """Whether labels are needed. Another run's model, as the guide, can stand in for them."""
         return self.guide in ("", "pclp_direct")
 
     def fit(self, task: Task) -> FitResult:
@@ -79,17 +80,15 @@ class Pclp(PclpSettings, Method):
         )
 
     def predictor_network(self, task: Task) -> Network:
-        """f."""
+        """The network of the predictor f."""
         if self.predictor == "same":
             return self.step(task).encoder
         return task.network if self.head == "ridge" else self._network(task, heads.RandomLinear(task.network.classes))
 
     def predictor_step(self, task: Task, network: Network) -> RuleStep:
-        """The step of the second stage."""
-        rule, labeled = (
-            Predictor(self.loss, self.consistency),
-            self._labeled_first(task, task.config.train.labeled_batch),
-        )
+        """The step of the predictor's stage."""
+        rule = Predictor(self.loss, self.consistency)
+        labeled = self._labeled_first(task, task.config.train.labeled_batch)
         if labeled is None:
             return RuleStep(rule, network, task.optimizer())
         return OnePassStep(rule, network, task.optimizer(), labeled)
@@ -98,7 +97,7 @@ class Pclp(PclpSettings, Method):
         """The labelled rows of one step, where the authors' passes need to know them."""
         if self.passes == "joint" or not self.consistency or not len(task.unlabeled_rows):
             return None
-        return -(-batch // task.config.train.accumulate) if len(task.labeled) else 0
+        return math.ceil(batch / task.config.train.accumulate) if len(task.labeled) else 0
 
     def _network(self, task: Task, head: heads.Head) -> Network:
         raw = self.head != "ridge" and task.network.trunk is not None
@@ -135,7 +134,7 @@ class Pclp(PclpSettings, Method):
     def _adversarial_stage(
         self, task: Task, step: AdversarialStep, encoder: Variables
     ) -> tuple[TrainState, dict[str, np.ndarray]]:
-        """Lines 1 to 15. Gives S and E, and what the report shows of G and F."""
+        """Runs lines 1 to 15 of Algorithm 1. Returns the state of S and E, and what the report shows of G and F."""
         prior = self._starting_prior(task, step.encoder, encoder)
         streams = (task.labeled, self.labeled_batch), (task.unlabeled_rows, self.unlabeled_batch)
         batches = task.batches(step.encoder, *streams, weak=self.consistency > 0)
@@ -171,7 +170,7 @@ class Pclp(PclpSettings, Method):
         return network, variables
 
     def _predictor_stage(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
-        """Line 16."""
+        """Trains the predictor on the labels and on S's soft labels: line 16 of Algorithm 1."""
         targets = task.runner.load_or_compute(
             "pseudo_labels", lambda: self._soft_labels(task, network, encoder.average)
         )

@@ -1,4 +1,4 @@
-"""PCLP's second stage: the predictor f learns from the labels and from S's soft labels."""
+"""PCLP's second stage: the predictor f learns from the labels and from the soft labels of the classifier S."""
 
 import dataclasses
 from typing import Any
@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from pclp_jax import losses
+from pclp_jax.axis import masked_mean
 from pclp_jax.data.batches import Batch
-from pclp_jax.methods.rule import LOSSES, BatchOutputs, Loss, Memory, Rule, RuleStep, masked_mean
+from pclp_jax.methods.rule import LOSSES, BatchOutputs, Loss, Memory, Rule, RuleStep
 from pclp_jax.nets.network import Variables
 from pclp_jax.numerics import calibration
 from pclp_jax.train_state import TrainState
@@ -18,7 +19,7 @@ from pclp_jax.train_state import TrainState
 
 @dataclasses.dataclass(frozen=True)
 class Predictor(Rule):
-    """Eq. 1 and 2: the mean loss on the labels, and alpha times the mean loss on S's soft labels.
+    """The predictor's risk, Eq. 1 and 2: the mean loss on the labels, plus alpha times that on the soft labels.
 
     Its memory holds "alpha", and as "targets" the soft labels of all training rows.
 
@@ -46,7 +47,7 @@ class Predictor(Rule):
 
 @dataclasses.dataclass(frozen=True)
 class OnePassStep(RuleStep):
-    """As in the authors' code, the unlabelled rows' weak view goes through the training pass too.
+    """A step whose training pass includes the unlabelled rows' weak view, as in the authors' code.
 
     Attributes:
       labeled: the rows at the start of a batch whose one view is already the weak one.
@@ -64,6 +65,6 @@ class OnePassStep(RuleStep):
 
 
 def matched_logits(logits: np.ndarray, labels: np.ndarray, link: str, sharpness: float) -> np.ndarray:
-    """S's scores (m, c) under the loss `link` as sharpened logits, shifted to each class's frequency in `labels`."""
+    """Turns scores (m, c) trained with the loss `link` into sharpened logits with the frequencies of `labels`."""
     logits = sharpness * calibration.LINKS[link][0] * logits
     return logits + calibration.match_frequency(logits, calibration.frequency(labels))

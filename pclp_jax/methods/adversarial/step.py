@@ -1,4 +1,4 @@
-"""`pclp_jax.pclp.build` for our own networks and optimisers, in the shape that the training loop runs."""
+"""PCLP's pure step with this library's networks and optimisers, in the shape that the training loop runs."""
 
 import dataclasses
 from typing import Any
@@ -21,17 +21,17 @@ from pclp_jax.training.optimizer import Optimizer
 from pclp_jax.training.stage import Metrics
 
 _HALF_RANGE = 127.5  # Pixels over this, less 1, are in G's range of -1 to 1.
-_PRIOR_SAMPLES, _PICTURES = 4000, 8  # For the report.
+_PRIOR_SAMPLES, _PICTURES = 4000, 8  # How many of each the report gets.
 
 
 @dataclasses.dataclass(frozen=True)
 class AdversarialStep:
-    """S and E are the state's learner. Its memory holds "generator" and "critic", or for `prior=none` nothing.
+    """One adversarial update. The learner is S and E, and the memory "generator" and "critic", or empty with no prior.
 
     Attributes:
-      optimizer: of S and E.
-      gan_optimizer: of G, F and D.
-      labeled_first: as in `pclp.build`.
+      optimizer: updates the classifier S and the encoder E.
+      gan_optimizer: updates the generator G, the prior F and the discriminator D.
+      labeled_first: how many labelled rows start each batch, if the encoder runs as in the authors' code.
     """
 
     settings: PclpSettings
@@ -87,11 +87,9 @@ class AdversarialStep:
         return _for_loop(after), {name: value for name, value in metrics.items() if value is not None}
 
     def details(self, generator: Variables, key: Array) -> dict[str, Any]:
-        """For the report: the prior's graph, draws from it, and generated pictures."""
-        once = jax.jit(
-            AdversarialStep._details, static_argnums=0, compiler_options=backend.compiler_options(quick=True)
-        )
-        return once(self, generator, key)
+        """Returns what the report shows: the prior's graph, draws from it, and generated pictures."""
+        options = backend.compiler_options(quick=True)
+        return jax.jit(AdversarialStep._details, static_argnums=0, compiler_options=options)(self, generator, key)
 
     def _details(self, generator: Variables, key: Array) -> dict[str, Any]:
         prior = generator["params"]["prior"]
@@ -104,7 +102,7 @@ class AdversarialStep:
         return details
 
     def _observe(self, inputs: Any, outputs: dict[str, Array]) -> Array:
-        """Pictures at G's size and in its range; vectors as scaled, with entries of about 1."""
+        """The real rows as D sees them: pictures at G's size and range, or scaled vectors with entries of about 1."""
         if self.encoder.trunk is None:
             return outputs["scaled"] * outputs["scaled"].shape[1] ** 0.5
         return jax.image.resize(inputs / _HALF_RANGE - 1, (len(inputs), *self.generator.shape), "linear")

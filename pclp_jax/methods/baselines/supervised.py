@@ -14,13 +14,13 @@ class Asl(Rule):
     """Gradient steps on the labelled rows, with the asymmetric loss (Ridnik et al., 2021)."""
 
     def fit(self, task: Task) -> FitResult:
-        """The warm-up that the semi-supervised methods share, and nothing after it."""
+        """Runs the warm-up that the semi-supervised methods share, and nothing after it."""
         return FitResult(task.network, warm_up(task, self, task.network), self.link)
 
 
 @dataclasses.dataclass(frozen=True)
 class Bce(Asl):
-    """The same with binary cross-entropy."""
+    """Gradient steps on the labelled rows, with binary cross-entropy."""
 
     link: ClassVar[str] = "bce"
 
@@ -40,7 +40,7 @@ class RidgeRegression(Method):
 
 
 def ridge_result(task: Task, fit: linear.RidgeFit) -> FitResult:
-    """`fit`, a regression on the task's scaled and labelled rows, as a network that gives logits."""
+    """Turns a regression on the task's scaled and labelled rows into a network that gives logits."""
     fit = linear.as_logits(fit, task.labels[task.labeled])
     variables = start.linear_variables(task.scaled[0], fit.kernel, fit.bias)
     return FitResult(task.network, variables, "bce", held_out=fit.held_out, chosen={"penalty": fit.penalty})

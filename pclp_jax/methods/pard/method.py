@@ -3,12 +3,16 @@
 import dataclasses
 from typing import ClassVar
 
+import jax
 import numpy as np
 
+from pclp_jax import pard
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.methods.pard import training, tuning
 from pclp_jax.methods.pard.refit import Blend, Refit
 from pclp_jax.methods.pard.settings import PardSettings
+
+_cleaned_labels = jax.jit(pard.cleaned_labels, static_argnums=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,5 +47,7 @@ class Pard(PardSettings, Method):
         return FitResult(network, variables, "bce", cleaned=cleaned, chosen=chosen)
 
     def clean(self, task: Task, trained: training.PardVariables) -> np.ndarray:
-        """(n, c), the probability that each training label is true. The refit learns from these."""
-        return training.clean(task, trained, self.width)
+        """Returns the (n, c) probabilities that the training labels are true. The refit learns from these."""
+        logits = task.score(task.network, trained.predictor, np.arange(len(task.labels)))
+        module = pard.Disambiguator(task.network.classes, self.width)
+        return np.asarray(_cleaned_labels(module, trained.disambiguator, logits, task.labels))

@@ -16,13 +16,13 @@ from pclp_jax.numerics import kernel
 
 _BEND = 0.01  # An estimate this near to 0 or 1, or beyond, is bent back into (0, 1).
 _FEWEST_LANDMARKS = 16
-_MOST_LANDMARKS = 6000  # Their factorisation takes seconds, and grows with the cube.
+_MOST_LANDMARKS = 6000  # Factorising their kernel takes seconds, and grows with the cube.
 _MOST_STORED = 2**25  # Numbers in the landmarks, which the saved model holds: 130 MB.
 _MOST_WORK = 2e11  # Rows times the square of the landmarks: again some seconds.
 
 
 class Blend(Head):
-    """PARD's after its refit: a share of the linear head's probabilities, plus a kernel regression.
+    """PARD's head after its refit: a share of the linear head's probabilities, plus a kernel regression.
 
     Its parameters are solved for, by `Refit`, so it has no initialiser.
     """
@@ -43,8 +43,8 @@ class Refit:
     """Kernel ridge regression from the labelled rows to their cleaned labels. Further penalties cost little.
 
     Args:
-      cleaned: (n, c), for all training rows.
-      sharpness: see `kernel.gamma_for`.
+      cleaned: (n, c), the cleaned labels of all training rows.
+      sharpness: two typical rows have an RBF kernel value of exp(-sharpness).
 
     Attributes:
       base: (c,), the mean cleaned label, from which the regression departs.
@@ -63,11 +63,11 @@ class Refit:
         self._moments = self._space.moments(x, cleaned - self.base)
 
     def landmark_kernel(self, scaled: np.ndarray) -> np.ndarray:
-        """(n, k), between scaled rows (n, d) and the landmarks."""
+        """The (n, k) RBF kernel between scaled rows (n, d) and the landmarks."""
         return kernel.rbf_kernel(scaled, self._space.landmarks, self._space.gamma)
 
     def mix(self, penalty: float) -> np.ndarray:
-        """(k, c): `base + landmark_kernel(scaled) @ mix` estimates the cleaned labels.
+        """Returns the (k, c) weights with which `base + landmark_kernel(scaled) @ mix` estimates the cleaned labels.
 
         The fewer of the candidates seem true, the noisier these labels are, and the more the penalty is raised.
         """

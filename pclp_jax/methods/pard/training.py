@@ -1,4 +1,4 @@
-"""`pclp_jax.pard.build` in this library's loop: where the networks start, and one stage of training."""
+"""PARD's pure step in this library's loop: where the networks start, and one stage of training."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ from pclp_jax.training.stage import Metrics
 
 _STRONG_AXES = 256  # The axes of the data that get a penalty of their own. Each step multiplies by them.
 _HARDEST = 10.0  # The weakest axes are held at most this many times as hard as the strongest.
-_USUAL_RATE = 0.05  # rho, where a backbone with random weights gives no scores to estimate it from.
+_USUAL_RATE = 0.05  # The noise rate rho, where a backbone with random weights gives no scores to estimate it from.
 _RATE_RANGE = (1e-3, 0.95)  # A few clean rows can imply a rho outside (0, 1).
 
 
@@ -32,7 +32,7 @@ class WeightPrior(NamedTuple):
     """The penalty `hardness` (|W|² - |R'W|²) on the linear head's weights W.
 
     Attributes:
-      hardness: along the data's weakest axes.
+      hardness: the penalty's strength along the data's weakest axes.
       relief: R, (d, k). It takes a part of the penalty back along each strong axis.
     """
 
@@ -41,7 +41,7 @@ class WeightPrior(NamedTuple):
 
 
 def weight_prior(x: Any) -> WeightPrior:
-    """For scaled rows (n, d). Along an axis of energy e the penalty is |W|² (1 + typical energy / e).
+    """Fits the prior to scaled rows (n, d). Along an axis of energy e the penalty is |W|² (1 + typical energy / e).
 
     Along the weak axes of the data a weight mostly fits false candidates, so it is held harder there.
     """
@@ -52,12 +52,12 @@ def weight_prior(x: Any) -> WeightPrior:
 
 
 class RidgeStart(NamedTuple):
-    """What leave-one-out ridge regression on the candidates gives, whatever the settings.
+    """PARD's starting point, from leave-one-out ridge regression on the candidates. No setting changes it.
 
     Attributes:
-      variables: the predictor's first.
-      rate: (c,), each class's rho.
-      precision: of the normal prior on the predictor's weights.
+      variables: the predictor's first variables.
+      rate: (c,), each class's noise rate rho.
+      precision: the precision of the normal prior on the predictor's weights.
       prior: the shape of that prior.
     """
 
@@ -68,7 +68,7 @@ class RidgeStart(NamedTuple):
 
 
 def ridge_start(task: Task) -> RidgeStart:
-    """It needs no clean label. With `data.clean_val`, the validation rows set rho."""
+    """Finds the starting point, which needs no clean label. With `data.clean_val`, the validation rows set rho."""
     variables = start.initial(task, task.network, "bce")
     head = variables["params"]["head"]["linear"]
     rate, precision = np.full(task.network.classes, _USUAL_RATE), 0.0
@@ -90,9 +90,9 @@ class PardMemory(NamedTuple):
     """What a stage carries beside the predictor. The last two are data so that fits share a compiled step.
 
     Attributes:
-      disambiguator: as in `pard.PardState`.
+      disambiguator: the training state of the inference model and the generative model.
       penalty: the factor of the `WeightPrior`'s term, for each row.
-      relief: the `WeightPrior`'s.
+      relief: the matrix R of the `WeightPrior`.
     """
 
     disambiguator: TrainState
@@ -163,13 +163,3 @@ def train(task: Task, settings: PardSettings, initial: RidgeStart, name: str) ->
     state = State(optimizer.start(initial.variables, steps), memory)
     learner, memory = jax.device_get(task.runner.run(Stage(name, task.network, step, state, batches, settings.epochs)))
     return PardVariables(learner.average, memory.disambiguator.variables)
-
-
-_cleaned_labels = jax.jit(pard.cleaned_labels, static_argnums=0)
-
-
-def clean(task: Task, trained: PardVariables, width: int) -> np.ndarray:
-    """`pard.cleaned_labels` of all training rows, (n, c). `width` is the disambiguator's."""
-    logits = task.score(task.network, trained.predictor, np.arange(len(task.labels)))
-    module = pard.Disambiguator(task.network.classes, width)
-    return np.asarray(_cleaned_labels(module, trained.disambiguator, logits, task.labels))

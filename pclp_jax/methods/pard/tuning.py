@@ -26,7 +26,7 @@ TUNED = (*_TRAINING_FACTORS, "refit", "refit_penalty")
 
 
 class Validator:
-    """Compares on the validation rows: by mAP if `train.select` is that, and else by the slides' average precision."""
+    """Compares options on the validation rows: by mAP if `train.select` is that, or else by each row's AP."""
 
     def __init__(self, task: Task) -> None:
         if task.val is None or not (task.val[1] == 1).any():
@@ -47,8 +47,8 @@ class Validator:
         A few hundred rows cannot tell close settings apart, and the plain best of them is often worse than the first.
         """
         by_class = self.task.config.train.select == "mAP"
-        turn = np.asarray if by_class else np.transpose
-        precisions = np.array([metrics.average_precision(turn(self.labels), turn(scores)) for scores in options])
+        orient = np.asarray if by_class else np.transpose
+        precisions = np.array([metrics.average_precision(orient(self.labels), orient(scores)) for scores in options])
         gains = (precisions - precisions[0])[:, ~np.isnan(precisions[0])]
         standard_errors = gains.std(axis=1) / np.sqrt(gains.shape[1])
         return int(np.argmax(gains.mean(axis=1) - standard_errors))
@@ -57,13 +57,13 @@ class Validator:
 def tune_training(
     validator: Validator, settings: PardSettings, initial: RidgeStart, trained: PardVariables
 ) -> tuple[PardSettings, PardVariables]:
-    """Tries one setting after another, each from the best so far. `trained` were trained with `settings`."""
+    """Tries one setting after another, each from the best so far. `trained` is the result of `settings`."""
     for name, factors in _TRAINING_FACTORS.items():
         trials = [(settings, trained)]
         for number, factor in enumerate(factors, 1):
             changed = dataclasses.replace(settings, **{name: factor * getattr(settings, name)})
             trials.append((changed, training.train(validator.task, changed, initial, f"pard_{name}{number}")))
-        settings, trained = trials[validator.choose([validator.outputs(trained.predictor) for _, trained in trials])]
+        settings, trained = trials[validator.choose([validator.outputs(trial.predictor) for _, trial in trials])]
     return settings, trained
 
 

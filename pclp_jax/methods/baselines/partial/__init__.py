@@ -1,1 +1,1 @@
-"""PARD, and the partial-label methods that it is compared with."""
+"""The partial-label methods that PARD is compared with."""

@@ -1,4 +1,4 @@
-"""In the style of fPML (Yu et al., ICDM 2018): candidates and features share one low-rank factor.
+"""A method after fPML (Yu et al., ICDM 2018): candidates and features share one low-rank factor.
 
 Only the method's outline was available, so this is a reconstruction.
 """
@@ -20,7 +20,7 @@ _TINY = 1e-9  # Keeps a divisor above 0 where a factor's column, or a weight, is
 
 
 class Factors(NamedTuple):
-    """GA' is the denoised candidates, GB' the features, and XW the prediction.
+    """The factors of fPML: GA' is the denoised candidates, GB' the features, and XW the prediction.
 
     Attributes:
       g: (rows, rank), not negative.
@@ -52,15 +52,15 @@ class Fpml(Method):
     reads_candidates: ClassVar[bool] = True
 
     features: NonNegativeFloat = 1.0
-    """The weight of the features' factorisation."""
+    """The weight of the error in the low-rank factorisation of the features."""
     agreement: NonNegativeFloat = 1.0
     """The weight of the predictor's fit to the denoised candidates."""
     ridge: NonNegativeFloat = 10.0
-    """The penalty on the predictor's weights."""
+    """The ridge penalty on the predictor's weights."""
     rank_share: Probability = 0.8
-    """The rank, as a share of the classes."""
+    """The rank of the factorisation, as a share of the number of classes."""
     iterations: Epochs = 20
-    """The turns through all four factors. At least one is made."""
+    """The rounds of alternating minimisation, each through all four factors. At least one is made."""
 
     def factorize(self, z: np.ndarray, s: np.ndarray, rng: np.random.Generator) -> Iterator[Factors]:
         """Yields the factors after each turn.

@@ -39,13 +39,13 @@ def most_informative(probabilities: np.ndarray, frequency: np.ndarray, candidate
 
 @dataclasses.dataclass(frozen=True)
 class MiliPml(Method):
-    """A reconstruction: ridge regression, by turns with keeping the candidates that the features speak for."""
+    """MILI-PML, reconstructed: ridge regression, by turns with keeping the candidates that the features speak for."""
 
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
 
     iterations: Rounds = 5
-    """How often the labels are chosen anew. With 0, every candidate is taken as true."""
+    """The rounds in which true labels are chosen among the candidates. With 0, every candidate is taken as true."""
 
     def fit(self, task: Task) -> FitResult:
         statistics, x = task.scaled

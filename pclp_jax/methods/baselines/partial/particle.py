@@ -21,7 +21,7 @@ from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.nets.heads import Head, Outputs
 from pclp_jax.nets.network import Variables
 
-MOST_WEIGHTS = 2 * 10**8  # Of all the SVMs together: 800 MB.
+MOST_WEIGHTS = 2 * 10**8  # The weights of all the SVMs together: 800 MB.
 # Propagation stops as in the authors' code.
 _MOST_ROUNDS = 1000
 _TOLERANCE = 1e-5
@@ -29,7 +29,7 @@ _TINY = 1e-12  # A divisor, where a row or a column is all 0.
 
 
 class Votes(Head):
-    """PARTICLE's: each of `width` linear classifiers votes for one of two labels, or for the virtual one."""
+    """PARTICLE's head: each of `width` linear classifiers votes for one of two labels, or for the virtual one."""
 
     stored_as: ClassVar[str] = "votes"
 
@@ -55,13 +55,13 @@ def _rows_span_one(values: np.ndarray) -> np.ndarray:
 
 
 def _graph(neighbors: np.ndarray, weights: np.ndarray) -> scipy.sparse.csr_array:
-    """(n, n), from each row's k neighbours and their weights, both (n, k)."""
+    """Builds the (n, n) graph from each row's k neighbours and their weights, both (n, k)."""
     rows, count = neighbors.shape
     return scipy.sparse.csr_array((weights.ravel(), neighbors.ravel(), count * np.arange(rows + 1)), (rows, rows))
 
 
 def _reconstruction_weights(x: Any, neighbors: np.ndarray) -> np.ndarray:
-    """(n, k): each row as a non-negative least-squares mix of its neighbours."""
+    """Returns the (n, k) weights that give each row as a non-negative least-squares mix of its neighbours."""
     weights = []
     for row, others in enumerate(neighbors):
         local = dense(x[[row, *others]])
@@ -77,16 +77,16 @@ class ParticleVls(Method):
     reads_candidates: ClassVar[bool] = True
 
     neighbors: PositiveInt = 10
-    """The paper's k."""
+    """The number of nearest neighbours from which an example's labels are propagated; the paper's k."""
     propagation: Probability = 0.95
-    """Its alpha: the share of a row's confidences that comes from its neighbours in each round."""
+    """The share of an example's confidences that comes from its neighbours in each round; the paper's alpha."""
     threshold: NonNegativeFloat = 0.9
-    """The confidence, from 0 to 1 within a row, at which a label is credible."""
+    """The confidence, from 0 to 1 within an example, at which a label is credible."""
     cost: PositiveFloat = 1.0
-    """The SVMs' C."""
+    """The cost C of each pairwise SVM. A lower one regularises more."""
 
     def credible(self, x: Any, s: np.ndarray) -> np.ndarray:
-        """Stage 1: (n, c) booleans, for rows (n, d) and candidates (n, c). A row is never its own neighbour."""
+        """Marks the credible labels (n, c) of rows (n, d) with candidates (n, c). No row is its own neighbour."""
         from sklearn.neighbors import NearestNeighbors
 
         distances, neighbors = NearestNeighbors(n_neighbors=min(self.neighbors, len(s) - 1)).fit(x).kneighbors()
@@ -105,7 +105,7 @@ class ParticleVls(Method):
         return np.where(among_candidates.any(axis=1, keepdims=True), among_candidates, high)
 
     def rank_pairs(self, x: Any, credible: np.ndarray, absent: np.ndarray) -> Variables:
-        """Stage 2: the parameters of `Votes`, for rows (n, d) and (n, c) booleans.
+        """Fits the SVMs, and returns the parameters of `Votes`, for rows (n, d) and (n, c) booleans.
 
         The SVM of labels j and k learns from rows where one is credible and the other absent. Its vote weighs
         its training accuracy, or nothing if it lacks either kind of row.

@@ -33,7 +33,7 @@ _BLOCK = 1024  # The rows that are dense at once when all are cleaned.
 
 
 class Mlp(nn.Module):
-    """One hidden layer of `width`, and `outputs` that start at zero."""
+    """An MLP with one hidden layer of `width`, and `outputs` that start at zero."""
 
     width: int
     outputs: int
@@ -55,13 +55,13 @@ class Cleaner(nn.Module):
         self.noise, self.generator = Mlp(self.width, self.classes), Mlp(self.width, self.features)
 
     def clean(self, x: Array, candidates: Array) -> Array:
-        """z = relu(s - noise), (n, c), from scaled rows (n, d) and their candidates. An unknown entry gives 0."""
+        """Returns z = relu(s - noise), (n, c), for scaled rows (n, d) and candidates s. An unknown entry gives 0."""
         s = jnp.nan_to_num(candidates)
         noise = nn.sigmoid(self.noise(jnp.hstack([GAIN * x, s])) + _FIRST_NOISE_LOGIT)
         return nn.relu(s - noise)
 
     def generate(self, labels: Array) -> Array:
-        """Scaled rows (n, d) for labels (n, c). They have length 1, so each column is of size 1 / sqrt(d)."""
+        """Generates scaled rows (n, d) from labels (n, c). Rows have length 1, so a column is of size 1 / sqrt(d)."""
         return self.generator(labels) / self.features**0.5
 
     def __call__(self, x: Array, candidates: Array) -> Array:
@@ -142,21 +142,21 @@ def _clean(cleaner: Cleaner, variables: Any, x: Array, candidates: Array) -> Any
 
 @dataclasses.dataclass(frozen=True)
 class PmlGan(Method):
-    """A reconstruction: labels are cleaned so that they can be predicted, and can generate the features."""
+    """PML-GAN, reconstructed: labels are cleaned so that they can be predicted, and can generate the features."""
 
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
 
     epochs: Epochs = 5
-    """Passes over the labelled rows."""
+    """Epochs of training. Each is one pass over the labelled examples."""
     batch: PositiveInt = 128
-    """The rows of one update."""
+    """Examples in each training batch."""
     width: Width = 32
-    """Of the hidden layers of the disambiguation network, the generator and the discriminator."""
+    """The units in the hidden layers of the disambiguation network, the generator and the discriminator."""
     rate: NonNegativeFloat = 1e-2
-    """The peak learning rate of those three."""
+    """The peak learning rate of the disambiguation network, the generator and the discriminator."""
     predictor_rate: NonNegativeFloat = 3e-4
-    """The same of the linear predictor."""
+    """The peak learning rate of the linear predictor."""
     trust: NonNegativeFloat = 0.5
     """The weight of the squared noise levels, a term of our own. Without it, the cleaned labels all sink to 0."""
     reconstruction: NonNegativeFloat = 1.0

@@ -40,7 +40,7 @@ def ranking_loss(scores: Array, confidences: Array) -> Array:
 
 
 def confidences(scores: Array, helpful: Array, candidates: Array) -> Array:
-    """The paper's P: how much more weight on each candidate would lower the validation loss, over the row's most.
+    """The paper's confidences P: how much each candidate would lower the validation loss, relative to its row's best.
 
     The look-ahead's gradient in P is that of the training loss's slope along `helpful`.
 
@@ -109,11 +109,11 @@ class PmlMd(Method):
     reads_candidates: ClassVar[bool] = True
 
     epochs: Epochs = 5
-    """Passes over the labelled rows."""
+    """Epochs of training. Each is one pass over the labelled examples."""
     batch: PositiveInt = 100
-    """The training rows of one update. As many validation rows are drawn."""
+    """Training examples in each batch. As many validation examples are drawn."""
     rate: NonNegativeFloat = 1e-3
-    """The peak learning rate."""
+    """The peak learning rate of the linear predictor."""
 
     def fit(self, task: Task) -> FitResult:
         network, step = task.network, MetaStep(task.network, task.optimizer(learning_rate=self.rate))

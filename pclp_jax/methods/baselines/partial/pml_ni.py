@@ -11,8 +11,8 @@ from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Method, Task
 from pclp_jax.numerics import linear
 
-_GROWTH = 1.1  # Of ADMM's mu in each iteration, as in the authors' code.
-_TOLERANCE = 1e-4  # Relative to |W|, and within reach of float32.
+_GROWTH = 1.1  # The factor by which ADMM's mu grows in each iteration, as in the authors' code.
+_TOLERANCE = 1e-4  # ADMM stops at this change relative to |W|, which is within reach of float32.
 
 
 def shrink(values: np.ndarray, amount: float) -> np.ndarray:
@@ -27,7 +27,7 @@ def shrink_singular_values(matrix: np.ndarray, amount: float) -> np.ndarray:
 
 
 def _solve(basis: linear.Basis, diagonal: float, right: np.ndarray) -> np.ndarray:
-    """(X'X + diagonal I)⁻¹ right, from the principal axes of X. The one basis serves every diagonal."""
+    """Returns (X'X + diagonal I)⁻¹ right, from the principal axes of X. The one basis serves every diagonal."""
     along_axes = (basis.energy / (basis.energy + diagonal))[:, None] * (basis.axes.T @ right)
     return (right - basis.axes @ along_axes) / diagonal
 
@@ -40,16 +40,16 @@ class PmlNi(Method):
     reads_candidates: ClassVar[bool] = True
 
     ridge: NonNegativeFloat = 10.0
-    """The paper's lambda, the penalty on W."""
+    """The ridge penalty on the whole map W from features to candidates; the paper's lambda."""
     rank: NonNegativeFloat = 0.5
-    """Its beta, on the trace norm of the classifier U."""
+    """The penalty on the trace norm of the classifier U; the paper's beta."""
     sparsity: NonNegativeFloat = 0.5
-    """Its gamma, on the L1 norm of the noise V."""
+    """The penalty on the L1 norm of the noise map V; the paper's gamma."""
     iterations: Epochs = 200
-    """The most that ADMM makes."""
+    """The most iterations of the ADMM solver."""
 
     def split(self, x: Any, targets: np.ndarray, basis: linear.Basis) -> tuple[np.ndarray, np.ndarray]:
-        """U and V, each (d, c), for rows (n, d), their centred candidates (n, c), and their principal axes."""
+        """Solves for U and V, each (d, c), given rows (n, d), their centred candidates and their principal axes."""
         xty = np.asarray(x.T @ targets)
         u, v, multiplier = (np.zeros_like(xty) for _ in range(3))
         mu = 1.0

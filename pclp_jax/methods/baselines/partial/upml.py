@@ -28,8 +28,8 @@ def hamming_risk(scores: Array, present: Array, absent: Array, phi: Callable[[Ar
     """UPML-HL's loss, the sum of u_j phi(f_j) + (1 - u_j) phi(-f_j), for each row.
 
     Args:
-      scores: (n, c), f.
-      present: (n, c), u, from `noise.unbiased_labels`; 0 for an unknown entry.
+      scores: (n, c), the predictor's scores f.
+      present: (n, c), u, from `label_noise.unbiased_labels`; 0 for an unknown entry.
       absent: (n, c), 1 - u; again 0 for an unknown entry.
       phi: one of `MARGINS`.
     """
@@ -37,7 +37,7 @@ def hamming_risk(scores: Array, present: Array, absent: Array, phi: Callable[[Ar
 
 
 def ranking_risk(scores: Array, present: Array, absent: Array, phi: Callable[[Array], Array]) -> Array:
-    """UPML-RL's, the sum over j != k of u_j (1 - u_k) phi(f_j - f_k). The arguments are `hamming_risk`'s."""
+    """UPML-RL's loss, the sum over j != k of u_j (1 - u_k) phi(f_j - f_k), with the arguments of `hamming_risk`."""
     pairs = present[:, :, None] * absent[:, None, :] * (1 - jnp.eye(scores.shape[1]))
     return (pairs * phi(scores[:, :, None] - scores[:, None, :])).sum(axis=(1, 2))
 
@@ -48,23 +48,21 @@ class UpmlHamming(Rule):
 
     needs_vectors: ClassVar[bool] = True
     reads_candidates: ClassVar[bool] = True
+    risk = staticmethod(hamming_risk)
 
     margin: Literal["square", "hinge", "sigmoid"] = "square"
-    """The loss on each margin."""
+    """The surrogate loss on each margin of the risk."""
     epochs: Epochs = 5
-    """Passes over the labelled rows."""
+    """Epochs of training. Each is one pass over the labelled examples."""
     batch: PositiveInt = 128
-    """The rows of one update."""
+    """Examples in each training batch."""
     rate: NonNegativeFloat = 3e-4
-    """The peak learning rate."""
-
-    def risk(self, scores: Array, present: Array, absent: Array) -> Array:
-        """For each row. The arguments are `hamming_risk`'s."""
-        return hamming_risk(scores, present, absent, MARGINS[self.margin])
+    """The peak learning rate of the linear predictor."""
 
     def loss(self, seen: BatchOutputs, memory: Memory) -> Loss:
         u = label_noise.unbiased_labels(seen.labels, memory["rate"])  # type: ignore[arg-type]
-        return Loss(self.risk(seen.logits, jnp.nan_to_num(u), jnp.nan_to_num(1 - u)).mean(), memory, {})
+        risks = self.risk(seen.logits, jnp.nan_to_num(u), jnp.nan_to_num(1 - u), MARGINS[self.margin])
+        return Loss(risks.mean(), memory, {})
 
     def fit(self, task: Task) -> FitResult:
         statistics, x = task.scaled
@@ -84,7 +82,6 @@ class UpmlHamming(Rule):
 
 @dataclasses.dataclass(frozen=True)
 class UpmlRanking(UpmlHamming):
-    """The same for the ranking risk."""
+    """An unbiased estimate of the ranking risk, with the noise rate estimated from the candidates."""
 
-    def risk(self, scores: Array, present: Array, absent: Array) -> Array:
-        return ranking_risk(scores, present, absent, MARGINS[self.margin])
+    risk = staticmethod(ranking_risk)

@@ -16,13 +16,13 @@ _UNREACHABLE = 2  # A threshold above any confidence.
 
 @dataclasses.dataclass(frozen=True)
 class Adsh(EpochLabels):
-    """A label's majority side keeps what passes `threshold`; the other side keeps the same share of its entries.
+    """ADSH: a label's majority side keeps what passes `threshold`, and the other side the same share of its entries.
 
     Its memory adds "minority", (c,): the threshold of each label's other side.
     """
 
     threshold: Probability = 0.95
-    """The confidence that a pseudo-label of the majority side needs."""
+    """The confidence that a pseudo-label needs on its class's commoner side, present or absent."""
 
     def memory(self, task: Task) -> Memory:
         return {**super().memory(task), "minority": np.full(task.labels.shape[1], self.threshold, np.float32)}

@@ -13,12 +13,12 @@ _ROUNDING = 1e-9  # 0.29 * 100 is 28.999... in floating point.
 
 @dataclasses.dataclass(frozen=True)
 class Cap(EpochLabels):
-    """Class-aware pseudo-labels."""
+    """CAP: class-aware pseudo-labels."""
 
     positive_share: Probability = 1.0
-    """Of a class's pseudo-positives, the surest share that is trained on."""
+    """The share of each class's pseudo-positives that is trained on, the surest first."""
     negative_share: Probability = 0.998
-    """The same for its pseudo-negatives."""
+    """The share of each class's pseudo-negatives that is trained on, the surest first."""
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
         rows = len(scores)

@@ -29,7 +29,7 @@ _TINY = 1e-9  # The F-score's divisor where nothing is positive and nothing pred
 class Regions(Head):
     """D2L's four heads: {whole, quadrants} x {generator, utiliser}. A table has one region, the whole.
 
-    Besides the logits it gives "generator" and "utiliser", each (2, n, c): the whole's, and the merged quadrants'.
+    Besides the logits it gives "generator" and "utiliser", each (2, n, c): logits of the whole and merged quadrants.
     """
 
     stored_as: ClassVar[str] = "regions"
@@ -52,7 +52,7 @@ class Regions(Head):
 
 
 def adaptive_thresholds(scores: np.ndarray, labels: np.ndarray, beta_squared: float) -> np.ndarray:
-    """(c,): for each class, the lowest of 0, 0.01, ..., 0.99 with the best F-score; NaN if it has no positive.
+    """Returns each class's lowest threshold of 0, 0.01, ..., 0.99 with the best F-score; NaN if it has no positive.
 
     Args:
       scores: (n, c), from 0 to 1.
@@ -78,12 +78,12 @@ def _pair_loss(pair: Array, targets: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class D2l(Rule):
-    """Its memory is "thresholds", (c,), and "usable", (c,): whether a class has a labelled positive to set one by."""
+    """D2L's rule. Its memory is "thresholds" and "usable", both (c,): whether a class has a positive to set one by."""
 
     reader: ClassVar[str] = "teacher"
 
     beta_squared: NonNegativeFloat = 0.5
-    """Of the F-score that sets the thresholds. Below 1, precision counts for more than recall."""
+    """The beta² of the F-score that sets the thresholds. Below 1, precision counts for more than recall."""
 
     def network(self, task: Task) -> Network:
         return task.network.clone(head=Regions(task.network.classes))

@@ -21,7 +21,7 @@ from pclp_jax.nets.heads import GAIN, Head, Outputs
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.numerics.scaling import unit
 
-BINS = 20  # Of the scores from 0 to 1, in each of which the share of true positives is estimated.
+BINS = 20  # The bins of the scores from 0 to 1, in each of which the share of true positives is estimated.
 CENTRES = (np.arange(BINS) + 0.5) / BINS
 _EMBEDDING_WIDTH = 16  # Small, since a batch compares every pair of embeddings in every class.
 _ABOVE_ALL, _BELOW_ALL = 2, -1  # Thresholds that no score passes.
@@ -29,7 +29,7 @@ _MASKED = -1e9  # A similarity that a softmax ignores. With -inf, a row of them 
 
 
 class ClassEmbeddings(Head):
-    """DiCaP's: a unit embedding of `width` numbers for each class, with a read-out of its own.
+    """DiCaP's head: a unit embedding of `width` numbers for each class, with a read-out of its own.
 
     Besides the logits it gives "embeddings", (n, c, width).
     """
@@ -48,7 +48,7 @@ class ClassEmbeddings(Head):
 
 
 def reliability(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(BINS,), the share of true positives at each of `CENTRES`, over all classes, by an isotonic fit.
+    """Returns the share of true positives at each of `CENTRES`, (BINS,), over all classes, by an isotonic fit.
 
     Args:
       scores: (n, c) from 0 to 1, of rows that were not trained on.
@@ -65,7 +65,7 @@ def reliability(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def midrange(scores: np.ndarray, chosen: np.ndarray, default: float) -> np.ndarray:
-    """(c,), halfway between the lowest and the highest of the `chosen` (n, c) `scores`; `default` if none is."""
+    """Returns the midpoint of each class's lowest and highest `chosen` (n, c) `scores`; `default` if none is chosen."""
     lowest, highest = scores.min(axis=0, where=chosen, initial=1), scores.max(axis=0, where=chosen, initial=0)
     return np.where(chosen.any(axis=0), (lowest + highest) / 2, default)
 
@@ -75,7 +75,7 @@ def contrast(weak: Array, strong: Array, chosen: Array, temperature: float = 0.1
 
     Args:
       weak: (n, c, k), unit embeddings of the weak view.
-      strong: the same of the strong view.
+      strong: (n, c, k), unit embeddings of the strong view.
       chosen: (n, c), the entries that take part.
       temperature: divides the cosines.
     """
@@ -88,7 +88,7 @@ def contrast(weak: Array, strong: Array, chosen: Array, temperature: float = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Dicap(Rule):
-    """Distribution-calibrated pseudo-labels.
+    """DiCaP: distribution-calibrated pseudo-labels.
 
     Its memory is "known" and "labels", both (n, c) and with the estimation rows; the thresholds "upper" and "lower",
     both (c,); and "reliability", (BINS,).
@@ -97,11 +97,11 @@ class Dicap(Rule):
     reader: ClassVar[str] = "teacher"
 
     estimation_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """Of the labelled rows, those that set the weights. They are trained on only at the end."""
+    """The share of the labelled examples that sets the pseudo-labels' weights. It is trained on only at the end."""
     contrast: NonNegativeFloat = 0.02
     """The weight of the contrastive loss, on the entries between the two thresholds."""
     final_epochs: Epochs = 2
-    """Of the last stage, in which the head alone learns from the estimation rows."""
+    """Epochs of the last stage, in which the head alone learns from the examples of `estimation_share`."""
 
     def network(self, task: Task) -> Network:
         return task.network.clone(head=ClassEmbeddings(task.network.classes, _EMBEDDING_WIDTH))

@@ -24,8 +24,8 @@ from pclp_jax.training.stage import Metrics
 
 _WIDTH = 32  # The rank of the relation network, which in the source reads all c x c products.
 _LEAK = 0.1  # The slope of the projector's rectifier below 0.
-_JITTER = 0.1  # Of each classifier's first offsets: two that started equal could never be pushed apart.
-_RELATION_WEIGHT = 0.2  # Of the relation network's error, against either classifier's.
+_JITTER = 0.1  # The spread of the classifiers' first offsets: two that started equal could never be pushed apart.
+_RELATION_WEIGHT = 0.2  # The weight of the relation network's error, against either classifier's.
 _WAIT = 3  # The source moves no row for the first third of its rounds.
 _PREDICTIONS = ("first", "second", "logits")
 
@@ -58,7 +58,7 @@ class Relation(Head):
 
 
 def classifier_loss(outputs: Outputs, targets: Array) -> Array:
-    """L_C: the mean squared error of `Relation`'s three predictions, over the (n, c) `targets` that are not NaN."""
+    """The loss L_C: the mean squared error of `Relation`'s three predictions, over the `targets` that are not NaN."""
 
     def error(name: str) -> Array:
         return masked_mean((jax.nn.sigmoid(outputs[name]) - jnp.nan_to_num(targets)) ** 2, ~jnp.isnan(targets))
@@ -72,7 +72,7 @@ def discrepancy(outputs: Outputs, unknown: Array) -> Array:
 
 
 def _reverse_gradient(tree: Any) -> Any:
-    """The same values, through which a gradient passes with its sign turned round."""
+    """A gradient reversal layer: the values stay, and a gradient passes with its sign turned round."""
     return jax.tree.map(lambda leaf: 2 * jax.lax.stop_gradient(leaf) - leaf, tree)
 
 
@@ -107,14 +107,14 @@ class DrmlStep:
 
 @dataclasses.dataclass(frozen=True)
 class Drml(Rule):
-    """Its memory is "moved", (n,), the rows that have joined the labelled ones, and their soft "targets", (n, c)."""
+    """DRML's rule. Its memory is "moved", (n,), the rows that joined the labelled ones, and their "targets", (n, c)."""
 
     link: ClassVar[str] = "bce"
 
     discrepancy: NonNegativeFloat = 0.1
-    """The weight of the classifiers' discrepancy."""
+    """The weight of the discrepancy between DRML's two classifiers."""
     agreement: NonNegativeFloat = 1 / 312
-    """A row joins the labelled ones once the classifiers' mean squared disagreement on it is below this."""
+    """The mean squared disagreement of the two classifiers below which an example joins the labelled ones."""
 
     def network(self, task: Task) -> Network:
         return task.network.clone(head=Relation(task.network.classes, _WIDTH))

@@ -19,7 +19,7 @@ _LEAST_SUM = 1e-6  # A divisor whose square, in the gradient, float32 still hold
 
 
 def _sides(logits: Array) -> tuple[Array, Array]:
-    """From (n, c) logits to the probability of each side, and the winner, one-hot: both (n, c, 2)."""
+    """Returns the probability of each side and the one-hot winner, both (n, c, 2), for (n, c) logits."""
     present = losses.asymmetric_probability(logits)
     return jnp.stack([1 - present, present], axis=-1), jnp.stack([present < 0.5, present >= 0.5], axis=-1)
 
@@ -36,7 +36,7 @@ def fairness(logits: Array, kept: Array, memory: Memory) -> Array:
     Args:
       logits: (n, c), on the strong view.
       kept: (n, c), the entries that passed their thresholds.
-      memory: with the moving averages "probability" and "histogram", both (c, 2).
+      memory: holds the moving averages "probability" and "histogram", both (c, 2).
     """
     probability, histogram = (masked_mean(part, kept[..., None], over=0) for part in _sides(logits))
     expected = _sum_norm(memory["probability"], memory["histogram"])
@@ -46,7 +46,7 @@ def fairness(logits: Array, kept: Array, memory: Memory) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class FreeMatch(Rule):
-    """Self-adaptive thresholds.
+    """FreeMatch: self-adaptive thresholds.
 
     Its memory is three moving averages over the unknown entries of the weak view: "confidence", (c, 1), the winning
     side's probability; "probability", (c, 2), each side's; and "histogram", (c, 2), how often each side wins.
@@ -55,9 +55,9 @@ class FreeMatch(Rule):
     reader: ClassVar[str] = "student"
 
     momentum: Probability = 0.999
-    """Of the moving averages that set the thresholds."""
+    """The momentum of the moving averages that set the thresholds."""
     fairness: NonNegativeFloat = 0.01
-    """The weight of the fairness term."""
+    """The weight of the fairness term, which keeps pseudo-labels from all taking one side."""
 
     def memory(self, task: Task) -> Memory:
         halves = np.full((task.labels.shape[1], 2), 0.5, np.float32)
@@ -67,7 +67,7 @@ class FreeMatch(Rule):
         probability, winner = _sides(batch.weak["logits"])
         confidence = probability.max(axis=-1, keepdims=True)
         observed = {"confidence": confidence, "probability": probability, "histogram": winner}
-        memory = self._moved(memory, observed, batch.unknown[..., None])
+        memory = self._update_averages(memory, observed, batch.unknown[..., None])
 
         # The source's global threshold, lowered for the less likely side.
         thresholds = memory["confidence"] * memory["probability"] / memory["probability"].max(axis=-1, keepdims=True)
@@ -77,8 +77,8 @@ class FreeMatch(Rule):
         value = supervised + consistency + self.fairness * fairness(batch.logits, kept, memory)
         return Loss(value, memory, {"used": masked_mean(kept, batch.unknown)})
 
-    def _moved(self, averages: Memory, observed: Memory, unknown: Array) -> Memory:
-        """A label with no unknown entry in the batch keeps its averages."""
+    def _update_averages(self, averages: Memory, observed: Memory, unknown: Array) -> Memory:
+        """Updates the moving averages. A label with no unknown entry in the batch keeps its own."""
         rate = (1 - self.momentum) * unknown.any(axis=0)
         means = {name: masked_mean(values, unknown, over=0) for name, values in observed.items()}
         return {name: old + rate * (means[name] - old) for name, old in averages.items()}

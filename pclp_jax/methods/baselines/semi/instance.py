@@ -29,12 +29,12 @@ class EpochLabels(Rule):
     """A rule whose memory is "targets" and "weights", both (n, c), which `label` sets before each epoch."""
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
-        """Pseudo-labels for the unlabelled rows.
+        """Chooses pseudo-labels for the unlabelled rows.
 
         Args:
           scores: (u, c), the teacher's logits on those rows.
-          labels: (n, c), of all the training rows.
-          memory: as the last epoch left it.
+          labels: (n, c), the labels of all the training rows.
+          memory: the memory as the last epoch left it.
 
         Returns:
           "targets", (u, c); "weights", (u, c), unless all are 1; and anything else to remember.
@@ -70,7 +70,7 @@ class TopK(EpochLabels):
     """IAT-K: each row gets its k likeliest labels."""
 
     k: NonNegativeInt = 0
-    """The labels that each row gets. 0 takes the mean number of a labelled row, rounded up."""
+    """The number of pseudo-labels that each example gets. 0 takes the mean of the labelled examples, rounded up."""
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
         usual = math.ceil(np.nansum(labels) / is_labeled(labels).sum())
@@ -82,7 +82,7 @@ class Iat(EpochLabels):
     """IAT: each row gets the labels that pass one threshold."""
 
     threshold: Probability = 0.5
-    """The probability from which an entry is a positive. An ASL score is first turned into one."""
+    """The probability from which a pseudo-label is positive. An ASL score is first turned into one."""
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
         return {"targets": np.asarray(losses.asymmetric_probability(scores)) >= self.threshold}

@@ -31,13 +31,13 @@ def largest(logits: Array, eligible: Array, count: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class LargeLoss(Rule):
-    """What the three share. Their memory is "share": of a batch's unknown entries, those flagged in this epoch."""
+    """The base of the three large-loss rules. The memory's "share" of a batch's unknown entries is flagged."""
 
     link: ClassVar[str] = "bce"
 
     share: Probability = 0.0
-    """Of the unknown entries, those flagged by the last epoch. The source reaches 0.018 after ten epochs; 0 takes the
-    labelled rows' share of positives, which is what is there to be found."""
+    """The share of the unknown entries that the last epoch flags as false negatives. The source reaches 0.018 after
+    ten epochs; 0 takes the labelled examples' share of positives, which is what is there to be found."""
 
     def memory(self, task: Task) -> Memory:
         return {"share": np.float32(0)}
@@ -51,7 +51,7 @@ class LargeLoss(Rule):
         return {**memory, "share": np.float32(epoch * self.growth(task))}
 
     def flag(self, batch: BatchOutputs, memory: Memory, eligible: Array) -> Array:
-        """(n, c), the eligible entries that this epoch's share takes for false negatives."""
+        """Marks the (n, c) eligible entries that this epoch's share takes for false negatives."""
         count = jnp.ceil(batch.unknown.sum() * memory["share"] - _ROUNDING)
         return largest(batch.logits, eligible, count)
 

@@ -20,7 +20,7 @@ class Plc(Rule):
     threshold: Probability = 0.6
     """The confidence, either way, from which the weak view is sure of an entry."""
     weight: NonNegativeFloat = 1.0
-    """Of the consistency term."""
+    """The weight of the consistency loss between the weak and the strong view."""
 
     def loss(self, batch: BatchOutputs, memory: Memory) -> Loss:
         probability = losses.asymmetric_probability(batch.weak["logits"])
