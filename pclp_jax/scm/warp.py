@@ -30,7 +30,7 @@ def forward(warp: Warp, x: Array) -> Array:
 
 
 def inverse(warp: Warp, y: Array) -> Array:
-    """Undoes `forward`. The inverse has the reciprocal slopes, between the images of the knots."""
+    """Returns the x that `forward` takes to y. The inverse has the reciprocal slopes, between the knots' images."""
     knots, slopes = _knots(warp), jnp.exp(warp["log_slopes"])
     images = _piecewise_linear(jnp.asarray(knots)[:, None], knots, slopes).T
     return _piecewise_linear(y - warp["shift"], images, 1 / slopes)

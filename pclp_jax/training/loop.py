@@ -109,7 +109,8 @@ class Loop:
                 f"{stage.epochs:g} epochs, or raise its batch."
             )
         began = time.monotonic()
-        checkpoints = self.folder and Checkpoints(self.folder / "checkpoints" / stage.name, self.mesh, self.upgrade)
+        folder = self.folder and self.folder / "checkpoints" / stage.name
+        checkpoints = Checkpoints(folder, self.mesh, self.upgrade) if folder else None
         with contextlib.closing(checkpoints) if checkpoints else contextlib.nullcontext():
             state = _StageRun(self, stage, checkpoints).finish()
         self.stage_seconds += time.monotonic() - began
