@@ -14,7 +14,7 @@ __version__ = "0.2.0"
 __all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
 
 # Imported on first use, so that `pclp_jax.losses` and `pclp_jax.scm` load nothing heavier than JAX.
-_HOMES = {
+_EXPORTS = {
     "LabeledKFold": "cross_validation",
     "MultiLabelClassifier": "estimator",
     "embed": "encoders.embedding",
@@ -25,12 +25,12 @@ _MODULES = ("axis", "config", "errors", "losses", "metrics", "pard", "pclp", "ru
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"pclp_jax.{_HOMES[name]}"), name)
+    if name in _EXPORTS:
+        return getattr(importlib.import_module(f"pclp_jax.{_EXPORTS[name]}"), name)
     if name in _MODULES:
         return importlib.import_module(f"pclp_jax.{name}")
     raise AttributeError(f"module 'pclp_jax' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, *_MODULES})
+    return sorted({*globals(), *_EXPORTS, *_MODULES})

@@ -53,6 +53,7 @@ def permitted(name: str, allow: Allowed, what: str) -> Any:
     """
     given = [allow] if isinstance(allow, str) or callable(allow) else list(allow)
     named = {each if isinstance(each, str) else name_of(each): each for each in given}
+    named |= allow if isinstance(allow, dict) else {}  # A pickle gives each object under its stored name.
     moved = [other for other in named if _last_word(other) == _last_word(name)]
     if name not in named and len(moved) != 1:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Folds for scikit-learn's searches, which suit scarce labels."""
+"""A cross-validator for scikit-learn that suits scarce labels."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -23,9 +23,10 @@ class LabeledKFold(BaseCrossValidator):
 
     Args:
       n_splits: the number of folds.
-      seed: of the shuffle.
+      seed: the seed of the shuffle.
     """
 
+    __module__ = "pclp_jax.estimator"  # A pickle then names the documented path.
     __metadata_request__split: ClassVar[dict[str, bool]] = {"groups": True}
 
     def __init__(self, n_splits: int = 5, seed: int = 0) -> None:
@@ -33,7 +34,7 @@ class LabeledKFold(BaseCrossValidator):
         self.seed = seed
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """The number of folds."""
+        """Returns the number of folds."""
         return self.n_splits
 
     def _iter_test_indices(self, X: Any = None, y: Any = None, groups: Any = None) -> Iterator[np.ndarray]:
@@ -55,7 +56,7 @@ class LabeledKFold(BaseCrossValidator):
 
 
 def group_names(groups: Any, count: int) -> np.ndarray | None:
-    """`Split.groups` from any one value for each of `count` rows. None and NaN put a row in no group."""
+    """Converts one value for each of `count` rows to `Split.groups`. None and NaN put a row in no group."""
     if groups is None:
         return None
     values = np.asarray(groups, object).ravel().tolist()
@@ -65,7 +66,7 @@ def group_names(groups: Any, count: int) -> np.ndarray | None:
 
 
 def _comparable(X: Any) -> Inputs:
-    """X as copies are looked for in it. In a pipeline it may hold text, and splitters are often given a placeholder."""
+    """Returns X as inputs in which copies can be found. It may hold text in a pipeline, or be a mere placeholder."""
     if (kind := encoders.input_kind(X)) is not Table:
         return kind.coerce(X)
     if scipy.sparse.issparse(X):

@@ -1,8 +1,9 @@
-"""The scikit-learn face."""
+"""The scikit-learn estimator."""
 
+import dataclasses
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,33 +20,34 @@ from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.errors import UserError
+from pclp_jax.methods import METHODS
 from pclp_jax.methods.base import Method
 from pclp_jax.model import Model
 from pclp_jax.readers import classes as class_lists
 
 __all__ = ["LabeledKFold", "MultiLabelClassifier"]
 
-_CHECKS = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
+_VALIDATION = {"accept_sparse": "csr", "dtype": np.float32, "ensure_all_finite": "allow-nan"}
 _SPREAD_THE_LABELS = "In cross-validation, cv=pclp_jax.LabeledKFold() gives each fold its share of the labelled rows."
 
 
 class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
-    """Any method, on a table of features or on pictures.
+    """A multi-label classifier that runs any method, on a table of features or on pictures.
 
     `X` is an array, a sparse matrix or a data frame; or pictures, as paths, bytes, PIL pictures or arrays of pixels.
     It is not typed as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
 
     Args:
       method: a value of the config key `method`, or a `Method` of your own.
-      seed: all randomness.
-      prior: "scm", "factorized" or "none".
+      seed: the seed of all randomness.
+      prior: the prior over labels: "scm", "factorized" or "none".
       alpha: the weight of pseudo-labels, for the PCLP methods.
       settings: other config keys, such as {"train.epochs": 10}.
-      classes: their names; or a dict from each name to a description. With them, "tagger" needs no labels.
+      classes: the class names, or a dict from each to a description. With them, "tagger" needs no labels.
 
     Attributes:
-      classes_: `classes`; or the columns of a data frame of labels, the sorted tags, or the columns' numbers.
-      thresholds_: a class is predicted where its probability is above its threshold.
+      classes_: the class of each column: `classes`, a data frame's columns, the sorted tags, or the columns' numbers.
+      thresholds_: the decision thresholds. A class is predicted where its probability is above its threshold.
       transduction_: the probabilities for each row of `X`. Methods for candidates give the cleaned labels.
       model_: the fitted `Model`.
     """
@@ -105,13 +107,13 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 
     def _inputs(self, X: Any) -> Inputs:
         if (kind := encoders.input_kind(X)) is Table:
-            return Table(feature_matrix(validate_data(self, X, ensure_min_samples=2, **_CHECKS), "X"))
-        for of_a_table in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(of_a_table, None)
+            return Table(feature_matrix(validate_data(self, X, ensure_min_samples=2, **_VALIDATION), "X"))
+        for table_attribute in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(table_attribute, None)
         return kind.coerce(X)
 
     def _dataset(self, settings: Settings, inputs: Inputs, y: Any, groups: Any) -> tuple[np.ndarray, Dataset]:
-        """`classes_`, and all the rows, named by their indices."""
+        """Returns `classes_`, and a dataset of all the rows, which are named by their indices."""
         count = len(inputs)
         named: Any = settings.data.classes if self.classes is None else self.classes
         if isinstance(named, str):
@@ -122,7 +124,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
                 "The estimator requires y to be passed, but the target y is None. "
                 'For pictures with no labels, give method="tagger" and classes.'
             )
-        y = [None] * count if y is None else _decoded(y)
+        y = [None] * count if y is None else _undo_label_encoding(y)
         classes, labels = coerce.labels(y, list(described) or None, unused_is_unknown=True)
         if len(labels) != count:
             raise UserError(f"X has {count} rows, and Y has {len(labels)}.")
@@ -135,32 +137,32 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         )
         return np.array(classes, object if isinstance(next(iter(classes), 0), str) else None), dataset
 
-    def _checked(self, X: Any) -> Any:
+    def _validated(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
         is_table = self.model_.encoder.takes is Table and encoders.input_kind(X) is Table
-        return validate_data(self, X, reset=False, **_CHECKS) if is_table else X
+        return validate_data(self, X, reset=False, **_VALIDATION) if is_table else X
 
     def predict_proba(self, X: Any, known: Any = None) -> np.ndarray:
-        """(n, c), the probability of each class, given the entries of `known` that are not NaN."""
-        x = self._checked(X)
+        """Returns the (n, c) probability of each class, given the entries of `known` that are not NaN."""
+        x = self._validated(X)
         return self.model_.predict_proba(x, known)
 
     def predict(self, X: Any, known: Any = None, joint: bool = False) -> np.ndarray:
-        """(n, c) of 1 and 0: each class by `thresholds_`, or with `joint` each row's likeliest whole set of tags."""
-        x = self._checked(X)
+        """Returns (n, c) of 1 and 0: each class by `thresholds_`, or with `joint` each row's likeliest set of tags."""
+        x = self._validated(X)
         return self._model_with_thresholds().predict(x, known, joint)
 
     def _model_with_thresholds(self) -> Model:
-        """`thresholds_` may have been set since the fit."""
+        """Returns the model with `thresholds_`, which may have been set since the fit."""
         return self.model_.with_thresholds(self.thresholds_)
 
     def score(self, X: Any, y: Any, groups: Any = None) -> float:
-        """The mAP as a fraction of 1, over the known entries. Named columns and tags are matched by name.
+        """Returns the mAP over the known entries, as a fraction of 1. Named columns and tags are matched by name.
 
         Rows whose labels the fit saw are left out with a warning, and so are their copies and the rows that share
         their `groups`. If that leaves nothing to score, the result is NaN.
         """
-        x = self._checked(X)
+        x = self._validated(X)
         model, inputs = self.model_, self.model_.encoder.coerce(x)
         targets = coerce.labels(y, model.classes)[1]
         if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
@@ -185,6 +187,13 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         self._model_with_thresholds().save(path)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return _map_methods(super().__getstate__(), _pack_method)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release had no `classes`.
+        super().__setstate__({"classes": None} | _map_methods(state, _unpack_method))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.required = True
@@ -193,8 +202,31 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         return tags
 
 
+def _map_methods(state: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """Returns a copy of an estimator's attributes, with `convert` applied wherever a method may be given."""
+    state = state | {"method": convert(state["method"])}
+    if isinstance(settings := state["settings"], Mapping) and "method" in settings:
+        state["settings"] = {**settings, "method": convert(settings["method"])}
+    return state
+
+
+def _pack_method(method: Any) -> Any:
+    """Replaces a library method, or its class, by its name and its config keys, so that a pickle has no inner path."""
+    for name, kind in METHODS.items():
+        if method is kind or type(method) is kind:
+            return {"library_method": name, "keys": None if method is kind else dataclasses.asdict(method)}
+    return method
+
+
+def _unpack_method(packed: Any) -> Any:
+    if not (isinstance(packed, dict) and "library_method" in packed):
+        return packed
+    kind = METHODS[packed["library_method"]]
+    return kind if packed["keys"] is None else kind(**packed["keys"])
+
+
 def _transduction(trained: pipeline.Trained, seen: Split, everything: Split) -> np.ndarray:
-    """Rows that were set aside for validation or testing are predicted."""
+    """Returns the probabilities of all the rows. Those set aside for validation or testing are predicted."""
     found = trained.probabilities if trained.fit.cleaned is None else trained.fit.cleaned
     found = trained.omission.with_posterior(found) if trained.omission else found
     if len(seen) == len(everything):
@@ -206,7 +238,7 @@ def _transduction(trained: pipeline.Trained, seen: Split, everything: Split) -> 
     return whole
 
 
-def _decoded(y: Any) -> Any:
+def _undo_label_encoding(y: Any) -> Any:
     """Undoes `cross_val_predict(method="predict_proba")`, which numbers the values of each column from 0.
 
     NaN then becomes 2, but only in a column that has both 0 and 1. Whole rows of 2 show that every column had.

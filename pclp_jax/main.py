@@ -1,110 +1,13 @@
 """The command line. JSON goes to standard output; progress and warnings go to standard error."""
 
-import argparse
-import errno
-import json
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from pclp_jax.cli import dispatch, remedies
 from pclp_jax.cli import flags as command_line
-from pclp_jax.errors import UserError
-
-# The remedies for a job that is too large, by where memory ran out.
-_HOST_MEMORY = (
-    "Close other programs, or make the job smaller: fewer rows or classes, or a lower backbone.image_size, "
-    "train.unlabeled_batch or data.workers."
-)
-_DEVICE_MEMORY = (
-    "Set --config.backbone.remat=True, which gives the same result. Or divide each batch with "
-    "--config.train.accumulate=2, or lower backbone.image_size, in a new workdir if this one has checkpoints. "
-    "See also whether another program is using the device."
-)
-
-
-def _print(result: dict[str, Any] | str) -> None:
-    try:
-        print(result if isinstance(result, str) else json.dumps(result, indent=2), flush=True)
-    except BrokenPipeError:  # As in `pclp keys | head`. What is still buffered must not be flushed at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
-    """Runs a command, and gives its exit status. Each command imports only what it needs."""
-    from pclp_jax import runtime
-
-    runtime.prepare()
-    if flags.coordinator:
-        runtime.leave_on_signals()
-        runtime.join(flags.coordinator, flags.processes, flags.rank)
-    if flags.command == "doctor":
-        from pclp_jax.diagnostics import doctor
-
-        _print(verdict := doctor.run())
-        return 0 if verdict["ok"] else 1
-    if flags.command == "keys":
-        from pclp_jax.cli import keys
-
-        _print(keys.listing(flags.config, overrides, flags.prefix))
-    elif flags.command in ("predict", "evaluate"):
-        _print(_use_model(flags, overrides))
-    else:
-        _use_config(flags, overrides)
-    return 0
-
-
-def _use_config(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from pclp_jax.runs import identity, train
-
-    command = identity.Command.parse(flags.config, overrides)
-    folder = Path(flags.workdir).expanduser() if flags.workdir else None
-    if flags.command == "label":
-        from pclp_jax.cli import label
-
-        _print(label.serve(command.settings, folder, flags.port, not flags.no_browser))
-    elif flags.command == "check":
-        _print(train.check(command.settings, folder))
-    else:
-        folder = folder or command.default_workdir()
-        _print(results := train.train(command.settings, folder, command))
-        train.conclude(results, folder)
-
-
-def _use_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
-    from pclp_jax.runs import evaluate, predict
-
-    reading = predict.reading_settings(overrides) | ({"labels": flags.labels} if flags.labels else {})
-    if flags.command == "evaluate":
-        return evaluate.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
-    output = Path(flags.output).expanduser() if flags.output else None
-    choices = {"joint": flags.joint, "precision": flags.precision, "sidecars": flags.xmp, "allow": flags.allow}
-    return predict.predict(flags.model, flags.input, output, **choices, **reading)
-
-
-def _about_cache(error: OSError) -> str:
-    from pclp_jax import _files
-
-    is_in_cache = error.filename and Path(str(error.filename)).is_relative_to(_files.cache_root())
-    return " That is the cache: set PCLP_CACHE to use another folder." if is_in_cache else ""
-
-
-def _explain(error: Exception) -> str | None:
-    """The message for a fault that the user can mend, or None for one of ours, which deserves its traceback."""
-    if isinstance(error, UserError):
-        return str(error)
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return f"This machine ran out of memory ({error!r}). What was saved is intact. {_HOST_MEMORY}"
-    if isinstance(error, OSError):
-        return f"{error}. What was saved before is intact; mend this and run the command again.{_about_cache(error)}"
-    # XLA has one exception for all its faults, which JAX sometimes turns into a ValueError.
-    if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
-        cause = str(error).strip().splitlines()[0]
-        return f"The device ran out of memory ({cause}). What was saved is intact. {_DEVICE_MEMORY}"
-    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -116,12 +19,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     flags, overrides = command_line.parse(sys.argv[1:] if arguments is None else arguments)
     try:
-        return _dispatch(flags, overrides)
+        return dispatch.run(flags, overrides)
     except KeyboardInterrupt as stop:
         print("\nStopped. The same command goes on from what was saved.", file=sys.stderr)
         return 128 + (stop.args[0] if stop.args else signal.SIGINT)
     except Exception as error:
-        if (message := _explain(error)) is None:
+        if (message := remedies.explain(error)) is None:
             raise
         print(f"error: {message}", file=sys.stderr)
         return 2
@@ -132,7 +35,7 @@ def _stop(number: int, _: Any) -> None:
 
 
 def run() -> None:
-    """The `pclp` program: `main`, with logging to standard error and SIGTERM treated as Ctrl-C."""
+    """Runs the `pclp` program: `main`, with logging to standard error and SIGTERM treated as Ctrl-C."""
     log = logging.getLogger("pclp_jax")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""A trained model: predicting with it, saving it and loading it. `store` has the format.
+"""A trained model: predicting with it, saving it and loading it. The package `store` has the format.
 
 Importing this module loads NumPy and SciPy, and no JAX. A model's parts bring what they need when it is loaded.
 """
@@ -10,7 +10,7 @@ import logging
 import numbers
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import logit
@@ -32,28 +32,28 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "load"]
 
-_TINY = 1e-9
+_EPSILON = 1e-9
 
 log = logging.getLogger("pclp_jax")
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """All that is needed to predict.
+    """A trained model, with all that is needed to predict. It pickles through the format that `save` writes.
 
     Wherever a method takes `x`, a model of pictures takes one picture or many: paths, the bytes of files, PIL
     pictures or arrays of pixels. A model of a table takes an array, a sparse matrix or a data frame.
 
     Attributes:
-      method: the one that trained it.
+      method: the name of the method that trained it.
       classes: the names of the columns that it predicts.
-      encoder: from its inputs to what the network reads.
-      network: from pixels or features to scores.
-      variables: the network's.
-      calibration: from scores to probabilities, and the thresholds.
+      encoder: turns its inputs into what the network reads.
+      network: maps pixels or features to scores.
+      variables: the network's parameters and statistics.
+      calibration: maps scores to probabilities, and holds the thresholds.
       prior: how the labels go together, and the user's rules.
-      seen: of the rows whose labels it learned from. None if it was stored without that record.
-      precision_curves: what `at_precision` goes by. None if it had no held-out scores, or was stored without them.
+      seen: the fingerprints of the rows whose labels it learned from, or None if it was stored without them.
+      precision_curves: the curves that `at_precision` reads, or None if it has no record of held-out scores.
     """
 
     method: str
@@ -68,21 +68,21 @@ class Model:
 
     @property
     def inputs(self) -> InputSpec:
-        """What it takes: pictures for its `backbone`, or a table's `columns`."""
+        """What the model takes: pictures for its `backbone`, or a table's `columns`."""
         return self.encoder.spec
 
     @property
     def thresholds(self) -> np.ndarray:
-        """(c,). A class is predicted where its probability is above its threshold."""
+        """The (c,) decision thresholds. A class is predicted where its probability is above its threshold."""
         return self.calibration.thresholds
 
     @property
     def withheld(self) -> tuple[str, ...]:
-        """The classes that it never predicts, since their threshold is 1. They still have probabilities."""
+        """The classes that the model never predicts, since their threshold is 1. They still have probabilities."""
         return tuple(self.classes[j] for j in np.flatnonzero(self.thresholds >= 1))
 
     def with_thresholds(self, thresholds: Any) -> Model:
-        """A copy with other thresholds, from 0 to 1: one for all classes, one for each, or a dict for some by name."""
+        """Returns a copy with other thresholds from 0 to 1: one for all classes, one each, or a dict by name."""
         if hasattr(thresholds, "items"):  # Also a pandas Series, whose order need not be the model's.
             thresholds = self._by_name(dict(thresholds.items()))
         values = coerce.numbers(thresholds, "Thresholds must be numbers")
@@ -94,7 +94,7 @@ class Model:
         return dataclasses.replace(self, calibration=self.calibration._replace(thresholds=values))
 
     def at_precision(self, precision: float) -> Model:
-        """A copy that gives as many tags as it can while that share of each class's tags, such as 0.95, is right.
+        """Returns a copy that gives as many tags as it can while this share of each class's, such as 0.95, is right.
 
         A class for which the labels cannot support that precision gets no tags. It is logged, and is in `withheld`.
         """
@@ -115,16 +115,15 @@ class Model:
 
     def _by_name(self, thresholds: Mapping[Any, Any]) -> list[Any]:
         wanted = {normalize_name(str(name)): value for name, value in thresholds.items()}
-        if strange := [
-            str(name) for name in thresholds if normalize_name(str(name)) not in set(map(normalize_name, self.classes))
-        ]:
+        classes = set(map(normalize_name, self.classes))
+        if unknown := [str(name) for name in thresholds if normalize_name(str(name)) not in classes]:
             raise UserError(
-                f"The model has no class {format_list(strange)}. Its classes are {format_list(self.classes, 20)}."
+                f"The model has no class {format_list(unknown)}. Its classes are {format_list(self.classes, 20)}."
             )
         return [wanted.get(normalize_name(name), now) for name, now in zip(self.classes, self.thresholds, strict=True)]
 
     def scores(self, x: Any) -> np.ndarray:
-        """(n, c), the network's raw scores. They rank a class's rows even where its probabilities round to 0 or 1."""
+        """Returns the network's (n, c) raw scores, which rank rows even where their probabilities round to 0 or 1."""
         inputs = self.encoder.coerce(x)
         scores, done = np.empty((len(inputs), len(self.classes)), np.float32), 0
         for block in self.encoder.score(self.network, self.variables, inputs):
@@ -135,7 +134,7 @@ class Model:
         return scores
 
     def predict_proba(self, x: Any, known: Any = None) -> np.ndarray:
-        """(n, c), the probability of each class.
+        """Returns the (n, c) probability of each class.
 
         Args:
           x: n rows or pictures.
@@ -146,7 +145,7 @@ class Model:
         return self.prior.condition(self.calibration.probabilities(self.scores(x)), self._known(known))
 
     def predict(self, x: Any, known: Any = None, joint: bool = False) -> np.ndarray:
-        """(n, c) of 1 and 0: each class by its threshold, or with `joint` each row's likeliest whole set of tags.
+        """Returns (n, c) of 1 and 0: each class by its threshold, or with `joint` each row's likeliest set of tags.
 
         `x` and `known` are as for `predict_proba`.
         """
@@ -156,24 +155,24 @@ class Model:
         return self.prior.tags(self.prior.condition(probabilities, known), self.thresholds, known).astype(int)
 
     def likeliest(self, probabilities: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
-        """From (n, c) `probabilities` to each row's likeliest whole set of tags, less the `withheld` classes."""
+        """Returns each row's likeliest whole set of tags under (n, c) `probabilities`, less the `withheld` classes."""
         is_guess = True if known is None else np.isnan(known)
         tags = np.where((self.thresholds >= 1) & is_guess, 0, self.prior.likeliest(probabilities, known))
         return self.prior.rules.constrain_tags(tags, probabilities)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """From (n, c) `scores` to probabilities, in which the rules hold."""
+        """Turns (n, c) `scores` into probabilities in which the rules hold."""
         return self.prior.condition(self.calibration.probabilities(scores))
 
     def ranking(self, scores: np.ndarray) -> np.ndarray:
-        """(n, c) in the order of `probabilities(scores)`, but without the ties that rounding to 0 or 1 makes."""
+        """Returns (n, c) values in the order of `probabilities(scores)`, without the ties that rounding makes."""
         logits = self.calibration.logits(scores)
         if not self.prior.rules:
             return logits
-        return logit(self.probabilities(scores).clip(_TINY, 1 - _TINY)) + _TINY * logits
+        return logit(self.probabilities(scores).clip(_EPSILON, 1 - _EPSILON)) + _EPSILON * logits
 
     def has_seen(self, rows: Split) -> np.ndarray:
-        """(n,), whether it learned from the labels of each row, of a copy of it, or of a row of its group."""
+        """Returns for each row whether the model learned from its labels, or from those of a copy or of its group."""
         return self.seen.contain(rows) if self.seen else np.zeros(len(rows), bool)
 
     def stream(self, inputs: Inputs, distributed: bool = False) -> Iterator[np.ndarray | str]:
@@ -188,7 +187,29 @@ class Model:
         """Writes a folder that `load` and `pclp predict` read. It holds the backbone's weights too."""
         from pclp_jax.store import models
 
-        models.save(path, **vars(self))
+        models.save(path, vars(self))
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Refuses a pickle of an earlier release, which passes no arguments, before it names a class that is gone."""
+        if not args and not kwargs:
+            raise UserError(
+                "This model was pickled by an earlier release of pclp-jax. "
+                "Convert the file once, with `pclp migrate --input=OLD --output=NEW`."
+            )
+        return super().__new__(cls)
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.method,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        from pclp_jax.store import models
+
+        return models.to_state(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from pclp_jax.store import models
+
+        vars(self).update(models.from_state(state))
 
     def _known(self, known: Any) -> np.ndarray | None:
         if known is None:
@@ -202,8 +223,8 @@ def load(path: str | os.PathLike[str], allow: _imports.Allowed = ()) -> Model:
     """Opens a model folder, or the workdir that holds one.
 
     Args:
-      path: the folder.
-      allow: for a model with a head or a backbone of your own: that class or function, or its name as
+      path: the model's folder, or the workdir.
+      allow: the class of your own head or the function of your own backbone, if the model has one, or its name as
         "package.module:name". No other code that the model's files name is ever imported or run.
     """
     from pclp_jax.store import models

@@ -1,8 +1,9 @@
-"""Settings of the whole process. Only programs make them; importing the library changes nothing."""
+"""Settings of the whole process. Only programs apply them; importing the library changes nothing."""
 
 import gc
 import ipaddress
 import logging
+import math
 import os
 import signal
 import socket
@@ -17,8 +18,8 @@ from pclp_jax.errors import UserError
 from pclp_jax.training import allocator
 
 # Python looks for cycles after every 700 new objects. Importing and tracing make millions, and few are garbage.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_ROOM_FOR_PROGRAMS = 2**24  # Bytes. A compiled program that a full disk cut short is never written again.
+_GC_THRESHOLD = 50_000
+_COMPILATION_CACHE_BYTES = 2**24  # In bytes. A compiled program that a full disk cut short is never written again.
 _SECONDS_TO_LEAVE = 3.0
 
 log = logging.getLogger("pclp_jax")
@@ -27,12 +28,12 @@ log = logging.getLogger("pclp_jax")
 def prepare() -> None:
     """Keeps freed memory for reuse, and compiled programs on disk, so that a second start is quick."""
     allocator.keep_freed_blocks()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_GC_THRESHOLD)
     if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = _files.cache_root() / "compiled"
     try:
-        _files.check_writable(folder, "Free some room, or set PCLP_CACHE to another folder.", _ROOM_FOR_PROGRAMS)
+        _files.check_writable(folder, "Free some room, or set PCLP_CACHE to another folder.", _COMPILATION_CACHE_BYTES)
     except UserError as error:
         log.warning("Compiled programs are not kept, so each start is slow: %s", error)
         return
@@ -91,22 +92,21 @@ def join(coordinator: str, processes: int | None, rank: int | None) -> None:
 
 
 def slurm_devices(environment: Mapping[str, str]) -> list[int] | None:
-    """This task's share of its node's GPUs; None if it sees none. JAX by itself gives each task just one."""
+    """Returns this task's share of its node's GPUs, or None if it sees none. JAX by itself gives each task just one."""
     visible = len([name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name])
     if not visible or not {"SLURM_NTASKS", "SLURM_STEP_NUM_NODES", "SLURM_LOCALID"} <= environment.keys():
         return None
-    tasks = -(-int(environment["SLURM_NTASKS"]) // int(environment["SLURM_STEP_NUM_NODES"]))
-    bound = "SLURM_GPUS_PER_TASK" in environment or visible < tasks  # Slurm has already dealt them out.
-    if bound:
+    tasks = math.ceil(int(environment["SLURM_NTASKS"]) / int(environment["SLURM_STEP_NUM_NODES"]))
+    if "SLURM_GPUS_PER_TASK" in environment or visible < tasks:  # Slurm has already dealt them out.
         return list(range(visible))
     if visible % tasks:
         raise UserError(f"A node's {visible} GPUs cannot be shared by its {tasks} tasks. Set --ntasks-per-node=1.")
-    each, place = visible // tasks, int(environment["SLURM_LOCALID"])
-    return list(range(place * each, (place + 1) * each))
+    per_task, local_rank = visible // tasks, int(environment["SLURM_LOCALID"])
+    return list(range(local_rank * per_task, (local_rank + 1) * per_task))
 
 
 def bind_address(coordinator: str) -> str:
-    """Where the first process listens: the address that the user named, as the other hosts understand it.
+    """Returns where the first process listens: the address that the user named, as the other hosts understand it.
 
     Debian gives a host's own name the address 127.0.1.1, which no other host can reach. A name like that stands
     for all of the host's interfaces. Naming the loopback itself keeps the run to this machine.

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from pclp_jax import config, config_files
-from pclp_jax.cli import label
 from pclp_jax.labelling import project, server
+from pclp_jax.runs import label
 from tests import tiny_backbones
 
 TAGS = ("red", "green", "blue")

@@ -6,22 +6,26 @@ from collections.abc import Sequence
 import pclp_jax
 
 COMMANDS = {
-    "train": "train a model; the same command again resumes. This is the default",
+    "train": "train a model, or resume the run that the same command began; this is the default command",
     "check": "read the data, say how it was understood, and train nothing",
     "label": "label pictures in the browser, while a model learns from the answers",
     "predict": "tag new pictures or rows with a saved model",
     "evaluate": "score a saved model against labels",
     "keys": "list every config key with its meaning and default",
-    "doctor": "check this machine's devices; needs no data and no network",
+    "migrate": "convert a model or an estimator that an earlier release pickled",
+    "doctor": "check this machine's devices, with no data and no network",
 }
 _SWITCHES = ("--xmp", "--joint", "--no-browser", "--help", "--version")  # Every other flag is followed by a value.
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
 _DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
 _EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
+_EPILOGS["migrate"] = (
+    "This runs the code that the pickle names, as any unpickling does. Give it only files that you trust."
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """The parser of everything but --config.KEY=VALUE. A flag that a command lacks is None in its result."""
+    """Returns the parser of everything but --config.KEY=VALUE. A flag that a command lacks is None in its result."""
     parser = argparse.ArgumentParser(
         "pclp",
         description=pclp_jax.__doc__,
@@ -46,19 +50,29 @@ def build_parser() -> argparse.ArgumentParser:
         _add_cluster_flags(commands[name])
 
     label = commands["label"]
-    label.add_argument("--port", type=int, default=0, metavar="N", help="on this machine; by default any free one")
+    label.add_argument(
+        "--port", type=int, default=0, metavar="N", help="the port to listen on; by default any free one"
+    )
     label.add_argument("--no-browser", action="store_true", help="print the address without opening it")
 
     predict = commands["predict"]
     predict.add_argument("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
-    predict.add_argument("--labels", metavar="KNOWN", help="labels known already; all others are inferred from them")
-    predict.add_argument("--precision", type=float, metavar="P", help="the share of tags that must be right, as 0.95")
-    predict.add_argument("--joint", action="store_true", help="give the likeliest whole set of tags")
+    predict.add_argument("--labels", metavar="KNOWN", help="a table of known labels, on which the rest are conditioned")
+    predict.add_argument(
+        "--precision", type=float, metavar="P", help="the share of tags that must be right, such as 0.95"
+    )
+    predict.add_argument("--joint", action="store_true", help="give each example its likeliest whole set of tags")
     predict.add_argument("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
     commands["evaluate"].add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
 
-    commands["keys"].add_argument("prefix", nargs="?", default="", help="a section, such as data, or a key's start")
+    commands["keys"].add_argument(
+        "prefix", nargs="?", default="", help="list only the keys that start with this, such as data"
+    )
     commands["keys"].add_argument("--config", metavar="NAME", help="also show the values that this config sets")
+
+    migrate = commands["migrate"]
+    migrate.add_argument("--input", required=True, metavar="OLD", help="the pickle or joblib file; it is not changed")
+    migrate.add_argument("--output", required=True, metavar="NEW", help="the file to write, which must not exist")
     return parser
 
 
@@ -67,21 +81,23 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME",
-        help="demo, tagger, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json; "
+        help="the config: demo, tagger, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json; "
         "a variant follows a colon, as in voc:authors",
     )
     command.add_argument("--workdir", metavar="DIR", help="the run's folder; by default under runs/")
 
 
 def _add_model_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--model", required=True, metavar="DIR", help="a run's folder, or its model folder")
-    command.add_argument("--input", required=True, metavar="PATH", help="a picture, a folder or a table")
+    command.add_argument(
+        "--model", required=True, metavar="DIR", help="the model's folder, or the run's folder that holds it"
+    )
+    command.add_argument("--input", required=True, metavar="PATH", help="the picture, folder or table to read")
     command.add_argument(
         "--allow",
         action="append",
         default=[],
         metavar="MODULE:NAME",
-        help="code of your own that the model may import, such as its method or backbone; may be repeated",
+        help="code of your own that the model may import, such as its head or backbone; may be repeated",
     )
 
 
@@ -93,7 +109,7 @@ def _add_cluster_flags(command: argparse.ArgumentParser) -> None:
 
 
 def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
-    """The flags, and the --config.KEY=VALUE changes by key. A mistake ends the process with status 2."""
+    """Returns the flags, and the --config.KEY=VALUE changes by key. A mistake ends the process with status 2."""
     rest, overrides = _split_overrides(arguments)
     parser = build_parser()
     flags = parser.parse_args(_command_first(rest))
@@ -103,8 +119,8 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]
         parser.error("predict needs --output, or --xmp")
     if flags.command == "label" and not 0 <= flags.port < 2**16:
         parser.error("--port must be from 0 to 65535")
-    if flags.command == "doctor" and overrides:
-        parser.error("doctor takes no config")
+    if flags.command in ("doctor", "migrate") and overrides:
+        parser.error(f"{flags.command} takes no config")
     return flags, overrides
 
 
@@ -126,12 +142,12 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """The command may stand anywhere among the flags, and is `train` if it is left out."""
+    """Moves the command to the front. It may stand anywhere among the flags, and is `train` if it is left out."""
     if "--version" in arguments:
         return ["--version"]
     is_value = False
-    for place, argument in enumerate(arguments):
+    for index, argument in enumerate(arguments):
         if not is_value and not argument.startswith("-"):
-            return [argument, *arguments[:place], *arguments[place + 1 :]]
+            return [argument, *arguments[:index], *arguments[index + 1 :]]
         is_value = argument.startswith("--") and "=" not in argument and argument not in _SWITCHES
     return arguments if set(arguments) <= {"-h", "--help"} else ["train", *arguments]

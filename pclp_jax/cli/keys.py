@@ -1,22 +1,21 @@
-"""`pclp keys`: the config's keys, from the fields that define them."""
+"""The command `pclp keys`, which lists the config's keys from the fields that define them."""
 
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from pclp_jax import config as settings
-from pclp_jax import config_files
+from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
 
 _WIDTH = 100
 
 
 def listing(name: str | None, overrides: Mapping[str, str], prefix: str = "") -> str:
-    """Each key that starts with `prefix`, with its default and meaning, and its value if the named config sets one."""
-    config = settings.updated(config_files.load(name) if name else settings.base(), overrides)
-    values = dict(settings.flatten(config))
+    """Lists each key that starts with `prefix`, with its default, its meaning and any value that the config sets."""
+    chosen = config.updated(config_files.load(name) if name else config.base(), overrides)
+    values = dict(config.flatten(chosen))
     entries = []
-    for key in settings.documented(config):
+    for key in config.documented(chosen):
         if not key.name.startswith(prefix):
             continue
         heading = f"{key.name} = {_shown(key.default)}"

@@ -22,7 +22,7 @@ from pclp_jax.pipeline import guide, incomplete
 from pclp_jax.pipeline.evidence import Evidence
 from pclp_jax.pipeline.inputs import Sources, network_for, open_sources
 from pclp_jax.readers.rules import read_rules
-from pclp_jax.store import migrations
+from pclp_jax.store.migrations.workdirs import upgrade_checkpoint
 from pclp_jax.training.loop import Evaluator, Loop
 
 _BLOCK_CELLS = 2**20  # Probabilities are worked out in float64, this many at a time.
@@ -137,7 +137,7 @@ def train(
       rules: constraints to use in place of `settings.rules`.
       guidance: an earlier fit's guidance for these rows, to use in place of the model that `pclp.guide` names.
     """
-    loop = Loop(settings.train, settings.seed, folder, settings.data.workers, migrations.upgrade_checkpoint)
+    loop = Loop(settings.train, settings.seed, folder, settings.data.workers, upgrade_checkpoint)
     rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding) if rules is None else rules
     task = make_task(settings, dataset, sources, loop)
     if label_free is not None:

@@ -1,4 +1,4 @@
-"""What a person has typed into a run's lists or answered on the page, which training then learns from."""
+"""Gathers what a person has typed into a run's lists or answered on the page, for training to learn from."""
 
 import contextlib
 import hashlib
@@ -21,40 +21,40 @@ from pclp_jax.outputs.edits import EditTracker
 from pclp_jax.readers import Options
 from pclp_jax.readers.tables import rows
 from pclp_jax.runs import identity, workdir
+from pclp_jax.store.migrations.workdirs import is_first_release
 
 PAGE_ANSWERS = "answers.sqlite"
 """The file of a workdir in which `pclp label` keeps what was answered."""
 
 _PREDICTIONS = ("pseudo_labels.csv", "completed_labels.csv", "cleaned_labels.csv")
-_RUNS = Path("runs")
-_BEGUN_WITH = Path(".written", "answers")  # In a workdir, copies of the answers that its training steps rest on.
+_STARTING_ANSWERS = Path(".written", "answers")  # Copies of the answers that a workdir's checkpoints rest on.
 
 log = logging.getLogger("pclp_jax")
 
 
 def page_workdir(pictures: Path) -> Path:
-    """The default workdir of `pclp label`. It is named for the folder alone, so that it serves under any config."""
+    """Returns the default workdir of `pclp label`. It is named for the folder alone, so it serves any config."""
     place = pictures.resolve()
-    return _RUNS / f"label-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
+    return identity.RUNS / f"label-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
 
 
 def gather(settings: Settings, folder: Path | None, begins: bool = False) -> list[Path]:
-    """The files of answers that a run learns from beside `data.labels`, oldest first.
+    """Returns the files of answers that a run learns from beside `data.labels`, oldest first.
 
     Args:
       settings: the run's settings.
-      folder: its workdir, if it has one.
-      begins: keep copies, since a run that has taken steps must resume with the answers that it began with.
+      folder: the run's workdir, if it has one.
+      begins: whether to keep copies, since a run that has taken steps must resume with the answers that it began with.
     """
-    groups = [[path] for path in _of_the_page(settings, folder)]
+    groups = [[path] for path in _page_answers(settings, folder)]
     if folder:
-        groups += map(_typed_in, [*_other_runs(settings, folder), folder])
+        groups += map(_edited_tables, [*_other_runs(settings, folder), folder])
     given = identity.named_files("data.labels", settings.data.labels)
-    found = [path for path in heapq.merge(*groups, key=_saved) if path.resolve() not in given]
+    found = [path for path in heapq.merge(*groups, key=_mtime) if path.resolve() not in given]
     if folder and workdir.has_progress(folder):
-        copies = sorted((folder / _BEGUN_WITH).glob("*"))
-        began = min(map(_saved, copies), default=0)
-        if later := [str(path) for path in found if _saved(path) > began]:
+        copies = sorted((folder / _STARTING_ANSWERS).glob("*"))
+        began = min(map(_mtime, copies), default=0)
+        if later := [str(path) for path in found if _mtime(path) > began]:
             log.warning(
                 "This run has taken training steps, so it keeps the labels that it began with. To train on the "
                 "answers in %s, choose another --workdir and add them to data.labels.",
@@ -64,16 +64,16 @@ def gather(settings: Settings, folder: Path | None, begins: bool = False) -> lis
     for path in found:
         log.info("The answers in %s are used.", path)
     if folder and begins:
-        _keep_copies(found, folder / _BEGUN_WITH)
+        _keep_copies(found, folder / _STARTING_ANSWERS)
     return found
 
 
-def _saved(path: Path) -> int:
+def _mtime(path: Path) -> int:
     return path.stat().st_mtime_ns
 
 
-def _of_the_page(settings: Settings, folder: Path | None) -> list[Path]:
-    """The page's files for these pictures, unless `data.labels` names one itself or asks for no labels."""
+def _page_answers(settings: Settings, folder: Path | None) -> list[Path]:
+    """Returns the page's files for these pictures, unless `data.labels` names one itself or asks for no labels."""
     pictures, sources = Path(settings.data.path).expanduser(), identity.label_sources(settings.data.labels)
     if not settings.data.path or not os.path.isdir(pictures):  # noqa: PTH112, since Path fails on overlong names.
         return []
@@ -83,34 +83,33 @@ def _of_the_page(settings: Settings, folder: Path | None) -> list[Path]:
     return [path for path in places.values() if path.is_file()]
 
 
-def _typed_in(folder: Path, names: Sequence[str] = (*_PREDICTIONS, *workdir.LISTS)) -> list[Path]:
-    """A run's tables that were edited, or saved as workbooks, oldest first."""
+def _edited_tables(folder: Path, names: Sequence[str] = (*_PREDICTIONS, *workdir.LISTS)) -> list[Path]:
+    """Returns a run's tables that were edited, or saved as workbooks, oldest first."""
     if not (folder / "config.json").exists():
         return []
-    record = EditTracker(folder)
-    edited = record.edited(names)
+    edited = EditTracker(folder).edited(names)
     kept = [path for path in edited if path.parent != folder]
     saved_as = [(folder / name).with_suffix(ending) for name in names for ending in rows.WORKBOOK_ENDINGS]
     in_place = [path for path in (*edited, *saved_as) if path.parent == folder and path.is_file()]
-    return list(heapq.merge(kept, sorted(in_place, key=_saved), key=_saved))
+    return list(heapq.merge(kept, sorted(in_place, key=_mtime), key=_mtime))
 
 
 def _other_runs(settings: Settings, folder: Path) -> Iterator[Path]:
-    """For a default workdir, those beside it that other settings began on the same data and labels."""
-    if folder.parent.resolve() != _RUNS.resolve() or not re.search(r"-[0-9a-f]{8}$", folder.name):
+    """Yields the default workdirs beside a default one that other settings began on the same data and labels."""
+    if folder.parent.resolve() != identity.RUNS.resolve() or not re.search(r"-[0-9a-f]{8}$", folder.name):
         return
-    now = identity.values(settings.as_dict())
+    now = identity.flat_config(settings.as_dict())
     for other in sorted(folder.parent.glob("*")):
         record = identity.record_if_ours(other)
         # Without a record of what was written, as in the first release's runs, every list would count as edited.
-        if other.name == folder.name or not record or "command" not in record:
+        if other.name == folder.name or not record or is_first_release(record):
             continue
         then = record["config"]["data"]
         if then["path"] != now["data.path"]:
             continue
         if set(identity.label_sources(then["labels"])) <= set(identity.label_sources(settings.data.labels)):
             yield other
-        elif typed := _typed_in(other):
+        elif typed := _edited_tables(other):
             log.warning(
                 "%s was answered for other label files, and is not used. To use it, add it to data.labels.",
                 ",".join(map(str, typed)),
@@ -128,7 +127,7 @@ def _keep_copies(paths: Sequence[Path], target: Path) -> None:
 
 
 def without_own_lists(settings: Settings, folder: Path) -> Settings:
-    """The config without the run's own lists in data.labels. They are read anyway, and each run writes them anew."""
+    """Drops the run's own lists from data.labels. They are read anyway, and each run writes them anew."""
     # With data.label_columns, a person vouches for every row of a table of predictions.
     names = workdir.LISTS if settings.data.label_columns else (*workdir.LISTS, *_PREDICTIONS)
     own = {str((folder / name).resolve()) for name in names}
@@ -139,8 +138,8 @@ def without_own_lists(settings: Settings, folder: Path) -> Settings:
 
 
 def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry], encoding: str) -> list[Entry]:
-    """The likely mistakes without those that an earlier list asked about and got an answer to."""
-    reviewed = {pair for path in _typed_in(folder, ["likely_mistakes.csv"]) for pair in _answered(path, encoding)}
+    """Returns the likely mistakes without those that an earlier list asked about and got an answer to."""
+    reviewed = {pair for path in _edited_tables(folder, ["likely_mistakes.csv"]) for pair in _answered(path, encoding)}
     names, classes = dataset.train.names, dataset.classes
     return [
         each
@@ -150,7 +149,7 @@ def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry], encodi
 
 
 def _answered(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """The folded example and class of each row that has an answer."""
+    """Yields the normalised example and class of each row that has an answer."""
     titles: list[str] = []
     with contextlib.suppress(UserError):  # A run that learns from the file has already said what is wrong with it.
         for row in rows.read(path, Options(encoding=encoding))[1]:

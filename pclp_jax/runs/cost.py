@@ -1,4 +1,4 @@
-"""What a run on pixels will cost on a CPU, said before it starts."""
+"""Estimates how long a run on pixels will take on a CPU, and warns before it starts."""
 
 import logging
 import time
@@ -11,14 +11,14 @@ from pclp_jax.ops import backend
 
 log = logging.getLogger("pclp_jax")
 
-# GFLOP of one picture's forward pass: G with D at w = 32, by their resolution.
-_PLAYERS = {32: 3.0, 64: 5.5, 128: 19.0, 256: 60.0}
-_EFFICIENCY = 0.4  # Of a training step, against one large matrix product.
-_PAPER_ROWS = 5717
+# The GFLOP of one picture's pass through the generator and the discriminator at width 32, by their resolution.
+_GAN_GFLOP = {32: 3.0, 64: 5.5, 128: 19.0, 256: 60.0}
+_EFFICIENCY = 0.4  # The speed of a training step, as a share of that of one large matrix product.
+_PAPER_ROWS = 5717  # The training pictures of VOC 2012.
 
 
 def gflop(settings: Settings, labeled: int, unlabeled: int) -> float:
-    """A rough count. A backward pass costs two forward ones."""
+    """Returns a rough count of the run's arithmetic, in GFLOP. A backward pass costs two forward ones."""
     backbone, train, pclp = settings.backbone, settings.train, settings.pclp
     forward = backbone.backbone().gflop(backbone.image_size)
     step = forward * (3 - backbone.frozen_stages / 2)
@@ -26,11 +26,12 @@ def gflop(settings: Settings, labeled: int, unlabeled: int) -> float:
     if settings.method_name not in ("bce", "asl"):
         total += train.epochs * unlabeled * (step * (1 + train.labeled_batch / train.unlabeled_batch) + forward)
     if settings.method_name == "pclp":
-        total += 2 * (labeled + unlabeled) * forward * bool(pclp.guide)  # The guide's pass, and the start's.
+        if pclp.guide:
+            total += 2 * (labeled + unlabeled) * forward  # One pass for the guide, and one for the start.
         side = pclp.resolution or sagan.resolution(backbone.image_size)
-        players = 3 * _PLAYERS[side] * (pclp.width / 32) ** 2 * (settings.prior != "none")
+        gan = 0 if settings.prior == "none" else 3 * _GAN_GFLOP[side] * (pclp.width / 32) ** 2
         views = 2 if pclp.consistency else 1
-        total += pclp.epochs * unlabeled * (1 + pclp.labeled_batch / pclp.unlabeled_batch) * (views * step + players)
+        total += pclp.epochs * unlabeled * (1 + pclp.labeled_batch / pclp.unlabeled_batch) * (views * step + gan)
     return float(total)
 
 
@@ -44,7 +45,7 @@ def _gflop_per_second() -> float:
 
 
 def warn_if_long(settings: Settings, rows: tuple[int, int] | None) -> None:
-    """`rows` are the labelled and the unlabelled pictures; None before the data could be read."""
+    """Warns of a run of hours. `rows` counts the labelled and unlabelled pictures, if they have been read."""
     if not backend.on_cpu() or settings.backbone.frozen:
         return
     labeled = int(_PAPER_ROWS * settings.data.labeled_fraction)

@@ -1,23 +1,21 @@
-"""`pclp evaluate`, which scores a saved model on rows that it has not learned from."""
+"""The command `pclp evaluate`, which scores a saved model on rows that it has not learned from."""
 
 import dataclasses
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import model, pipeline
-from pclp_jax.data import copies
-from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import Options, for_model
 from pclp_jax.runs import identity
 from pclp_jax.runs.predict import reading_options
 from pclp_jax.store import model_files
+from pclp_jax.store.migrations.models import infer_seen
 
 _BLOCK = 1024  # The rows between two steps of the progress bar.
 
@@ -33,7 +31,7 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
       model_path: a model's folder, or its workdir.
       input_path: a folder or a table.
       allow: the user's own code that the model may import, as module:name.
-      **reading: keys of `config.data`.
+      **reading: keys of the config section `data`, which say how to read the input.
     """
     fitted = model.load(model_path, allow)
     dataset = _read(fitted, input_path, reading_options(fitted, reading))
@@ -41,7 +39,8 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
     if not parts:
         raise UserError(f"{reading.get('labels') or input_path} has no labelled rows to score.")
     if fitted.seen is None:
-        fitted = dataclasses.replace(fitted, seen=_seen_by_old_model(model_path, input_path, dataset))
+        run = identity.record_if_ours(model_files.find(model_path).resolve().parent)
+        fitted = dataclasses.replace(fitted, seen=infer_seen(run, input_path, dataset))
     new, left_out = list[Split](), list[str]()
     for part in parts:
         seen = fitted.has_seen(part)
@@ -65,26 +64,10 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
 
 
 def _read(fitted: model.Model, path: str, options: Options) -> Dataset:
-    """The labelled rows, in the groups of the column that grouped the model's own, unless the user names another."""
+    """Reads the labelled rows, grouped by the column that grouped the model's own, unless the user names another."""
     dataset = for_model.labeled(path, options)
     column = fitted.seen.group_column if fitted.seen else ""
     titles = [each.name for schema in dataset.schemas for each in schema.columns]
     if column and column in titles and not options.group_column:
         return for_model.labeled(path, dataclasses.replace(options, group_column=column))
     return dataset
-
-
-def _seen_by_old_model(model_path: str, input_path: str, dataset: Dataset) -> Fingerprints | None:
-    """For a model that was stored with no record of its rows: those that it has seen, as far as the files tell.
-
-    They are the rows outside the test split, if there is one or if the model's run was given this very data.
-    """
-    record = identity.record_if_ours(model_files.find(model_path).resolve().parent)
-    trained_on = Path(record["config"]["data"]["path"]).expanduser().resolve() if record else None
-    if dataset.test or trained_on == Path(input_path).expanduser().resolve():
-        return copies.learned_from(dataset)
-    log.warning(
-        "This model was stored with no record of its rows, so the score is too high if it learned from any of these. "
-        "Train it again to have them left out."
-    )
-    return None

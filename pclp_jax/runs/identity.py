@@ -1,9 +1,7 @@
-"""When two commands mean the same run, across versions too, and the default workdir that follows from it."""
+"""Decides whether two commands mean the same run, across versions too, and so which default workdir they get."""
 
 import dataclasses
-import functools
 import hashlib
-import importlib.resources
 import json
 import logging
 import os
@@ -18,11 +16,12 @@ from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.readers.label_sources import WORDS, label_files
 from pclp_jax.store import commits
+from pclp_jax.store.migrations import workdirs as old_workdirs
 
-Values = dict[str, Any]
+FlatConfig = dict[str, Any]
 """A config by dotted key, as JSON holds it."""
 
-FREE = (
+RESULT_NEUTRAL_KEYS = (
     "data.workers",
     "data.download",
     "data.papers_fraction",  # Where it matters, the labels differ, and those are compared.
@@ -32,9 +31,9 @@ FREE = (
     "backbone.remat",
 )
 """Keys that do not change the result."""
-WEIGHT_PLACES = ("backbone.weights", "backbone.name", "backbone.second")
+WEIGHT_KEYS = ("backbone.weights", "backbone.name", "backbone.second")
 """Keys that may name the files of pretrained weights."""
-PLACES = ("data.path", "data.labels", "data.classes", "rules", "pclp.guide", *WEIGHT_PLACES)
+PATH_KEYS = ("data.path", "data.labels", "data.classes", "rules", "pclp.guide", *WEIGHT_KEYS)
 """Keys that may name files."""
 NEXT_CONFIG = "next_config.json"
 """The record of a refit that is under way. Until it is done, config.json describes the model that is there."""
@@ -46,26 +45,25 @@ _RESERVED = {
     "backbone.weights": ("random",),
     "pclp.guide": ("pclp_direct",),
 }
-_RUNS = Path("runs")
+RUNS = Path("runs")
+"""The folder of the default workdirs."""
 _HASH_DIGITS = 8
 
 log = logging.getLogger("pclp_jax")
 
 
-@functools.cache
-def _first_release() -> dict[str, Any]:
-    """The first release's `base` config, and what each of its shipped `configs` changed. Never edit that file."""
-    return dict(json.loads(importlib.resources.files("pclp_jax.runs").joinpath("first_release.json").read_text()))
-
-
-def values(keys: Mapping[str, Any]) -> Values:
-    """The keys of a config, with the files that it names made absolute, so that they hold from any folder."""
+def flat_config(keys: Mapping[str, Any]) -> FlatConfig:
+    """Returns a config by dotted key, with the files that it names made absolute, so that they hold anywhere."""
     flat = json.loads(json.dumps(dict(config.flatten(keys))))
     return {key: _absolute(key, value) for key, value in flat.items()}
 
 
+def _defaults() -> FlatConfig:
+    return flat_config(config.base().to_dict())
+
+
 def label_sources(setting: str) -> list[str]:
-    """The parts of data.labels: words such as xmp, and files, which are made absolute if they exist."""
+    """Returns the parts of data.labels: words such as xmp, and files, which are made absolute if they exist."""
     words = [part.strip() for part in setting.split(",") if part.strip() in WORDS]
     if setting in WORDS:
         return words
@@ -73,8 +71,8 @@ def label_sources(setting: str) -> list[str]:
 
 
 def named_files(key: str, value: Any) -> list[Path]:
-    """The files and folders that a key's value names and that exist, made absolute."""
-    if key not in PLACES or not isinstance(value, str) or not value or value in _RESERVED.get(key, ()):
+    """Returns the files and folders that a key's value names and that exist, made absolute."""
+    if key not in PATH_KEYS or not isinstance(value, str) or not value or value in _RESERVED.get(key, ()):
         return []
     paths = label_files(value) if key == "data.labels" else [Path(os.path.expanduser(value))]  # noqa: PTH111
     # Class names and rules are mostly typed out: too long for Path's tests, or by chance the name of a folder.
@@ -88,33 +86,33 @@ def _absolute(key: str, value: Any) -> Any:
     return next(map(str, named_files(key, value)), value)
 
 
-def _is_idle(key: str, method: str) -> bool:
+def _is_other_methods_key(key: str, method: str) -> bool:
     """Whether the key belongs to a method other than the one in use."""
     section = key.partition(".")[0]
     return section in METHODS and section != method
 
 
-def differences(old: Values, new: Values) -> dict[str, tuple[Any, Any]]:
-    """The keys that would change the result, each with its old and its new value.
+def differences(old: FlatConfig, new: FlatConfig) -> dict[str, tuple[Any, Any]]:
+    """Returns the keys that would change the result, each with its old and its new value.
 
     A key that one side lacks was added later, and its default is what was done before there was a key.
     """
-    defaults = values(config.base().to_dict())
+    defaults = _defaults()
     old, new = defaults | old, defaults | new
     return {
         key: (old.get(key), value)
         for key, value in new.items()
-        if old.get(key) != value and key not in FREE and not _is_idle(key, new["method"])
+        if old.get(key) != value and key not in RESULT_NEUTRAL_KEYS and not _is_other_methods_key(key, new["method"])
     }
 
 
-def listed(changes: Mapping[str, tuple[Any, Any]]) -> str:
-    """`differences`, a line each."""
+def format_differences(changes: Mapping[str, tuple[Any, Any]]) -> str:
+    """Formats `differences` for a message, a line each."""
     return "".join(f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
 
 
 def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | None:
-    """A run's config.json, or None if the folder has none."""
+    """Returns a run's config.json, or None if the folder has none."""
     path = commits.visible(folder / name)
     if not path.exists():
         return None
@@ -128,69 +126,67 @@ def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | Non
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """What was typed, and the config that it gives today.
+    """A command as it was typed, and the settings that it gives today.
 
     Attributes:
       source: the file behind --config.
       typed: the keys that --config.KEY=VALUE set.
+      settings: the config of that file with those keys set.
     """
 
     source: config_files.Source
     typed: tuple[str, ...]
     settings: Settings
 
-    @classmethod
-    def parse(cls, name: str, overrides: Mapping[str, Any]) -> "Command":
-        """From the values of --config and of each --config.KEY."""
-        settings = config.resolve(config.updated(config_files.load(name), overrides))
-        return cls(config_files.find(name), tuple(overrides), settings)
-
     def as_json(self) -> dict[str, Any] | None:
-        """For config.json. None unless the config is a shipped one, whose name means the same in every version."""
+        """Returns the command for config.json; or None unless it names a shipped config, which every version has."""
         if not self.source.is_shipped:
             return None
-        changes = {
-            key: value
-            for key, value in values(self.settings.as_dict()).items()
-            if key in self.typed and key not in FREE
-        }
+        values = flat_config(self.settings.as_dict())
+        changes = {key: value for key, value in values.items() if key in self.typed and key not in RESULT_NEUTRAL_KEYS}
         return {"config": self.source.path.stem, "variant": self.source.variant, "changes": changes}
 
     def began(self, record: Mapping[str, Any], ignoring: Iterable[str] = ()) -> bool:
-        """Whether these very words began the run of that config.json, whatever values they gave at the time."""
-        mine, theirs, release = self.as_json(), record.get("command"), _first_release()
-        if mine is None:
+        """Whether this very command began the run of that config.json, whatever values it gave at the time."""
+        mine, theirs = self.as_json(), record.get("command")
+        if not mine or not theirs or (theirs["config"], theirs["variant"]) != (mine["config"], mine["variant"]):
             return False
-        if "command" in record:
-            if not theirs or (theirs["config"], theirs["variant"]) != (mine["config"], mine["variant"]):
-                return False
-            keys = theirs["changes"].keys() | mine["changes"].keys()
-            return all(theirs["changes"].get(key) == mine["changes"].get(key) for key in keys - set(ignoring))
-        if mine["variant"] or mine["config"] not in release["configs"]:
-            return False
-        then = values(release["base"] | release["configs"][mine["config"]] | mine["changes"])
-        return differences(values(record["config"]), then).keys() <= set(ignoring)
+        keys = theirs["changes"].keys() | mine["changes"].keys()
+        return all(theirs["changes"].get(key) == mine["changes"].get(key) for key in keys - set(ignoring))
+
+    def may_have_begun(self, record: dict[str, Any], changes: Iterable[str]) -> bool:
+        """Whether a run that recorded no command differs from this one only in `changes` that were not typed now."""
+        return old_workdirs.is_first_release(record) and self.source.is_shipped and set(self.typed).isdisjoint(changes)
 
     def default_workdir(self) -> Path:
-        """The run that these settings began, under any version; or else a new folder that is named for them."""
-        named, now = _RUNS / self._name(), values(self.settings.as_dict())
+        """Returns the run that these settings began, under any version; or else a new folder that is named for them."""
+        named = self._named_folder()
         if named.exists():
             return named
-        stem = named.name[: -_HASH_DIGITS - 1]
-        siblings = [path for path in sorted(_RUNS.glob("*")) if path.name[: -_HASH_DIGITS - 1] == stem]
+        stem = named.name[:-_HASH_DIGITS]
+        siblings = [path for path in sorted(RUNS.glob("*")) if path.name[:-_HASH_DIGITS] == stem]
         if self._is_in_its_run():
             siblings.append(self.source.path.parent)
         records = {folder: record for folder in siblings if (record := record_if_ours(folder))}
-        changes = {folder: differences(values(record["config"]), now) for folder, record in records.items()}
+        changes = {folder: self._differences(folder, record) for folder, record in records.items()}
         if same := [folder for folder in records if not changes[folder]]:
             return same[0]
-        for folder in (folder for folder, record in records.items() if self.began(record)):
+        for folder, record in records.items():
+            if self.began(record):
+                cause = f"This command began {folder}, but the shipped config has changed since"
+            elif self.may_have_begun(record, changes[folder]):
+                cause = f"This command may have begun {folder} under the first release, but its settings differ"
+            else:
+                continue
             log.warning(
-                "This command began %s, but the shipped config has changed since:%s\nSo it starts anew in %s. "
-                "To go on with the old run instead, use --config=%s",
-                *(folder, listed(changes[folder]), named, folder / "config.json"),
+                "%s:%s\nSo it starts anew in %s. To go on with the old run instead, use --config=%s",
+                *(cause, format_differences(changes[folder]), named, folder / "config.json"),
             )
         return named
+
+    def _differences(self, folder: Path, record: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+        changes = differences(flat_config(record["config"]), flat_config(self.settings.as_dict()))
+        return {key: pair for key, pair in changes.items() if not old_workdirs.has_moved_with_run(folder, *pair)}
 
     def _is_in_its_run(self) -> bool:
         """Whether --config names a config.json that still lies in its workdir, and is not a copy."""
@@ -198,21 +194,26 @@ class Command:
         traces = ("checkpoints", "model", "metrics.jsonl")
         return path.name in ("config.json", NEXT_CONFIG) and any((path.parent / name).exists() for name in traces)
 
-    def _name(self) -> str:
-        """A hash of the settings. A key added since the first release counts only if it is off its default."""
-        released, defaults = _first_release()["base"], dict(config.flatten(config.base()))
-        hashed = dict(released)
-        for key, value in config.flatten(self.settings.as_dict()):
-            in_use = key in released and not _is_idle(key, self.settings.method_name)
-            if in_use or value != defaults.get(key):
-                hashed[key] = value
-        fixed = sorted((key, value) for key, value in hashed.items() if key not in FREE)
-        digits = hashlib.sha256(repr(fixed).encode()).hexdigest()[:_HASH_DIGITS]
-        return "-".join(filter(None, (self.source.path.stem, self.source.variant, digits)))
+    def _named_folder(self) -> Path:
+        """Names a folder by a hash of the keys that are off their defaults, so that a new key moves no run.
+
+        If the run of that name began with other defaults, the keys that differ are hashed too.
+        """
+        values, defaults = dict(config.flatten(self.settings.as_dict())), _defaults()
+        hashed = {key for key, value in values.items() if value != defaults.get(key)} - set(RESULT_NEUTRAL_KEYS)
+
+        def named(keys: set[str]) -> Path:
+            digest = hashlib.sha256(repr([(key, values[key]) for key in sorted(keys)]).encode()).hexdigest()
+            return RUNS / "-".join(filter(None, (self.source.path.stem, self.source.variant, digest[:_HASH_DIGITS])))
+
+        record = record_if_ours(named(hashed))
+        changed = self._differences(named(hashed), record) if record else {}
+        # A run may have been refitted in its folder with other labels or rules.
+        return named(hashed | {key for key in changed if key not in PATH_KEYS and not key.startswith("data.")})
 
 
 def record_if_ours(folder: Path) -> dict[str, Any] | None:
-    """As `read_record`, but None for anything that is not a run's folder."""
+    """Returns a run's config.json, or None for anything that is not a run's folder."""
     try:
         return read_record(folder)
     except (UserError, OSError):

@@ -1,4 +1,4 @@
-"""`pclp predict`, which tags pictures or rows with a saved model."""
+"""The command `pclp predict`, which tags pictures or rows with a saved model."""
 
 import dataclasses
 import itertools
@@ -11,11 +11,9 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from pclp_jax import config as settings
 from pclp_jax import model
 from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Split
-from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.ops.devices import is_main_process
 from pclp_jax.outputs import overwrite, predictions, tables, xmp
@@ -25,25 +23,15 @@ from pclp_jax.readers import Options, for_model, label_files
 log = logging.getLogger("pclp_jax")
 
 
-def reading_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
-    """The typed --config.data.KEY values by KEY. Any other setting is refused, since the model has its own."""
-    config = settings.updated(settings.base(), overrides)
-    allowed = {f"data.{field.name}" for field in dataclasses.fields(ReadingSettings)} - {"data.path"}
-    if refused := overrides.keys() - allowed:
-        raise UserError(f"This command takes its settings from the model, so {min(refused)} cannot be changed.")
-    settings.validate(config)
-    return {key.removeprefix("data."): config[key] for key in overrides}
-
-
 def reading_options(fitted: model.Model, reading: Mapping[str, Any]) -> Options:
-    """How input for this model is read. `reading` is from `reading_settings`."""
+    """Returns how input for this model is read. `reading` has the fields of `ReadingSettings` that the user set."""
     inputs = fitted.inputs
     keys = {"index_base": inputs.index_base, **reading}
     return Options(classes=fitted.classes, columns=inputs.columns, width=inputs.width, **keys)
 
 
 def _readable(fitted: model.Model, rows: Split, skipped: list[str]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each row's number and probabilities. A picture that cannot be read joins `skipped` instead."""
+    """Yields each row's number and probabilities. A picture that cannot be read joins `skipped` instead."""
     results = fitted.stream(rows.inputs, distributed=jax.process_count() > 1)
     results = tqdm(results, "predicting", len(rows), delay=2, mininterval=1, disable=not is_main_process())
     for row, result in enumerate(results):
@@ -73,11 +61,11 @@ def predict(
       model_path: a model's folder, or its workdir.
       input_path: a picture, a folder or a table.
       output: the table to write, in the format that its ending names.
-      joint: give each example its likeliest whole set of tags.
+      joint: whether to give each example its likeliest whole set of tags.
       precision: the share of each class's tags that must be right. See `Model.at_precision`.
-      sidecars: add the tags to an XMP file beside each picture.
+      sidecars: whether to add the tags to an XMP file beside each picture.
       allow: the user's own code that the model may import, as module:name.
-      **reading: keys of `config.data`. `labels` holds labels that are known, and are kept.
+      **reading: keys of the config section `data`. `labels` names labels that are known, and are kept.
     """
     if joint and precision is not None:
         raise UserError("--precision sets each class's threshold, and --joint uses no thresholds. Give one of them.")
@@ -95,9 +83,9 @@ def predict(
 
     skipped: list[str] = []
     examples = _tagged(fitted, rows, bool(options.labels), joint, skipped)
-    keywords = _Sidecars(fitted, dict(zip(rows.names, pictures, strict=False)))
+    writer = _SidecarWriter(fitted, dict(zip(rows.names, pictures, strict=False)))
     if sidecars and is_main_process():
-        examples = map(keywords.add, examples)
+        examples = map(writer.add, examples)
     if output and is_main_process():
         with overwrite.keeping_edits(output) as scratch:
             predictions.write(scratch, fitted, examples)
@@ -111,14 +99,14 @@ def predict(
     if fitted.withheld or precision is not None:
         summary["withheld"] = list(fitted.withheld)
     if sidecars:
-        summary |= {"sidecars": keywords.written, "sidecars_skipped": keywords.skipped}
+        summary |= {"sidecars": writer.written, "sidecars_skipped": writer.skipped}
     if options.labels:
         summary["rule_breaches"] = _breaches(fitted, rows)
     return summary
 
 
 def _breaches(fitted: model.Model, rows: Split) -> list[dict[str, str]]:
-    """Gives the known labels that break the model's rules."""
+    """Returns the known labels that break the model's rules."""
     broken = fitted.prior.rules.breaches(rows.labels, fitted.classes)
     if broken:
         log.warning("The known labels break a rule %d time(s). The output obeys the rule.", len(broken))
@@ -136,7 +124,7 @@ def _tagged(fitted: model.Model, rows: Split, has_known: bool, joint: bool, skip
 
 
 @dataclasses.dataclass
-class _Sidecars:
+class _SidecarWriter:
     """Writes keywords beside `pictures`, given by name. One sidecar that cannot be written does not stop the rest."""
 
     fitted: model.Model
@@ -149,7 +137,8 @@ class _Sidecars:
         try:
             rules, classes = self.fitted.prior.rules, self.fitted.classes
             sidecar = xmp.add_keywords(picture, example.tags, guessed, rules, classes, example.unanswered)
-            self.written += sidecar is not None
+            if sidecar is not None:
+                self.written += 1
         except (UserError, OSError) as error:
             log.warning("%s gets no keywords: %s", example.name, error)
             self.skipped.append(example.name)

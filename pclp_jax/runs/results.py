@@ -1,4 +1,4 @@
-"""What a finished run has found: the contents of results.json, and the lists that ask for a person's look."""
+"""Computes the contents of results.json, and the lists that a finished run asks a person to look at."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from pclp_jax.outputs.report import omissions
 from pclp_jax.outputs.report.summary import RunSummary
 from pclp_jax.runs import corrections, workdir
 
-_CHEAP = 2 * 10**9  # Rows x features x classes, up to which a method is refitted for an estimate.
+_MAX_REFIT_SIZE = 2 * 10**9  # The rows x features x classes up to which a method is refitted for an estimate.
 
 
 def measure(
@@ -36,8 +36,8 @@ def measure(
     held_out = trained.held_out
     if dataset.test and sources.test:
         results["test"] = test = pipeline.score_test(trained, sources.test, dataset.test)
-        if test and test["mAP"] is not None and (watched := trained.loop.metrics_log.values("test_mAP")):
-            results["best_on_test"] = {"mAP": max(*watched, test["mAP"])}
+        if test and test["mAP"] is not None and (monitored := trained.loop.metrics_log.values("test_mAP")):
+            results["best_on_test"] = {"mAP": max(*monitored, test["mAP"])}
         if test and (fit := trained.fit.baseline):
             rows = np.flatnonzero(~trained.model.has_seen(dataset.test))
             scores = trained.loop.score(fit.network, fit.variables, sources.test, rows)
@@ -63,11 +63,11 @@ def measure(
 def _refits_are_cheap(dataset: Dataset, sources: pipeline.Sources) -> bool:
     if not sources.train.is_fixed:
         return False
-    return bool(np.prod(sources.train.vectors().shape, dtype=float) * len(dataset.classes) <= _CHEAP)
+    return bool(np.prod(sources.train.vectors().shape, dtype=float) * len(dataset.classes) <= _MAX_REFIT_SIZE)
 
 
 def _baseline(name: str, targets: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-    """The score of ridge on the labelled rows alone, measured as the run's own score is."""
+    """Returns the score of ridge on the labelled rows alone, measured as the run's own score is."""
     value = metrics.supported_map(targets, scores)
     return {} if value is None else {"baseline": {"method": "ridge", name: value}}
 
@@ -118,13 +118,13 @@ def advise(
 
 
 def breaches(dataset: Dataset, rules: Constraints) -> list[tuple[str, str]]:
-    """Where the given labels of any split break the user's rules."""
+    """Returns the row and the rule wherever the given labels of any split break the user's rules."""
     splits = filter(None, (dataset.train, dataset.val, dataset.test)) if rules else ()
     return [(split.names[row], rule) for split in splits for row, rule in rules.breaches(split.labels, dataset.classes)]
 
 
 def _history(folder: Path) -> list[dict[str, Any]]:
-    """The earlier rounds in this workdir. A run does not fail for want of them."""
+    """Returns the earlier rounds in this workdir. A run does not fail for want of them."""
     try:
         return list(_files.read_versioned(folder / "results.json", workdir.RESULTS_FORMAT)["estimate"]["history"])
     except (FileNotFoundError, UserError, KeyError):

@@ -1,10 +1,8 @@
-"""`pclp train` and `pclp check`. Each returns the object that is printed."""
+"""The commands `pclp train` and `pclp check`. Each returns the object that is printed."""
 
 import contextlib
-import dataclasses
 import logging
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +16,14 @@ from pclp_jax.outputs import report, run_tables
 from pclp_jax.readers import download, tfds
 from pclp_jax.readers.rules import read_rules
 from pclp_jax.runs import corrections, cost, identity, results, workdir
+from pclp_jax.store.migrations.workdirs import LegacyReading
 
 log = logging.getLogger("pclp_jax")
 
 
 def check(settings: Settings, folder: Path | None = None) -> dict[str, Any]:
     """Reads the data as a run in `folder` would, shows how, and gives its counts. Nothing is written there."""
-    as_released = folder is not None and workdir.resumes_with_random_split(folder)
-    dataset = _read(settings, None, corrections.gather(settings, folder), as_released)
+    dataset = _read(settings, None, corrections.gather(settings, folder), workdir.legacy_reading(folder))
     try:
         pipeline.check_trainable(settings, dataset)
     except UserError as error:
@@ -37,9 +35,9 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
     """Trains or resumes in `folder`, and writes the model, the tables and the report there.
 
     Args:
-      settings: the settings.
+      settings: the run's settings.
       folder: the workdir.
-      command: the words that gave `config`, by which a run is recognised after an upgrade.
+      command: the command that gave the settings, by which a run is recognised after an upgrade.
 
     Returns:
       The contents of results.json.
@@ -79,19 +77,11 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
         return dict(summary.results)
 
 
-def conclude(outcome: Mapping[str, Any], folder: Path) -> None:
-    """Logs the gist of what `train` returned. It comes after the long JSON, so that it stays on the screen."""
-    if is_main_process():
-        for sentence in report.in_brief(outcome):
-            log.info("%s", sentence)
-        log.info("The model is in %s, and the report in %s.", folder / "model", folder / "report.html")
-
-
-def _read(settings: Settings, folder: Path | None, lists: list[Path], as_released: bool) -> Dataset:
-    dataset = pipeline.read(settings.data, folder, lists)
+def _read(settings: Settings, folder: Path | None, answers: list[Path], legacy: LegacyReading) -> Dataset:
+    dataset = pipeline.read(settings.data, folder, answers)
     for line in schema.describe(dataset.schemas):
         log.info("%s", line)
-    dataset = splits.divide(dataset, settings.data, settings.seed, as_released)
+    dataset = splits.divide(dataset, settings.data, settings.seed, legacy.random_split)
     rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding)
     if broken := results.breaches(dataset, rules):
         examples = format_list([f"{name} ({rule})" for name, rule in broken], 3)
@@ -100,19 +90,15 @@ def _read(settings: Settings, folder: Path | None, lists: list[Path], as_release
 
 
 def _read_for_training(settings: Settings, folder: Path) -> Dataset:
-    """Also says what the run will cost, and says it before a long download."""
-    if not _is_at_hand(settings.data.path):
+    """Reads the data, and says what the run will cost. It says so before a long download."""
+    if not _is_local(settings.data.path):
         cost.warn_if_long(settings, None)
-    typed, as_released = (
-        corrections.gather(settings, folder, begins=is_main_process()),
-        workdir.resumes_with_random_split(folder),
-    )
-    dataset = _read(settings, folder, typed, as_released)
-    if dataset.index_base == "0" and workdir.resumes_with_zero_last(folder):
+    answers, legacy = corrections.gather(settings, folder, begins=is_main_process()), workdir.legacy_reading(folder)
+    dataset = _read(settings, folder, answers, legacy)
+    if dataset.index_base == "0" and legacy.zero_last:
         log.info("This run began with feature 0 at the end, so the file is read again in that order.")
-        dataset = _read(settings.replace(data={"index_base": "zero_last"}), folder, typed, as_released)
-    if workdir.resumes_with_complete_lists(folder):
-        dataset = dataset.map(lambda split: dataclasses.replace(split, from_list=None))
+        dataset = _read(settings.replace(data={"index_base": "zero_last"}), folder, answers, legacy)
+    dataset = legacy.apply_to_lists(dataset)
     pipeline.check_trainable(settings, dataset)
     counts = dataset.summary()
     log.info(
@@ -126,6 +112,6 @@ def _read_for_training(settings: Settings, folder: Path) -> Dataset:
     return dataset
 
 
-def _is_at_hand(path: str) -> bool:
+def _is_local(path: str) -> bool:
     place = download.cached(path) or Path(path).expanduser()
     return path.startswith((scenes.PATH, tfds.PREFIX)) or place.exists()

@@ -1,4 +1,4 @@
-"""A run's folder: one run at a time, and only ever the run that began it."""
+"""A run's workdir, which takes one run at a time, and only ever the run that began it."""
 
 import contextlib
 import hashlib
@@ -25,15 +25,15 @@ from pclp_jax.outputs import run_tables
 from pclp_jax.runs import identity
 from pclp_jax.runs.identity import NEXT_CONFIG
 from pclp_jax.store import commits, model_files
+from pclp_jax.store.migrations.workdirs import LegacyReading, classes_of
 
 LISTS = ("label_next.csv", "likely_mistakes.csv", "missing_tags.csv", "all_labels.csv")
 """The tables that have a column for answers."""
 OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *run_tables.NAMES)
 RESULTS_FORMAT = 1
 
-_STRATIFIED = "stratified"
 _NO_ROOM = "Free some room or allow writing there, or choose another --workdir."
-_BYTES_A_CELL = 8  # Of a probability in all_labels.csv.
+_BYTES_PER_CELL = 8  # The size of a probability in all_labels.csv.
 
 # What a person changes between rounds of labelling: the label files, the classes, and how files are read.
 _LABEL_KEYS = ("data.classes", *(f"data.{each.name}" for each in fields(ReadingSettings) if each.name != "path"))
@@ -93,7 +93,7 @@ def _check_tables_closed(folder: Path) -> None:
 
 def check_room(folder: Path, dataset: Dataset, weights: Any) -> None:
     """Refuses a workdir that cannot take the tables and a model with these pretrained variables."""
-    size = _BYTES_A_CELL * dataset.train.labels.size + sum(leaf.nbytes for leaf in jax.tree.leaves(weights))
+    size = _BYTES_PER_CELL * dataset.train.labels.size + sum(leaf.nbytes for leaf in jax.tree.leaves(weights))
     _files.check_writable(folder, _NO_ROOM, size)
 
 
@@ -118,7 +118,7 @@ def finishing(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
 
 
 def _record_name(folder: Path) -> str:
-    """The file that describes the folder's checkpoints if it has any, and otherwise its model."""
+    """Names the file that describes the folder's checkpoints if it has any, and otherwise its model."""
     return NEXT_CONFIG if has_progress(folder) and (folder / NEXT_CONFIG).exists() else "config.json"
 
 
@@ -131,28 +131,13 @@ def has_progress(folder: Path) -> bool:
     return (folder / "checkpoints").exists()
 
 
-def resumes_with_zero_last(folder: Path) -> bool:
-    """Whether the folder's steps were taken as the first release read a libsvm file, with feature 0 at the end."""
-    record = _record_of_progress(folder)
-    if record is None:
-        return False
-    return "layouts" not in record or any(each.get("index_base") == "zero_last" for each in record["layouts"])
-
-
-def resumes_with_random_split(folder: Path) -> bool:
-    """Whether the folder's steps were taken on rows that were divided as the earlier releases did, at random."""
-    record = _record_of_progress(folder)
-    return record is not None and record.get("split") != _STRATIFIED
-
-
-def resumes_with_complete_lists(folder: Path) -> bool:
-    """Whether the folder's steps were taken as the earlier releases read a list of tags, with nothing left out."""
-    record = _record_of_progress(folder)
-    return record is not None and not record.get("lists_may_omit")
+def legacy_reading(folder: Path | None) -> LegacyReading:
+    """Returns the old ways of reading the data that the folder's checkpoints rest on, if it has any."""
+    return LegacyReading.of(folder and _record_of_progress(folder))
 
 
 def fingerprint(dataset: Dataset) -> str:
-    """Of the rows that training sees. Pictures count by their names and sizes."""
+    """Returns a hash of the rows that training sees. Pictures count by their names and sizes."""
     digest = hashlib.sha256(repr(dataset.classes).encode())
     for split in filter(None, (dataset.train, dataset.val)):
         arrays = [np.nan_to_num(split.labels, nan=-1), *split.inputs.signature()]
@@ -165,34 +150,33 @@ def fingerprint(dataset: Dataset) -> str:
 def describe(
     settings: Settings, command: identity.Command | None, dataset: Dataset, weights: str | None, folder: Path
 ) -> dict[str, Any]:
-    """The contents of config.json for a run in `folder`. `weights` is the identity of the pretrained ones."""
+    """Returns the contents of config.json for a run in `folder`. `weights` is the hash of the pretrained weights."""
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"pclp-jax": pclp_jax.__version__}
     return {
         "format": config_files.FORMAT,
-        "config": traverse_util.unflatten_dict(identity.values(settings.as_dict()), sep="."),
+        "config": traverse_util.unflatten_dict(identity.flat_config(settings.as_dict()), sep="."),
         "command": command and command.as_json(),
         "versions": versions,
         "data": fingerprint(dataset),
-        "split": "random" if resumes_with_random_split(folder) else _STRATIFIED,
-        "lists_may_omit": not resumes_with_complete_lists(folder),
+        **legacy_reading(folder).as_json(),
         "classes": list(dataset.classes),
-        "layouts": [each.as_json() for each in dataset.schemas],
+        "layouts": [schema.as_json() for schema in dataset.schemas],
         "weights": weights,
-        "guide": _guide_identity(settings),
+        "guide": _guide_checksum(settings),
     }
 
 
-def _guide_identity(settings: Settings) -> str | None:
-    """The checksum of the model that pclp.guide names. If it names none, training says so when it needs one."""
-    for place in identity.named_files("pclp.guide", settings.pclp.guide) if settings.method_name == "pclp" else ():
+def _guide_checksum(settings: Settings) -> str | None:
+    """Returns the checksum of the model in pclp.guide. If there is none, training says so when it needs one."""
+    for path in identity.named_files("pclp.guide", settings.pclp.guide) if settings.method_name == "pclp" else ():
         with contextlib.suppress(UserError):
-            record = _files.read_versioned(model_files.find(place) / model_files.RECORD, model_files.FORMAT)
+            record = _files.read_versioned(model_files.find(path) / model_files.RECORD, model_files.FORMAT)
             return record.get("weights_sha256")
     return None
 
 
 def with_first_guide(folder: Path, new: dict[str, Any]) -> dict[str, Any]:
-    """`new` with the guide whose soft labels the checkpoints hold. If that has since been refitted, it says so."""
+    """Returns `new` with the guide whose soft labels the checkpoints hold, and warns if that has been refitted."""
     first = (_record_of_progress(folder) or {}).get("guide")
     if first and new["guide"] and first != new["guide"]:
         log.warning(
@@ -211,13 +195,13 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
     old = identity.read_record(folder, _record_name(folder))
     if old is None or not any((folder / name).exists() for name in ("checkpoints", "model", "results.json")):
         return  # A start that failed, for want of memory say, leaves nothing to mix with.
-    changes = identity.differences(identity.values(old["config"]), identity.values(new["config"]))
+    changes = identity.differences(identity.flat_config(old["config"]), identity.flat_config(new["config"]))
     same_inputs = (old.get("data"), old.get("weights")) == (new["data"], new["weights"])
     may_change: tuple[str, ...] = ("rules",)  # They enter no training step.
     if old.get("data") == new["data"]:
         may_change += ("data.path", *_LABEL_KEYS)
     if new["weights"] and old.get("weights") == new["weights"]:
-        may_change += identity.WEIGHT_PLACES
+        may_change += identity.WEIGHT_KEYS
     if new.get("guide") and old.get("guide") == new["guide"]:
         may_change += ("pclp.guide",)
     if not has_progress(folder):
@@ -227,13 +211,16 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
 
     if upgraded and not has_progress(folder):
         log.warning(
-            "The shipped config has changed since this run began, so it is refitted:%s", identity.listed(changes)
+            "The shipped config has changed since this run began, so it is refitted:%s",
+            identity.format_differences(changes),
         )
     elif changes:
         cause = "The shipped config has changed since it began. " if upgraded else ""
+        if command and command.may_have_begun(old, changes):
+            cause = "The shipped config may have changed since it began. "
         raise UserError(
-            f"{folder} holds a run that differs from this one:{identity.listed(changes)}\n{cause}Choose another "
-            f"--workdir, or go on with that run: --config={folder / _record_name(folder)}"
+            f"{folder} holds a run that differs from this one:{identity.format_differences(changes)}\n{cause}"
+            f"Choose another --workdir, or go on with that run: --config={folder / _record_name(folder)}"
         )
     elif not same_inputs and has_progress(folder):
         what = "the training rows or their labels" if old.get("data") != new["data"] else "the pretrained weights"
@@ -242,7 +229,5 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
 
 def _is_longer_table(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> bool:
     """Whether data.path is a table that holds its own labels, with all the classes that the run had."""
-    classes = old.get("classes")
-    if classes is None and (folder / "results.json").exists():  # The first release kept them only there.
-        classes = _files.read_versioned(folder / "results.json", 1)["data"]["classes"]
-    return Path(new["config"]["data"]["path"]).is_file() and set(classes or ()) <= set(new["classes"])
+    is_table = Path(new["config"]["data"]["path"]).is_file()
+    return is_table and set(classes_of(folder, old)) <= set(new["classes"])

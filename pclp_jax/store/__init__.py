@@ -1,1 +1,1 @@
-"""What is saved for later: the model format, and the migration of everything that earlier releases stored."""
+"""The model format, atomic commits, and the migration of everything that earlier releases stored."""

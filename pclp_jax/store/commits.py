@@ -1,9 +1,11 @@
-"""Replacing several files of a folder together, so that a kill at any point leaves all the old ones or all the new.
+"""Atomic replacement of several files in a folder: a kill at any point leaves all the old ones or all the new.
 
 One rename changes one name. So each file first gives way to a symbolic link that leads, through `.commit/current`, to
 its own old contents. Turning `current` from `old` to `new` then changes them all at once, and the new files take the
 links' places. Where there are no links, as on Windows, `current` is a plain file that marks the new files as the valid
 ones, and `visible` finds those that have yet to be moved.
+
+Renaming the whole folder would not do: it also holds checkpoints, its lock and the user's own files.
 """
 
 import contextlib
@@ -21,7 +23,7 @@ from pclp_jax.errors import UserError
 
 _FOLDER = ".commit"
 _FORMAT = 1
-_PAUSES = (0.01, 0.05, 0.25, 1.0)  # Seconds. On Windows a file cannot be replaced while a reader has it open.
+_RETRY_SECONDS = (0.01, 0.05, 0.25, 1.0)  # On Windows a file cannot be replaced while a reader has it open.
 
 
 @contextlib.contextmanager
@@ -29,7 +31,7 @@ def together(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
     """Yields an empty folder. If the block succeeds, its files replace those of the same names in `folder`, at once.
 
     Args:
-      folder: its lock must be held.
+      folder: the folder to change, whose lock must be held.
       outdated: files that are deleted in the same moment, unless the block writes them anew.
     """
     commit = _Commit(folder)
@@ -49,7 +51,7 @@ def settle(folder: Path) -> None:
 
 
 def visible(path: Path) -> Path:
-    """Where the valid contents of a file lie: at `path`, unless its commit has yet to move them there."""
+    """Returns where a file's valid contents lie: at `path`, unless its commit has yet to move them there."""
     for folder in path.parents[:2]:
         commit = _Commit(folder)
         if commit.current.is_file() and (waiting := commit.new / path.relative_to(folder)).is_file():
@@ -58,7 +60,7 @@ def visible(path: Path) -> Path:
 
 
 class _Commit:
-    """The files of one change to `folder`. Its plan has each name, with the checksum of the file that it replaces."""
+    """One atomic change to `folder`. Its plan has each file's name, with the checksum of the file that it replaces."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.work = folder, folder / _FOLDER
@@ -78,7 +80,7 @@ class _Commit:
             _files.sync(self.work)
             for name in names:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                self._link(self.folder / name, self._way_to_current(name))
+                self._link(self.folder / name, self._link_target(name))
             self._sync_folders(names)
             self._link(self.current, self.new.name)
             _files.sync(self.work)
@@ -86,7 +88,7 @@ class _Commit:
             _files.write_text(self.current, self.new.name)
 
     def _keep_old(self, names: list[str]) -> bool:
-        """Gives each old file a second name under `current`. False if the file system has no links."""
+        """Gives each old file a second name under `current`. Returns False if the file system has no links."""
         if os.name == "nt":  # Its links need a privilege, and one to a folder cannot be replaced.
             return False
         self.old.mkdir()
@@ -100,8 +102,8 @@ class _Commit:
             return False
         return True
 
-    def _way_to_current(self, name: str) -> str:
-        """Relative, so that it holds when the folder is moved."""
+    def _link_target(self, name: str) -> str:
+        """Returns the target of a file's link. It is relative, so that it holds when the folder is moved."""
         return os.path.relpath(self.work.resolve() / self.current.name / name, (self.folder / name).parent.resolve())
 
     def _link(self, path: Path, target: str) -> None:
@@ -170,7 +172,7 @@ def _checksum(path: Path) -> str | None:
 
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    for pause in _PAUSES if os.name == "nt" else ():
+    for pause in _RETRY_SECONDS if os.name == "nt" else ():
         with contextlib.suppress(PermissionError):
             source.replace(target)
             return

@@ -2,12 +2,11 @@
 
 import errno
 import sys
-import types
 
 import jax
 import pytest
 
-from pclp_jax import cli, config, config_files, main
+from pclp_jax import config, config_files, main
 from pclp_jax.cli import flags
 from pclp_jax.errors import UserError
 from pclp_jax.runs import train
@@ -49,6 +48,7 @@ def test_each_command_has_its_own_help(capsys):
         page = capsys.readouterr().out
         assert page.startswith(f"usage: pclp {command}")
         assert ("--xmp" in page) == (command == "predict")
+        assert ("runs the code" in page) == (command == "migrate")
 
 
 def test_keys_lists_every_key_with_its_default_and_meaning(capsys):
@@ -63,7 +63,7 @@ def test_keys_lists_every_key_with_its_default_and_meaning(capsys):
 
 @pytest.mark.parametrize(("ok", "status"), [(True, 0), (False, 1)])
 def test_the_doctors_verdict_is_the_exit_status(ok, status, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "doctor", types.SimpleNamespace(run=lambda: {"ok": ok}), raising=False)
+    monkeypatch.setattr("pclp_jax.diagnostics.doctor.run", lambda: {"ok": ok})
     assert main.main(["doctor"]) == status
     assert f'"ok": {str(ok).lower()}' in capsys.readouterr().out
 

@@ -90,11 +90,11 @@ def test_in_python_a_dict_states_its_noes():
 def test_steps_of_an_earlier_release_resume_on_complete_lists(tmp_path):
     record = {"format": 1, "config": {}, "versions": {"pclp-jax": "0"}}
     write(tmp_path / "config.json", json.dumps(record))
-    assert not workdir.resumes_with_complete_lists(tmp_path)
+    assert not workdir.legacy_reading(tmp_path).complete_lists
     (tmp_path / "checkpoints").mkdir()
-    assert workdir.resumes_with_complete_lists(tmp_path)
+    assert workdir.legacy_reading(tmp_path).complete_lists
     write(tmp_path / "config.json", json.dumps(record | {"lists_may_omit": True}))
-    assert not workdir.resumes_with_complete_lists(tmp_path)
+    assert not workdir.legacy_reading(tmp_path).complete_lists
 
 
 def test_the_page_takes_answers_of_format_1_on_whole(tmp_path):

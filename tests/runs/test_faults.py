@@ -250,7 +250,7 @@ def test_sigterm_stops_a_process_that_waits_for_the_rest_of_its_job(arguments, t
 def test_sigterm_stops_predict_in_a_job_that_has_joined(tmp_path):
     """Each process is held where it reads its input."""
     script = (
-        "import sys, time, pathlib; from pclp_jax import main; from pclp_jax.cli import predict\n"
+        "import sys, time, pathlib; from pclp_jax import main; from pclp_jax.runs import predict\n"
         "mark = pathlib.Path(sys.argv.pop())\n"
         "predict.predict = lambda *_, **__: (mark.touch(), time.sleep(600)); main.run()"
     )

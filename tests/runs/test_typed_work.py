@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from pclp_jax import _files, config, config_files, pipeline
-from pclp_jax.cli import label
 from pclp_jax.labelling import features, project
 from pclp_jax.readers import Options, read_dataset
-from pclp_jax.runs import corrections
+from pclp_jax.runs import corrections, label
 from pclp_jax.runs import predict as predicting
 from tests import labelling_support as page
 from tests.readers.test_corrections import load, save

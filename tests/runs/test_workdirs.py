@@ -11,6 +11,7 @@ import pytest
 import sklearn.datasets
 
 from pclp_jax import config, config_files
+from pclp_jax.cli.overrides import parse_command
 from pclp_jax.errors import UserError
 from pclp_jax.runs import identity, workdir
 from tests.support import ROOT, fit, flags, pclp, read_csv, table, write, write_table
@@ -27,7 +28,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def default(name, **overrides):
-    return identity.Command.parse(name, overrides).default_workdir().as_posix()
+    return parse_command(name, overrides).default_workdir().as_posix()
 
 
 def begin_as_released(folder, changes):
@@ -62,16 +63,16 @@ def change_shipped(monkeypatch, changes):
     monkeypatch.setattr(config_files, "load", lambda name: config.updated(load(name), changes))
 
 
-def test_the_name_is_the_first_releases_and_survives_a_new_key(monkeypatch):
-    assert default("fast", **{"data.path": "photos"}) == "runs/fast-36e73781"
+def test_the_name_is_fixed_and_survives_a_new_key(monkeypatch):
+    assert default("fast", **{"data.path": "photos"}) == "runs/fast-ca0a8669"
 
     @dataclasses.dataclass(frozen=True)
     class Later(config.TrainSettings):
         new_key: int = 0
 
     monkeypatch.setattr(config, "TrainSettings", Later)
-    assert default("fast", **{"data.path": "photos", "data.workers": 3}) == "runs/fast-36e73781"
-    assert default("fast", **{"data.path": "photos", "train.new_key": 1}) != "runs/fast-36e73781"
+    assert default("fast", **{"data.path": "photos", "data.workers": 3}) == "runs/fast-ca0a8669"
+    assert default("fast", **{"data.path": "photos", "train.new_key": 1}) != "runs/fast-ca0a8669"
 
 
 def test_a_released_run_is_found_by_its_settings_and_by_its_config_json():
@@ -90,6 +91,51 @@ def test_a_changed_shipped_config_is_announced(monkeypatch, caplog):
     assert not caplog.text
     assert default("fast") != "runs/fast-0123abcd"
     assert all(words in caplog.text for words in ("alpha: 1.0 -> 0.5", f"--config={Path('runs/fast-0123abcd')}"))
+
+
+def test_a_run_that_recorded_its_command_is_named_only_to_that_command(monkeypatch, capsys, caplog):
+    write_table("t.npz")
+    pclp(capsys, *RIDGE, "--config.alpha=0.5")
+    (run,) = Path("runs").iterdir()
+    typed = {"method": "ridge", "data.path": "t.npz"}
+    change_shipped(monkeypatch, {"seed": 2})
+    assert default("fast", **typed) != run.as_posix()
+    assert "starts anew" not in caplog.text
+    assert default("fast", **typed, alpha=0.5) != run.as_posix()
+    assert f"This command began {run}" in caplog.text
+
+
+def test_a_run_that_began_with_other_defaults_keeps_its_folder(caplog):
+    taken = default("fast")
+    begin_as_released(taken, AS_FAST | {"alpha": 0.5})
+    assert default("fast") != taken
+    assert "alpha: 0.5 -> 1.0" in caplog.text
+    assert default("fast", alpha=0.5) == taken
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_a_released_run_is_found_in_a_project_that_lies_elsewhere(relocate, tmp_path, monkeypatch):
+    for name in ("first/t.npz", "first/other/t.npz"):
+        write(Path(name), "")
+    begin_as_released("first/runs/fast-0123abcd", AS_FAST | {"data.path": str(Path("first/t.npz").resolve())})
+    relocate("first", "second")
+    monkeypatch.chdir("second")
+    assert default("fast", **{"data.path": "t.npz"}) == "runs/fast-0123abcd"
+    assert default("fast", **{"data.path": "other/t.npz"}) != "runs/fast-0123abcd"
+
+
+def test_a_released_run_on_other_data_of_the_same_name_is_not_taken():
+    write(Path("t.npz"), "")
+    begin_as_released("runs/fast-0123abcd", AS_FAST | {"data.path": str(write(Path("other/t.npz"), "").resolve())})
+    assert default("fast", **{"data.path": "t.npz"}) != "runs/fast-0123abcd"
+
+
+def test_a_released_run_in_a_given_workdir_is_refused_with_the_likely_cause(capsys):
+    begin_as_released(
+        "run", AS_FAST | {"method": "ridge", "data.path": str(write_table(Path("t.npz").resolve())), "alpha": 0.5}
+    )
+    message = pclp(capsys, *RIDGE, "--workdir=run", status=2)
+    assert all(words in message for words in ("alpha: 0.5 -> 1.0", "shipped config may have changed"))
 
 
 def test_after_an_upgrade_only_a_run_with_nothing_to_resume_is_refitted(monkeypatch, capsys, caplog):
@@ -222,7 +268,7 @@ def test_a_word_is_not_taken_for_a_folder_of_that_name():
     words = {"pclp.guide": "pclp_direct", "backbone.weights": "random", "backbone.name": "tiny"}
     for word in words.values():
         Path(word).mkdir()
-    assert words.items() <= identity.values(config.updated(config.base(), words)).items()
+    assert words.items() <= identity.flat_config(config.updated(config.base(), words)).items()
 
 
 def test_a_guide_may_move_and_a_refitted_one_is_pointed_out(capsys, caplog):

@@ -1,9 +1,12 @@
-"""All that is done only to open what earlier releases stored. Today's formats are read without it."""
+"""Opening the model folders of earlier releases."""
 
-import re
+import logging
+from pathlib import Path
 from typing import Any
 
 from pclp_jax.backbones.catalog import presets
+from pclp_jax.data import copies
+from pclp_jax.data.dataset import Dataset
 
 # Models of format 1 have two numbers for any head, and these are the fields that they fill.
 _FORMAT_1_FIELDS = {
@@ -13,9 +16,11 @@ _FORMAT_1_FIELDS = {
     "votes": {"width": "width"},
 }
 
+log = logging.getLogger("pclp_jax")
+
 
 def upgrade_model(record: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
-    """The contents of a model.json of any format, as today's format has them. `arrays` are the model's."""
+    """Returns the contents of a model.json of any format, as today's format has them. `arrays` are the model's."""
     if record["format"] == 1:
         network, inputs, encoder = record["network"], record["inputs"], None
         fields = {field: network[name] for field, name in _FORMAT_1_FIELDS.get(network["head"], {}).items()}
@@ -29,13 +34,17 @@ def upgrade_model(record: dict[str, Any], arrays: dict[str, Any]) -> dict[str, A
     return record | {"encoder_kind": "frozen" if record["encoder"]["frozen"] else "trainable"}
 
 
-def upgrade_checkpoint(arrays: dict[str, Any]) -> dict[str, Any]:
-    """The arrays of a checkpoint of format 1, in which a `TrainState` called its `opt_state` "moments"."""
+def infer_seen(run: dict[str, Any] | None, path: str, dataset: Dataset) -> copies.Fingerprints | None:
+    """Infers which rows of `dataset`, read from `path`, a model has seen that was stored with no record of them.
 
-    def renamed(name: str) -> str:
-        for found in re.finditer(r"-moments(?=-|$)", name):
-            if f"{name[: found.start()]}-total" in arrays:  # A method's own memory may have a key of that name too.
-                return f"{name[: found.start()]}-opt_state{name[found.end() :]}"
-        return name
-
-    return {renamed(name): array for name, array in arrays.items()}
+    They are the rows outside the test split, if there is one or if the model was trained on this very data. `run` is
+    the config.json beside the model, if it has one.
+    """
+    trained_on = Path(run["config"]["data"]["path"]).expanduser().resolve() if run else None
+    if dataset.test or trained_on == Path(path).expanduser().resolve():
+        return copies.learned_from(dataset)
+    log.warning(
+        "This model was stored with no record of its rows, so the score is too high if it learned from any of these. "
+        "Train it again to have them left out."
+    )
+    return None

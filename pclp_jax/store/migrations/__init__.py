@@ -1,0 +1,1 @@
+"""The code that only opens what earlier releases stored. Today's formats are read without it."""
