@@ -17,7 +17,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks import common, torch_backbones
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.checkpoint import Checkpoint
 from pclp_jax.data import decoding, discovery
 from pclp_jax.encoders import text_tower
 from pclp_jax.encoders.extractor import Extractor, compiled
@@ -33,7 +32,7 @@ TEXTS = ("A photo of a dog.", "potted_plant", "l'été à la plage")
 
 def differences(backbone: Backbone, paths: list[Path]) -> Iterator[tuple[str, float]]:
     """Yields each kind of feature that PyTorch can give, with its largest absolute difference from ours."""
-    checkpoint, size = Checkpoint(backbone.source), backbone.preprocessing.size
+    checkpoint, size = backbone.checkpoint, backbone.preprocessing.size
     catalog.lookup(backbone.source)  # This fetches the JSON files, which a shipped backbone does without.
     folder = checkpoint.weight_files()[0].parent
 

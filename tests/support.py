@@ -14,7 +14,7 @@ from flax import traverse_util
 from PIL import Image
 
 from pclp_jax import config, main, pipeline
-from pclp_jax.backbones import catalog, tensor_names
+from pclp_jax.backbones import catalog
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.table import Table
@@ -118,11 +118,10 @@ def write(path, text, encoding="utf-8"):
 
 
 def write_tiny_weights(path):
-    variables = init.variables(
-        catalog.presets()["tiny"].module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False
-    )
+    tiny = catalog.lookup("tiny")
+    variables = init.variables(tiny.module(), np.random.default_rng(0), np.zeros((1, 32, 32, 3)), False)
     tensors = {
-        tensor_names.origin(place[1:], catalog.presets()["tiny"].architecture, ()).name: np.ascontiguousarray(
+        tiny.architecture.locate(place[1:], ()).name: np.ascontiguousarray(
             2 * x.transpose(3, 2, 0, 1) if x.ndim == 4 else x
         )
         for place, x in traverse_util.flatten_dict(variables).items()

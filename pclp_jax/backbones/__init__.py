@@ -1,1 +1,1 @@
-"""Pretrained networks from pictures to features: their modules, their weights and the feature cache."""
+"""Backbones, the networks that turn pictures into features: their families, their names and their weights."""

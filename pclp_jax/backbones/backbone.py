@@ -1,4 +1,4 @@
-"""A backbone: one object for a network from pictures to features, and all that goes with it."""
+"""A backbone is an architecture with its name, its preprocessing and the source of its weights."""
 
 import dataclasses
 import functools
@@ -10,143 +10,110 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from pclp_jax import _imports
-from pclp_jax.backbones import tensor_names, weights
-from pclp_jax.backbones.architecture import STAGES, ModuleOptions
+from pclp_jax.backbones.architecture import STAGES, Architecture, ModuleOptions
 from pclp_jax.backbones.checkpoint import Checkpoint
-from pclp_jax.backbones.families import custom, resnet, siglip, vit
-from pclp_jax.backbones.pixels import Preprocessing
+from pclp_jax.backbones.families import FAMILIES, open_checkpoint
+from pclp_jax.backbones.pixels import IMAGENET, Preprocessing
 from pclp_jax.backbones.weights import Variables
 from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
 from pclp_jax.ops import init
 
-Layout = resnet.ResNetConfig | vit.ViTConfig | custom.CustomArchitecture
-
 PRECISIONS = ("float32", "bfloat16")
-_FAMILIES: dict[str, type[Layout]] = {
-    kind.family: kind for kind in (resnet.ResNetConfig, vit.ViTConfig, siglip.SiglipConfig)
-}
 
 
 @dataclasses.dataclass(frozen=True)
 class Backbone:
-    """It holds no arrays. Two backbones are equal if they compute the same from the same variables.
+    """A network from pictures to features, with no arrays. Equal backbones compute the same from the same variables.
 
     Attributes:
       name: what the user called it.
-      layout: its architecture.
-      preprocessing: from a picture to its input.
+      architecture: its family and its sizes.
+      preprocessing: how a picture becomes its input.
       source: where its pretrained weights lie: a hub name, a folder or a file; "" if it has none, or
         they come from the user's function; "random" if they are not wanted.
-      precision: of the products in a frozen transformer's blocks: "float32", or the quicker "bfloat16".
+      precision: the type of the products in a frozen transformer's blocks: "float32", or the quicker "bfloat16".
     """
 
     name: str = dataclasses.field(compare=False)
-    architecture: Layout
-    preprocessing: Preprocessing = dataclasses.field(default_factory=Preprocessing)
+    architecture: Architecture
+    preprocessing: Preprocessing = IMAGENET
     source: str = dataclasses.field(default="", compare=False)
     precision: str = "float32"
 
     def at_precision(self, precision: str) -> "Backbone":
-        """The same with this `precision`, if it can have it."""
+        """Returns a copy with this `precision`, which its family must support."""
         if precision not in PRECISIONS:
             raise UserError(f"A backbone's precision is {' or '.join(PRECISIONS)}, not {precision!r}.")
-        if precision != "float32" and not isinstance(self.architecture, vit.ViTConfig):
+        if precision != "float32" and not self.architecture.supports_bfloat16:
             raise UserError(f"backbone.precision={precision} is for transformers, and {self.name} is not one.")
         return dataclasses.replace(self, precision=precision)
 
-    def module(self, training: ModuleOptions | None = None) -> nn.Module:
-        """A module from (pixels, train) to float32 `Features`. Pixels are (n, H, W, 3) in 0..255."""
-        training = training or ModuleOptions(self.precision)
-        if not 0 <= training.frozen_stages <= STAGES:
-            raise UserError(f"A backbone has {STAGES} stages, so {training.frozen_stages} cannot be frozen.")
-        return self.architecture.module(self.preprocessing, training)
+    def module(self, options: ModuleOptions | None = None) -> nn.Module:
+        """Returns a module that maps (pixels, train) to float32 `Features`. Pixels are (n, H, W, 3) in 0..255."""
+        options = options or ModuleOptions(dtype=self.precision)
+        if not 0 <= options.frozen_stages <= STAGES:
+            raise UserError(f"A backbone has {STAGES} stages, so {options.frozen_stages} cannot be frozen.")
+        return self.architecture.module(self.preprocessing, options)
 
     def shapes(self, size: int) -> Features:
-        """The shape of each kind of feature, for one picture of `size` x `size`."""
-        features, _ = _traced(self, size)
+        """Returns the shape of each kind of feature, for one picture of side `size`."""
+        features, _ = _trace(self.architecture, size)
         return Features(*(getattr(features, part).shape[1:] for part in PARTS))
 
     def gflop(self, size: int) -> float:
-        """Roughly the arithmetic of a forward pass on one picture of `size` x `size`, in 1e9 operations."""
+        """Estimates the operations of a forward pass on one picture of side `size`, in units of 1e9."""
         return self.architecture.gflop(size)
 
     @property
-    def rectified(self) -> bool:
-        """Whether its features are never negative."""
-        return self.architecture.rectified
+    def pretrained(self) -> bool:
+        """Whether the backbone has weights to load."""
+        return self.source != "random" and self.architecture.has_weights(self.source)
 
     @property
-    def pretrained(self) -> bool:
-        """Whether it has weights to load."""
-        if self.source == "random":
-            return False
-        return (
-            self.architecture.pretrained
-            if isinstance(self.architecture, custom.CustomArchitecture)
-            else bool(self.source)
-        )
+    def checkpoint(self) -> Checkpoint:
+        """The files of its pretrained weights."""
+        return open_checkpoint(self.source)
 
     def pretrained_variables(self, size: int | None = None) -> Variables:
-        """Reads its weights as float32 NumPy arrays. Only a user's module can depend on the picture's `size`."""
+        """Reads the pretrained weights as float32 NumPy arrays. Their shapes may depend on the picture's `size`."""
         if not self.pretrained:
             raise UserError(f"The backbone {self.name} has no pretrained weights. Train it, or choose another.")
-        _, wanted = _traced(self, size or self.preprocessing.size)
-        if isinstance(self.architecture, custom.CustomArchitecture):
-            return self.architecture.variables(wanted)
-        tensors = Checkpoint(self.source).tensors()
-        origin = functools.partial(tensor_names.origin, layout=self.architecture, stored=tensors.shapes)
-        return weights.read(tensors, wanted, origin, self.name, whole=True)
+        _, wanted = _trace(self.architecture, size or self.preprocessing.size)
+        return self.architecture.load(self.checkpoint, wanted, self.name)
 
     def random_variables(self, rng: np.random.Generator, size: int) -> Variables:
-        """Starting weights for training from scratch on pictures of `size` x `size`."""
+        """Draws the initial weights for training from scratch on pictures of side `size`."""
         pixels = np.zeros((1, size, size, 3), np.uint8)
-        if not isinstance(self.architecture, custom.CustomArchitecture):
+        if self.architecture.numpy_init:
             return init.variables(self.module(), rng, pixels, False)
-        key = jax.random.key(rng.integers(2**31))  # Only the user's module knows how it should start.
+        key = jax.random.key(rng.integers(2**31))
         return dict(jax.device_get(jax.jit(lambda key: self.module().init(key, pixels, False))(key)))
 
     def record(self) -> dict[str, Any]:
-        """JSON values from which `restore` builds it again, with no hub."""
-        layout = (
-            {"name": self.architecture.name}
-            if isinstance(self.architecture, custom.CustomArchitecture)
-            else dataclasses.asdict(self.architecture)
-        )
+        """Returns the JSON values from which `restore` builds the backbone again, with no hub."""
         # The cache hashes this record, and exact features keep the name that they have without the key.
         rounded = {} if self.precision == "float32" else {"precision": self.precision}
         return {
             "name": self.name,
             "family": self.architecture.family,
-            "layout": layout,
+            "layout": self.architecture.record(),
             "preprocessing": dataclasses.asdict(self.preprocessing),
             **rounded,
         }
 
     @staticmethod
     def restore(record: dict[str, Any], allow: _imports.Allowed = ()) -> "Backbone":
-        """The backbone of a `record`. A user's function is run only if `allow` holds it or its name.
+        """Builds the backbone of a `record`. A user's function is run only if `allow` holds it or its name.
 
         A damaged record raises KeyError, TypeError or pydantic's ValidationError.
         """
-        layout: Layout
-        if record["family"] == custom.CustomArchitecture.family:
-            name = record["layout"]["name"]
-            layout = custom.CustomArchitecture(name, _imports.permitted(name, allow, "backbone"))
-        else:
-            layout = TypeAdapter(_FAMILIES[record["family"]]).validate_python(record["layout"])
+        families = {family.family: family for family in FAMILIES}
+        architecture = families[record["family"]].restore(record["layout"], allow)
         preprocessing = TypeAdapter(Preprocessing).validate_python(record["preprocessing"])
-        return Backbone(record["name"], layout, preprocessing).at_precision(record.get("precision", "float32"))
+        return Backbone(record["name"], architecture, preprocessing).at_precision(record.get("precision", "float32"))
 
 
 @functools.cache
-def _traced(backbone: Backbone, size: int) -> tuple[Features, Variables]:
-    """The shapes of its features and of its variables. Nothing is computed."""
-    layout = backbone.architecture
-    if isinstance(layout, vit.ViTConfig) and layout.depth > 1:  # Tracing every block would take over a second.
-        features, variables = _traced(
-            dataclasses.replace(backbone, architecture=dataclasses.replace(layout, depth=1)), size
-        )
-        return features, {"params": vit.repeat_block(variables["params"], layout)}
-    pixels = jax.ShapeDtypeStruct((1, size, size, 3), np.uint8)
-    return jax.eval_shape(lambda x: backbone.module().init_with_output(jax.random.key(0), x, False), pixels)
+def _trace(architecture: Architecture, size: int) -> tuple[Features, Variables]:
+    return architecture.trace(size)

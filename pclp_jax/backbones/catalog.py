@@ -1,54 +1,34 @@
-"""From a name to a backbone: one that we ship, a model on the hub or on disk, or a user's function."""
+"""Finding a backbone by its name: a preset, a model on the hub or on disk, or a user's function."""
 
 import dataclasses
 import difflib
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from pclp_jax import _imports
-from pclp_jax.backbones import from_timm, from_transformers
+from pclp_jax.backbones import hub_configs
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.checkpoint import Checkpoint, is_hub_name
-from pclp_jax.backbones.families import custom, resnet, siglip, vit
-from pclp_jax.backbones.pixels import SYMMETRIC
+from pclp_jax.backbones.checkpoint import is_hub_name
+from pclp_jax.backbones.families import FAMILIES, custom, open_checkpoint
+from pclp_jax.backbones.pixels import IMAGENET
 from pclp_jax.errors import UserError
-
-_SHIPPED = (
-    Backbone("resnet18", resnet.ResNetConfig((2, 2, 2, 2)), source="timm/resnet18.a1_in1k"),
-    Backbone("resnet50", resnet.ResNetConfig((3, 4, 6, 3), bottleneck=True), source="timm/resnet50.a1_in1k"),
-    Backbone(
-        "dinov2_small",
-        vit.ViTConfig(width=384, depth=12, heads=6, hidden=1536, patch=14, grid=37, layer_scale=True),
-        source="facebook/dinov2-small",
-    ),
-    Backbone(
-        "siglip2_base",
-        siglip.SiglipConfig(width=768, depth=12, heads=12, hidden=3072, patch=16, grid=14, activation="gelu_tanh"),
-        SYMMETRIC,
-        source="google/siglip2-base-patch16-224",
-    ),
-    Backbone(
-        "tiny",
-        resnet.ResNetConfig((1, 1, 1, 1), (16, 32, 64, 64), (1, 2, 2, 1), stem_width=16, stem_size=3, stem_pool=False),
-    ),
-)
 
 
 def presets() -> dict[str, Backbone]:
-    """Returns the backbones that have a short name."""
-    return {backbone.name: backbone for backbone in _SHIPPED}
-
-
-_SUPPORTED = (
-    "The supported families are ResNet, ViT, DINOv2 and SigLIP (1, and 2 at a fixed resolution), in the layout of "
-    "transformers or of timm. Any Flax module can be given as backbone.name=package.module:function."
-)
+    """Returns the backbones of all families that have a short name."""
+    return {
+        name: Backbone(name, preset.architecture, preset.preprocessing, preset.source)
+        for family in FAMILIES
+        for name, preset in family.presets().items()
+    }
 
 
 def name_fault(name: str) -> str | None:
-    """Why `name` cannot name a backbone, as far as can be told with no download and no import."""
+    """Says why `name` cannot name a backbone, as far as can be told with no download and no import."""
     if name in presets() or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
         return None
     close = difflib.get_close_matches(name, presets(), 1)
@@ -59,7 +39,7 @@ def name_fault(name: str) -> str | None:
 
 
 def lookup(name: str, weights: str = "") -> Backbone:
-    """The backbone of this name. Its weights are not yet read.
+    """Returns the backbone of this name. Its weights are not yet read.
 
     Args:
       name: a key of `presets()`; a folder or a hub name; or package.module:function.
@@ -78,9 +58,9 @@ def lookup(name: str, weights: str = "") -> Backbone:
     return dataclasses.replace(backbone, source=weights or backbone.source)
 
 
-def from_function(function: Any, name: str) -> Backbone:
-    """The backbone of a user's `function`. `backbones.own` says what it returns."""
-    return Backbone(name, custom.CustomArchitecture(name, function), custom.PREPROCESSING)
+def from_function(function: Callable[[], Any], name: str) -> Backbone:
+    """Returns the backbone of a user's `function`. `families.custom` says what that must return."""
+    return Backbone(name, custom.CustomArchitecture(name, function), IMAGENET.unnormalized())
 
 
 def _is_local(name: str) -> bool:
@@ -88,27 +68,35 @@ def _is_local(name: str) -> bool:
 
 
 def _from_files(name: str) -> Backbone:
-    checkpoint = Checkpoint(name)
+    checkpoint = open_checkpoint(name)
     config = checkpoint.json("config.json")
     if config is None:
         raise UserError(
             f"{name} has no config.json to say what it is. If it holds only weights, give it as backbone.weights, "
-            f"with their architecture as backbone.name. {_SUPPORTED}"
+            f"with their architecture as backbone.name. {_supported()}"
         )
     kind = str(config.get("architecture") or config.get("model_type"))
-    if "architecture" in config and from_timm.supports(kind):
-        read = from_timm.describe
-    elif "architecture" not in config and kind in from_transformers.MODEL_TYPES:
-        read = from_transformers.describe
+    if "architecture" in config:
+        read = hub_configs.read_timm
+        families = [family for family in FAMILIES if family.timm_pattern and re.fullmatch(family.timm_pattern, kind)]
     else:
-        raise UserError(f"{name} is a model of the kind {kind}, which is not supported. {_SUPPORTED}")
+        read, families = hub_configs.read_transformers, [family for family in FAMILIES if kind in family.model_types]
+    if not families:
+        raise UserError(f"{name} is a model of the kind {kind}, which is not supported. {_supported()}")
     try:
-        layout, preprocessing = read(config, checkpoint)
+        return Backbone(name, *read(families[0], config, checkpoint), source=name)
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, IndexError) as error:
-        raise UserError(f"{name} is a {kind} that cannot be used: {_reason(error)}. {_SUPPORTED}") from error
-    return Backbone(name, layout, preprocessing, source=name)
+        raise UserError(f"{name} is a {kind} that cannot be used: {_reason(error)}. {_supported()}") from error
+
+
+def _supported() -> str:
+    *others, last = (title for family in FAMILIES for title in family.published_as)
+    return (
+        f"The supported families are {', '.join(others)} and {last}, in the layout of transformers or of timm. "
+        "Any Flax module can be given as backbone.name=package.module:function."
+    )
 
 
 def _reason(error: Exception) -> str:

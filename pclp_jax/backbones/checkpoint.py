@@ -14,22 +14,16 @@ import safetensors
 from pclp_jax.errors import UserError
 
 WEIGHTS_FILE = "model.safetensors"
-INDEX_FILE = "model.safetensors.index.json"  # It names the parts of a large model.
-
-REVISIONS = {
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
-    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
-}
-"""The commits of the shipped backbones, so that a publisher's update cannot change a result."""
+INDEX_FILE = "model.safetensors.index.json"  # It names the shards of a large model.
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 _FILE_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".pkl", ".npz")
 _LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 _FLOATS = ("F64", "F32", "F16", "BF16")
-# A network that was saved inside a classifier, or beside a text tower, has one of these before its names.
-_WRAPPER = re.compile(r"^(dinov2|dinov2_with_registers|vit|resnet|vision_model|timm_model)\.")
+# A network that was saved beside a text tower, or by transformers' wrapper of timm, has one of these before its names.
+_WRAPPERS = ("vision_model", "timm_model")
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 def is_hub_name(text: str) -> bool:
@@ -42,23 +36,24 @@ class Tensors:
 
     Attributes:
       origin: the path that messages name.
-      shapes: of each tensor, by its name without a wrapper's prefix.
+      shapes: the shape of each tensor, by its name without any of the `prefixes`.
     """
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], prefixes: Sequence[str]) -> None:
         self.origin = paths[0] if len(paths) == 1 else paths[0].parent
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        self._places: dict[str, tuple[Path, str]] = {}
+        self.shapes: Shapes = {}
+        self._locations: dict[str, tuple[Path, str]] = {}
         for path in paths:
             with _open(path) as file:
                 for stored in file.keys():  # noqa: SIM118  It is not a mapping.
                     if (view := file.get_slice(stored)).get_dtype() in _FLOATS:
-                        name = _WRAPPER.sub("", stored)
-                        self.shapes[name], self._places[name] = tuple(view.get_shape()), (path, stored)
+                        prefix, _, rest = stored.partition(".")
+                        name = rest if prefix in prefixes else stored
+                        self.shapes[name], self._locations[name] = tuple(view.get_shape()), (path, stored)
 
     def read(self, name: str, rows: Sequence[int] | None = None) -> np.ndarray:
-        """A tensor in float32, or only these `rows` of it."""
-        path, stored = self._places[name]
+        """Reads a tensor in float32, or only these `rows` of it."""
+        path, stored = self._locations[name]
         # Opened for each tensor, because the pages of a mapped file count as memory until it is closed.
         with _open(path) as file:
             if rows is None:
@@ -90,12 +85,14 @@ class Checkpoint:
 
     Attributes:
       source: a .safetensors file, a folder, or a hub name.
+      revision: the commit to fetch from the hub, unless `source` names one itself.
     """
 
     source: str
+    revision: str | None = None
 
     def file(self, name: str) -> Path | None:
-        """The path of one of its files, fetched if need be; None if it has no such file."""
+        """Returns the path of one of the files, fetched if need be, or None if there is no such file."""
         path = Path(self.source).expanduser()
         if path.exists():
             found = (path if path.is_dir() else path.parent) / name
@@ -108,7 +105,7 @@ class Checkpoint:
         return self._download(name)
 
     def json(self, name: str) -> dict[str, Any] | None:
-        """The content of one of its JSON files; None if it has no such file."""
+        """Returns the content of one of the JSON files, or None if there is no such file."""
         if (path := self.file(name)) is None:
             return None
         try:
@@ -117,17 +114,17 @@ class Checkpoint:
             raise UserError(f"{path} is damaged or is not a model's JSON file ({error}).") from error
 
     def weight_files(self) -> list[Path]:
-        """Its one safetensors file, or the parts of it."""
+        """Returns the paths of the one safetensors file, or of its shards."""
         path = Path(self.source).expanduser()
         if path.is_file():
             return [path]
         if whole := self.file(WEIGHTS_FILE):
             return [whole]
         if index := self.json(INDEX_FILE):
-            parts = {name: self.file(name) for name in sorted(set(index.get("weight_map", {}).values()))}
-            if not parts or None in parts.values():
+            shards = {name: self.file(name) for name in sorted(set(index.get("weight_map", {}).values()))}
+            if not shards or None in shards.values():
                 raise UserError(f"{self.source} lacks some of the files that its {INDEX_FILE} lists.")
-            return [part for part in parts.values() if part]
+            return [shard for shard in shards.values() if shard]
         found = sorted(path.glob("*.safetensors"))
         if not found:
             raise UserError(
@@ -138,9 +135,9 @@ class Checkpoint:
             raise UserError(f"{path} holds {len(found)} .safetensors files. Set backbone.weights to one.")
         return found
 
-    def tensors(self) -> Tensors:
-        """Its weights, not yet read."""
-        return Tensors(self.weight_files())
+    def tensors(self, model_types: Sequence[str] = ()) -> Tensors:
+        """Opens the weights. Inside a classifier of transformers, their names begin with one of the `model_types`."""
+        return Tensors(self.weight_files(), (*_WRAPPERS, *model_types))
 
     def _download(self, name: str) -> Path | None:
         import huggingface_hub
@@ -152,7 +149,7 @@ class Checkpoint:
         )
 
         repository, _, chosen = self.source.partition("@")
-        revision = chosen or REVISIONS.get(repository)
+        revision = chosen or self.revision
         try:
             cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
             if cached is not None:  # A path, or the cache's note that the model has no such file.
@@ -184,9 +181,9 @@ def _require_an_answer(url: str) -> None:
     """
     import huggingface_hub
 
-    patience = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+    timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
     try:
-        huggingface_hub.get_hf_file_metadata(url, timeout=patience)
+        huggingface_hub.get_hf_file_metadata(url, timeout=timeout)
     except Exception as error:
         if "Timeout" in type(error).__name__:
-            raise TimeoutError(f"it gave no answer in {patience} s; HF_HUB_ETAG_TIMEOUT sets that limit") from error
+            raise TimeoutError(f"it gave no answer in {timeout} s; HF_HUB_ETAG_TIMEOUT sets that limit") from error

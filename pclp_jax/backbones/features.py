@@ -1,4 +1,4 @@
-"""From a backbone's last feature map to `Features`."""
+"""Pooling a backbone's last feature map into `Features`."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,7 +9,7 @@ __all__ = ["Features", "pool", "quarters"]
 
 
 def quarters(grid: Array) -> list[Array]:
-    """The top left, top right, bottom left and bottom right of a map (n, h, w, C)."""
+    """Returns the top left, top right, bottom left and bottom right of a map (n, h, w, C)."""
 
     def halves(length: int) -> tuple[slice, slice]:
         # They share the middle of an odd length, so neither is ever empty.
@@ -23,9 +23,9 @@ def pool(grid: Array, token: Array | None = None) -> Features:
     grid = grid.astype(jnp.float32)
     count, height, width, channels = grid.shape
 
-    def describe(region: Array) -> Array:
+    def pooled(region: Array) -> Array:
         mean = region.mean(axis=(1, 2))
         return mean if token is None else jnp.concatenate([token.astype(jnp.float32), mean], axis=-1)
 
-    quadrants = jnp.stack([describe(quarter) for quarter in quarters(grid)], axis=1)
-    return Features(describe(grid), quadrants, grid.reshape(count, height * width, channels))
+    quadrants = jnp.stack([pooled(quarter) for quarter in quarters(grid)], axis=1)
+    return Features(pooled(grid), quadrants, grid.reshape(count, height * width, channels))

@@ -1,4 +1,4 @@
-"""How a picture's pixels are resized and normalised for a backbone."""
+"""The resizing and normalisation of a picture's pixels for a backbone."""
 
 import dataclasses
 from typing import Literal
@@ -17,12 +17,12 @@ Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """How a picture becomes a backbone's input. It is squashed whole, as a label may belong to any corner.
+    """The way from a picture to a backbone's input. The picture is not cropped, as a label may belong to any corner.
 
     Attributes:
-      mean: subtracted from red, green and blue, once they are scaled to 0..1.
-      std: divides them next.
-      resample: the filter that squashes.
+      mean: what is subtracted from red, green and blue, once they are scaled to 0..1.
+      std: what they are then divided by.
+      resample: the filter that resizes the picture to a square.
       size: the side in pixels that the weights were published for. A run may choose another.
     """
 
@@ -32,7 +32,7 @@ class Preprocessing:
     size: PositiveInt = 224
 
     def unnormalized(self) -> "Preprocessing":
-        """The same, but leaving the pixels in 0..1."""
+        """Returns a copy that leaves the pixels in 0..1."""
         return dataclasses.replace(self, mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
 
     def normalize(self, pixels: Array, dtype: DTypeLike) -> Array:
@@ -41,5 +41,6 @@ class Preprocessing:
         return ((scaled - jnp.array(self.mean)) / jnp.array(self.std)).astype(dtype)
 
 
+IMAGENET = Preprocessing()
 SYMMETRIC = Preprocessing(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5), resample="bilinear")
-"""Pixels in -1..1, as Google's ViTs and SigLIP 2 take them."""
+"""The preprocessing that gives pixels in -1..1, as Google's ViTs and SigLIP 2 take them."""

@@ -1,4 +1,4 @@
-"""A backbone's pretrained weights: read into our tree of variables, checked, and identified."""
+"""A backbone's pretrained weights: read into our tree of variables, checked, and hashed."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,44 +7,41 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax import traverse_util
 
-from pclp_jax.backbones import tensor_names
 from pclp_jax.backbones.checkpoint import Tensors
-from pclp_jax.backbones.tensor_names import Origin, Place
 from pclp_jax.errors import UserError
 
 Variables = dict[str, Any]
 
-
-class Weights(NamedTuple):
-    """A backbone's variables, and what tells them from any others.
-
-    Attributes:
-      variables: float32 NumPy arrays in the module's tree: `params`, and `batch_stats` for a ResNet.
-      identity: a hash of those values, the same wherever they were read from.
-    """
-
-    variables: Variables
-    identity: str
+VariablePath = tuple[str, ...]
+"""A variable's path in a Flax tree, below its collection."""
 
 
-def identify(variables: Variables) -> Weights:
-    """Hashes a backbone's variables, such as those of a saved model."""
-    digest = hashlib.sha256()
+class TensorSource(NamedTuple):
+    """A tensor's name in a checkpoint, and the function that makes one of our variables from it."""
+
+    name: str
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+def digest(variables: Variables) -> str:
+    """Hashes the values of a backbone's variables, so that the result is the same wherever they were read from."""
+    hashed = hashlib.sha256()
     for path, leaf in sorted(traverse_util.flatten_dict(variables, sep="/").items()):
-        digest.update(f"{path}{leaf.shape}".encode())
-        digest.update(np.ascontiguousarray(leaf, np.float32).data)
-    return Weights(variables, digest.hexdigest())
+        hashed.update(f"{path}{leaf.shape}".encode())
+        hashed.update(np.ascontiguousarray(leaf, np.float32).data)
+    return hashed.hexdigest()
 
 
-def read(tensors: Tensors, wanted: Variables, origin: Callable[[Place], Origin], name: str, whole: bool) -> Variables:
-    """Fills a tree of variables from a file.
+def read(
+    tensors: Tensors,
+    wanted: Variables,
+    locate: Callable[[VariablePath], TensorSource],
+    name: str,
+    body_prefixes: tuple[str, ...] = (),
+) -> Variables:
+    """Fills the tree of shapes `wanted` from `tensors`, with float32 NumPy arrays. Messages call the network `name`.
 
-    Args:
-      tensors: the file.
-      wanted: the tree, with anything that has a `shape` at its leaves.
-      origin: finds a variable in the file.
-      name: what messages call the network.
-      whole: refuse a file that has more layers. A deeper network has every tensor that we ask for.
+    A tensor that is left over is an error if its name begins with one of the `body_prefixes`.
     """
 
     def mismatch(fault: str) -> UserError:
@@ -54,8 +51,8 @@ def read(tensors: Tensors, wanted: Variables, origin: Callable[[Place], Origin],
         )
 
     variables, used = {}, set()
-    for place, leaf in traverse_util.flatten_dict(wanted).items():
-        key, convert = origin(place[1:])
+    for path, leaf in traverse_util.flatten_dict(wanted).items():
+        key, convert = locate(path[1:])
         if key not in tensors.shapes:
             raise mismatch(f"it lacks {key}")
         stored = tensors.read(key)
@@ -65,9 +62,8 @@ def read(tensors: Tensors, wanted: Variables, origin: Callable[[Place], Origin],
             value = None
         if value is None or value.shape != leaf.shape:
             raise mismatch(f"{key} has the shape {stored.shape}")
-        variables[place] = np.ascontiguousarray(value)
+        variables[path] = np.ascontiguousarray(value)
         used.add(key)
-    extra = sorted(key for key in tensors.shapes.keys() - used if key.startswith(tensor_names.BODY))
-    if whole and extra:
+    if extra := sorted(key for key in tensors.shapes.keys() - used if key.startswith(body_prefixes)):
         raise mismatch(f"it also has {extra[0]}")
     return traverse_util.unflatten_dict(variables)

@@ -1,4 +1,4 @@
-"""How each kind of input enters a model: as a table, or through a frozen or a trainable backbone.
+"""Encoders, by which each kind of input enters a model: as a table, or through a frozen or a trainable backbone.
 
 A new kind of input is one file, with a subclass of `Inputs` and one of `Encoder`, and a line in `ENCODERS`.
 """
@@ -11,7 +11,7 @@ from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.encoders.table import TableEncoder
 from pclp_jax.encoders.trainable import TrainableEncoder
 
-# In the order in which they are asked about a Python caller's `X`. A table takes whatever is left, so it is last.
+# The encoders are asked about a Python caller's `X` in this order. A table takes whatever is left, so it is last.
 ENCODERS: list[type[Encoder]] = [
     FrozenEncoder,
     TrainableEncoder,
@@ -20,11 +20,11 @@ ENCODERS: list[type[Encoder]] = [
 
 
 def input_kind(x: Any) -> type[Inputs]:
-    """The kind of input that the `X` of a Python caller is."""
+    """Returns the kind of input that the `X` of a Python caller is."""
     return next(encoder.takes for encoder in ENCODERS if encoder.takes.recognizes(x))
 
 
 def encoder_for(inputs: Inputs, trainable: bool) -> type[Encoder]:
-    """The encoder of these inputs: one that is `trainable` or not as asked, if there is a choice."""
+    """Returns the encoder of these inputs: one that is `trainable` or not as asked, if there is a choice."""
     fitting = [encoder for encoder in ENCODERS if isinstance(inputs, encoder.takes)]
     return next((encoder for encoder in fitting if encoder.is_trainable == trainable), fitting[0])

@@ -27,11 +27,11 @@ Scored = np.ndarray | str
 
 @dataclasses.dataclass(frozen=True)
 class InputSpec:
-    """What a model takes, as `inputs` in model.json has it.
+    """The inputs that a model takes, as `inputs` in model.json has it.
 
     Attributes:
       backbone: the name of the network that reads the inputs, if one does.
-      image_size: the side to which pictures are squashed.
+      image_size: the side to which pictures are resized.
       width: the number of a table's features.
       columns: their names, if they have any.
       index_base: how the features of a libsvm file are numbered. The default is the order of format 1.
@@ -64,12 +64,12 @@ class Encoder(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def open(cls, dataset: Dataset, settings: BackboneSettings) -> Self:
-        """The encoder for a run on `dataset`, with any pretrained weights loaded."""
+        """Opens the encoder for a run on `dataset`, with any pretrained weights loaded."""
 
     @classmethod
     @abc.abstractmethod
     def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> Self:
-        """The encoder of a saved model, from its `spec`, `record()` and `arrays()`.
+        """Builds the encoder of a saved model, from its `spec`, `record()` and `arrays()`.
 
         It asks no hub, and imports no code that `allow` does not hold. A damaged record raises a `KeyError`, a
         `TypeError` or a `ValueError`.
@@ -78,34 +78,34 @@ class Encoder(abc.ABC):
     @property
     @abc.abstractmethod
     def spec(self) -> InputSpec:
-        """What a model with this encoder takes."""
+        """The inputs that a model with this encoder takes."""
 
     @property
     @abc.abstractmethod
     def width(self) -> int:
-        """The length of the vector that it gives for an example."""
+        """The length of the vector that the encoder gives for an example."""
 
     @abc.abstractmethod
     def source(self, inputs: Any) -> Source:
-        """What a network reads for these inputs. All processes of a `jax.distributed` job must make this call."""
+        """Returns what a network reads for these inputs. All processes of a `jax.distributed` job must call it."""
 
     @staticmethod  # noqa: B027, since most kinds of input have no such faults.
     def check_trainable(dataset: Dataset) -> None:
         """Refuses inputs that nothing can be learned from, and warns of those that would spoil the result."""
 
     def numbers_held(self, dataset: Dataset) -> int:
-        """The float32 numbers that a fit holds for the inputs: all vectors, and a scaled copy of the training rows'."""
+        """Counts the float32 numbers that a fit holds: all vectors, and a scaled copy of the training rows' vectors."""
         if self.is_trainable:
             return 0
         splits = (dataset.train, dataset.train, dataset.val, dataset.test)
         return self.width * sum(len(split) for split in splits if split)
 
     def coerce(self, x: Any) -> Inputs:
-        """The `X` of a Python caller, as inputs that this encoder can read."""
+        """Converts the `X` of a Python caller to inputs that this encoder can read."""
         return self.takes.coerce(x)
 
     def score(self, network: Network, variables: Variables, inputs: Any, distributed: bool = False) -> Iterator[Scored]:
-        """The logits of `network` for new inputs, in their order.
+        """Yields the logits of `network` for new inputs, in their order.
 
         If `distributed`, all processes of a `jax.distributed` job make this call and may share the work. Each gets all
         the results.
@@ -115,11 +115,11 @@ class Encoder(abc.ABC):
             yield inference.score(network, variables, source, np.arange(len(source)), Devices.first_local())
 
     def comparable_vectors(self, source: Source) -> Matrix | None:
-        """(n, d) vectors by which examples can be compared with each other; None if they are not fixed."""
+        """Returns (n, d) vectors by which examples can be compared, or None if they change in training."""
         return source.vectors() if source.is_fixed else None
 
     def trunk(self, precision: str = "float32") -> Trunk | None:
-        """The backbone as part of a network, if it trains. `precision` is a value of `train.precision`."""
+        """Returns the backbone as part of a network, if it trains. `precision` is a value of `train.precision`."""
         return None
 
     @property
@@ -138,17 +138,17 @@ class Encoder(abc.ABC):
         return None
 
     def text_tower(self) -> TextTower | None:
-        """What turns texts into vectors in the space of its features, if its backbone has such a tower."""
+        """Returns the tower that maps texts into the space of the features, if the backbone has one."""
         return None
 
     def for_network(self, network: Network) -> "Encoder":
-        """The same without the parts that `network` does not read, which a saved model need not carry."""
+        """Returns the encoder without the parts that `network` does not read, which a saved model need not carry."""
         return self
 
     def record(self) -> dict[str, Any] | None:
-        """The JSON values that `restore` needs besides the `spec`."""
+        """Returns the JSON values that `restore` needs besides the `spec`."""
         return None
 
     def arrays(self) -> Variables:
-        """The nested dict of arrays that `restore` needs. A backbone that trained is in the network's variables."""
+        """Returns the tree of arrays that `restore` needs. A backbone that trained is in the network's variables."""
         return {}

@@ -31,7 +31,7 @@ from pclp_jax.features import PARTS, Features
 FORMAT = 1
 _KEY_BYTES = 16
 _REMEDY = "Features are cached there. Free some room, or set PCLP_CACHE to another folder."
-_HASHED_TOGETHER = 64  # Files for one task of a thread.
+_HASHED_TOGETHER = 64  # The files that a thread hashes in one task.
 
 log = logging.getLogger("pclp_jax")
 
@@ -43,9 +43,9 @@ class CacheUnwritable(UserError):
 
 
 def compute(
-    source: Pictures, rows: Sequence[int], extractor: Extractor, distributed: bool = False
+    pictures: Pictures, rows: Sequence[int], extractor: Extractor, distributed: bool = False
 ) -> Iterator[tuple[str, bytes] | str]:
-    """For each row in turn the key and content of its entry, or why its picture cannot be read. Nothing is stored.
+    """Yields the key and content of each row's entry, or why its picture cannot be read. Nothing is stored.
 
     The key is that of the very bytes that were decoded, since a file may be replaced at any time.
     """
@@ -57,11 +57,13 @@ def compute(
         keys, pixels = prepared
         batch = extractor.features(variables, pixels)
         return [
-            key.tobytes() + cache_files.pack(getattr(batch, part)[place] for part in PARTS)
-            for place, key in enumerate(keys)
+            key.tobytes() + cache_files.pack(getattr(batch, part)[position] for part in PARTS)
+            for position, key in enumerate(keys)
         ]
 
-    for result in data_parallel.run(source, rows, prepare, contents, extractor.rounded_variables, distributed):
+    for result in data_parallel.map_pictures(
+        pictures, rows, prepare, contents, extractor.rounded_variables, distributed
+    ):
         yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
 
 
@@ -83,12 +85,12 @@ class Cache:
     While one thread fills it, others may read the rows that are `done`.
 
     Attributes:
-      shapes: of one picture's features.
+      shapes: the shapes of one picture's features.
       second: the cache of `backbone.second`, if there is one.
     """
 
-    def __init__(self, source: Pictures, extractor: Extractor, second: Extractor | None = None) -> None:
-        self._source = source
+    def __init__(self, pictures: Pictures, extractor: Extractor, second: Extractor | None = None) -> None:
+        self._pictures = pictures
         self._faults: dict[str, str] = {}
         self._keys = self._hash_files()
         self.second: Cache | None = None
@@ -102,7 +104,7 @@ class Cache:
 
     @property
     def done(self) -> np.ndarray:
-        """(n,) whether each picture's features are on disk."""
+        """The (n,) mask of the pictures whose features are on disk."""
         done = np.array([key in self._stored for key in self._keys], bool)
         return done if self.second is None else done & self.second.done
 
@@ -112,9 +114,9 @@ class Cache:
         return {row: self._faults[key] for row, key in enumerate(self._keys) if key in self._faults}
 
     def take(self, rows: Rows) -> "Cache":
-        """The cache of these rows alone. No file is read again."""
+        """Returns the cache of these rows alone. No file is read again."""
         taken = copy.copy(self)
-        taken._source, taken._keys = self._source.take(np.asarray(rows, int)), [self._keys[row] for row in rows]
+        taken._pictures, taken._keys = self._pictures.take(np.asarray(rows, int)), [self._keys[row] for row in rows]
         taken.second = None if self.second is None else self.second.take(rows)
         return taken
 
@@ -138,8 +140,8 @@ class Cache:
         """Computes the features that are not on disk.
 
         Args:
-          rows: those to compute, in this order. By default all.
-          progress: called with the entries computed so far and their total, in place of a progress bar.
+          rows: the rows to compute, in this order. By default all.
+          progress: called with the entries computed so far and their total, in position of a progress bar.
           stop: once it is set, the call returns after the batches in hand.
           skip_broken: note an unreadable picture in `broken` and go on, instead of raising `BrokenPicture`.
           distributed: share the work among the processes of a `jax.distributed` job, which must all make this call.
@@ -169,7 +171,7 @@ class Cache:
                     return
 
     def read(self, rows: Rows, part: str) -> Any:
-        """One field of `Features` for these rows. An entry that is missing or damaged is computed.
+        """Reads one field of `Features` for these rows. An entry that is missing or damaged is computed.
 
         The vector is float32, and the quadrants and the patches are float16. "second" gives all the
         `Features` of the second backbone, or None if there is none.
@@ -214,7 +216,7 @@ class Cache:
     def _hash_files(self) -> list[str]:
         def key(row: int) -> str:
             try:
-                return _key(self._source.load(row)).hex()
+                return _key(self._pictures.load(row)).hex()
             except decoding.BrokenPicture as error:
                 self._faults[f"unread-{row}"] = str(error)
                 return f"unread-{row}"
@@ -223,14 +225,14 @@ class Cache:
             return [key(row) for row in range(block.start, block.stop)]
 
         with ThreadPoolExecutor() as threads:
-            blocks = threads.map(keys, _parallel.blocks(len(self._source), _HASHED_TOGETHER))
+            blocks = threads.map(keys, _parallel.blocks(len(self._pictures), _HASHED_TOGETHER))
             return [key for block in blocks for key in block]
 
     def _missing(self, rows: Rows, distributed: bool) -> list[int]:
-        """Of `rows`, the first of each picture that is not on disk; if `distributed`, on any process's disk."""
+        """Returns the first row of each picture that this disk lacks; if `distributed`, that any process's lacks."""
         lacking = np.array([self._keys[row] not in self._stored for row in rows], bool)
         if distributed and len(rows):
-            data_parallel.require_same(len(rows))
+            data_parallel.require_same_count(len(rows))
             lacking = multihost_utils.process_allgather(lacking).any(axis=0)
         first: dict[str, int] = {}
         for row in np.asarray(rows, int)[lacking].tolist():
@@ -240,13 +242,13 @@ class Cache:
     def _compute(self, rows: list[int], skip_broken: bool = False, distributed: bool = False) -> Iterator[None]:
         """Computes and stores these rows, and yields after each."""
         fault = ""
-        for row, result in zip(rows, compute(self._source, rows, self._extractor, distributed), strict=True):
+        for row, result in zip(rows, compute(self._pictures, rows, self._extractor, distributed), strict=True):
             # A file that could not be hashed has no key to be stored under, even if it can be read by now.
             result = self._faults.get(self._keys[row], result)
             if isinstance(result, str):
                 self._faults[self._keys[row]] = result
                 if not skip_broken:
-                    raise self._source.unreadable(row, result)
+                    raise self._pictures.unreadable(row, result)
             elif not fault:
                 fault = self._store(row, *result, replace=not distributed)  # The processes may share a disk.
             if fault and not distributed:  # The other processes still wait for this one's share.

@@ -12,18 +12,18 @@ from pclp_jax import _files
 CHECK_BYTES = 4
 
 
-def _check(data: bytes) -> bytes:
+def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(CHECK_BYTES, "little")
 
 
 def path(folder: Path, key: str) -> Path:
-    """Where the entry of a hexadecimal `key` lies. Subfolders keep any one folder small."""
+    """Returns the path of the entry of a hexadecimal `key`. Subfolders keep any one folder small."""
     return folder / key[:2] / key
 
 
 def pack(arrays: Iterable[np.ndarray]) -> bytes:
-    """The content of an entry."""
-    return b"".join(data + _check(data) for data in (array.tobytes() for array in arrays))
+    """Returns the content of the entry that holds these arrays."""
+    return b"".join(data + _checksum(data) for data in (array.tobytes() for array in arrays))
 
 
 def write(entry: Path, content: bytes) -> None:
@@ -34,14 +34,14 @@ def write(entry: Path, content: bytes) -> None:
 
 
 def read(entry: Path, offset: int, size: int) -> bytes | None:
-    """The `size` bytes of the array at `offset`; None if the entry is missing or they are damaged."""
+    """Reads the `size` bytes of the array at `offset`, or gives None if the entry is missing or they are damaged."""
     try:
         with entry.open("rb") as file:
             file.seek(offset)
             data, check = file.read(size), file.read(CHECK_BYTES)
     except OSError:
         return None
-    return data if len(data) == size and check == _check(data) else None
+    return data if len(data) == size and check == _checksum(data) else None
 
 
 def sweep(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""`pclp_jax.embed`: a vector for each picture."""
+"""The function `pclp_jax.embed`, which gives a vector for each picture."""
 
 import numbers
 import os
@@ -23,17 +23,17 @@ def embed(
     image_size: int | None = None,
     precision: str = "float32",
 ) -> np.ndarray:
-    """The pooled vectors of a frozen backbone, through the feature cache that training uses.
+    """Computes the pooled vectors of a frozen backbone, through the feature cache that training uses.
 
     Args:
       pictures: a list of paths, encoded files, PIL images or (H, W, 3) arrays.
-      backbone: as `backbone.name`: a shipped name, a hub name, a folder, or a function that builds a Flax module.
-      weights: as `backbone.weights`: other weights for that architecture.
-      image_size: pictures are squashed to this side. By default it is the one that the backbone was published for.
-      precision: as `backbone.precision`.
+      backbone: a preset's name, a hub name, a folder, or a function that builds a Flax module.
+      weights: a file, a folder or a hub name with other weights for that architecture.
+      image_size: the side to which pictures are resized. The default is the one the backbone was published for.
+      precision: "float32", or for a transformer the quicker "bfloat16".
 
     Returns:
-      (n, D) float32, not normalised.
+      An (n, D) float32 array, not normalised.
     """
     if image_size is not None and not (isinstance(image_size, numbers.Integral) and image_size > 0):
         raise UserError(f"image_size must be a whole number of pixels, not {image_size!r}.")

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pclp_jax.backbones import catalog, weights
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.families import custom
-from pclp_jax.backbones.weights import Variables, Weights
+from pclp_jax.backbones.weights import Variables
 from pclp_jax.data import decoding
 from pclp_jax.features import PARTS, Features
 from pclp_jax.ops import backend
@@ -25,20 +23,18 @@ DTYPES: dict[str, np.dtype] = {"vector": np.dtype("<f4"), "quadrants": np.dtype(
 
 @functools.cache
 def compiled(backbone: Backbone) -> Callable[[Variables, np.ndarray], Features]:
-    """From the variables and pixels (n, H, W, 3) in 0..255 to float32 `Features`."""
+    """Compiles the map from the variables and pixels (n, H, W, 3) in 0..255 to float32 `Features`."""
     module = backbone.module()
 
     def run(variables: Variables, pixels: np.ndarray) -> Any:
-        # Accelerators would otherwise round the products, and the cache would depend on who filled it.
-        with jax.default_matmul_precision("highest"):
-            return module.apply(variables, pixels, False)
+        return module.apply(variables, pixels, False)
 
     def each_alone(variables: Variables, pixels: np.ndarray) -> Any:
         return jax.lax.map(lambda picture: jax.tree.map(lambda part: part[0], run(variables, picture[None])), pixels)
 
-    # An entry that is computed again must get the same bits. A wide network does in a batch too, which is faster.
-    alone = backend.on_cpu() and backbone.architecture.narrow
-    return jax.jit(each_alone if alone else run, compiler_options=backend.compiler_options())
+    # An entry that is computed again must get the same bits. Where a whole batch gives those too, it is faster.
+    alone = backend.on_cpu() and not backbone.architecture.batch_invariant
+    return backend.jit_exact(each_alone if alone else run)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,11 +46,11 @@ class Extractor:
     size: int
 
     def pixels(self, data: bytes) -> np.ndarray:
-        """From a picture's file to (size, size, 3) in 0..255."""
+        """Decodes a picture's file to (size, size, 3) in 0..255."""
         return decoding.decode_square(data, self.size, self.backbone.preprocessing.resample)
 
     def features(self, variables: Variables, pixels: np.ndarray) -> Features:
-        """The features of `pixels` (n, H, W, 3), as NumPy arrays of the `DTYPES`. `variables` are on a device."""
+        """Computes the features of `pixels` (n, H, W, 3), as NumPy arrays of the `DTYPES`, on the variables' device."""
         exact = compiled(self.backbone)(variables, pixels)
         return Features(*(np.asarray(getattr(exact, part)).astype(DTYPES[part]) for part in PARTS))
 
@@ -63,29 +59,21 @@ class Extractor:
         """The variables for `features`. Kernels that the blocks would round for each batch are rounded once."""
         if self.backbone.precision == "float32":
             return self.variables
-
-        def rounded(path: Any, leaf: Any) -> Any:
-            in_block = path[1].key.startswith("stage") and path[-1].key == "kernel"
-            return leaf.astype(jnp.dtype(self.backbone.precision)) if in_block else leaf
-
-        return jax.tree.map_with_path(rounded, self.variables)
+        return self.backbone.architecture.cast_variables(self.variables, self.backbone.precision)
 
     @functools.cached_property
-    def weights(self) -> Weights:
-        """The variables with their hash."""
-        return weights.identify(self.variables)
+    def weights_hash(self) -> str:
+        """The hash of the variables' values."""
+        return weights.digest(self.variables)
 
     @functools.cached_property
     def identity(self) -> str:
         """The name of its folder in the cache. It does not depend on where the weights were read from."""
-        return f"{self._architecture()}-{self.weights.identity[:24]}-squash{self.size}"
+        return f"{self._backbone_key()}-{self.weights_hash[:24]}-squash{self.size}"
 
-    def _architecture(self) -> str:
-        for name, shipped in catalog.presets().items():
-            if self.backbone == shipped:
+    def _backbone_key(self) -> str:
+        for name, preset in catalog.presets().items():
+            if self.backbone == preset:
                 return name
-        layout = self.backbone.architecture
-        record = self.backbone.record() | {"name": None}
-        if isinstance(layout, custom.CustomArchitecture):
-            record["layout"] = layout.program_hash(self.size)
-        return f"{layout.family}_{hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]}"
+        record = self.backbone.record() | {"name": None, "layout": self.backbone.architecture.fingerprint(self.size)}
+        return f"{record['family']}_{hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()[:12]}"

@@ -27,8 +27,8 @@ from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops.devices import Devices
 
 _SECOND = "second"  # The second backbone's key in a record, among the arrays, and among a head's parts.
-_SCORED_TOGETHER = 2048  # Pictures whose vectors are in memory at once.
-_QUADRANT_BYTES = 2**29  # Up to here they are kept in memory; beyond, read for each batch.
+_SCORED_TOGETHER = 2048  # The pictures whose vectors are in memory at once.
+_QUADRANT_BYTES = 2**29  # Quadrants up to this size are kept in memory; larger ones are read for each batch.
 
 log = logging.getLogger("pclp_jax")
 
@@ -91,9 +91,10 @@ class FrozenEncoder(PictureEncoder):
     def from_settings(cls, settings: BackboneSettings) -> "FrozenEncoder":
         backbone, size = settings.backbone(), settings.image_size
         if not backbone.pretrained:
+            *others, last = (name for name, preset in catalog.presets().items() if preset.pretrained)
             raise UserError(
                 f"A frozen backbone needs pretrained weights, and {backbone.name} is given none. Set backbone.name "
-                "to resnet18, resnet50, dinov2_small or siglip2_base, and leave backbone.weights empty."
+                f"to {', '.join(others)} or {last}, and leave backbone.weights empty."
             )
         first = load_extractor(backbone.at_precision(settings.precision), size)
         if not settings.second:
@@ -120,7 +121,7 @@ class FrozenEncoder(PictureEncoder):
         return TextTower.of(self.backbone)
 
     def cache(self, pictures: Pictures) -> Cache:
-        """The cache of these pictures, not yet filled."""
+        """Returns the cache of these pictures, not yet filled."""
         return Cache(pictures, self.extractor, self.second_extractor)
 
     def source(self, inputs: Pictures) -> Source:
@@ -132,7 +133,7 @@ class FrozenEncoder(PictureEncoder):
     def score(
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
-        """The features go through the cache, if that can be written and has room for them."""
+        """Scores pictures, whose features go through the cache if that can be written and has room for them."""
         encoder = self.for_network(network)
         cache = encoder.cache(inputs)
         if cache.has_room(distributed):
@@ -153,12 +154,12 @@ class FrozenEncoder(PictureEncoder):
             return [extractor.pixels(data) for extractor in extractors]
 
         def logits(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
-            of_network, of_backbones = on_device
-            first, *others = map(_as_cached, extractors, of_backbones, pixels)
-            return head(of_network, first._replace(second=others[0] if others else None))
+            network_variables, backbone_variables = on_device
+            first, *others = map(_as_cached, extractors, backbone_variables, pixels)
+            return head(network_variables, first._replace(second=others[0] if others else None))
 
-        of_backbones = [extractor.rounded_variables for extractor in extractors]
-        return data_parallel.logits(pictures, prepare, logits, (variables, of_backbones), distributed)
+        backbone_variables = [extractor.rounded_variables for extractor in extractors]
+        return data_parallel.map_logits(pictures, prepare, logits, (variables, backbone_variables), distributed)
 
     def for_network(self, network: Network) -> "FrozenEncoder":
         return self if _SECOND in network.parts else dataclasses.replace(self, second_extractor=None)
@@ -180,6 +181,6 @@ def _score_cached(network: Network, variables: Variables, cache: Cache) -> Itera
 
 
 def _as_cached(extractor: Extractor, variables: Variables, pixels: np.ndarray) -> Features:
-    """The features of `pixels` in float32, after the rounding that the cache would give them."""
+    """Returns the features of `pixels` in float32, after the rounding that the cache would give them."""
     rounded = extractor.features(variables, pixels)
     return Features(*(getattr(rounded, part).astype(np.float32) for part in PARTS))

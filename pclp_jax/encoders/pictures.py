@@ -1,4 +1,4 @@
-"""What the two encoders of pictures share: a backbone with its variables, at one picture size."""
+"""The base of the two encoders of pictures: a backbone with its variables, at one picture size."""
 
 import abc
 import dataclasses
@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 from pclp_jax import _imports
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.families import custom
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.inputs import Inputs
@@ -35,7 +34,7 @@ class PictureEncoder(Encoder):
     @classmethod
     @abc.abstractmethod
     def from_settings(cls, settings: BackboneSettings) -> Self:
-        """The encoder of the config section `backbone`, with its pretrained weights loaded."""
+        """Opens the encoder of the config section `backbone`, with its pretrained weights loaded."""
 
     @property
     def backbone(self) -> Backbone:
@@ -52,7 +51,7 @@ class PictureEncoder(Encoder):
 
     @property
     def scaling(self) -> str:  # type: ignore[override]
-        return "root" if self.backbone.rectified else "unit"
+        return "root" if self.backbone.architecture.nonnegative else "unit"
 
     @property
     def pretrained(self) -> Variables | None:
@@ -60,25 +59,22 @@ class PictureEncoder(Encoder):
 
     @property
     def weights_hash(self) -> str | None:
-        return self.extractor.weights.identity if self.pretrained else None
+        return self.extractor.weights_hash if self.pretrained else None
 
     def record(self) -> dict[str, Any]:
         return self.backbone.record() | {"image_size": self.extractor.size, "frozen": not self.is_trainable}
 
 
 def load_extractor(backbone: Backbone, size: int) -> Extractor:
-    """Reads the backbone's pretrained weights, if it has any, for pictures of `size` x `size`."""
+    """Reads the backbone's pretrained weights, if it has any, for pictures of side `size`."""
     published = backbone.preprocessing.size
-    is_published = backbone.name not in catalog.presets() and not isinstance(
-        backbone.architecture, custom.CustomArchitecture
-    )
-    if is_published and published != size:
+    if published != size and backbone.architecture.published_as and backbone.name not in catalog.presets():
         log.info("%s was published for %d px, and backbone.image_size is %d.", backbone.name, published, size)
     return Extractor(backbone, backbone.pretrained_variables(size) if backbone.pretrained else {}, size)
 
 
 def restore_extractor(spec: InputSpec, record: Any, variables: Variables, allow: _imports.Allowed) -> Extractor:
-    """The extractor of a saved model, from `PictureEncoder.record`."""
+    """Builds the extractor of a saved model, from `PictureEncoder.record`."""
     if not (spec.backbone and spec.image_size) or spec.width:
         raise ValueError("inputs must have either a backbone and an image size, or a width")
     if (record["name"], record["image_size"]) != (spec.backbone, spec.image_size):

@@ -61,11 +61,11 @@ class TableEncoder(Encoder):
         table_checks.warn_of_outliers(dataset)
 
     def numbers_held(self, dataset: Dataset) -> int:
-        """Only the scaled copy counts, since the table is in memory already."""
+        """Counts only the scaled copy, since the table is in memory already."""
         return matrix_of(dataset.train.inputs).size  # Of a sparse matrix, that is its stored entries.
 
     def coerce(self, x: Any) -> Table:
-        """`x` as a table. A data frame's columns are picked by name."""
+        """Converts `x` to a table. A data frame's columns are picked by name."""
         if Pictures.recognizes(x):
             raise UserError(f"The model takes rows of {self.width} features, not pictures.")
         if self.columns and hasattr(x, "columns"):
@@ -79,5 +79,5 @@ class TableEncoder(Encoder):
         return table
 
     def comparable_vectors(self, source: Source) -> Matrix:
-        """The scaled features, so that no column counts more for its unit."""
+        """Returns the scaled features, so that no column counts more for its unit."""
         return scaling.apply_to_all(self.scaling, scaling.fit(self.scaling, source.vectors()), source.vectors())

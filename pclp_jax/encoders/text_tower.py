@@ -1,41 +1,34 @@
-"""From texts to unit vectors by SigLIP's text tower, each computed once and kept on disk."""
+"""Unit vectors of texts from a backbone's text tower, each computed once and kept on disk."""
 
 import contextlib
 import dataclasses
 import functools
 import hashlib
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import _files, _parallel
-from pclp_jax.backbones import from_transformers, tensor_names, weights
+from pclp_jax.backbones.architecture import TextModel
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.checkpoint import Checkpoint, Tensors
-from pclp_jax.backbones.families import siglip
+from pclp_jax.backbones.checkpoint import Checkpoint
 from pclp_jax.encoders import cache_files
 from pclp_jax.errors import UserError
-from pclp_jax.ops import backend
 
 FORMAT = 1
 DTYPE = np.dtype("<f4")
 BATCH = 4  # Enough rows for quick products, and little is wasted on one phrase.
 
-_TOKENS = "text_model.embeddings.token_embedding.weight"
-_POSITIONS = "text_model.embeddings.position_embedding.weight"
-_PROJECTION = "text_model.head.weight"
 # Quotes, brackets, and the stops that stand inside no word or number. Signs, as in C++ or R&B, are kept.
 _PUNCTUATION = re.compile(r"""["'()\[\]{}]|[.,:;!?]+(?!\w)""")
 
 
 def canonical(text: str) -> str:
-    """The form of SigLIP's captions: lower case, no punctuation but signs, single spaces. An underscore is a space."""
+    """Normalises a text like a training caption: lower case, no punctuation but signs, and spaces for underscores."""
     return " ".join(_PUNCTUATION.sub("", text.replace("_", " ")).lower().split())
 
 
@@ -43,36 +36,34 @@ def canonical(text: str) -> str:
 class TextTower:
     """A text tower. It is loaded when a text is not in the cache, and then kept as long as this object.
 
-    SigLIP's probability that a text fits a picture is sigmoid(logit_scale * cosine + logit_bias).
+    The probability that a text fits a picture is sigmoid(logit_scale * cosine + logit_bias).
     """
 
     checkpoint: Checkpoint
+    model: TextModel
 
     @staticmethod
     def of(backbone: Backbone) -> "TextTower | None":
-        """The text tower in a backbone's files, if they hold one. Those of a saved model do not."""
-        if not (isinstance(backbone.architecture, siglip.SiglipConfig) and backbone.pretrained):
-            return None
-        checkpoint = Checkpoint(backbone.source)
-        has_tower = {_TOKENS, _POSITIONS, _PROJECTION} <= checkpoint.tensors().shapes.keys()
-        return TextTower(checkpoint) if has_tower else None
+        """Returns the text tower in a backbone's files, if they hold one. Those of a saved model do not."""
+        model = backbone.architecture.text_model(backbone.checkpoint) if backbone.pretrained else None
+        return None if model is None else TextTower(backbone.checkpoint, model)
 
     @property
     def logit_scale(self) -> float:
-        """What multiplies a cosine."""
-        return math.exp(self._tensors.read("logit_scale").item())
+        """The factor of a cosine in a logit."""
+        return self.model.logit_scale_and_bias()[0]
 
     @property
     def logit_bias(self) -> float:
-        """What is added next."""
-        return float(self._tensors.read("logit_bias").item())
+        """The offset that is added to a scaled cosine."""
+        return self.model.logit_scale_and_bias()[1]
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit vectors (len(texts), D) in the space of the backbone's features.
+        """Returns unit vectors (len(texts), D) in the space of the backbone's features.
 
-        Each text is put in `canonical` form, and cut to the tower's length of 64 tokens.
+        Each text is put in `canonical` form, and cut to the number of tokens that the tower takes.
         """
-        width = self._tensors.shapes[_PROJECTION][0]
+        width = self.model.width
         wanted = [canonical(text) for text in texts]
         stored = {text: cache_files.read(self._entry(text), 0, width * DTYPE.itemsize) for text in wanted}
         missing = [text for text, data in stored.items() if data is None]
@@ -85,16 +76,9 @@ class TextTower:
                 stored[text] = vector.tobytes()
         return np.frombuffer(bytearray().join(stored[text] or b"" for text in wanted), DTYPE).reshape(-1, width)
 
-    def tokenize(self, texts: Sequence[str]) -> np.ndarray:
-        """Token numbers (len(texts), 64) of texts in canonical form: the text, an end token, and padding."""
-        return np.array([encoding.ids for encoding in self._tokenizer.encode_batch(list(texts))])
-
     def _compute(self, texts: list[str]) -> np.ndarray:
-        tokens = self.tokenize(texts + [""] * (BATCH - len(texts)))
-        # Only the rows in use are read: SigLIP 2's whole table takes 790 MB.
-        used, places = np.unique(tokens, return_inverse=True)
-        embedded = self._tensors.read(_TOKENS, used.tolist())[places] + self._tensors.read(_POSITIONS)
-        vectors = np.asarray(self._tower(embedded))[: len(texts)]
+        encodings = self._tokenizer.encode_batch(texts + [""] * (BATCH - len(texts)))
+        vectors = self.model(np.array([encoding.ids for encoding in encodings]))[: len(texts)]
         return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(DTYPE)
 
     def _entry(self, text: str) -> Path:
@@ -106,12 +90,8 @@ class TextTower:
         return path
 
     @functools.cached_property
-    def _tensors(self) -> Tensors:
-        return self.checkpoint.tensors()
-
-    @functools.cached_property
     def _folder(self) -> Path:
-        """Named for the files' places, sizes and times, since hashing their content would take seconds."""
+        """The cache's folder, named for the files' paths, sizes and times, since hashing them would take seconds."""
         paths = [*self.checkpoint.weight_files(), self._file("config.json"), self._file("tokenizer.json")]
         stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
         return _files.cache_root() / f"texts-{FORMAT}" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:24]
@@ -120,12 +100,12 @@ class TextTower:
     def _tokenizer(self) -> Any:
         import tokenizers
 
-        path, length = self._file("tokenizer.json"), self._tensors.shapes[_POSITIONS][0]
+        path, length = self._file("tokenizer.json"), self.model.length
         try:
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # It raises no narrower kind.
             raise UserError(f"{path} is damaged ({error}). Fetch it again.") from error
-        # SigLIP 2 pads with <pad>, and says so itself. SigLIP pads with its end token, as only its config says.
+        # Some tokenizers name their padding token themselves. For others only their config does.
         padding = tokenizer.padding or self.checkpoint.json("tokenizer_config.json") or {}
         pad = tokenizer.token_to_id(str(padding.get("pad_token")))
         if pad is None:
@@ -133,18 +113,3 @@ class TextTower:
         tokenizer.enable_padding(length=length, pad_id=pad)
         tokenizer.enable_truncation(length)
         return tokenizer
-
-    @functools.cached_property
-    def _tower(self) -> Callable[[np.ndarray], jax.Array]:
-        layout = from_transformers.text_layout(self.checkpoint.json("config.json") or {})
-        tower = siglip.TextTower(layout, self._tensors.shapes[_PROJECTION][0])
-        embedded = jax.ShapeDtypeStruct((BATCH, *self._tensors.shapes[_POSITIONS]), np.float32)
-        wanted = jax.eval_shape(tower.init, jax.random.key(0), embedded)
-        origin = functools.partial(tensor_names.text_origin, layout=layout)
-        variables = weights.read(self._tensors, wanted, origin, "SigLIP's text", whole=False)
-
-        def run(variables: Any, embedded: np.ndarray) -> Any:
-            with jax.default_matmul_precision("highest"):
-                return tower.apply(variables, embedded)
-
-        return functools.partial(jax.jit(run, compiler_options=backend.compiler_options()), jax.device_put(variables))

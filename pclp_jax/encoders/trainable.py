@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pclp_jax import _imports
-from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.sources import Pixels, Source
@@ -19,17 +18,16 @@ from pclp_jax.ops import backend
 
 @dataclasses.dataclass(frozen=True)
 class TrainableEncoder(PictureEncoder):
-    """Hands the network pixels, and a trunk that reads them. `training` says how that trunk trains."""
+    """Hands the network pixels, and a trunk that reads them. `settings` say how that trunk trains."""
 
     stored_as: ClassVar[str] = "trainable"
     is_trainable: ClassVar[bool] = True
 
-    training: ModuleOptions = dataclasses.field(default_factory=ModuleOptions)
+    settings: BackboneSettings = dataclasses.field(default_factory=BackboneSettings)
 
     @classmethod
     def from_settings(cls, settings: BackboneSettings) -> "TrainableEncoder":
-        training = ModuleOptions("float32", settings.frozen_stages, settings.train_norm, settings.remat)
-        return cls(load_extractor(settings.backbone(), settings.image_size), training)
+        return cls(load_extractor(settings.backbone(), settings.image_size), settings)
 
     @classmethod
     def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "TrainableEncoder":
@@ -42,8 +40,8 @@ class TrainableEncoder(PictureEncoder):
     def trunk(self, precision: str = "float32") -> Trunk:
         if precision == "auto":
             precision = "float32" if backend.on_cpu() else "bfloat16"
-        training = self.training
-        return Trunk(self.backbone, precision, training.frozen_stages, training.train_norm, training.remat)
+        stages, train_norm, remat = self.settings.frozen_stages, self.settings.train_norm, self.settings.remat
+        return Trunk(self.backbone, dtype=precision, frozen_stages=stages, train_norm=train_norm, remat=remat)
 
     def source(self, inputs: Pictures) -> Source:
         return Pixels(inputs, self.extractor.size, self.backbone.preprocessing.resample)
@@ -52,4 +50,4 @@ class TrainableEncoder(PictureEncoder):
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
         logits = inference.compiled(network, "logits")
-        return data_parallel.logits(inputs, self.extractor.pixels, logits, variables, distributed)
+        return data_parallel.map_logits(inputs, self.extractor.pixels, logits, variables, distributed)

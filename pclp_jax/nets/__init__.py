@@ -1,1 +1,1 @@
-"""The networks, in Flax linen, and their pretrained weights."""
+"""The networks that methods train, in Flax linen: the predictor with its heads, and SAGAN."""

@@ -1,4 +1,4 @@
-"""From scaled features to label logits. A method with a head of its own keeps it in its own file.
+"""Heads, which map scaled features to label logits. A method with a head of its own keeps it in its own file.
 
 Every head that trains is a linear read-out plus terms that start at zero. Its modules named `linear...`
 are set in closed form before training, so all methods start from the same predictions.
@@ -18,12 +18,12 @@ Outputs = dict[str, Array]
 
 
 def zero_dense(features: int, name: str) -> nn.Module:
-    """A dense layer whose output starts at zero."""
+    """Returns a dense layer whose output starts at zero."""
     return nn.Dense(features, kernel_init=nn.initializers.zeros, name=name)
 
 
 class Head(nn.Module):
-    """Called with scaled `Features` and `train`, it returns "logits" (n, classes) and whatever else its method needs.
+    """A head maps scaled `Features` and `train` to "logits" (n, classes) and whatever else its method needs.
 
     A saved model records `stored_as` and the head's fields, which must therefore be plain JSON values.
     """
@@ -34,16 +34,16 @@ class Head(nn.Module):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The fields of `Features` that it reads besides the vector."""
+        """The fields of `Features` that the head reads besides the vector."""
         return ()
 
     def linear(self, x: Array, name: str = "linear") -> Array:
-        """A read-out of `x` that starts as ridge regression, if its name begins with "linear"."""
+        """Applies a read-out to `x` that starts as ridge regression, if its name begins with "linear"."""
         return zero_dense(self.classes, name)(GAIN * x)
 
 
 class Linear(Head):
-    """One read-out of the pooled vector."""
+    """A head with one linear read-out of the pooled vector."""
 
     stored_as: ClassVar[str] = "linear"
 

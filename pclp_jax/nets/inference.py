@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -15,26 +14,21 @@ from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops import backend
 from pclp_jax.ops.devices import Devices, is_main_process
 
-_PICTURES = 64
+_PICTURES = 64  # The most pictures in a batch.
 _CPU_NUMBERS = 3 * 2**17  # A batch of pixels with no more stays in a CPU's caches.
-_MAPS = 32  # Rows whose patches are read too.
+_MAPS = 32  # The rows in a batch whose patches are read too.
 _VECTORS, _NUMBERS = 512, 2**23  # The most rows, and the most numbers in the widest layer of a batch: 32 MB.
 
 
 @functools.cache
 def compiled(network: Network, output: str, sharding: Any = None) -> Callable[[Variables, Any], Any]:
-    """Scores are always computed in float32, so a saved model gives the same ones anywhere."""
+    """Compiles the network's `output`, always in float32, so that a saved model gives the same scores anywhere."""
     exact = network.clone(trunk=network.trunk and network.trunk.exact())
-
-    def run(variables: Variables, inputs: Any) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            return exact.evaluate(variables, inputs)[output]
-
-    return jax.jit(run, out_shardings=sharding, compiler_options=backend.compiler_options())
+    return backend.jit_exact(lambda variables, inputs: exact.evaluate(variables, inputs)[output], sharding)
 
 
 def _batch_size(network: Network, source: Source) -> int:
-    """For one device."""
+    """Returns the number of rows that one device scores at once."""
     if not source.is_fixed:
         return max(2, min(_PICTURES, _CPU_NUMBERS // math.prod(source.row_shape))) if backend.on_cpu() else _PICTURES
     if "patches" in network.parts:
@@ -46,7 +40,7 @@ def _batch_size(network: Network, source: Source) -> int:
 def score(
     network: Network, variables: Variables, source: Source, rows: np.ndarray, devices: Devices, output: str = "logits"
 ) -> np.ndarray:
-    """The network's `output` on the plain view of `rows`, in their order."""
+    """Returns the network's `output` on the plain view of `rows`, in their order."""
     size = _batch_size(network, source) * devices.count
     run, variables = compiled(network, output, devices.replicated), devices.replicate(variables)
 

@@ -9,27 +9,21 @@ import jax.numpy as jnp
 
 from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.backbone import Backbone
-from pclp_jax.backbones.families import custom, resnet
 from pclp_jax.features import Features
 from pclp_jax.nets import heads
 from pclp_jax.numerics import scaling
-from pclp_jax.ops import backend
 
 Variables = dict[str, Any]
 
-# Both in pixels. Above the first, ResNet-50's step needs more than the 2 GB that `training.allocator` keeps.
-_LARGE_BATCH, _PART = 800_000, 2**18
+_LARGE_BATCH = 800_000  # With more pixels, ResNet-50's step needs over the 2 GB that `training.allocator` keeps.
+_PART = 2**18  # The most pixels in one part of a large batch.
 
 
 @dataclasses.dataclass(frozen=True)
-class Trunk:
-    """A backbone that trains. `architecture.Training` explains the other fields."""
+class Trunk(ModuleOptions):
+    """A backbone that trains as part of a network, with the options of its module."""
 
     backbone: Backbone
-    dtype: str = "float32"
-    frozen_stages: int = 0
-    train_norm: bool = True
-    remat: bool = False
 
     @property
     def frozen_modules(self) -> tuple[str, ...]:
@@ -37,37 +31,35 @@ class Trunk:
         return self.backbone.architecture.frozen_modules(self.frozen_stages)
 
     def exact(self) -> "Trunk":
-        """The same backbone in float32, for scoring."""
-        return Trunk(self.backbone)
+        """Returns the trunk in float32, for scoring."""
+        return Trunk(self.backbone, form=self.form)
 
     def module(self) -> nn.Module:
-        """From (pixels, train) to `Features`."""
-        return self.backbone.module(ModuleOptions(self.dtype, self.frozen_stages, self.train_norm, self.remat))
+        """Returns the module that maps (pixels, train) to `Features`."""
+        return self.backbone.module(self)
 
-    def rows_at_once(self, shape: tuple[int, ...], train: bool) -> int:
-        """How many of a batch (n, H, W, 3) go through together. The features are the same for any number.
+    def microbatch_size(self, shape: tuple[int, ...], train: bool) -> int:
+        """Returns how many rows of a batch (n, H, W, 3) go through together. The features do not depend on it.
 
-        On a CPU a large batch goes in parts, which the backward pass computes again. That is quicker than
+        In the CPU's form a large batch goes in parts, which the backward pass computes again. That is quicker than
         having the system hand over gigabytes of fresh memory at every step.
         """
-        count, area, layout = shape[0], shape[1] * shape[2], self.backbone.architecture
-        may_mix_rows = isinstance(layout, custom.CustomArchitecture) or (
-            isinstance(layout, resnet.ResNetConfig) and self.train_norm
-        )
+        count, area = shape[0], shape[1] * shape[2]
         # Frozen stages keep nothing for the backward pass, so they would be computed again for no gain.
-        if not backend.on_cpu() or count * area <= _LARGE_BATCH or (train and (may_mix_rows or self.frozen_stages)):
+        whole = train and (self.backbone.architecture.mixes_rows(self) or self.frozen_stages)
+        if self.form != "cpu" or count * area <= _LARGE_BATCH or whole:
             return count
         return max(rows for rows in range(1, max(1, _PART // area) + 1) if count % rows == 0)
 
 
 class Network(nn.Module):
-    """Pixels, or `Features` that are already computed, to the head's outputs.
+    """A predictor, which maps pixels, or `Features` that are already computed, to its head's outputs.
 
     Attributes:
       head: a `heads.Head`.
       scaling: a kind from `numerics.scaling`. Its statistics are the collection "scaling".
       trunk: the backbone, if it trains.
-      dropout: of the scaled features in training, with one mask for the whole batch.
+      dropout: the dropout rate of the scaled features in training, with one mask for the whole batch.
     """
 
     head: Any
@@ -87,7 +79,7 @@ class Network(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Any, train: bool = False) -> heads.Outputs:
-        """From pixels (n, H, W, 3) in 0..255, or `Features`, to the head's outputs.
+        """Maps pixels (n, H, W, 3) in 0..255, or `Features`, to the head's outputs.
 
         Beside them are "pooled", the vector (n, D) before the scaling, and "scaled", as the head read it.
         """
@@ -112,7 +104,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def _through_trunk(self, trunk: Trunk, pixels: Any, train: bool) -> Features:
-        module, rows = trunk.module(), trunk.rows_at_once(pixels.shape, train)
+        module, rows = trunk.module(), trunk.microbatch_size(pixels.shape, train)
         if rows == len(pixels) or self.is_initializing():
             return module.clone(parent=self, name="trunk")(pixels, train)
         variables = {name: each["trunk"] for name, each in self.variables.items() if "trunk" in each}
@@ -122,11 +114,11 @@ class Network(nn.Module):
 
     @nn.nowrap
     def train_pass(self, variables: Variables, inputs: Any, key: jax.Array) -> tuple[heads.Outputs, Variables]:
-        """The outputs in training mode, and the running statistics after them."""
+        """Returns the outputs in training mode, and the running statistics after them."""
         outputs, updated = self.apply(variables, inputs, True, rngs={"dropout": key}, mutable=["batch_stats"])
         return outputs, dict(updated)
 
     @nn.nowrap
     def evaluate(self, variables: Variables, inputs: Any) -> heads.Outputs:
-        """The outputs with running statistics and no dropout."""
+        """Returns the outputs with running statistics and no dropout."""
         return self.apply(variables, inputs)  # type: ignore[return-value]

@@ -1,8 +1,9 @@
 """PCLP's generator G and joint discriminator D: SAGAN for pictures, MLPs for vectors.
 
-Pictures are in [-1, 1] on both sides. `codes` is d beside z.
+Pictures are in [-1, 1] on both sides. `codes` are the label codes d beside the latent noise z.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -13,19 +14,22 @@ from jax import Array
 from pclp_jax import axis
 from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
 from pclp_jax.ops.attention import attend_over_map
+from pclp_jax.ops.backend import Form, best_form
 
-# Channels of each block as multiples of the width, by picture size.
+# The channels of each block of G (UP) and of D (DOWN), as multiples of the width, by picture size.
 UP = {32: (16, 8, 4), 64: (16, 8, 4, 2), 128: (16, 8, 4, 2, 1), 256: (16, 8, 8, 4, 2, 1)}
 DOWN = {32: (2, 4, 8, 16), 64: (2, 4, 8, 16, 16), 128: (2, 4, 8, 8, 16, 16), 256: (2, 4, 8, 8, 16, 16)}
 
 
 def resolution(image_size: int) -> int:
-    """The largest side for G and D that fits in a picture."""
+    """Returns the largest side for G and D that fits in a picture."""
     return max((side for side in UP if side <= image_size), default=min(UP))
 
 
-class Attention(nn.Module):
-    """SAGAN's (Zhang et al., 2019), with keys and values max-pooled by two and a gate that starts at 0."""
+class SelfAttention(nn.Module):
+    """SAGAN's self-attention (Zhang et al., 2019), with keys and values max-pooled and a gate that starts at 0."""
+
+    form: Form
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -34,11 +38,12 @@ class Attention(nn.Module):
         def pooled(y: Array) -> Array:
             return cells(y.astype(jnp.float32)).max(axis=(2, 4)).reshape(count, -1, y.shape[-1]).astype(y.dtype)
 
-        narrow = max(channels // 8, 1)
-        queries = Dense(narrow, name="query")(x).reshape(count, -1, narrow)
-        keys, values = pooled(Dense(narrow, name="key")(x)), pooled(Dense(channels // 2, name="value")(x))
-        y = attend_over_map(queries, keys, values)
-        y = Dense(channels, name="output")(y.reshape(count, height, width, -1))
+        key_channels = max(channels // 8, 1)
+        dense = functools.partial(Dense, form=self.form)
+        queries = dense(key_channels, name="query")(x).reshape(count, -1, key_channels)
+        keys, values = pooled(dense(key_channels, name="key")(x)), pooled(dense(channels // 2, name="value")(x))
+        y = attend_over_map(queries, keys, values, self.form)
+        y = dense(channels, name="output")(y.reshape(count, height, width, -1))
         return x + (self.param("gate", nn.initializers.zeros, ()) * y).astype(x.dtype)
 
 
@@ -47,8 +52,8 @@ def _norm_relu(x: Array, train: bool, name: str) -> Array:
     return nn.relu(norm(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
 
 
-class Noise(nn.Module):
-    """One normal map a picture, or one draw a unit for vectors, times a weight that starts at 0."""
+class NoiseInjection(nn.Module):
+    """Adds normal noise times a weight that starts at 0: one map a picture, or for vectors one draw a unit."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -61,12 +66,15 @@ class UpBlock(nn.Module):
 
     features: int
     train: bool
+    form: Form
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = Conv(self.features, resize="double", name="conv1")(_norm_relu(x, self.train, "norm1"))
-        y = Conv(self.features, name="conv2")(_norm_relu(Noise(name="noise1")(y), self.train, "norm2"))
-        return Noise(name="noise2")(y) + double(Dense(self.features, name="skip")(x))
+        y = Conv(self.features, self.form, resize="double", name="conv1")(_norm_relu(x, self.train, "norm1"))
+        y = Conv(self.features, self.form, name="conv2")(
+            _norm_relu(NoiseInjection(name="noise1")(y), self.train, "norm2")
+        )
+        return NoiseInjection(name="noise2")(y) + double(Dense(self.features, self.form, name="skip")(x))
 
 
 class DownBlock(nn.Module):
@@ -74,81 +82,90 @@ class DownBlock(nn.Module):
 
     features: int
     shrink: bool
+    form: Form
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = nn.relu(Conv(self.features, name="conv1")(nn.relu(x)))
-        y = Conv(self.features, resize="halve" if self.shrink else "", name="conv2")(y)
-        return y + Dense(self.features, name="skip")(halve(x) if self.shrink else x)
+        y = nn.relu(Conv(self.features, self.form, name="conv1")(nn.relu(x)))
+        y = Conv(self.features, self.form, resize="halve" if self.shrink else "", name="conv2")(y)
+        return y + Dense(self.features, self.form, name="skip")(halve(x) if self.shrink else x)
 
 
-class Tower(nn.Module):
-    """A dense layer and residual dense blocks."""
+class ResidualMlp(nn.Module):
+    """An MLP of one dense layer and `depth` residual blocks."""
 
     width: int
     depth: int
+    form: Form
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = Dense(self.width, name="input")(x)
+        x = Dense(self.width, self.form, name="input")(x)
         for i in range(self.depth):
-            dense = functools.partial(Dense, self.width)
+            dense = functools.partial(Dense, self.width, self.form)
             x = x + dense(name=f"block{i}b")(nn.relu(dense(name=f"block{i}a")(nn.relu(x))))
         return nn.relu(x)
 
 
 class Generator(nn.Module):
-    """Attributes:
-    shape: of one x: (size, size, 3) or (features,).
-    width: w. For vectors, the hidden layers have 4w units.
-    remat: recompute each block in the backward pass, to save memory.
+    """The generator G, which maps codes to a picture or a vector.
+
+    Attributes:
+      shape: the shape of one output: (size, size, 3) or (features,).
+      width: the unit of the blocks' channels. For vectors, the hidden layers have four times as many units.
+      remat: recompute each block in the backward pass, to save memory.
+      form: how its operations are written. The default is the fastest on this machine.
     """
 
     shape: tuple[int, ...]
     width: int = 32
     dtype: Any = jnp.float32
     remat: bool = False
+    form: Form = dataclasses.field(default_factory=best_form)
 
     @nn.compact
     def __call__(self, codes: Array, train: bool) -> Array:
         x = codes.astype(self.dtype)
         if len(self.shape) == 1:
-            x = Noise(name="noise")(Tower(4 * self.width, 1, name="tower")(x))
+            x = NoiseInjection(name="noise")(ResidualMlp(4 * self.width, 1, self.form, name="tower")(x))
             # Not normalised: it must be free to reach the scale of the data.
-            return Noise(name="output_noise")(nn.Dense(self.shape[0], name="output")(x))
+            return NoiseInjection(name="output_noise")(nn.Dense(self.shape[0], name="output")(x))
         block = nn.remat(UpBlock) if self.remat else UpBlock
-        x = Dense(4 * 4 * 16 * self.width, name="input")(x).reshape(len(x), 4, 4, -1)
+        x = Dense(4 * 4 * 16 * self.width, self.form, name="input")(x).reshape(len(x), 4, 4, -1)
         for i, multiple in enumerate(UP[self.shape[0]]):
-            x = block(multiple * self.width, train, name=f"block{i}")(x)
+            x = block(multiple * self.width, train, self.form, name=f"block{i}")(x)
             if x.shape[1] == 32:
-                x = Attention(name="attention")(x)
-        return jnp.tanh(Conv(3, name="output")(_norm_relu(x, train, "norm")).astype(jnp.float32))
+                x = SelfAttention(self.form, name="attention")(x)
+        return jnp.tanh(Conv(3, self.form, name="output")(_norm_relu(x, train, "norm")).astype(jnp.float32))
 
 
 class Discriminator(nn.Module):
-    """(x, codes) to a score for each row. Rows never mix, which the simultaneous step relies on."""
+    """The discriminator D, which scores each row of (x, codes). Rows never mix, as the simultaneous step needs."""
 
     width: int = 32
     dtype: Any = jnp.float32
     remat: bool = False
+    form: Form = dataclasses.field(default_factory=best_form)
 
     @nn.compact
     def __call__(self, x: Array, codes: Array) -> Array:
         x = x.astype(self.dtype)
-        tower = functools.partial(Tower, *((4 * self.width, 1) if x.ndim == 2 else (16 * self.width, 3)))
+        tower = functools.partial(
+            ResidualMlp, *((4 * self.width, 1) if x.ndim == 2 else (16 * self.width, 3)), self.form
+        )
         seen = tower(name="x")(x) if x.ndim == 2 else self._picture(x)
         coded = tower(name="codes")(codes.astype(self.dtype))
         joint = tower(name="joint")(jnp.concatenate([seen, coded], axis=-1))
         parts = {"x": seen, "codes": coded, "joint": joint}
-        scores = [Dense(1, name=f"{name}_score")(part.astype(jnp.float32)) for name, part in parts.items()]
+        scores = [Dense(1, self.form, name=f"{name}_score")(part.astype(jnp.float32)) for name, part in parts.items()]
         return jnp.concatenate(scores, axis=-1).mean(axis=-1)
 
     def _picture(self, x: Array) -> Array:
         block = nn.remat(DownBlock) if self.remat else DownBlock
         multiples = DOWN[x.shape[1]]
-        x = Dense(self.width, name="input")(x)
+        x = Dense(self.width, self.form, name="input")(x)
         for i, multiple in enumerate(multiples):
-            x = block(multiple * self.width, i < len(multiples) - 1, name=f"block{i}")(x)
+            x = block(multiple * self.width, i < len(multiples) - 1, self.form, name=f"block{i}")(x)
             if i == 0:
-                x = Attention(name="attention")(x)
+                x = SelfAttention(self.form, name="attention")(x)
         return nn.relu(x).sum(axis=(1, 2))

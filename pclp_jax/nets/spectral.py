@@ -8,40 +8,42 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax.numerics.scaling import unit
-from pclp_jax.ops.conv import conv, product
+from pclp_jax.ops.backend import Form
+from pclp_jax.ops.conv import conv, matmul
 from pclp_jax.ops.resizing import conv_then_halve, double_then_conv
 
 
 def _plus_bias(x: Array, bias: Array) -> Array:
-    """In float32: the bias's gradient is a sum over all positions, which bfloat16 would round away."""
+    """Adds the bias in float32. Its gradient is a sum over all positions, which bfloat16 would round away."""
     return (x + bias).astype(x.dtype)
 
 
 def double(x: Array) -> Array:
-    """Nearest-neighbour upsampling of (n, H, W, C) by two."""
+    """Upsamples (n, H, W, C) by two, with the nearest neighbour."""
     count, height, width, channels = x.shape
     spread = jnp.broadcast_to(x.astype(jnp.float32)[:, :, None, :, None], (count, height, 2, width, 2, channels))
     return spread.reshape(count, 2 * height, 2 * width, channels).astype(x.dtype)
 
 
 def cells(x: Array) -> Array:
-    """(n, H/2, 2, W/2, 2, C)."""
+    """Splits (n, H, W, C) into 2x2 cells: (n, H/2, 2, W/2, 2, C)."""
     return x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1)
 
 
 def halve(x: Array) -> Array:
-    """The mean of each 2x2 cell."""
+    """Averages each 2x2 cell."""
     x = cells(x)
     return (x[:, :, 0, :, 0] + x[:, :, 0, :, 1] + x[:, :, 1, :, 0] + x[:, :, 1, :, 1]) / 4
 
 
-class Layer(nn.Module):
-    """One step of power iteration at each call (Miyato et al., 2018)."""
+class SpectralLayer(nn.Module):
+    """A layer that takes one step of power iteration at each call (Miyato et al., 2018)."""
 
     features: int
+    form: Form
 
     def weights(self, *fan_in: int) -> tuple[Array, Array]:
-        """The kernel over its largest singular value, and the bias."""
+        """Returns the kernel over its largest singular value, and the bias."""
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (*fan_in, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         right = self.variable("spectral", "u", lambda: jnp.full(self.features, self.features**-0.5))
@@ -55,17 +57,17 @@ class Layer(nn.Module):
         return kernel / (image @ new + 1e-12), bias
 
 
-class Dense(Layer):
-    """Also the 1x1 convolution."""
+class Dense(SpectralLayer):
+    """A dense layer over the last axis, which is also the 1x1 convolution."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel, bias = self.weights(x.shape[-1])
-        return _plus_bias(product(x, kernel), bias)
+        return _plus_bias(matmul(x, kernel, self.form), bias)
 
 
-class Conv(Layer):
-    """3x3. `resize` is "double" (before it), "halve" (after it) or ""."""
+class Conv(SpectralLayer):
+    """A 3x3 convolution. `resize` is "double" (before it), "halve" (after it) or ""."""
 
     resize: str = ""
 
@@ -73,7 +75,7 @@ class Conv(Layer):
     def __call__(self, x: Array) -> Array:
         kernel, bias = self.weights(3, 3, x.shape[-1])
         if self.resize:
-            y = (double_then_conv if self.resize == "double" else conv_then_halve)(x, kernel)
+            y = (double_then_conv if self.resize == "double" else conv_then_halve)(x, kernel, self.form)
         else:
-            y = conv(x, kernel, padding=1)
+            y = conv(x, kernel, self.form, padding=1)
         return _plus_bias(y, bias)

@@ -1,1 +1,1 @@
-"""The forms of convolution and attention, chosen by platform."""
+"""Operations below the networks: the forms of convolution and attention, initialisation, and sharding."""

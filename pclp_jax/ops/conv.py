@@ -1,30 +1,30 @@
-"""Two-dimensional convolution. This is the one place where the platform chooses the form."""
+"""Two-dimensional convolution and its relatives, each in the `Form` that the caller asks for."""
 
 from collections.abc import Callable
 
 from jax import Array
 
-from pclp_jax.ops import backend, cpu_conv
+from pclp_jax.ops import cpu_conv
+from pclp_jax.ops.backend import Form
 
 
-def conv(x: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:
+def conv(x: Array, kernel: Array, form: Form, stride: int = 1, padding: int = 0) -> Array:
     """Convolves `x` (n, H, W, in) with a square `kernel` (k, k, in, out), zero-padded on every side."""
-    form = cpu_conv.conv if backend.on_cpu() else cpu_conv.plain
-    return form(x, kernel.astype(x.dtype), stride, padding)
+    return (cpu_conv.conv if form == "cpu" else cpu_conv.plain)(x, kernel.astype(x.dtype), stride, padding)
 
 
-def product(x: Array, matrix: Array) -> Array:
-    """`x @ matrix` over the last axis of `x`, in its type."""
+def matmul(x: Array, matrix: Array, form: Form) -> Array:
+    """Computes `x @ matrix` over the last axis of `x`, in the type of `x`."""
     rows, matrix = x.reshape(-1, x.shape[-1]), matrix.astype(x.dtype)
-    y = cpu_conv.product(rows, matrix) if backend.on_cpu() else rows @ matrix
+    y = cpu_conv.matmul(rows, matrix) if form == "cpu" else rows @ matrix
     return y.reshape(*x.shape[:-1], matrix.shape[1])
 
 
-def by_picture(function: Callable[[Array], Array], x: Array, channels: int) -> Array:
-    """`function(x)`, where it holds `channels` numbers for each position. See `cpu_conv.by_picture`."""
-    return cpu_conv.by_picture(function, x, channels) if backend.on_cpu() else function(x)
+def by_picture(function: Callable[[Array], Array], x: Array, channels: int, form: Form) -> Array:
+    """Computes `function(x)`, which holds `channels` numbers for each position. See `cpu_conv.by_picture`."""
+    return cpu_conv.by_picture(function, x, channels) if form == "cpu" else function(x)
 
 
-def max_pool(x: Array) -> Array:
-    """The maximum over 3x3 windows at stride 2, padded by one on every side."""
-    return (cpu_conv.max_pool if backend.on_cpu() else cpu_conv.plain_max_pool)(x)
+def max_pool(x: Array, form: Form) -> Array:
+    """Takes the maximum over 3x3 windows at stride 2, padded by one on every side."""
+    return (cpu_conv.max_pool if form == "cpu" else cpu_conv.plain_max_pool)(x)

@@ -13,10 +13,11 @@ from jax import Array
 
 from pclp_jax.ops import winograd
 
-_AT_ONCE = 2**23  # Numbers in a batch's input or output, from which it goes a picture at a time.
+_AT_ONCE = 2**23  # A batch whose input or output has this many numbers goes a picture at a time.
 
 
 def plain(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """Convolves with XLA's own operation."""
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
@@ -30,13 +31,13 @@ def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return by_picture(lambda x: _conv(x, kernel, stride, padding), x, max(kernel.shape[2:]) // stride**2)
 
 
-def product(rows: Array, matrix: Array) -> Array:
-    """`rows @ matrix`, with the gradients of a 1x1 convolution."""
+def matmul(rows: Array, matrix: Array) -> Array:
+    """Computes `rows @ matrix`, with the gradients of a 1x1 convolution."""
     return _conv(rows[None, None], matrix[None, None], 1, 0)[0, 0]
 
 
 def by_picture(function: Callable[[Array], Array], x: Array, channels: int) -> Array:
-    """`function(x)`, which holds `channels` numbers for each position of `x`. A large batch goes a picture at a time.
+    """Computes `function(x)`, which holds `channels` numbers a position. A large batch goes a picture at a time.
 
     Tiles and columns are several times the input. Outside a loop, XLA keeps them all for the backward pass.
     """
@@ -49,8 +50,8 @@ def _positions(x: Array, stride: int) -> int:
     return x.shape[0] * x.shape[1] * x.shape[2] // stride**2
 
 
-def _columns(x: Array, size: int, stride: int, padding: int) -> Array:
-    """For each output position, the window that it reads, flattened."""
+def _im2col(x: Array, size: int, stride: int, padding: int) -> Array:
+    """Returns the flattened window that each output position reads, which is known as im2col."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
     shifts = [x[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(size, size)]
@@ -61,8 +62,8 @@ def _flat(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-def _over_rows(a: Array, b: Array) -> Array:
-    """`a.T @ b`. The barriers keep XLA from undoing the choice of order.
+def _transposed_matmul(a: Array, b: Array) -> Array:
+    """Computes `a.T @ b`. The barriers keep XLA from undoing the choice of order.
 
     Its fastest product cannot read a transposed left side, so a short one is transposed first. For a long one
     that costs too much, and the other product is best with the narrow side on the left.
@@ -72,20 +73,20 @@ def _over_rows(a: Array, b: Array) -> Array:
     return a.T @ b if a.shape[1] <= b.shape[1] else jax.lax.optimization_barrier(b.T @ a).T
 
 
-def _form(x: Array, kernel: Array, stride: int) -> str:
-    """Winograd's form pays once enough positions share its transformed kernel, and columns while they fit the cache."""
+def _algorithm(x: Array, kernel: Array, stride: int) -> str:
+    """Winograd's method pays once enough positions share its transformed kernel, and im2col while it fits the cache."""
     if len(kernel) == 1 or _positions(x, stride) <= 500:
-        return "columns"
+        return "im2col"
     return "winograd" if stride == 1 and len(kernel) <= 3 else "plain"
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    form = _form(x, kernel, stride)
-    if form == "columns":
-        columns = _columns(x, len(kernel), stride, padding)
+    algorithm = _algorithm(x, kernel, stride)
+    if algorithm == "im2col":
+        columns = _im2col(x, len(kernel), stride, padding)
         return (_flat(columns) @ _flat(kernel)).reshape(*columns.shape[:-1], -1)
-    return winograd.conv(x, kernel, padding) if form == "winograd" else plain(x, kernel, stride, padding)
+    return winograd.conv(x, kernel, padding) if algorithm == "winograd" else plain(x, kernel, stride, padding)
 
 
 def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, tuple[Array, Array]]:
@@ -95,12 +96,12 @@ def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array,
 def _backward(stride: int, padding: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     x, kernel = saved
     size = len(kernel)
-    if _form(x, kernel, stride) == "winograd":
+    if _algorithm(x, kernel, stride) == "winograd":
         dx = winograd.conv(dy, kernel, size - 1 - padding, mirrored=True)
         return dx, winograd.kernel_gradient(x, dy, size, padding).reshape(kernel.shape)
-    columns, scatter = jax.vjp(lambda x: _columns(x, size, stride, padding), x)
+    columns, scatter = jax.vjp(lambda x: _im2col(x, size, stride, padding), x)
     (dx,) = scatter((_flat(dy) @ _flat(kernel).T).reshape(columns.shape))
-    return dx, _over_rows(_flat(columns), _flat(dy)).reshape(kernel.shape)
+    return dx, _transposed_matmul(_flat(columns), _flat(dy)).reshape(kernel.shape)
 
 
 _conv.defvjp(_forward, _backward)
@@ -113,7 +114,7 @@ def plain_max_pool(x: Array) -> Array:
 
 @jax.custom_vjp
 def max_pool(x: Array) -> Array:
-    """3x3 at stride 2, padded by one."""
+    """Takes the maximum over 3x3 windows at stride 2, padded by one."""
     return functools.reduce(jnp.maximum, _windows(x))
 
 

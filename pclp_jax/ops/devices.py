@@ -1,4 +1,4 @@
-"""Data parallelism: the state is on every device, and each batch is divided between them."""
+"""Data parallelism, in which the state is on every device, and each batch is divided between them."""
 
 import functools
 from typing import Any
@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 
 class Devices:
-    """All devices of all processes, unless `chosen` names some."""
+    """A data-parallel mesh of all devices of all processes, unless `chosen` names some."""
 
     def __init__(self, chosen: tuple[Any, ...] | None = None) -> None:
         chosen = chosen or tuple(jax.devices())
@@ -22,16 +22,16 @@ class Devices:
 
     @classmethod
     def first_local(cls) -> "Devices":
-        """One device of this process, for work that the other processes do not join."""
+        """Returns one device of this process, for work that the other processes do not join."""
         return cls(tuple(jax.local_devices()[:1]))
 
     def share(self, size: int) -> slice:
-        """The rows of a batch that this process reads."""
+        """Returns the rows of a batch that this process reads."""
         each, rank = size // self.processes, jax.process_index() % self.processes
         return slice(rank * each, (rank + 1) * each)
 
     def replicate(self, tree: Any) -> Any:
-        """Each leaf gets memory of its own, as donation requires."""
+        """Copies a tree to every device. Each leaf gets memory of its own, as donation requires."""
 
         def put(leaf: Any) -> jax.Array:
             value = np.asarray(leaf)
@@ -40,7 +40,7 @@ class Devices:
         return jax.tree.map(put, tree)
 
     def shard(self, tree: Any, axis: int = 0) -> Any:
-        """From this process's share of the rows to whole, sharded arrays."""
+        """Builds whole, sharded arrays from this process's share of the rows."""
         sharding = NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "data"))
         return jax.tree.map(functools.partial(jax.make_array_from_process_local_data, sharding), tree)
 
@@ -49,7 +49,7 @@ class Devices:
         self.any(True)
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some process raised it."""
+        """Returns, for each flag, whether some process raised it."""
         if self.processes == 1:
             return list(flags)
         return list(multihost_utils.process_allgather(np.array(flags)).any(axis=0))

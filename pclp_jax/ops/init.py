@@ -1,4 +1,4 @@
-"""Random starting weights for the large networks, drawn by NumPy.
+"""Random initial weights for the large networks, drawn by NumPy.
 
 `Module.init` would compile a random-number program for every layer, which takes a minute on a CPU.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 
 def variables(module: nn.Module, rng: np.random.Generator, *inputs: Any) -> dict[str, Any]:
-    """What `module.init(key, *inputs)` gives, in distribution."""
+    """Draws variables with the distribution of `module.init(key, *inputs)`, choosing it by each variable's name."""
 
     def fill(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
         name = path[-1].key

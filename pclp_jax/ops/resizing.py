@@ -9,29 +9,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax.ops import conv
+from pclp_jax.ops.backend import Form
 
 
-def double_then_conv(x: Array, kernel: Array) -> Array:
-    """The convolution, padded by one, of `x` after nearest-neighbour upsampling."""
+def double_then_conv(x: Array, kernel: Array, form: Form) -> Array:
+    """Convolves `x`, padded by one, after nearest-neighbour upsampling."""
     taps = jnp.moveaxis(kernel[::-1, ::-1], 2, 0).reshape(x.shape[-1], -1)
-    return conv.by_picture(lambda x: _spread(conv.product(x, taps)), x, 9 * kernel.shape[-1])
+    return conv.by_picture(lambda x: _spread(conv.matmul(x, taps, form)), x, 9 * kernel.shape[-1], form)
 
 
-def conv_then_halve(x: Array, kernel: Array) -> Array:
-    """The mean over each 2x2 cell of the convolution of `x`, padded by one."""
+def conv_then_halve(x: Array, kernel: Array, form: Form) -> Array:
+    """Convolves `x`, padded by one, and averages each 2x2 cell."""
     taps = kernel.reshape(-1, kernel.shape[-1])
-    return conv.by_picture(lambda x: conv.product(_sums(x), taps) / 4, x, 9 * x.shape[-1] // 4)
+    return conv.by_picture(lambda x: conv.matmul(_sums(x), taps, form) / 4, x, 9 * x.shape[-1] // 4, form)
 
 
 def _shifted(x: Array, axis: int, by: int) -> Array:
-    """Entry i is entry i + `by` of `x`, or zero beyond the edge."""
+    """Shifts `x`, so that entry i is its entry i + `by`, or zero beyond the edge."""
     edges = [(-by, by, 0) if each == axis else (0, 0, 0) for each in range(x.ndim)]
     return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
 
 
 @jax.custom_vjp
 def _sums(x: Array) -> Array:
-    """(n, H/2, W/2, 9 * channels): for each cell and each tap, the sum of the four pixels that the tap reads."""
+    """Sums, for each cell and each tap, the four pixels that the tap reads: (n, H/2, W/2, 9 * channels)."""
     count, height, width, channels = x.shape
     x = x.reshape(count, height // 2, 2, width // 2, 2, channels)
 
@@ -44,7 +45,7 @@ def _sums(x: Array) -> Array:
 
 @jax.custom_vjp
 def _spread(taps: Array) -> Array:
-    """The transpose of `_sums`, from (n, H, W, 9 * channels) to (n, 2H, 2W, channels)."""
+    """Applies the transpose of `_sums`, from (n, H, W, 9 * channels) to (n, 2H, 2W, channels)."""
     count, height, width, _ = taps.shape
     taps = taps.reshape(count, height, width, 3, 3, -1)
 

@@ -17,7 +17,7 @@ _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
 
 @functools.cache
 def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For one side of an input tile, a kernel and an output tile.
+    """Returns the transforms for one side of an input tile, a kernel and an output tile.
 
     They evaluate and interpolate polynomials at `_POINTS` and at infinity.
     """
@@ -30,7 +30,7 @@ def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def combine(matrix: np.ndarray, parts: Sequence[Array], axis: int = 0) -> Array:
-    """`matrix @ parts`, stacked along `axis`. As a few sums it is several times faster than as a product."""
+    """Computes `matrix @ parts`, stacked along `axis`. As a few sums it is several times faster than as a product."""
 
     def row(weights: np.ndarray) -> Array:
         terms = (part if w == 1 else float(w) * part for w, part in zip(weights, parts, strict=True) if w)
@@ -61,7 +61,7 @@ def _both_sides(side: np.ndarray, stack: Array) -> Array:
 
 
 def conv(x: Array, kernel: Array, padding: int, mirrored: bool = False) -> Array:
-    """If `mirrored`, the kernel is flipped and its two channel axes swap, as the input's gradient needs."""
+    """Convolves at stride 1. `mirrored` flips the kernel and swaps its channel axes, for the input's gradient."""
     size = len(kernel)
     for_input, for_kernel, for_output = _matrices(size)
     height, width = (side + 2 * padding - size + 1 for side in x.shape[1:3])
@@ -74,7 +74,7 @@ def conv(x: Array, kernel: Array, padding: int, mirrored: bool = False) -> Array
 
 
 def kernel_gradient(x: Array, dy: Array, size: int, padding: int) -> Array:
-    """(size * size, in, out)."""
+    """Returns the kernel's gradient, as (size * size, in, out)."""
     for_input, for_kernel, for_output = _matrices(size)
     grid = _grid(*dy.shape[1:3])
     products = jnp.einsum("atc,atk->ack", _tiles(x, for_input, grid, padding), _tiles(dy, for_output.T, grid, 0))

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import pclp_jax
-from pclp_jax.backbones import catalog, checkpoint
+from pclp_jax.backbones import catalog, families
 from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.settings import BackboneSettings
@@ -143,7 +143,7 @@ def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypat
     shipped = [backbone.source for backbone in catalog.presets().values() if backbone.source]
     for source in [*shipped, "somebody/something@v2"]:
         with pytest.raises(UserError, match=r"no route.*backbone\.weights"):
-            checkpoint.Checkpoint(source).tensors()
+            families.open_checkpoint(source).tensors()
     assert [len(revision) for revision in asked[:-1]] == [40] * len(shipped)
     assert asked[-1] == "v2"
 

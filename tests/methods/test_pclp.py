@@ -3,6 +3,7 @@
 import dataclasses
 import re
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -17,8 +18,7 @@ from pclp_jax.diagnostics import doctor, synthetic
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
 from pclp_jax.methods.adversarial.method import Pclp
-from pclp_jax.nets.network import Trunk
-from pclp_jax.ops import conv
+from pclp_jax.nets.network import Network, Trunk
 from pclp_jax.training.loop import Loop
 from pclp_jax.training.optimizer import Optimizer
 from tests import support
@@ -139,12 +139,23 @@ def test_the_three_data_sets_share_each_recipe(variant):
         }
 
 
+def in_plain_form(step):
+    """Returns the step with its networks as a GPU would have them."""
+
+    def plain(module):
+        if isinstance(module, Network):
+            return module.clone(trunk=dataclasses.replace(module.trunk, form="plain"))
+        return module.clone(form="plain")
+
+    modules = {name: value for name, value in vars(step).items() if isinstance(value, nn.Module)}
+    return dataclasses.replace(step, **{name: plain(module) for name, module in modules.items()})
+
+
 @pytest.mark.parametrize(("name", "classes"), [("voc", 20), ("coco:authors", 80), ("nus:paper", 81)])
-def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes, monkeypatch):
-    monkeypatch.setattr(conv.backend, "on_cpu", lambda: False)
+def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes):
     for build in (synthetic.adversarial, synthetic.predictor):
         case = build(config.resolve(config_files.load(name)), classes)
-        traced = jax.jit(case.step).trace(case.state, case.batch, jax.random.key(0))
+        traced = jax.jit(in_plain_form(case.step)).trace(case.state, case.batch, jax.random.key(0))
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" in text
         assert "x256x256x3xbf16" in text

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 
 from pclp_jax.backbones import catalog
 from pclp_jax.nets import heads, network, sagan, spectral
-from pclp_jax.ops import attention, cpu_conv, init, resizing
+from pclp_jax.ops import attention, backend, cpu_conv, init, resizing
 
 RNG = np.random.default_rng(0)
 
@@ -60,25 +62,27 @@ def test_the_cpu_max_pool_equals_the_plain_one_even_on_ties(shape):
     assert_same_with_gradients(cpu_conv.max_pool, cpu_conv.plain_max_pool, normal(*shape).round())
 
 
-@pytest.mark.parametrize("at_once", [1, 2**23])
-def test_folded_resizes_equal_the_plain_ones(monkeypatch, at_once):
+@pytest.mark.parametrize(("form", "at_once"), [("cpu", 1), ("cpu", 2**23), ("plain", 1)])
+def test_folded_resizes_equal_the_plain_ones(monkeypatch, form, at_once):
     monkeypatch.setattr(cpu_conv, "_AT_ONCE", at_once)
     x, kernel = normal(2, 6, 4, 5), normal(3, 3, 5, 7)
     assert_same_with_gradients(
-        resizing.double_then_conv, lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1), x, kernel
+        functools.partial(resizing.double_then_conv, form=form),
+        lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1),
+        x,
+        kernel,
     )
     assert_same_with_gradients(
-        resizing.conv_then_halve,
+        functools.partial(resizing.conv_then_halve, form=form),
         lambda x, k: cpu_conv.plain(x, k, 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)),
         x,
         kernel,
     )
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU takes a batch in parts")
 @pytest.mark.parametrize("batch_statistics", [False, True])
 def test_a_large_batch_through_the_trunk_in_parts_equals_the_whole(monkeypatch, batch_statistics):
-    trunk = network.Trunk(catalog.lookup("tiny", "random"), train_norm=batch_statistics)
+    trunk = network.Trunk(catalog.lookup("tiny", "random"), train_norm=batch_statistics, form="cpu")
     net, pixels = network.Network(heads.Linear(3), "none", trunk), 128 + 40 * normal(4, 16, 16, 3)
     variables = jax.jit(net.init)(jax.random.key(0), pixels)
     variables = jax.tree.map(lambda leaf: leaf + 0.1 * np.abs(normal(*leaf.shape)), variables)
@@ -109,7 +113,7 @@ def test_attention_in_chunks_equals_attention_at_once():
 
 
 def test_spectral_norm_brings_the_largest_singular_value_to_one():
-    layer, x = spectral.Dense(6), np.eye(9, dtype=np.float32)
+    layer, x = spectral.Dense(6, backend.best_form()), np.eye(9, dtype=np.float32)
     variables = jax.tree.map(lambda leaf: 5 * leaf, init.variables(layer, RNG, x))
     apply = jax.jit(lambda variables: layer.apply(variables, x, mutable=["spectral"]))
     for _ in range(60):

@@ -9,7 +9,7 @@ import dataclasses
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import flax
 import flax.linen as nn
@@ -18,7 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pclp_jax import _imports
 from pclp_jax.backbones.architecture import STAGES, Architecture, ModuleOptions
+from pclp_jax.backbones.checkpoint import Checkpoint
 from pclp_jax.backbones.features import pool
 from pclp_jax.backbones.pixels import Preprocessing
 from pclp_jax.backbones.weights import Variables
@@ -26,7 +28,6 @@ from pclp_jax.errors import UserError
 from pclp_jax.features import Features
 
 SCOPE = "own"  # The user's variables lie under this key in each collection.
-PREPROCESSING = Preprocessing().unnormalized()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +59,11 @@ class CustomArchitecture(Architecture):
             f"and it returned a {type(built).__name__}."
         )
 
-    @property
-    def pretrained(self) -> bool:
-        """Whether the function gives variables."""
+    def has_weights(self, source: str) -> bool:
         return self._built[1] is not None
 
-    def variables(self, wanted: Variables) -> Variables:
-        """The function's variables, in the tree of `wanted` and checked against its shapes."""
+    def load(self, checkpoint: Checkpoint, wanted: Variables, name: str) -> Variables:
+        """Returns the function's variables, in the tree of `wanted` and checked against its shapes."""
         given = flax.traverse_util.flatten_dict(flax.core.unfreeze(dict(self._built[1] or {})))
         variables = {}
         for (collection, _, *rest), leaf in flax.traverse_util.flatten_dict(wanted).items():
@@ -79,52 +78,47 @@ class CustomArchitecture(Architecture):
             variables[(collection, SCOPE, *rest)] = np.asarray(value, dtype)
         return flax.traverse_util.unflatten_dict(variables)
 
-    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
-        if 0 < training.frozen_stages < STAGES:
+    def module(self, preprocessing: Preprocessing, options: ModuleOptions) -> nn.Module:
+        if 0 < options.frozen_stages < STAGES:
             raise UserError(f"{self.name} has no stages that we know of. Set backbone.frozen_stages to 0 or {STAGES}.")
-        return Adapter(self, preprocessing, training)
-
-    @property
-    def narrow(self) -> bool:
-        return True  # Its layers are not known to us.
+        return Adapter(self, preprocessing, options)
 
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
         return (SCOPE,) if frozen_stages else ()
 
-    def gflop(self, size: int) -> float:
-        return float((self._lowered(size).cost_analysis() or {}).get("flops", 0)) / 1e9
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name}
 
-    def program_hash(self, size: int) -> str:
-        """Changes when the module's code computes something else, so that the cache does not go stale."""
-        return hashlib.sha256(self._lowered(size).as_text().encode()).hexdigest()
+    @classmethod
+    def restore(cls, record: Any, allow: _imports.Allowed) -> Self:
+        return cls(record["name"], _imports.permitted(record["name"], allow, "backbone"))
 
-    def _lowered(self, size: int) -> Any:
-        module, pixels = Adapter(self, PREPROCESSING, ModuleOptions()), np.zeros((1, size, size, 3), np.uint8)
-        variables = jax.eval_shape(lambda: module.init(jax.random.key(0), pixels, False))
-        return jax.jit(lambda variables, pixels: module.apply(variables, pixels, False)).lower(variables, pixels)
+    def fingerprint(self, size: int) -> str:
+        """Hashes the module's program, so that the cache does not go stale when the user's code changes."""
+        return hashlib.sha256(self._lower(size).as_text().encode()).hexdigest()
 
 
 class Adapter(nn.Module):
     """Gives the user's module the inputs and the outputs of any other backbone."""
 
-    layout: CustomArchitecture
+    architecture: CustomArchitecture
     preprocessing: Preprocessing
-    training: ModuleOptions
+    options: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:
-        module = self.layout._built[0].clone(parent=self, name=SCOPE)
-        trains = train and not self.training.frozen_stages
+        module = self.architecture._built[0].clone(parent=self, name=SCOPE)
+        trains = train and not self.options.frozen_stages
         mode = {"train": trains} if "train" in inspect.signature(module.__call__).parameters else {}
         try:
             output = module(self.preprocessing.normalize(pixels, jnp.float32), **mode)
         except Exception as error:  # It is the user's own program.
             raise UserError(
-                f"The module of {self.layout.name} cannot run on pictures of {pixels.shape[1]} x {pixels.shape[2]} "
-                f"({type(error).__name__}: {error})."
+                f"The module of {self.architecture.name} cannot run on pictures of "
+                f"{pixels.shape[1]} x {pixels.shape[2]} ({type(error).__name__}: {error})."
             ) from error
         features = self._as_features(output)
-        return jax.lax.stop_gradient(features) if self.training.frozen_stages else features
+        return jax.lax.stop_gradient(features) if self.options.frozen_stages else features
 
     @nn.nowrap
     def _as_features(self, output: Any) -> Features:
@@ -133,7 +127,7 @@ class Adapter(nn.Module):
         vector, quadrants, patches, _ = output if isinstance(output, Features) else Features(output)
         if getattr(vector, "ndim", None) != 2:
             raise UserError(
-                f"The module of {self.layout.name} must return a map (n, h, w, C), vectors (n, D) or Features, "
+                f"The module of {self.architecture.name} must return a map (n, h, w, C), vectors (n, D) or Features, "
                 f"and it returned {getattr(vector, 'shape', type(vector).__name__)}."
             )
         # What it does not give is the whole picture again.

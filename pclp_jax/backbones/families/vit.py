@@ -1,246 +1,131 @@
-"""Vision transformers with a class token, ViT and DINOv2, and the parts that SigLIP shares with them."""
+"""Vision transformers with a class token: ViT and DINOv2."""
 
 import dataclasses
-import functools
-from typing import Any, Literal
+from collections.abc import Container
+from typing import Any, Self
 
 import flax.linen as nn
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from pclp_jax.backbones.architecture import STAGES, Architecture, ModuleOptions
+from pclp_jax.backbones.architecture import ModuleOptions, Preset
+from pclp_jax.backbones.checkpoint import Shapes
+from pclp_jax.backbones.families import transformer_hub
+from pclp_jax.backbones.families.transformer import PatchEmbeddings, TransformerConfig, encode
+from pclp_jax.backbones.families.transformer_hub import TIMM_NAMES, TIMM_STEM, TensorNames, TransformersViT
 from pclp_jax.backbones.features import pool
-from pclp_jax.backbones.pixels import Preprocessing
-from pclp_jax.errors import UserError
+from pclp_jax.backbones.pixels import IMAGENET, SYMMETRIC, Preprocessing
+from pclp_jax.backbones.weights import TensorSource, VariablePath
 from pclp_jax.features import Features
-from pclp_jax.ops import backend
-from pclp_jax.ops.attention import attend
 
-Activation = Literal["gelu", "gelu_tanh", "swiglu"]
+_DINOV2_GIANT_HEADS = 24
+_TRANSFORMERS_VIT: TensorNames = {
+    "stem/token": "embeddings.cls_token",
+    "stem/token_registers": "embeddings.register_tokens",
+    "stem/positions": "embeddings.position_embeddings",
+    "stem/projection": "embeddings.patch_embeddings.projection.{leaf}",
+    "norm1": "encoder.layer.{layer}.layernorm_before.{leaf}",
+    "query": "encoder.layer.{layer}.attention.attention.query.{leaf}",
+    "key": "encoder.layer.{layer}.attention.attention.key.{leaf}",
+    "value": "encoder.layer.{layer}.attention.attention.value.{leaf}",
+    "output": "encoder.layer.{layer}.attention.output.dense.{leaf}",
+    "norm2": "encoder.layer.{layer}.layernorm_after.{leaf}",
+    "fc1": "encoder.layer.{layer}.intermediate.dense.{leaf}",
+    "fc2": "encoder.layer.{layer}.output.dense.{leaf}",
+    "norm": "layernorm.{leaf}",
+}
+_TRANSFORMERS_DINOV2: TensorNames = _TRANSFORMERS_VIT | {
+    "norm1": "encoder.layer.{layer}.norm1.{leaf}",
+    "scale1": "encoder.layer.{layer}.layer_scale1.lambda1",
+    "norm2": "encoder.layer.{layer}.norm2.{leaf}",
+    "fc1": "encoder.layer.{layer}.mlp.fc1.{leaf}",
+    "fc2": "encoder.layer.{layer}.mlp.fc2.{leaf}",
+    "scale2": "encoder.layer.{layer}.layer_scale2.lambda1",
+}
+_TRANSFORMERS_SWIGLU: TensorNames = _TRANSFORMERS_DINOV2 | {
+    "fc1": "encoder.layer.{layer}.mlp.weights_in.{leaf}",
+    "fc2": "encoder.layer.{layer}.mlp.weights_out.{leaf}",
+}
 
-SMALL_NORMAL = nn.initializers.normal(0.02)  # How ViT starts its tokens and positions.
+
+class _Dinov2(TransformersViT):
+    layer_norm_eps: PositiveFloat = 1e-6
+    patch_size: PositiveInt = 14
+    mlp_ratio: PositiveFloat = 4
+    use_swiglu_ffn: bool = False
+
+    def fields(self) -> dict[str, Any]:
+        mlp: dict[str, Any] = {"hidden": int(self.hidden_size * self.mlp_ratio)}
+        if self.use_swiglu_ffn:  # Two thirds of the channels keep the size of the MLP; then up to a multiple of 8.
+            mlp = {"hidden": (int(mlp["hidden"] * 2 / 3) + 7) // 8 * 8, "activation": "swiglu"}
+        return super().fields() | mlp | {"layer_scale": True}
+
+
+class _Dinov2WithRegisters(_Dinov2):
+    patch_size: PositiveInt = 16
+    num_register_tokens: int = 4
+
+    def fields(self) -> dict[str, Any]:
+        return super().fields() | {"registers": self.num_register_tokens, "antialias": True}
+
+
+_CONFIGS: dict[str, tuple[type[TransformersViT], Preprocessing]] = {
+    "vit": (TransformersViT, SYMMETRIC),
+    "dinov2": (_Dinov2, IMAGENET),
+    "dinov2_with_registers": (_Dinov2WithRegisters, IMAGENET),
+}
 
 
 @dataclasses.dataclass(frozen=True)
-class ViTConfig(Architecture):
-    """A pre-norm transformer of any size (Dosovitskiy et al., 2021; Oquab et al., 2024).
-
-    Attributes:
-      width: the channels of a token.
-      depth: the number of blocks.
-      heads: the number of attention heads.
-      hidden: the inner channels of a block's MLP.
-      patch: the side of a patch in pixels.
-      grid: the side of the stored grid of positions. It is resized for other pictures.
-      activation: of the MLP. With "swiglu" its first layer gives a gate as well as the values.
-      epsilon: of the layer norms.
-      layer_scale: whether each branch has a learned scale for each channel, as in DINOv2.
-      qkv_bias: whether queries, keys and values have a bias.
-      registers: extra learned tokens, which no output reads.
-      antialias: whether positions are resized with antialiasing.
-    """
+class ViTConfig(TransformerConfig):
+    """A ViT or a DINOv2 of any size."""
 
     family = "vit"
+    published_as = ("ViT", "DINOv2")
+    model_types = tuple(_CONFIGS)
+    timm_pattern = TIMM_STEM + r"(\d+|(reg4_)?dinov2)"
 
-    width: PositiveInt
-    depth: PositiveInt
-    heads: PositiveInt
-    hidden: PositiveInt
-    patch: PositiveInt
-    grid: PositiveInt
-    activation: Activation = "gelu"
-    epsilon: PositiveFloat = 1e-6
-    layer_scale: bool = False
-    qkv_bias: bool = True
-    registers: NonNegativeInt = 0
-    antialias: bool = False
+    def module(self, preprocessing: Preprocessing, options: ModuleOptions) -> nn.Module:
+        return ViT(self, preprocessing, options)
 
-    def __post_init__(self) -> None:
-        if self.width % self.heads:
-            raise ValueError(f"{self.heads} heads do not divide a width of {self.width}")
+    @classmethod
+    def presets(cls) -> dict[str, Preset]:
+        small = cls(width=384, depth=12, heads=6, hidden=1536, patch=14, grid=37, layer_scale=True)
+        return {"dinov2_small": Preset(small, "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")}
 
-    def layers(self, stage: int) -> range:
-        """The blocks of `stage`, counted through the whole network from 0."""
-        return range(stage * self.depth // STAGES, (stage + 1) * self.depth // STAGES)
+    @classmethod
+    def from_transformers(cls, config: dict[str, Any]) -> tuple[Self, Preprocessing]:
+        schema, usual = _CONFIGS[config["model_type"]]
+        vit = cls(**schema.model_validate(config).fields())
+        return vit, dataclasses.replace(usual, size=vit.grid * vit.patch)
 
-    def module(self, preprocessing: Preprocessing, training: ModuleOptions) -> nn.Module:
-        return ViT(self, preprocessing, training)
+    @classmethod
+    def from_timm(cls, name: str, arguments: dict[str, Any], shapes: Shapes) -> Self:
+        if "_giant_" in name and "dinov2" in name and not arguments.get("num_heads"):
+            arguments = arguments | {"num_heads": _DINOV2_GIANT_HEADS}
+        return cls(**transformer_hub.timm_fields(name, arguments, shapes))
 
-    def gflop(self, size: int) -> float:
-        tokens = (size // self.patch) ** 2
-        attention = 4 * self.width + 2 * tokens
-        mlp = (3 if self.activation == "swiglu" else 2) * self.hidden
-        return 2 * self.depth * tokens * self.width * (attention + mlp) / 1e9
-
-    def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
-        return super().frozen_modules(frozen_stages) + (("norm",) if frozen_stages == STAGES else ())
-
-
-def bicubic_matrix(new: int, old: int) -> np.ndarray:
-    """The (new, old) matrix of PyTorch's bicubic resizing without antialiasing.
-
-    `jax.image.resize` will not do: its cubic has a = -0.5 where PyTorch's has -0.75, and it
-    renormalises at the edges where PyTorch repeats them.
-    """
-    a = -0.75
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    t = np.abs(taps - centres[:, None])
-    near, far = ((a + 2) * t - (a + 3)) * t * t + 1, a * (((t - 5) * t + 8) * t - 4)  # Keys' kernel.
-    matrix = np.zeros((new, old), np.float32)
-    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(t <= 1, near, far))
-    return matrix
-
-
-def _resized(positions: Array, rows: int, columns: int, antialias: bool) -> Array:
-    if antialias:  # PyTorch then uses the same kernel as JAX.
-        return jax.image.resize(positions, (rows, columns, positions.shape[-1]), "cubic")
-    down, across = bicubic_matrix(rows, len(positions)), bicubic_matrix(columns, len(positions))
-    return jnp.einsum("ri,ijd,cj->rcd", down, positions, across, precision="highest")
-
-
-class Embeddings(nn.Module):
-    """Normalised pixels (n, H, W, 3) to tokens (n, T, width): the class token, the registers, the patches.
-
-    Pixels past the last whole patch are dropped.
-    """
-
-    layout: ViTConfig
-    class_token: bool = True
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        layout, width, patch = self.layout, self.layout.width, self.layout.patch
-        count, rows, columns = len(x), x.shape[1] // patch, x.shape[2] // patch
-        if not (rows and columns):
-            raise UserError(f"This backbone needs an image size of {patch} or more, not {min(x.shape[1:3])}.")
-        positions = self.param("positions", SMALL_NORMAL, (layout.grid, layout.grid, width))
-
-        x = x[:, : rows * patch, : columns * patch].reshape(count, rows, patch, columns, patch * 3)
-        x = x.swapaxes(2, 3).reshape(count * rows * columns, -1)
-        x = nn.Dense(width, dtype=x.dtype, name="projection")(x).reshape(count, -1, width)
-        x = x + _resized(positions, rows, columns, layout.antialias).reshape(-1, width)
-        if not self.class_token:
-            return x
-
-        token = self.param("token", SMALL_NORMAL, (width,)) + self.param("token_position", SMALL_NORMAL, (width,))
-        front = token[None]
-        if layout.registers:
-            front = jnp.concatenate([front, self.param("token_registers", SMALL_NORMAL, (layout.registers, width))])
-        return jnp.concatenate([jnp.broadcast_to(front, (count, *front.shape)), x], axis=1)
-
-
-def layer_norm(layout: ViTConfig, name: str) -> nn.Module:
-    """A layer norm that computes its variance in two passes, as PyTorch's does."""
-    return nn.LayerNorm(layout.epsilon, use_fast_variance=False, name=name)
-
-
-def activate(x: Array, activation: Activation) -> Array:
-    """The MLP's non-linearity. "swiglu" halves the last axis."""
-    if activation == "swiglu":
-        gate, values = jnp.split(x, 2, axis=-1)
-        return nn.silu(gate) * values
-    if activation == "gelu_tanh":
-        return nn.gelu(x, approximate=True)
-    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
-
-
-def split_heads(x: Array, count: int, heads: int) -> Array:
-    """From the tokens of `count` pictures, (count * T, width), to (count, heads, T, width / heads)."""
-    return x.reshape(count, -1, heads, x.shape[-1] // heads).swapaxes(1, 2)
-
-
-def _attend_head_by_head(query: Array, key: Array, value: Array) -> Array:
-    """`attend` on (n, heads, T, channels). One head's weights fit a CPU's cache: DINOv2-small gains a tenth."""
-    heads = tuple(part.reshape(-1, *part.shape[2:]) for part in (query, key, value))
-    return jax.lax.map(lambda head: attend(*head), heads).reshape(query.shape)
-
-
-class Block(nn.Module):
-    """Attention and an MLP. Tokens (n, T, width) stay float32 between blocks; only the products are in `dtype`."""
-
-    layout: ViTConfig
-    dtype: str
-    train: bool
-
-    @nn.compact
-    def __call__(self, tokens: Array) -> Array:
-        layout, width = self.layout, self.layout.width
-        # A CPU uses its instructions for bfloat16 only where the result is float32.
-        dot = functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32 if backend.on_cpu() else None)
-
-        def dense(name: str, x: Array, features: int = width, bias: bool = True) -> Array:
-            return nn.Dense(features, bias, dtype=self.dtype, dot_general=dot, name=name)(x)
-
-        def scaled(name: str, branch: Array) -> Array:
-            return self.param(name, nn.initializers.ones, (width,)) * branch if layout.layer_scale else branch
-
-        x = tokens.reshape(-1, width)  # XLA's products are quickest on plain matrices.
-        y = layer_norm(layout, "norm1")(x)
-        query, key, value = (
-            split_heads(dense(name, y, bias=layout.qkv_bias), len(tokens), layout.heads)
-            for name in ("query", "key", "value")
-        )
-        form = _attend_head_by_head if backend.on_cpu() and not self.train else attend
-        y = form(query * query.shape[-1] ** -0.5, key, value).swapaxes(1, 2).reshape(x.shape)
-        x = x + scaled("scale1", dense("output", y))
-
-        y = dense("fc1", layer_norm(layout, "norm2")(x), layout.hidden * (2 if layout.activation == "swiglu" else 1))
-        x = x + scaled("scale2", dense("fc2", activate(y, layout.activation)))
-        return x.reshape(tokens.shape)
-
-
-class Stage(nn.Module):
-    """A quarter of the blocks."""
-
-    layout: ViTConfig
-    index: int
-    training: ModuleOptions
-    train: bool
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        block = nn.remat(Block) if self.training.remat else Block
-        for i in range(len(self.layout.layers(self.index))):
-            x = block(self.layout, self.training.dtype, self.train, name=f"block{i}")(x)
-        return x
-
-
-def encode(tokens: Array, layout: ViTConfig, training: ModuleOptions, train: bool) -> Array:
-    """Runs the stages and the last norm over `tokens` (n, T, width), as children of the module that calls."""
-    for stage in range(STAGES):
-        tokens = Stage(layout, stage, training, train, name=f"stage{stage + 1}")(tokens)
-        if stage < training.frozen_stages:
-            tokens = jax.lax.stop_gradient(tokens)
-    tokens = layer_norm(layout, "norm")(tokens)
-    return jax.lax.stop_gradient(tokens) if training.frozen_stages == STAGES else tokens
-
-
-def repeat_block(params: dict[str, Any], layout: ViTConfig) -> dict[str, Any]:
-    """From the `params` of a transformer of one block to those of `layout`, with that block in every place."""
-    block = params[f"stage{STAGES}"]["block0"]
-    stages = {
-        f"stage{stage + 1}": {f"block{i}": block for i in range(len(layers))}
-        for stage in range(STAGES)
-        if (layers := layout.layers(stage))
-    }
-    return params | stages
+    def locate(self, path: VariablePath, stored: Container[str]) -> TensorSource:
+        if "pos_embed" in stored:
+            names = TIMM_NAMES
+        elif self.layer_scale:
+            names = _TRANSFORMERS_SWIGLU if self.activation == "swiglu" else _TRANSFORMERS_DINOV2
+        else:
+            names = _TRANSFORMERS_VIT
+        return transformer_hub.locate(path, self, names)
 
 
 class ViT(nn.Module):
-    """Pixels (n, H, W, 3) in 0..255 to `Features`. It has no dropout, so `train` changes no value."""
+    """Maps pixels (n, H, W, 3) in 0..255 to `Features`. A ViT has no dropout, so `train` changes no value."""
 
-    layout: ViTConfig
+    config: ViTConfig
     preprocessing: Preprocessing
-    training: ModuleOptions
+    options: ModuleOptions
 
     @nn.compact
     def __call__(self, pixels: Array, train: bool) -> Features:
-        layout = self.layout
-        x = self.preprocessing.normalize(pixels, self.training.dtype)
-        tokens = encode(Embeddings(layout, name="stem")(x), layout, self.training, train)
-        patches = tokens[:, 1 + layout.registers :]
-        return pool(patches.reshape(len(x), x.shape[1] // layout.patch, -1, layout.width), token=tokens[:, 0])
+        config = self.config
+        x = self.preprocessing.normalize(pixels, self.options.dtype)
+        tokens = encode(PatchEmbeddings(config, name="stem")(x), config, self.options, train)
+        patches = tokens[:, 1 + config.registers :]
+        return pool(patches.reshape(len(x), x.shape[1] // config.patch, -1, config.width), token=tokens[:, 0])

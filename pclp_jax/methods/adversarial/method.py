@@ -63,7 +63,7 @@ class Pclp(PclpSettings, Method):
         if trunk:
             side = self.resolution or sagan.resolution(shape[0])
             shape = (side, side, 3)
-        options = (self.width, trunk.dtype, trunk.remat) if trunk else (self.width,)
+        options = (self.width, trunk.dtype, trunk.remat, trunk.form) if trunk else (self.width,)
         head = heads.ENCODER_HEADS[self.head](task.network.classes, self.head_width, self.latent)
         optimizer = task.optimizer()
         gan_optimizer = Optimizer(
