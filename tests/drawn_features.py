@@ -51,14 +51,14 @@ def objects(labels, side=4, size=5.0, seed=0):
 
 
 def scenes(labels, seed=0):
-    """Only the vector tells the classes. The patches are noise."""
+    """Makes features in which only the vector tells the classes. The patches are noise."""
     noise = objects(0 * labels, seed=seed).features
     noise.vector[:, : labels.shape[1]] += 0.6 * labels
     return InMemory(noise)
 
 
 def first(labels, count):
-    """The labels of the first rows, and none for the rest."""
+    """Keeps the labels of the first rows, and none for the rest."""
     return np.where(np.arange(len(labels))[:, None] < count, labels, np.float32(np.nan))
 
 

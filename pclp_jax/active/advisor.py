@@ -30,15 +30,15 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Advisor:
-    """One fit, as the advice needs it.
+    """Gives the advice that follows from one fit.
 
     Attributes:
       labels: (n, c), the training labels.
-      probabilities: (n, c), the model's on those rows.
-      thresholds: (c,).
+      probabilities: (n, c), the model's probabilities for those rows.
+      thresholds: (c,), the model's thresholds.
       held_out: (labelled rows, c), the probabilities of fits that did not see the row's labels, if there are any.
       features: (n, d), or None where a backbone was trained. Rows are then compared by their probabilities.
-      omission: if the labels leave tags out.
+      omission: what the labels leave out, if they leave tags out.
     """
 
     labels: np.ndarray
@@ -51,10 +51,10 @@ class Advisor:
     def label_next(
         self, count: int = 200, withheld: Sequence[int] = (), passed: np.ndarray | None = None
     ) -> list[Entry]:
-        """The rows that are most worth labelling, each with the class that the model is least sure of.
+        """Returns the rows that are most worth labelling, each with the class that the model is least sure of.
 
         Args:
-          count: how many.
+          count: how many rows are wanted.
           withheld: the columns of classes that wait for labels. Their likeliest examples come first.
           passed: (n,), the rows not to ask about. By default those that have a label.
         """
@@ -70,16 +70,16 @@ class Advisor:
         return [Entry(i, j, float(self.probabilities[i, j])) for i, j in asked]
 
     def missing_tags(self, found: Omission) -> list[Entry]:
-        """The tags that the lists of labelled rows probably left out, surest first."""
+        """Returns the tags that the lists of labelled rows probably left out, surest first."""
         is_open = found.lists.left_out & is_labeled(self.labels)[:, None] & (self.thresholds < 1)
         chances = np.where(is_open, found.truth, 0)
-        return [Entry(*each) for each in mistakes.listed(chances, _MISSING_FROM, most=chances.size)]
+        return [Entry(i, j, float(chances[i, j])) for i, j in mistakes.listed(chances, _MISSING_FROM, chances.size)]
 
     def likely_mistakes(self, prior: Any = None, cleaned: np.ndarray | None = None) -> list[Entry]:
-        """Given labels that deserve a second look, the likeliest mistake first.
+        """Returns the given labels that deserve a second look, the likeliest mistake first.
 
         Args:
-          prior: the model's `LabelPrior`, through which a row's other labels have their say.
+          prior: the model's `LabelPrior`, which conditions each label on the others in its row.
           cleaned: (n, c), from a method that takes the labels as candidates. It is then believed as it is.
         """
         rows = np.flatnonzero(is_labeled(self.labels))
@@ -94,10 +94,10 @@ class Advisor:
             beliefs = beliefs if prior is None else prior.each_given_rest(beliefs, labels)
             doubts = mistakes.doubts(beliefs, self.omission.drawn()[rows] if self.omission else labels)
             found = mistakes.listed(doubts * ~np.isnan(labels))
-        return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j, _ in found]
+        return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j in found]
 
     def estimate(self, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
-        """What `progress.describe` gives, or None where no class has both a held-out positive and a negative."""
+        """Returns what `stopping.describe` gives, or None if no class has both a held-out positive and a negative."""
         # With an omission, unlabelled rows that stood in for noes have no held-out scores here.
         labels = self.labels if self.omission is None else self._of_labeled(self.omission.lists.as_absent)
         if self.held_out is None or not ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any():

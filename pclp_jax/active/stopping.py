@@ -17,7 +17,7 @@ _GOOD = 90.0
 _EARLIER_SHARE = 2 / 3
 # A smaller gain in mAP since then is a plateau, provided that the interval is no wider than this.
 _SMALL_GAIN, _NARROW = 1.0, 10.0
-_NAMED = 4
+_NAMED = 4  # The advice names this many of the tags that have too few examples.
 
 
 class Verdict(NamedTuple):
@@ -31,19 +31,18 @@ class Verdict(NamedTuple):
 def describe(
     estimate: Estimate, labels: np.ndarray, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()
 ) -> dict[str, Any]:
-    """The `estimate` object of results.json. A figure that does not exist is None.
+    """Returns the `estimate` object of results.json. A figure that does not exist is None.
 
     Args:
-      estimate: of the present model.
-      labels: (n, c), which it was fitted to.
-      classes: their names.
+      estimate: the present model's estimated scores.
+      labels: (n, c), the labels that it was fitted to.
+      classes: the names of the label columns.
       history: the `history` of the previous such object. Its rounds with as many answers as now, or more, are dropped.
     """
     known = ~np.isnan(labels)
     labeled, answers = int(known.any(axis=1).sum()), int(known.sum())
-    overall = _figures(estimate.mean_average_precision)
-    now = {"labeled": labeled, "answers": answers, "mAP": overall["value"], "low": overall["low"]}
-    now["high"] = overall["high"]
+    mean_ap, low, high = _figures(estimate.mean_average_precision).values()
+    now = {"labeled": labeled, "answers": answers, "mAP": mean_ap, "low": low, "high": high}
     positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
     tags = {
         name: {
@@ -87,10 +86,8 @@ def can_stop(
     if gain >= _SMALL_GAIN:
         return Verdict(False, "rising", f"Not yet. The estimate has risen by {gain:.0f} {since}, so labels still pay.")
     if now["high"] - now["low"] > _NARROW:
-        advice = (
-            f"Not yet. The mAP may be anywhere from {now['low']:.0f} to {now['high']:.0f}; labels will narrow that."
-        )
-        return Verdict(False, "uncertain", advice)
+        span = f"{now['low']:.0f} to {now['high']:.0f}"
+        return Verdict(False, "uncertain", f"Not yet. The mAP may be anywhere from {span}; labels will narrow that.")
     advice = f"Yes, if {now['mAP']:.0f} mAP is enough. It has stopped rising {since}, so more would gain only slowly."
     return Verdict(True, "plateau", advice)
 

@@ -7,11 +7,11 @@ import numpy as np
 from pclp_jax.joint import groups
 from pclp_jax.joint.constraints import Constraints
 
-_SHRINKAGES = (4.0, 1.5, 0.6, 0.2)  # Tried in turn, until one does worse than the last.
+_SHRINKAGES = (4.0, 1.5, 0.6, 0.2)  # These are tried in turn, until one does worse than the last.
 _FOLDS = 4
-_PLENTY = 200_000  # Known entries, from which one fold is enough to judge by.
-FEWEST_ROWS = 20  # With fewer, the folds can tell nothing.
-_STANDARD_ERRORS = 0.5  # By which the edges must beat independence on the held-out rows.
+_PLENTY = 200_000  # From this many known entries, one fold is enough to judge by.
+FEWEST_ROWS = 20  # With fewer rows, the folds can tell nothing.
+_STANDARD_ERRORS = 0.5  # The edges must beat independence on the held-out rows by this many.
 
 
 class Fold(NamedTuple):
@@ -21,22 +21,15 @@ class Fold(NamedTuple):
     fitted: tuple[groups.Group, ...]
 
 
-class Choice(NamedTuple):
-    """The best shrinkage, and its fit in each fold."""
-
-    shrinkage: float
-    folds: list[Fold]
-
-
 def choose(
     logits: np.ndarray, labels: np.ndarray, rules: Constraints, rng: np.random.Generator, row_groups: np.ndarray
-) -> Choice | None:
-    """The shrinkage of least held-out joint log-loss, or None if independent labels do as well.
+) -> tuple[float, list[Fold]] | None:
+    """Returns the shrinkage of least held-out joint log-loss and its folds, or None if independent labels do as well.
 
     Args:
-      logits: (n, c), the predictor's on rows that it did not see.
+      logits: (n, c), the predictor's logits on rows that it did not see.
       labels: (n, c) of 1, 0 and NaN.
-      rules: their classes are kept in one group where they fit.
+      rules: the user's constraints. Classes that they link are kept in one group where they fit.
       rng: deals the rows into folds.
       row_groups: (n,) numbers. Rows that share one are in one fold.
     """
@@ -57,11 +50,11 @@ def choose(
         gains = np.concatenate([_gains(fold, logits[fold.rows], labels[fold.rows]) for fold in folds])
         if gains.mean() <= best_gains.mean():
             break
-        best, best_gains = Choice(shrinkage, folds), gains
+        best, best_gains = (shrinkage, folds), gains
     standard_error = best_gains.std() / np.sqrt(len(best_gains))
     return best if best_gains.mean() > _STANDARD_ERRORS * standard_error else None
 
 
 def _gains(fold: Fold, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """How much higher each row's log-probability is than with independent labels."""
+    """Returns how much higher each row's log-probability is than with independent labels."""
     return groups.log_prob(fold.fitted, logits, labels) - groups.log_prob((), logits, labels)

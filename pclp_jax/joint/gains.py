@@ -7,8 +7,8 @@ import numpy as np
 
 from pclp_jax import metrics
 
-_MOST_ENTRIES = 20_000  # Every fit pays for this measurement, so it takes a sample,
-_FEWEST_ROWS = 200  # but never a smaller one than this.
+_MOST_ENTRIES = 20_000  # Every fit pays for this measurement, so it takes a sample of this many entries.
+_FEWEST_ROWS = 200  # The sample never has fewer rows than this.
 
 
 class MeasuredPrior(Protocol):
@@ -21,21 +21,21 @@ class MeasuredPrior(Protocol):
 
 
 def measure(
-    plain: MeasuredPrior,
+    independent: MeasuredPrior,
     by_fold: Sequence[tuple[np.ndarray, MeasuredPrior]],
     probabilities: np.ndarray,
     labels: np.ndarray,
     thresholds: np.ndarray | float,
     rng: np.random.Generator,
 ) -> dict[str, tuple[float, float]]:
-    """For each measure that the labels allow, its value without the edges and with them.
+    """Returns each measure that the labels allow, as its value without the edges and with them.
 
     Args:
-      plain: the prior with no edges.
+      independent: the prior with no edges.
       by_fold: the rows of each fold, in random order, and the prior that was fitted without them.
-      probabilities: (n, c), the predictor's, held out.
+      probabilities: (n, c), the predictor's held-out probabilities.
       labels: (n, c) of 1, 0 and NaN.
-      thresholds: the predictor's, whose tags are the rival of the likeliest sets.
+      thresholds: the predictor's thresholds, whose tags the likeliest sets are compared with.
       rng: draws the half of the entries that is given.
     """
     most = max(_MOST_ENTRIES // labels.shape[1], _FEWEST_ROWS) // len(by_fold)
@@ -49,9 +49,9 @@ def measure(
     probabilities, labels, known = probabilities[sampled], labels[sampled], known[sampled]
     hidden = np.where(np.isnan(known), labels, np.nan)
     pairs = {
-        "mAP_given_half": (_mean_ap(hidden, plain.condition(probabilities, known)), _mean_ap(hidden, given_half)),
+        "mAP_given_half": (_mean_ap(hidden, independent.condition(probabilities, known)), _mean_ap(hidden, given_half)),
         "exact_set_accuracy": (
-            metrics.exact_set_accuracy(labels, plain.tags(probabilities, thresholds)),
+            metrics.exact_set_accuracy(labels, independent.tags(probabilities, thresholds)),
             metrics.exact_set_accuracy(labels, likeliest),
         ),
         "joint_log_loss": (

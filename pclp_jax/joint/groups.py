@@ -7,14 +7,14 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import expit, logit
 
-from pclp_jax import scm
+from pclp_jax import _parallel, scm
 from pclp_jax.scm import given_x
 
-LARGEST = 32  # Classes in a group. The work of a row grows with the square of this, and only linearly with the groups.
+LARGEST = 32  # The most classes in a group. A row's work grows with their square, and only linearly with the groups.
 _PAIRS_A_CLASS = 20  # Links are tried, strongest first, up to this many for each class.
 _LEAST_VARIANCE = 0.05  # Keeps one row that has two rare classes from making the strongest link of all.
 _LEAST_PROBABILITY = 1e-6  # Keeps logits finite.
-_BLOCK = 128  # Rows searched at once, whose sets fit in the processor's cache.
+_BLOCK = 128  # The rows that are searched at once, whose sets fit in the processor's cache.
 
 
 class Group(NamedTuple):
@@ -25,12 +25,12 @@ class Group(NamedTuple):
 
 
 def logits_of(probabilities: np.ndarray) -> np.ndarray:
-    """Finite float32 logits."""
+    """Returns finite float32 logits."""
     return logit(np.clip(np.asarray(probabilities, float), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)).astype("f4")
 
 
 def link(num_classes: int, pairs: Iterable[tuple[int, int]]) -> list[np.ndarray]:
-    """The sets of two or more columns that `pairs` join, in turn, as long as a set stays within `LARGEST`."""
+    """Returns the sets of two or more columns that `pairs` join, in turn, as long as a set stays within `LARGEST`."""
     sets = DisjointSet(range(num_classes))
     for first, second in pairs:
         if sets.subset_size(first) + sets.subset_size(second) <= LARGEST:
@@ -39,7 +39,7 @@ def link(num_classes: int, pairs: Iterable[tuple[int, int]]) -> list[np.ndarray]
 
 
 def arrange(logits: np.ndarray, labels: np.ndarray, ruled: Iterable[tuple[int, int]]) -> list[np.ndarray]:
-    """The columns of each group, commonest class first, for held-out `logits` and `labels` (n, c).
+    """Returns the columns of each group, commonest class first, for held-out `logits` and `labels` (n, c).
 
     A few classes are one group. More are linked by the pairs that rules name, then by correlated residuals.
     """
@@ -50,7 +50,7 @@ def arrange(logits: np.ndarray, labels: np.ndarray, ruled: Iterable[tuple[int, i
 
 
 def _correlated(logits: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs whose residuals go together by more than chance, the strongest first."""
+    """Returns the pairs whose residuals go together by more than chance, the strongest first."""
     probabilities, known = expit(logits), ~np.isnan(labels)
     residuals = np.where(known, labels - probabilities, 0)
     variances = known * probabilities * (1 - probabilities)
@@ -63,12 +63,12 @@ def _correlated(logits: np.ndarray, labels: np.ndarray) -> list[tuple[int, int]]
 
 
 def fit(arranged: list[np.ndarray], logits: np.ndarray, labels: np.ndarray, shrinkage: float) -> tuple[Group, ...]:
-    """A chain for each list of columns. The other arguments are those of `scm.fit_given_x`."""
+    """Fits a chain to each list of columns. The other arguments are those of `scm.fit_given_x`."""
     return tuple(Group(each, scm.fit_given_x(logits[:, each], labels[:, each], shrinkage)) for each in arranged)
 
 
 def log_prob(groups: Iterable[Group], logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The log-probability (n,) of each row of `labels`. A class in no group is independent."""
+    """Returns the (n,) log-probability of each row of `labels`. A class in no group is independent."""
     given_parents = logits.copy()
     for columns, chain in groups:
         given_parents[:, columns] = given_x.logits_given_parents(chain, logits[:, columns], labels[:, columns])
@@ -76,6 +76,6 @@ def log_prob(groups: Iterable[Group], logits: np.ndarray, labels: np.ndarray) ->
 
 
 def blocks(wanted: np.ndarray, columns: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Indices into an (n, c) array, for these columns of a few of the `wanted` (n,) rows at a time."""
+    """Yields indices into an (n, c) array, for these columns of a few of the `wanted` (n,) rows at a time."""
     rows = np.flatnonzero(wanted)
-    return (np.ix_(rows[start : start + _BLOCK], columns) for start in range(0, len(rows), _BLOCK))
+    return (np.ix_(rows[block], columns) for block in _parallel.blocks(len(rows), _BLOCK))

@@ -13,9 +13,9 @@ from pclp_jax.joint.constraints import Constraints
 from pclp_jax.joint.groups import Group
 from pclp_jax.scm import given_x
 
-_MOST_ROWS = 4000  # To fit. More would hardly move a few hundred numbers a group.
-_MANY_CLASSES, _NARROW_WIDTH = 128, 16  # With more linked classes, a search keeps fewer sets: it ranks about as well.
-_ROWS_TO_TRUST = 30  # Whole rows, all with a tag, from which the empty set is taken not to occur.
+_MOST_ROWS = 4000  # A fit uses at most this many. More would hardly move a few hundred numbers a group.
+_MANY_CLASSES, _NARROW_WIDTH = 128, 16  # With more linked classes the beam is narrower, and ranks about as well.
+_ROWS_TO_TRUST = 30  # If this many wholly labelled rows all have a tag, the empty set is taken not to occur.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,12 +27,12 @@ class LabelPrior:
 
     Attributes:
       groups: the chains. A class in none is independent of the others.
-      rules: they hold in all that `condition`, `tags` and `likeliest` give.
-      never_empty: every labelled row had a tag, so `likeliest` gives every row one.
-      shrinkage: what the folds chose; None if they chose no edges.
+      rules: the user's constraints, which hold in all that `condition`, `tags` and `likeliest` give.
+      never_empty: whether every labelled row had a tag, so that `likeliest` gives every row one.
+      shrinkage: the penalty on the edges that the folds chose; None if they chose no edges.
       gains: for each measure, its value on held-out rows without the edges and with them.
-      held_out_rows: how many it was fitted to.
-      stand_in: the edges and `gains` come from ridge's held-out scores, since the model had too few of its own.
+      held_out_rows: how many rows the prior was fitted to.
+      stand_in: whether the edges and `gains` come from ridge's held-out scores, as the model had too few of its own.
     """
 
     groups: tuple[Group, ...] = ()
@@ -45,7 +45,7 @@ class LabelPrior:
 
     @classmethod
     def independent(cls, num_classes: int, rules: Constraints | None = None) -> "LabelPrior":
-        """The prior with no edges. Classes that rules link still share a group, so that `likeliest` weighs them."""
+        """Returns the prior with no edges. Classes that rules link share a group, so that `likeliest` weighs them."""
         rules = rules or Constraints()
         linked = groups.link(num_classes, rules.implies + rules.excludes)
         return cls(tuple(Group(columns, scm.independent(len(columns))) for columns in linked), rules)
@@ -64,10 +64,10 @@ class LabelPrior:
 
         Args:
           probabilities: for each labelled row, those of a fit that did not see its labels.
-          labels: of the same rows. They may be soft.
-          rules: the user's.
+          labels: the labels of the same rows. They may be soft.
+          rules: the user's constraints.
           seed: deals the rows into folds.
-          thresholds: the predictor's. They only serve as the rival of `likeliest` in `gains`.
+          thresholds: the predictor's thresholds. They only give the tags that `gains` compares `likeliest` with.
           row_groups: a number for each row. Those that share one, such as copies, are held out together.
         """
         rules, rng = rules or Constraints(), np.random.default_rng(seed)
@@ -78,23 +78,23 @@ class LabelPrior:
 
         whole = labels[~np.isnan(labels).any(axis=1)]
         never_empty = len(whole) >= _ROWS_TO_TRUST and bool((whole > 0.5).any(axis=1).all())
-        plain = cls.independent(labels.shape[1], rules)
-        prior = dataclasses.replace(plain, never_empty=never_empty, held_out_rows=len(rows))
-        if (
-            choice := folds.choose(logits, labels, rules, rng, rows if row_groups is None else row_groups[rows])
-        ) is None:
+        independent = cls.independent(labels.shape[1], rules)
+        prior = dataclasses.replace(independent, never_empty=never_empty, held_out_rows=len(rows))
+        choice = folds.choose(logits, labels, rules, rng, rows if row_groups is None else row_groups[rows])
+        if choice is None:
             return prior
+        shrinkage, held_out = choice
         arranged = groups.arrange(logits, labels, rules.implies + rules.excludes)
-        fitted = groups.fit(arranged, logits, labels, choice.shrinkage)
-        by_fold = [(fold.rows, dataclasses.replace(prior, groups=fold.fitted)) for fold in choice.folds]
-        measured = gains.measure(plain, by_fold, probabilities, labels.round(), thresholds, rng)
-        return dataclasses.replace(prior, groups=fitted, shrinkage=choice.shrinkage, gains=measured)
+        fitted = groups.fit(arranged, logits, labels, shrinkage)
+        by_fold = [(fold.rows, dataclasses.replace(prior, groups=fold.fitted)) for fold in held_out]
+        measured = gains.measure(independent, by_fold, probabilities, labels.round(), thresholds, rng)
+        return dataclasses.replace(prior, groups=fitted, shrinkage=shrinkage, gains=measured)
 
     def condition(self, probabilities: np.ndarray, known: Any = None) -> np.ndarray:
-        """The probability of each class, given the known entries of its row.
+        """Returns the probability of each class, given the known entries of its row.
 
-        Known entries come back as they are, unless they break a rule: see `Rules.deduce`. With nothing known, only
-        the rules change the probabilities.
+        Known entries come back as they are, unless they break a rule: see `Constraints.deduce`. With nothing known,
+        only the rules change the probabilities.
         """
         probabilities = self.rules.constrain_probabilities(probabilities)
         if known is None:
@@ -105,12 +105,12 @@ class LabelPrior:
         return self.rules.constrain_probabilities(np.where(unknown, given_known, known))
 
     def each_given_rest(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The probability of each entry, given the other known entries of its row: what to doubt a label by."""
+        """Returns each entry's probability given the other known entries of its row, by which to doubt a label."""
         labels = _checked(labels, probabilities)
         return self._given_others(self.condition(probabilities), labels, wanted=np.ones(labels.shape, bool))
 
     def tags(self, probabilities: np.ndarray, thresholds: np.ndarray | float, known: Any = None) -> np.ndarray:
-        """1 where the `probabilities` that `condition` gave are above their thresholds, as far as the rules allow."""
+        """Returns 1 where the `probabilities` from `condition` pass their thresholds, as far as the rules allow."""
         tags = probabilities > thresholds
         if known is not None:
             known = self._deduced(known, probabilities)
@@ -118,7 +118,7 @@ class LabelPrior:
         return self.rules.constrain_tags(tags, probabilities)
 
     def likeliest(self, probabilities: np.ndarray, known: Any = None) -> np.ndarray:
-        """Each row's likeliest whole set of tags that agrees with its known entries and with the rules.
+        """Returns each row's likeliest whole set of tags that agrees with its known entries and with the rules.
 
         With `never_empty`, a row that would get no tag gets its likeliest class, and the set that best goes with it.
         """
@@ -134,12 +134,12 @@ class LabelPrior:
         return tags
 
     def log_prob(self, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The log-probability (rows,) of each whole set of `labels` under the chains. NaN entries are left out."""
+        """Returns the (rows,) log-probability of each set of `labels` under the chains. NaN entries are left out."""
         return groups.log_prob(self.groups, groups.logits_of(probabilities), _checked(labels, probabilities))
 
     def describe(self, classes: Sequence[str]) -> dict[str, Any]:
-        """The `prior` object of results.json. Its `sentences` say the same in words."""
-        links, rules = describe.strongest_links(self.groups, classes), self.rules.words(classes)
+        """Returns the `prior` object of results.json. Its `sentences` say the same in words."""
+        links, rules = describe.strongest_links(self.groups, classes), self.rules.describe(classes)
         learned = describe.of_links(links) if self.shrinkage else [describe.why_no_links(self.held_out_rows)]
         return {
             "shrinkage": self.shrinkage,
@@ -152,7 +152,7 @@ class LabelPrior:
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All of the prior, as arrays to store. No name holds a slash."""
+        """Returns all of the prior as arrays to store. No name holds a slash."""
         arrays = {
             "implies": np.array(self.rules.implies, np.int32).reshape(-1, 2),
             "excludes": np.array(self.rules.excludes, np.int32).reshape(-1, 2),
@@ -168,7 +168,7 @@ class LabelPrior:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "LabelPrior":
-        """The prior that `arrays` stored."""
+        """Rebuilds the prior that `arrays` stored."""
         chains = tuple(
             Group(arrays[f"{number}.columns"], scm.Chain(*(arrays[f"{number}.{name}"] for name in scm.Chain._fields)))
             for number in range(sum(name.endswith(".columns") for name in arrays))
@@ -184,14 +184,14 @@ class LabelPrior:
         return cls(chains, rules, shrinkage=shrinkage, gains=measured, **flags)
 
     @property
-    def _width(self) -> int:
+    def _beam_width(self) -> int:
         return given_x.WIDTH if sum(len(group.columns) for group in self.groups) <= _MANY_CLASSES else _NARROW_WIDTH
 
     def _deduced(self, known: Any, probabilities: np.ndarray) -> np.ndarray:
         return self.rules.deduce(_checked(known, probabilities))
 
     def _given_others(self, probabilities: np.ndarray, known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Only where a group has a known entry and a `wanted` one is anything computed or changed."""
+        """Conditions each entry on the others, but only where its group has a known entry and a `wanted` one."""
         found = np.array(probabilities, np.float64)
         for columns, chain in self.groups:
             if chain.adjacency.any():
@@ -199,7 +199,7 @@ class LabelPrior:
                 for block in groups.blocks(informed, columns):
                     ways_to_fill = 2 ** int(np.isnan(known[block]).sum(axis=1).max())
                     logits = groups.logits_of(probabilities[block])
-                    found[block] = scm.given_others(chain, logits, known[block], min(ways_to_fill, self._width))
+                    found[block] = scm.given_others(chain, logits, known[block], min(ways_to_fill, self._beam_width))
         return found
 
     def _search(self, probabilities: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -207,7 +207,7 @@ class LabelPrior:
         for columns, chain in self.groups:
             rules = self.rules.among(columns)
             for block in groups.blocks(np.isnan(known[:, columns]).any(axis=1), columns):
-                found = scm.search(chain, groups.logits_of(probabilities[block]), known[block], self._width)
+                found = scm.search(chain, groups.logits_of(probabilities[block]), known[block], self._beam_width)
                 broken = rules.broken(found.labels.reshape(-1, len(columns))).reshape(found.log_prob.shape)
                 best = np.where(broken, -np.inf, found.log_prob).argmax(axis=1)
                 tags[block] = found.labels[np.arange(len(best)), best]

@@ -1,4 +1,4 @@
-"""From a network's scores to probabilities, and to a threshold for each class."""
+"""Calibration, which turns a network's scores into probabilities and gives each class a threshold."""
 
 from typing import NamedTuple
 
@@ -24,37 +24,34 @@ _UNSEEN_FREQUENCY = 0.01
 
 
 class Calibration(NamedTuple):
-    """p = sigmoid(scale * score + shift); a class is predicted where p is above its threshold. Each field is (c,)."""
+    """Each class's p = sigmoid(scale * score + shift), and the threshold that p must pass. Each field is (c,)."""
 
     scale: np.ndarray
     shift: np.ndarray
     thresholds: np.ndarray
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        """(n, c) float64, from scores of the same shape."""
+        """Returns the calibrated float64 logits of (n, c) scores."""
         return np.asarray(scores, np.float64) * self.scale + self.shift
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """The sigmoid of `logits`."""
+        """Returns the calibrated float64 probabilities of (n, c) scores."""
         return expit(self.logits(scores))
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:
-    """Enough of the rows of an (n,) or (n, c) array, evenly spaced, to fit a few numbers a class."""
+    """Returns enough evenly spaced rows of an (n,) or (n, c) array to fit a few numbers a class."""
     classes = max(1, rows.shape[1]) if rows.ndim == 2 else 1
     enough = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // classes))
     return rows[:: max(1, len(rows) // enough)]
 
 
 def frequency(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Each class's share of positives among its known entries, smoothed to lie inside (0, 1).
+    """Returns each class's share of positives among its known entries, (c,), smoothed to lie inside (0, 1).
 
     Args:
       labels: (n, c), soft or hard, with NaN for unknown.
-      weights: (n, c), what each entry stands for where rows were chosen; see `shares.entry_weights`.
-
-    Returns:
-      (c,).
+      weights: (n, c), the entries' importance weights, from `importance.entry_weights`.
     """
     known = ~np.isnan(labels)
     if weights is not None:
@@ -63,40 +60,34 @@ def frequency(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarr
     return np.where(count > 0, (positives + 0.25) / (count + 0.5), _UNSEEN_FREQUENCY)
 
 
-def fit_curve(
-    scores: np.ndarray, labels: np.ndarray, expected: np.ndarray | None = None
+def platt_scaling(
+    scores: np.ndarray, labels: np.ndarray, centre: np.ndarray, base: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Platt's logistic curve for each class, under a prior that lets a class with few positives follow the others.
+    """Fits a logistic curve to each class, under a prior that lets a class with few positives follow the others.
 
     Choosing rows by their features changes which scores are seen, and hardly what a score says of its label, so
-    only `expected` needs to allow for it.
+    only `base` needs to allow for it.
 
     Args:
-      scores: (n, c), held out. NaN entries are ignored.
+      scores: (n, c), held-out scores. NaN entries are ignored.
       labels: (n, c), soft or hard, with NaN for unknown.
-      expected: (c,), the shifts that the prior expects, up to an offset that the classes share. By default 0.
+      centre: (c,), each class's usual score.
+      base: (c,), the frequency that the prior expects at `centre`, up to a shift that the classes share.
 
     Returns:
       The slopes and the shifts, each (c,).
     """
-    scores, labels = thinned(scores), thinned(labels)
+    scores, labels = thinned(scores) - centre, thinned(labels)
     known = ~np.isnan(labels) & ~np.isnan(scores)
     spread = scores[known].std(dtype=np.float64) + 1e-6 if known.any() else 1.0
     labels, scores = (np.where(known, each, 0).astype(np.float32) for each in (labels, scores / spread))
-    slope, shift = platt.fit(scores, platt.log_loss(labels, known), platt.CurvePrior(), expected)
-    return (slope / spread).astype(np.float32), shift
-
-
-def platt_scaling(
-    scores: np.ndarray, labels: np.ndarray, centre: np.ndarray, base: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`fit_curve` for scores whose usual value `centre` goes with the frequency `base`. Both are (c,)."""
-    slope, shift = fit_curve(scores - centre, labels, expected=logit(base))
+    slope, shift = platt.fit(scores, platt.log_loss(labels, known), platt.CurvePrior(), logit(base))
+    slope = (slope / spread).astype(np.float32)
     return slope, (shift - slope * centre).astype(np.float32)
 
 
 def match_frequency(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The (c,) shifts at which the mean probabilities of (n, c) `logits` are `wanted`, found by bisection."""
+    """Finds by bisection the (c,) shifts at which the mean probabilities of (n, c) `logits` are `wanted`."""
     logits = thinned(logits)
     low, high = -logits.max(axis=0) - platt.SATURATED, -logits.min(axis=0) + platt.SATURATED
     for _ in range(20):
@@ -107,9 +98,9 @@ def match_frequency(logits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def best_thresholds(probabilities: np.ndarray) -> np.ndarray:
-    """Half of the best expected F1, which is where F1 peaks if the probabilities are right (Lipton et al., 2014).
+    """Returns half of the best expected F1, where F1 peaks if the probabilities are right (Lipton et al., 2014).
 
-    It needs no labels, so it is steady for classes that have only a few. From (n, c) probabilities to (c,).
+    It needs no labels, so it is steady for classes that have only a few. It maps (n, c) probabilities to (c,).
     """
     ranked = -np.sort(-thinned(probabilities), axis=0)
     hits, predicted, actual = ranked.cumsum(axis=0), np.arange(1, len(ranked) + 1)[:, None], ranked.sum(axis=0)
@@ -124,15 +115,15 @@ def calibrate(
     held_out: tuple[np.ndarray, np.ndarray] | None,
     weights: np.ndarray | None = None,
 ) -> Calibration:
-    """A curve and a threshold for each class. A class with no labelled positive is never predicted.
+    """Fits a curve and a threshold for each class. A class with no labelled positive is never predicted.
 
     Args:
-      scores: (u, c), the model's, on training rows; the unlabelled ones, if there are enough.
+      scores: (u, c), the model's scores of training rows: the unlabelled ones, if there are enough.
       labels: (n, c), the training labels.
       link: a key of `LINKS`, or "raw" for scores that only rank.
       held_out: scores and labels of rows that the model was not fitted to, if there are any. Without them the
         slope is the link's, and each class is held to its labelled frequency.
-      weights: (n, c), as for `frequency`.
+      weights: (n, c), the labels' importance weights.
     """
     base = frequency(labels, weights)
     if held_out is not None:

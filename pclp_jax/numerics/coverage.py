@@ -15,6 +15,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
+from pclp_jax import _parallel
 from pclp_jax.errors import UserError
 from pclp_jax.numerics.similarity import CosineSimilarity, subsample
 
@@ -29,7 +30,7 @@ _LEAST_UNCERTAINTY = 0.1
 
 
 def suggest(features: Any, count: int, labeled: ArrayLike = (), probabilities: ArrayLike | None = None) -> np.ndarray:
-    """The indices of the rows to label next, the most useful first.
+    """Returns the indices of the rows to label next, the most useful first.
 
     It needs no labels and no model. Time and memory barely grow with the pool, and the same input gives the same rows.
 
@@ -37,7 +38,7 @@ def suggest(features: Any, count: int, labeled: ArrayLike = (), probabilities: A
       features: (n, d) array, sparse matrix or data frame, such as `pclp_jax.embed` gives. NaN is a missing value.
       count: how many rows are wanted. Fewer come back only if fewer are unlabelled.
       labeled: the indices of the rows that have labels, or a boolean mask of n entries. None of them is suggested.
-      probabilities: (n, c), a model's, if there is one. Rows that it is unsure of then count for more.
+      probabilities: (n, c), a model's probabilities, if there is one. Rows that it is unsure of then count for more.
 
     Returns:
       Distinct indices into `features`.
@@ -46,16 +47,18 @@ def suggest(features: Any, count: int, labeled: ArrayLike = (), probabilities: A
     taken = _checked_mask(labeled, features.shape[0])
     if probabilities is not None:
         probabilities = _checked_probabilities(probabilities, len(taken))
-    wanted = min(_checked_count(count), int((~taken).sum()))
+    if not isinstance(count, int | np.integer) or count < 0:
+        raise UserError(f"count must be a whole number, 0 or more, not {count!r}.")
+    wanted = min(int(count), int((~taken).sum()))
 
     chosen: list[int] = []
     rng = np.random.default_rng(0)
-    directions = CosineSimilarity.about(features, subsample(np.arange(len(taken)), _SAMPLE, rng))
+    similarity = CosineSimilarity.fit(features, subsample(np.arange(len(taken)), _SAMPLE, rng))
     while len(chosen) < wanted:
         sample = subsample(np.flatnonzero(~taken), _SAMPLE, rng)
-        covered = _covered(directions, sample, subsample(np.flatnonzero(taken), _MOST_LABELED, rng))
+        covered = _covered(similarity, sample, subsample(np.flatnonzero(taken), _MOST_LABELED, rng))
         uncertainty = np.ones(len(sample)) if probabilities is None else _uncertainty(probabilities[sample])
-        kernel = _kernel(directions.cosines(sample, sample))
+        kernel = _kernel(similarity.cosines(sample, sample))
         rows = sample[_herd(kernel, covered, uncertainty, min(wanted - len(chosen), _PER_SAMPLE))]
         taken[rows] = True
         chosen.extend(rows)
@@ -63,30 +66,29 @@ def suggest(features: Any, count: int, labeled: ArrayLike = (), probabilities: A
 
 
 def _kernel(cosines: np.ndarray) -> np.ndarray:
-    """exp(-squared distance) between unit vectors, in place."""
+    """Turns cosines, in place, into the RBF kernel exp(-squared distance) between the unit vectors."""
     cosines *= 2
     cosines -= 2
     return np.exp(cosines, out=cosines)
 
 
-def _covered(directions: CosineSimilarity, sample: np.ndarray, labeled: np.ndarray) -> np.ndarray:
-    """For each row of the sample, the kernel to its nearest labelled row."""
+def _covered(similarity: CosineSimilarity, sample: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+    """Returns the kernel between each row of the sample and its nearest labelled row."""
     covered = np.zeros(len(sample), np.float32)
-    for start in range(0, len(labeled), _SAMPLE):
-        nearest = directions.cosines(sample, labeled[start : start + _SAMPLE]).max(axis=1)
-        covered = np.maximum(covered, _kernel(nearest))
+    for block in _parallel.blocks(len(labeled), _SAMPLE):
+        covered = np.maximum(covered, _kernel(similarity.cosines(sample, labeled[block]).max(axis=1)))
     return covered
 
 
 def _uncertainty(probabilities: np.ndarray) -> np.ndarray:
-    """Each row's entropy, summed over the classes, relative to the mean."""
+    """Returns each row's entropy, summed over the classes, relative to the mean."""
     probabilities = np.nan_to_num(probabilities.astype(np.float64), nan=0.5)
     entropy = (entr(probabilities) + entr(1 - probabilities)).sum(axis=1)
     return entropy / (entropy.mean() or 1.0) + _LEAST_UNCERTAINTY
 
 
 def _herd(kernel: np.ndarray, covered: np.ndarray, uncertainty: np.ndarray, count: int) -> list[int]:
-    """The greedy choice of `count` rows, given the symmetric (s, s) kernel of a sample."""
+    """Chooses `count` rows greedily, given the symmetric (s, s) kernel of a sample."""
     covered, uncertainty = covered.copy(), uncertainty.astype(np.float32)
 
     def gains_from(rows: np.ndarray) -> np.ndarray:
@@ -118,14 +120,8 @@ def _checked_features(features: Any) -> Any:
     return features
 
 
-def _checked_count(count: int) -> int:
-    if not isinstance(count, int | np.integer) or count < 0:
-        raise UserError(f"count must be a whole number, 0 or more, not {count!r}.")
-    return int(count)
-
-
 def _checked_mask(labeled: Any, rows: int) -> np.ndarray:
-    """A new boolean array of the labelled rows."""
+    """Returns a new boolean mask of the labelled rows."""
     given = np.array(list(labeled) if isinstance(labeled, set | frozenset) else labeled)
     if given.dtype == bool and given.shape == (rows,):
         return given

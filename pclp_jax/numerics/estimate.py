@@ -24,7 +24,7 @@ _LONE_WEIGHT, _LONE_SHIFT_VARIANCE = 0.3, 1.0
 # What the draws leave out: curves that are not logistic, and held-out fits that are not the final one. It is a standard
 # deviation on the logit of a score, shared by the classes. It grows as the labelled rows fall below this many.
 _MODEL_ERROR, _SETTLED_FROM = 0.2, 60
-# Bounds on the work: the rows that are scored in a draw, the draws, and the product of both with the classes.
+# These bound the work: the rows that are scored in a draw, the draws, and the product of both with the classes.
 _ROWS, _DRAWS, _CELLS = (500, 2000), (30, 200), 5 * 10**6
 
 
@@ -37,7 +37,7 @@ class Interval(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """mAP, and each class's AP, precision and recall, on rows like the pool's."""
+    """The estimated mAP, and each class's AP, precision and recall, on rows like the pool's."""
 
     mean_average_precision: Interval
     average_precision: Interval
@@ -58,8 +58,8 @@ def estimate(
       probabilities: (n, c) for the whole pool. In labelled rows they must come from fits that did not see the labels.
       labels: (n, c) of 1, 0 and NaN, with at least one labelled row.
       thresholds: (c,). A class whose threshold is 1 is never predicted, and is taken to be ranked at random.
-      weights: (n, c), from `shares.entry_weights`.
-      inferred: many of the labels are a model's, so they only teach the curves, and are not scored.
+      weights: (n, c), the labels' importance weights, from `importance.entry_weights`.
+      inferred: whether many of the labels are a model's. They then only teach the curves, and are not scored.
     """
     rng, classes = np.random.default_rng(0), labels.shape[1]
     weights = np.broadcast_to(1.0, labels.shape) if weights is None else weights
@@ -71,11 +71,11 @@ def estimate(
     pool_logits = _logits(probabilities[pool])
     centre, spread = pool_logits.mean(axis=0), pool_logits.std(axis=0)
     scale = np.where(thresholds < 1, 1 / np.maximum(spread, 1e-3), 0)
-    taught = subsample(labeled, 10 * len(pool), rng)
+    fitted_rows = subsample(labeled, 10 * len(pool), rng)
     base = calibration.frequency(labels[labeled], weights[labeled])
     base = np.where(np.isnan(labels[labeled]).all(axis=0), expit(pool_logits).mean(axis=0), base)
-    held_out = (_logits(probabilities[taught]) - centre) * scale
-    likeliest, others = posterior(held_out, labels[taught], weights[taught], base, draws, rng)
+    held_out = (_logits(probabilities[fitted_rows]) - centre) * scale
+    mode, others = posterior(held_out, labels[fitted_rows], weights[fitted_rows], base, draws, rng)
 
     scores = (pool_logits - centre) * scale
     ranking = np.argsort(-scores, axis=0, kind="stable")
@@ -83,7 +83,7 @@ def estimate(
     real = np.where((np.isnan(labels[pool]).mean(axis=0) < 0.5) & (not inferred), labels[pool], np.nan)
     unsorted = scores, real, probabilities[pool] > thresholds
     ranked = _Ranked(*(np.take_along_axis(each, ranking, axis=0) for each in unsorted))
-    expected = ranked.expected(*likeliest)
+    expected = ranked.expected(*mode)
     drawn = np.array([ranked.drawn(slope, shift, rng) for slope, shift in zip(*others, strict=True)])
     # Real labels leave the curves nothing to get wrong.
     deviation = _MODEL_ERROR * max(1, _SETTLED_FROM / len(labeled)) * np.isnan(ranked.given).mean()
@@ -92,11 +92,11 @@ def estimate(
     unchecked = ~((labels == 1).any(axis=0) & (labels == 0).any(axis=0)) & (thresholds < 1)
     expected[:, unchecked], drawn[..., unchecked] = np.nan, np.nan
     by_class = (_interval(expected[measure], drawn[:, measure]) for measure in range(3))
-    return Estimate(_interval(_over_classes(expected[0]), _over_classes(drawn[:, 0])), *by_class)
+    return Estimate(_interval(_nanmean(expected[0]), _nanmean(drawn[:, 0])), *by_class)
 
 
 def widest(estimates: Sequence[Estimate]) -> Estimate:
-    """The middle one of some estimates, with intervals that reach as far as any of theirs."""
+    """Returns the middle one of some estimates, with intervals that reach as far as any of theirs."""
 
     def joined(*intervals: Interval) -> Interval:
         values, lows, highs = np.array(intervals).swapaxes(0, 1)
@@ -113,31 +113,30 @@ def _logits(probabilities: np.ndarray) -> np.ndarray:
 def posterior(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, base: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """The likeliest (c,) slopes and shifts, and (count, c) drawn ones. `base` is each class's frequency."""
+    """Returns the (c,) Platt slopes and shifts at the mode, and (count, c) draws. `base` is each class's frequency."""
     positives = (labels == 1).sum(axis=0)
-    trust = np.select([positives > 1, positives == 1], [1, _LONE_WEIGHT], 0)
-    scores, weights = scores.astype(np.float32), (weights * ~np.isnan(labels) * trust).astype(np.float32)
-    prior = platt.CurvePrior(
-        _OWN_LOG_SLOPE_VARIANCE, np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE)
-    )
+    class_weight = np.select([positives > 1, positives == 1], [1, _LONE_WEIGHT], 0)
+    scores, weights = scores.astype(np.float32), (weights * ~np.isnan(labels) * class_weight).astype(np.float32)
+    shift_variance = np.where(positives > 1, _OWN_SHIFT_VARIANCE, _LONE_SHIFT_VARIANCE)
+    prior = platt.CurvePrior(_OWN_LOG_SLOPE_VARIANCE, shift_variance)
     slope, shift = platt.fit(scores, platt.log_loss(np.nan_to_num(labels), weights), prior, logit(base))
     return (slope, shift), platt.draw(slope, shift, scores, weights, prior, count, rng)
 
 
 class _Ranked(NamedTuple):
-    """(rows, c) arrays of the pool, each column by falling score. Its methods give (3, c): AP, precision and recall."""
+    """The pool's (rows, c) arrays, each column by falling score. The methods give (3, c): AP, precision and recall."""
 
     scores: np.ndarray
     given: np.ndarray
     predicted: np.ndarray
 
     def expected(self, slope: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        """With each unknown label at its probability under these curves."""
+        """Measures with each unknown label at its probability under these curves."""
         positive = np.where(np.isnan(self.given), expit(slope * self.scores + shift), self.given)
         return self._measures(positive, np.ones(positive.shape))
 
     def drawn(self, slope: np.ndarray, shift: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """With the unknown labels drawn from these curves, and the real ones weighed by the Bayesian bootstrap."""
+        """Measures with unknown labels drawn from these curves, and real ones weighed by the Bayesian bootstrap."""
         known, mass = ~np.isnan(self.given), np.ones(self.scores.shape)
         positive = np.where(known, self.given == 1, rng.random(mass.shape) < expit(slope * self.scores + shift))
         mass[known] = rng.standard_exponential(known.sum())
@@ -152,14 +151,14 @@ class _Ranked(NamedTuple):
             return np.array([(hits * precision_at).sum(axis=0) / actual, found / claimed, found / actual])
 
 
-def _over_classes(values: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, of what is not NaN."""
+def _nanmean(values: np.ndarray) -> np.ndarray:
+    """Averages what is not NaN along the last axis. Unlike `np.nanmean`, it does not warn where all is NaN."""
     with np.errstate(invalid="ignore"):
         return np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1)
 
 
 def _interval(value: np.ndarray, drawn: np.ndarray) -> Interval:
-    """The spread of the draws, which lie along the first axis, about `value`.
+    """Places the spread of the draws, which lie along the first axis, about `value`.
 
     Most curves near the likeliest one are worse than it, so the draws' median is too low; it is moved to `value`.
     """

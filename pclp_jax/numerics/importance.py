@@ -1,4 +1,4 @@
-"""Weights for labelled rows that were chosen rather than drawn.
+"""Importance weights for labelled rows that were chosen rather than drawn at random.
 
 A table does not say how its labelled rows were picked, so they are put to a test. If they cover the pool about as a
 random sample of their size would, each weighs 1. Otherwise each weighs the share of the pool that is nearest to it.
@@ -18,12 +18,12 @@ _FEWEST_LABELED = 8
 # The test: how many random samples are drawn, and how many of their standard deviations mark a choice.
 _DRAWS = 30
 _DEVIATIONS = 3.5
-# Classes that are known on different rows each need shares of their own. Past this many patterns, all take the rows'.
+# Classes that are known on different rows each need weights of their own. Past this many patterns, all take the rows'.
 _MOST_PATTERNS = 40
 
 
 def entry_weights(features: Any, labels: np.ndarray) -> np.ndarray:
-    """How much of the pool each known label stands for.
+    """Returns the importance weights: how much of the pool each known label stands for.
 
     Args:
       features: (n, d), dense or sparse, for the whole pool.
@@ -39,8 +39,8 @@ def entry_weights(features: Any, labels: np.ndarray) -> np.ndarray:
 
     rng = np.random.default_rng(0)
     pool = subsample(np.arange(len(labels)), _POOL, rng)
-    directions = CosineSimilarity.about(features, pool)
-    to_labeled, to_pool = directions.cosines(labeled, pool), directions.cosines(pool, pool)
+    similarity = CosineSimilarity.fit(features, pool)
+    to_labeled, to_pool = similarity.cosines(labeled, pool), similarity.cosines(pool, pool)
     patterns, pattern_of = np.unique(known[labeled].T, axis=0, return_inverse=True)
     if len(patterns) > _MOST_PATTERNS:
         patterns, pattern_of = np.ones((1, len(labeled)), bool), np.zeros_like(pattern_of)
@@ -48,13 +48,13 @@ def entry_weights(features: Any, labels: np.ndarray) -> np.ndarray:
     weights = None
     for number, pattern in enumerate(patterns):
         rows = labeled[pattern]
-        if _look_chosen(to_labeled[pattern], np.isin(pool, rows), to_pool, rng):
+        if _is_biased_sample(to_labeled[pattern], np.isin(pool, rows), to_pool, rng):
             weights = np.ones(labels.shape, np.float32) if weights is None else weights
-            weights[np.ix_(rows, pattern_of == number)] = _shares(to_labeled[pattern])[:, None]
+            weights[np.ix_(rows, pattern_of == number)] = _voronoi_weights(to_labeled[pattern])[:, None]
     return np.broadcast_to(np.float32(1) if weights is None else weights, labels.shape)
 
 
-def _look_chosen(to_rows: np.ndarray, is_own: np.ndarray, to_pool: np.ndarray, rng: np.random.Generator) -> bool:
+def _is_biased_sample(to_rows: np.ndarray, is_own: np.ndarray, to_pool: np.ndarray, rng: np.random.Generator) -> bool:
     """Whether some rows cover the rest of the pool clearly better, or worse, than random ones do.
 
     Args:
@@ -73,7 +73,7 @@ def _look_chosen(to_rows: np.ndarray, is_own: np.ndarray, to_pool: np.ndarray, r
     return bool(abs(seen - np.mean(by_chance)) > _DEVIATIONS * np.std(by_chance, ddof=1) + 1e-6)
 
 
-def _shares(to_rows: np.ndarray) -> np.ndarray:
-    """(m,) with a mean of 1: how many of the pool's sample are nearest to each row, and one more so that none is 0."""
+def _voronoi_weights(to_rows: np.ndarray) -> np.ndarray:
+    """Returns (m,) weights of mean 1, by how many of the sample are nearest to each row, plus one so that none is 0."""
     counts = np.bincount(to_rows.argmax(axis=0), minlength=len(to_rows)) + 1
     return counts / counts.mean()

@@ -8,22 +8,22 @@ import scipy.linalg
 from pclp_jax.numerics import calibration
 
 MOST_AXES = 2048  # An exact decomposition of this size takes about a second.
-PENALTIES = 2.0 ** np.arange(-5, 8)  # For rows of about unit length, as `scaling` leaves them.
+PENALTIES = 2.0 ** np.arange(-5, 8)  # These suit rows of about unit length, as `scaling` leaves them.
 
 _SKETCHED_AXES = 1024
-_SKETCH_PASSES = 2  # Of the power method (Halko et al., 2011).
+_SKETCH_PASSES = 2  # The power iterations of the randomised SVD (Halko et al., 2011).
 _MOST_AXIS_CELLS = 2**28  # The axes of very wide rows take at most 1 GB.
-_JUDGING_ROWS, _JUDGING_CLASSES = 8192, 512  # Enough of each to choose one penalty.
-_MOST_PATTERNS = 8  # Each costs a decomposition.
+_VALIDATION_ROWS, _VALIDATION_CLASSES = 8192, 512  # This many are enough to choose one penalty.
+_MOST_PATTERNS = 8  # Each pattern of known rows costs a decomposition.
 _ONE = 1 + 1e-6  # A leverage that rounds to 1 must not make a system singular.
 
 
 class Basis(NamedTuple):
-    """Principal axes.
+    """The principal axes of some rows, as PCA finds them.
 
     Attributes:
-      mean: (d,).
-      axes: (d, k), orthogonal.
+      mean: (d,), the origin of the coordinates.
+      axes: (d, k), the orthogonal axes.
       energy: (k,): the sum of the rows' squared coordinates along each axis.
     """
 
@@ -32,19 +32,19 @@ class Basis(NamedTuple):
     energy: np.ndarray
 
     def project(self, x: Any) -> np.ndarray:
-        """The coordinates, (n, k), of rows (n, d)."""
+        """Returns the (n, k) coordinates of rows (n, d)."""
         coordinates = x @ self.axes
         coordinates -= self.mean @ self.axes
         return coordinates
 
     def lift(self, weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel (..., d, c) and bias that do on rows what `weights` (..., k, c) and `bias` do on coordinates."""
+        """Returns the kernel (..., d, c) and bias that do on rows what `weights` and `bias` do on coordinates."""
         kernel = self.axes @ weights.astype(np.float32)
         return kernel, (bias - self.mean @ kernel).astype(np.float32)
 
 
 def column_means(x: Any) -> np.ndarray:
-    """(d,) for dense or sparse rows (n, d), summed in float64."""
+    """Returns the (d,) means of dense or sparse rows (n, d), summed in float64."""
     return np.asarray(x.mean(axis=0, dtype=np.float64), np.float32).ravel()
 
 
@@ -80,12 +80,12 @@ def _axes_from_sketch(x: Any, mean: np.ndarray, count: int) -> tuple[np.ndarray,
 
 
 def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
-    """The orthonormal axes of `x - mean`, strongest first.
+    """Returns the orthonormal principal axes of `x - mean`, strongest first.
 
     Args:
       x: (n, d), dense or sparse.
       mean: (d,). It need not be that of these rows.
-      most: they are exact if n or d is at most this, and otherwise come from a random sketch.
+      most: the limit on the axes. They are exact if n or d is at most this, and otherwise come from a random sketch.
     """
     rows, width = x.shape
     most = min(most, max(64, _MOST_AXIS_CELLS // width))
@@ -103,14 +103,14 @@ def principal_axes(x: Any, mean: np.ndarray, most: int = MOST_AXES) -> Basis:
 
 
 class RidgeFit(NamedTuple):
-    """`x @ kernel + bias` estimates the labels.
+    """A fitted ridge regression, in which `x @ kernel + bias` estimates the labels.
 
     Attributes:
-      kernel: (d, c).
-      bias: (c,).
+      kernel: (d, c), the coefficients.
+      bias: (c,), the intercepts.
       held_out: (n, c), each fitted row's leave-one-out estimate.
-      penalty: the one chosen.
-      precision: of the normal prior on the kernel which `penalty` amounts to.
+      penalty: the ridge penalty that was chosen.
+      precision: the precision of the normal prior on the kernel which `penalty` amounts to.
     """
 
     kernel: np.ndarray
@@ -120,37 +120,35 @@ class RidgeFit(NamedTuple):
     precision: float
 
 
-def _leave_one_out(z: np.ndarray, targets: np.ndarray, moments: np.ndarray, penalised_energy: np.ndarray) -> np.ndarray:
-    """Each row's estimate by the fit to all other rows: (fitted - h y) / (1 - h), for its leverage h."""
+def _leave_one_out(
+    z: np.ndarray, targets: np.ndarray, moments: np.ndarray, penalised_energy: np.ndarray, tied: list[np.ndarray]
+) -> np.ndarray:
+    """Returns each row's estimate by the fit to all other rows: (fitted - h y) / (1 - h), for its leverage h.
+
+    The rows of each group in `tied`, which is from `_tied_rows`, are left out together.
+    """
     damped = z / penalised_energy
     leverage = np.einsum("nk,nk->n", damped, z)[:, None]
     estimate = damped @ moments
     estimate -= leverage * targets
     estimate /= np.maximum(1 - leverage, 1e-6)
-    return estimate
 
-
-def _leave_groups_out(
-    z: np.ndarray, targets: np.ndarray, moments: np.ndarray, penalised_energy: np.ndarray, tied: list[np.ndarray]
-) -> np.ndarray:
-    """`_leave_one_out`, but the rows of each group are left out together. `tied` is from `_tied_rows`."""
-    estimate = _leave_one_out(z, targets, moments, penalised_energy)
     root = np.sqrt(penalised_energy.astype(np.float64))
     for rows in tied:
         own, answers = z[rows] / root, targets[rows]
-        turned = own.transpose(0, 2, 1)
+        transposed = own.transpose(0, 2, 1)
         residuals = answers - own @ (moments / root[:, None])
         # The left-out residuals are (I - H)^-1 times the fitted ones. Woodbury's identity suits a large group.
         if rows.shape[1] <= z.shape[1]:
-            residuals = np.linalg.solve(_ONE * np.eye(rows.shape[1]) - own @ turned, residuals)
+            residuals = np.linalg.solve(_ONE * np.eye(rows.shape[1]) - own @ transposed, residuals)
         else:
-            residuals += own @ np.linalg.solve(_ONE * np.eye(z.shape[1]) - turned @ own, turned @ residuals)
+            residuals += own @ np.linalg.solve(_ONE * np.eye(z.shape[1]) - transposed @ own, transposed @ residuals)
         estimate[rows] = answers - residuals
     return estimate
 
 
 def _tied_rows(groups: np.ndarray | None) -> list[np.ndarray]:
-    """For each size above 1, the (groups, size) indices of the rows of the groups that have it."""
+    """Returns, for each group size above 1, the (groups, size) indices of the rows of the groups that have it."""
     if groups is None:
         return []
     order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)[np.sort(groups)]
@@ -160,13 +158,13 @@ def _tied_rows(groups: np.ndarray | None) -> list[np.ndarray]:
 def ridge(
     x: Any, labels: np.ndarray, mean: np.ndarray, penalties: np.ndarray = PENALTIES, groups: np.ndarray | None = None
 ) -> RidgeFit:
-    """Ridge regression, with the penalty of least leave-one-out error.
+    """Fits ridge regression, with the penalty of least leave-one-out error.
 
     Args:
       x: (n, d), dense or sparse.
       labels: (n, c). An unknown entry stands at its class's frequency, where it pulls neither way.
       mean: (d,), the row at which the estimate is the class frequencies: usually the mean of all training rows.
-      penalties: those to choose from.
+      penalties: the ridge penalties to choose from.
       groups: (n,) numbers. Rows that share one, such as copies, are left out together.
     """
     basis = principal_axes(x, mean)
@@ -174,29 +172,29 @@ def ridge(
     targets = np.nan_to_num(labels - base, copy=False)
     moments = z.T @ targets
 
-    rows, classes = _judging_rows(len(z), groups), slice(None, None, 1 + len(base) // _JUDGING_CLASSES)
-    judging, tied = z[rows], _tied_rows(None if groups is None else groups[rows])
-    known, judged = ~np.isnan(labels[rows, classes]), targets[rows, classes]
+    rows, classes = _validation_rows(len(z), groups), slice(None, None, 1 + len(base) // _VALIDATION_CLASSES)
+    val_z, tied = z[rows], _tied_rows(None if groups is None else groups[rows])
+    known, val_targets = ~np.isnan(labels[rows, classes]), targets[rows, classes]
 
     def error(penalty: float) -> float:
-        estimate = _leave_groups_out(judging, judged, moments[:, classes], basis.energy + penalty, tied)
-        return float((known * (estimate - judged) ** 2).sum() / max(known.sum(), 1))
+        estimate = _leave_one_out(val_z, val_targets, moments[:, classes], basis.energy + penalty, tied)
+        return float((known * (estimate - val_targets) ** 2).sum() / max(known.sum(), 1))
 
     least_error, penalty = min((error(penalty), penalty) for penalty in penalties.tolist())
-    held_out = _leave_groups_out(z, targets, moments, basis.energy + penalty, _tied_rows(groups))
+    held_out = _leave_one_out(z, targets, moments, basis.energy + penalty, _tied_rows(groups))
     held_out += base
     kernel, bias = basis.lift(moments / (basis.energy + penalty)[:, None], base)
     return RidgeFit(kernel, bias, held_out, penalty, penalty / (least_error + 1e-6))
 
 
-def _judging_rows(count: int, groups: np.ndarray | None) -> np.ndarray:
-    """Enough rows to choose a penalty by, in whole groups."""
+def _validation_rows(count: int, groups: np.ndarray | None) -> np.ndarray:
+    """Returns enough rows to choose a penalty by, in whole groups."""
     numbers = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-    return np.flatnonzero(numbers % (1 + count // _JUDGING_ROWS) == 0)
+    return np.flatnonzero(numbers % (1 + count // _VALIDATION_ROWS) == 0)
 
 
 def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndarray | None = None) -> RidgeFit:
-    """`ridge`, but classes that are known on fewer than half of the rows are fitted to those rows alone.
+    """Fits ridge regression in which a class that is known on fewer than half of the rows sees those rows alone.
 
     A tag that was added late is unknown on the older rows, which would otherwise outvote the few that have it.
     Classes with the same known rows share a fit. If there are many such patterns, the gaps are taken to be
@@ -219,13 +217,12 @@ def ridge_on_known(x: Any, labels: np.ndarray, mean: np.ndarray, groups: np.ndar
 
 
 def as_logits(fit: RidgeFit, labels: np.ndarray) -> RidgeFit:
-    """The same ranking as calibrated logits, by a logistic curve through the leave-one-out scores of `labels`."""
+    """Rescales `fit` to give calibrated logits, by Platt scaling of its leave-one-out scores against `labels`."""
     base = calibration.frequency(labels)
     slope, shift = calibration.platt_scaling(fit.held_out, labels, base, base)
-    return RidgeFit(
+    return fit._replace(
         kernel=slope * fit.kernel,
         bias=slope * fit.bias + shift,
         held_out=slope * fit.held_out + shift,
-        penalty=fit.penalty,
         precision=fit.precision / float(slope.mean()) ** 2,
     )

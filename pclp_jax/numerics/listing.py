@@ -26,13 +26,13 @@ _TINY = 1e-30
 
 # The normal priors were set on training rows of four picture sets and three tables.
 _USUAL_LOG_SLOPE = np.log(3.0)
-_VARIANCES = ((0.25, 0.08), (9.0, 1.0), (9.0, 0.5), (0.0, 0.1))  # Shared and own, for the first four of `Habits`.
+_VARIANCES = ((0.25, 0.08), (9.0, 1.0), (9.0, 0.5), (0.0, 0.1))  # Each (c,) parameter's: shared, and a class's own.
 _EMPTY_VARIANCE, _WRITTEN_VARIANCE = 2.0, 9.0
 _ALWAYS = 8.0  # The logit of a mention, in lists that are complete.
 
 
 class Lists(NamedTuple):
-    """(n, c) booleans, of which at most one is true for an entry. With none it is unknown.
+    """What is known of each entry, as (n, c) masks. At most one is true for an entry, and with none it is unknown.
 
     Attributes:
       listed: a list names the class.
@@ -47,7 +47,7 @@ class Lists(NamedTuple):
 
     @classmethod
     def of(cls, labels: np.ndarray, from_list: np.ndarray) -> "Lists":
-        """From labels of 1, 0 and NaN, and `Split.from_list`."""
+        """Builds the masks from labels of 1, 0 and NaN, and `Split.from_list`."""
         ones, zeros = labels == 1, labels == 0
         return cls(ones & from_list, zeros & from_list, ones & ~from_list, zeros & ~from_list)
 
@@ -58,12 +58,12 @@ class Lists(NamedTuple):
 
     @property
     def covered(self) -> np.ndarray:
-        """(n, c), the entries that a list had its say on, whatever a person has stated since."""
+        """The (n, c) mask of the entries that a list decided, whatever a person has stated since."""
         in_list = self.listed | self.left_out
         return (in_list | self.yes | self.no) & in_list.any(axis=1, keepdims=True) & in_list.any(axis=0)
 
     def take(self, index: Any) -> "Lists":
-        """Of the entries at a NumPy index."""
+        """Returns the masks of the entries at a NumPy index."""
         return Lists(*(each[index] for each in self))
 
 
@@ -71,7 +71,7 @@ class ListingParams(NamedTuple):
     """The model's parameters. All but the last two are (c,).
 
     Attributes:
-      log_slope, shift: of the curves, for standardised scores.
+      log_slope, shift: the logistic curve from a standardised score to the probability of the true label.
       mention: the logit of the chance that a true tag other than the first is named.
       log_salience: how likely a true tag is to be the first.
       log_empty: the weight of having no class at all, against what independent classes give it.
@@ -94,13 +94,13 @@ class Inference(NamedTuple):
     truth: np.ndarray
 
 
-def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
-    """For (n, c) standardised scores. Each derivative is a count expected given the lists, less that without them."""
-    rising = np.exp(habits.log_slope).astype(np.float32) * scores
-    logits = (rising + habits.shift.astype(np.float32)).clip(-platt.SATURATED, platt.SATURATED)
+def infer(params: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
+    """Evaluates the model on (n, c) standardised scores. Each derivative is a posterior count less its prior one."""
+    rising = np.exp(params.log_slope).astype(np.float32) * scores
+    logits = (rising + params.shift.astype(np.float32)).clip(-platt.SATURATED, platt.SATURATED)
     q, log_absent = expit(logits), log_expit(-logits)
-    mention, salience = expit(habits.mention), np.exp(habits.log_salience)
-    empty_weight, written = np.exp(habits.log_empty), expit(habits.written)
+    mention, salience = expit(params.mention), np.exp(params.log_salience)
+    empty_weight, written = np.exp(params.log_empty), expit(params.written)
     present = lists.listed | lists.yes
     total = (logits * present + log_absent * (present | lists.no)).sum(dtype=float)
 
@@ -113,7 +113,7 @@ def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
     # Rows whose list names something.
     rows = lists.listed.any(axis=1)
     listed, left_out, found = lists.listed[rows], lists.left_out[rows], lists.yes[rows]
-    unnamed = (q[rows] * left_out) * (expit(-habits.mention) * np.exp(-_NODES[:, None, None] * salience)).astype("f")
+    unnamed = (q[rows] * left_out) * (expit(-params.mention) * np.exp(-_NODES[:, None, None] * salience)).astype("f")
     factors = np.where(left_out, np.exp(log_absent[rows]), 1) + unnamed
     by_node = np.log(factors).sum(axis=2) - _NODES[:, None] * (present[rows] @ salience) + np.log(_NODES)[:, None]
     peak = by_node.max(axis=0)
@@ -123,8 +123,8 @@ def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
     weights = np.array([nodes, nodes * _NODES[:, None]], np.float32)
     missing, missing_by_t = np.einsum("wtn,tnc->wnc", weights, unnamed / factors)
     first = listed * (salience / mention)
-    total += np.log(first.sum(axis=1)).sum() + listed.sum(axis=0) @ log_expit(habits.mention)
-    total += found.sum(axis=0) @ log_expit(-habits.mention) + rows.sum() * log_expit(habits.written)
+    total += np.log(first.sum(axis=1)).sum() + listed.sum(axis=0) @ log_expit(params.mention)
+    total += found.sum(axis=0) @ log_expit(-params.mention) + rows.sum() * log_expit(params.written)
     first = (first / first.sum(axis=1, keepdims=True)).sum(axis=0)
     truth[rows] = np.where(left_out, missing, np.where(present[rows] | lists.no[rows], present[rows], q[rows]))
     by_mention = (listed.sum(axis=0) - first) * (1 - mention) - (found + missing).sum(axis=0) * mention
@@ -133,7 +133,7 @@ def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
     # The other rows: their list is empty, or they have none.
     unsettled, has_list = ~(present | lists.no)[~rows], lists.left_out[~rows].any(axis=1)
     log_none_left = np.where(present[~rows].any(axis=1), -np.inf, (log_absent[~rows] * unsettled).sum(1, dtype=float))
-    silence = np.where(has_list, expit(-habits.written), 1)
+    silence = np.where(has_list, expit(-params.written), 1)
     as_empty = empty_weight * np.exp(log_none_left)
     either = as_empty - silence * np.expm1(log_none_left) + _TINY
     total += np.log(either).sum()
@@ -147,11 +147,11 @@ def infer(habits: ListingParams, scores: np.ndarray, lists: Lists) -> Inference:
 
 
 def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[ListingParams, float]:
-    """The posterior's mode, and its log-density. With `complete`, among habits that leave nothing out."""
+    """Returns the MAP parameters and their log-density. With `complete`, they must leave nothing out."""
     classes, present = scores.shape[1], (lists.listed | lists.yes).sum(axis=0)
     centre = np.zeros((4, classes))
     centre[0], centre[1] = _USUAL_LOG_SLOPE, logit((present + 0.5) / (np.sum(lists, axis=(0, 1)) + 1))
-    # Each of the four habits of a class is its centre, plus a part that all classes share, plus one of its own.
+    # Each of the four parameters of a class is its centre, plus a part that all classes share, plus one of its own.
     variances = np.repeat(np.array(_VARIANCES), [1, classes], axis=1)
     if complete:
         centre[2], variances[2:] = _ALWAYS, 0
@@ -161,13 +161,13 @@ def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Listi
     precisions = 1 / (1 + variances * information)
     units = np.sqrt(variances * precisions)
 
-    def habits(unknowns: np.ndarray) -> ListingParams:
+    def unpack(unknowns: np.ndarray) -> ListingParams:
         moved = unknowns * units
         parts = moved[:-2].reshape(4, -1)
         return ListingParams(*(centre + parts[:, :1] + parts[:, 1:]), *moved[-2:])
 
     def objective_and_gradient(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
-        total, gradient, _ = infer(habits(unknowns), scores, lists)
+        total, gradient, _ = infer(unpack(unknowns), scores, lists)
         by_own = np.array(gradient[:4])
         by_part = np.append(np.column_stack([by_own.sum(axis=1), by_own]), gradient[4:])
         pull = precisions * unknowns
@@ -176,4 +176,4 @@ def fit(scores: np.ndarray, lists: Lists, complete: bool = False) -> tuple[Listi
     options = {"ftol": 1e-6, "maxiter": 150}
     start = np.zeros(len(units))
     best = scipy.optimize.minimize(objective_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
-    return habits(best.x), -best.fun
+    return unpack(best.x), -best.fun

@@ -1,4 +1,4 @@
-"""Given labels that may well be wrong.
+"""Label noise: which of the given labels may well be wrong.
 
 That a model disagrees with a label says little: with few labels it is the model that is usually wrong. So the given
 labels are taken to be true ones, drawn from a logistic curve of the held-out probability and then flipped at two
@@ -30,14 +30,6 @@ _FEWEST_ALIKE = 3
 _CURVE_FITS, _RATE_UPDATES = 4, 10
 
 
-class Mistake(NamedTuple):
-    """An entry of the labels, and the probability that its given value is wrong."""
-
-    row: int
-    column: int
-    doubt: float
-
-
 class _Rates(NamedTuple):
     """How often an absent tag is given, and how often a present one is not."""
 
@@ -46,7 +38,7 @@ class _Rates(NamedTuple):
 
 
 def doubts(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each entry, the probability that its given label is wrong; 0 where it is unknown.
+    """Returns the (n, c) probability that each given label is wrong, and 0 where it is unknown.
 
     Args:
       held_out: (n, c) probabilities from fits that did not see the row's labels.
@@ -67,15 +59,15 @@ def doubts(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(judged, _chance_flipped(expit(slope * logits + shift), labels, rates), 0)
 
 
-def listed(doubt: np.ndarray, least: float = LISTED_FROM, most: int = 1000) -> list[Mistake]:
-    """Up to `most` entries of (n, c) `doubt` that are above `least`, the highest first."""
+def listed(doubt: np.ndarray, least: float = LISTED_FROM, most: int = 1000) -> list[tuple[int, int]]:
+    """Returns the (row, column) of up to `most` entries of (n, c) `doubt` that are above `least`, the highest first."""
     rows, columns = np.nonzero(doubt > least)
     order = np.argsort(-doubt[rows, columns], kind="stable")[:most]
-    return [Mistake(int(rows[i]), int(columns[i]), float(doubt[rows[i], columns[i]])) for i in order]
+    return [(int(rows[i]), int(columns[i])) for i in order]
 
 
 def _noisy_log_loss(labels: np.ndarray, rates: _Rates) -> platt.Loss:
-    """Minus the log-likelihood of the given labels, where the logits are those of the true ones."""
+    """Returns the negative log-likelihood of the given labels, as a function of the true labels' logits."""
     is_yes, is_no, kept = labels == 1, labels == 0, 1 - rates.added - rates.left_out
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
@@ -89,7 +81,7 @@ def _noisy_log_loss(labels: np.ndarray, rates: _Rates) -> platt.Loss:
 
 
 def _chance_flipped(true: np.ndarray, labels: np.ndarray, rates: _Rates) -> np.ndarray:
-    """Bayes' rule, from the probability that each tag is truly present."""
+    """Returns the probability that each label was flipped, by Bayes' rule from the probability that it is truly 1."""
     flipped = np.where(labels == 1, (1 - true) * rates.added, true * rates.left_out)
     kept = np.where(labels == 1, true * (1 - rates.left_out), (1 - true) * (1 - rates.added))
     return flipped / (flipped + kept)

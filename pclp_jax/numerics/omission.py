@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.special import expit, logit
 
+from pclp_jax import _parallel
 from pclp_jax.numerics import listing
 from pclp_jax.numerics.listing import Lists
 
@@ -26,7 +27,7 @@ class Omission:
     Attributes:
       lists: the labels as they were given.
       truth: the labels, with each entry that a list left out at its probability. Other unknown ones are NaN.
-      is_clear: False if complete lists could well look like this.
+      is_clear: whether the evidence is clear, so that complete lists would hardly look like this.
     """
 
     lists: Lists
@@ -39,38 +40,35 @@ class Omission:
         return np.where(self.lists.left_out, np.float32(np.nan), self.truth)
 
     def left_out(self) -> tuple[np.ndarray, float]:
-        """The share of the true tags that the lists did not name: (c,), NaN for a class in no list; and over all."""
+        """Returns the share of the true tags that no list named: by class, NaN for one in no list; and over all."""
         covered = self.lists.covered
         true, listed = np.nansum(self.truth * covered, axis=0, dtype=float), self.lists.listed.sum(axis=0)
         by_class = np.where(covered.any(axis=0), 1 - listed / np.maximum(true, 1e-9), np.nan)
         return by_class, float(1 - listed.sum() / true.sum())
 
-    def doubted(self, factor: float) -> np.ndarray:
-        """`truth`, with the odds of each entry that was left out multiplied by `factor`."""
-        return expit(logit(self.truth) + np.float32(np.log(factor)))
-
     def drawn(self, factor: float = 1.0) -> np.ndarray:
-        """Labels of 1, 0 and NaN, drawn from `doubted`. Every call uses the same random numbers."""
-        chance = np.random.default_rng(0).random(self.truth.shape, np.float32)
-        return np.where(np.isnan(self.truth), self.truth, chance < self.doubted(factor))
+        """Draws labels of 1, 0 and NaN from `truth`, with its odds times `factor`. The random numbers are fixed."""
+        uniform = np.random.default_rng(0).random(self.truth.shape, np.float32)
+        probabilities = expit(logit(self.truth) + np.float32(np.log(factor)))
+        return np.where(np.isnan(self.truth), self.truth, uniform < probabilities)
 
     def with_posterior(self, probabilities: np.ndarray) -> np.ndarray:
-        """A model's (n, c) `probabilities`, but `truth` where a list left a class out, which also weighs the list."""
+        """Returns (n, c) `probabilities`, but `truth` where a list left a class out, since that weighs the list too."""
         return np.where(self.lists.left_out, self.truth, probabilities)
 
     def take(self, rows: np.ndarray | slice) -> "Omission":
-        """Of some rows."""
+        """Returns the omission of some rows."""
         return Omission(self.lists.take(rows), self.truth[rows], self.is_clear)
 
 
 def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, declared: bool) -> Omission:
-    """What the lists leave out.
+    """Estimates what the lists leave out.
 
     Args:
       scores: (n, c), standardised by class, from fits that did not see the row's labels. Unlabelled rows' are not read.
       labels: (n, c) of 1, 0 and NaN.
-      from_list: as in `Split`, with at least one list.
-      declared: the lists are known to be incomplete.
+      from_list: `Split.from_list`, with at least one list.
+      declared: whether the lists are known to be incomplete.
     """
     lists, columns = Lists.of(labels, from_list), np.flatnonzero(from_list.any(axis=0))
     rows = np.flatnonzero(~np.isnan(labels[:, columns]).all(axis=1))
@@ -80,12 +78,12 @@ def estimate(scores: np.ndarray, labels: np.ndarray, from_list: np.ndarray, decl
         return scores[np.ix_(some, columns)].astype(np.float32), lists.take(np.ix_(some, columns))
 
     sample = part(np.random.default_rng(0).permutation(rows)[:size])
-    habits, density = listing.fit(*sample)
+    params, density = listing.fit(*sample)
     truth = labels.astype(np.float32)
-    for start in range(0, len(rows), size):
-        block = np.ix_(rows[start : start + size], columns)
-        inferred = listing.infer(habits, *part(block[0][:, 0])).truth.clip(0, 1)
-        truth[block] = np.where(lists.left_out[block], inferred, labels[block])
+    for block in _parallel.blocks(len(rows), size):
+        entries = np.ix_(rows[block], columns)
+        inferred = listing.infer(params, *part(rows[block])).truth.clip(0, 1)
+        truth[entries] = np.where(lists.left_out[entries], inferred, labels[entries])
     found = Omission(lists, truth)
     if declared:
         return found

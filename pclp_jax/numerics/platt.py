@@ -1,4 +1,4 @@
-"""Logistic curves, one a class, that borrow from each other: logit = exp(a + a_j) score + expected_j + b + b_j.
+"""Hierarchical Platt scaling, with a curve for each class: logit = exp(a + a_j) score + expected_j + b + b_j.
 
 Calibration, the estimate and the search for mistakes each fit such curves, under a loss and a prior of their own.
 """
@@ -13,7 +13,7 @@ from scipy.special import expit
 # A logit this far from 0 is a probability of 0 or 1 for every purpose here.
 SATURATED = 20
 
-# From (n, c) logits to the summed loss, and its (n, c) derivative by each logit.
+# A loss maps (n, c) logits to its sum, and its (n, c) derivative by each logit.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -21,8 +21,8 @@ class CurvePrior(NamedTuple):
     """The variances of normal priors about 0, for scores of unit spread.
 
     Attributes:
-      own_log_slope, own_shift: of a_j and b_j; a number, or one for each class.
-      shared_log_slope, shared_shift: of a and b. They are weak, and only keep the slope finite on separable labels.
+      own_log_slope, own_shift: the variances of a_j and b_j; a number, or one for each class.
+      shared_log_slope, shared_shift: those of a and b, which only keep the slope finite on separable labels.
     """
 
     own_log_slope: float | np.ndarray = 0.04
@@ -31,7 +31,7 @@ class CurvePrior(NamedTuple):
     shared_shift: float = 25.0
 
     def variances(self, classes: int) -> np.ndarray:
-        """(2, 1 + classes): log-slopes above shifts, and in each row the shared one first."""
+        """Returns (2, 1 + classes) variances: log-slopes above shifts, and in each row the shared one first."""
         variances = np.empty((2, 1 + classes))
         variances[:, 0] = self.shared_log_slope, self.shared_shift
         variances[0, 1:], variances[1, 1:] = self.own_log_slope, self.own_shift
@@ -39,7 +39,7 @@ class CurvePrior(NamedTuple):
 
 
 def log_loss(labels: np.ndarray, weights: np.ndarray) -> Loss:
-    """Cross-entropy to (n, c) soft or hard `labels`, without NaN. An entry of weight 0 is ignored."""
+    """Returns the cross-entropy to (n, c) soft or hard `labels`, without NaN. An entry of weight 0 is ignored."""
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         softplus = np.maximum(logits, 0) + np.log(1 + np.exp(-np.abs(logits)))  # `logaddexp` is far slower.
@@ -50,14 +50,14 @@ def log_loss(labels: np.ndarray, weights: np.ndarray) -> Loss:
 
 
 def fit(
-    scores: np.ndarray, loss: Loss, prior: CurvePrior, expected: np.ndarray | None = None
+    scores: np.ndarray, loss: Loss, prior: CurvePrior, expected: np.ndarray | float = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The (c,) slopes and shifts at the posterior's mode, for (n, c) float32 scores without NaN."""
+    """Returns the (c,) slopes and shifts at the posterior's mode, for (n, c) float32 scores without NaN."""
     variances = prior.variances(scores.shape[1]).ravel()
 
     def curve(unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_slopes, shifts = unknowns.reshape(2, -1)
-        return np.exp(log_slopes[0] + log_slopes[1:]), (0 if expected is None else expected) + shifts[0] + shifts[1:]
+        return np.exp(log_slopes[0] + log_slopes[1:]), expected + shifts[0] + shifts[1:]
 
     def objective_and_gradient(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         slope, shift = curve(unknowns)
@@ -86,12 +86,9 @@ def draw(
     count: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Curves from Laplace's approximation to the posterior about a mode that `fit` found under `log_loss`.
+    """Draws (count, c) slopes and shifts from Laplace's approximation about a mode that `fit` found under `log_loss`.
 
     Given the shared pair (a, b) the classes are independent, so only 2 x 2 matrices are inverted.
-
-    Returns:
-      Slopes and shifts, each (count, c).
     """
     probabilities = expit(slope * scores + shift)
     curvature = weights * probabilities * (1 - probabilities)

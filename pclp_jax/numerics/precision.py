@@ -1,4 +1,4 @@
-"""For each class, the precision that the labels support at each threshold, and the recall that is left there.
+"""Precision curves: the precision that the labels support at each class's thresholds, and the recall left there.
 
 A class has too few held-out positives to read a high precision off them: fifteen right out of fifteen says little, and
 the best-looking threshold is mostly luck. So the labels teach what a score says of its label, as for the estimate, and
@@ -13,7 +13,7 @@ from scipy.special import betaincinv, expit
 
 from pclp_jax.numerics import calibration, estimate
 
-_POINTS = 64  # Thresholds a class. The numbers of rows above them grow geometrically.
+_POINTS = 64  # Each class gets this many thresholds. The numbers of rows above them grow geometrically.
 _DRAWS = 100
 # The constants were set on training rows of four picture sets, with 300 labels.
 _QUANTILE = 0.2
@@ -24,10 +24,10 @@ _FEWEST_HITS = 3  # Held-out positives above a threshold, without which it suppo
 
 
 class PrecisionCurves(NamedTuple):
-    """Each field is (points, c), by falling threshold.
+    """A model's precision and recall at each threshold. Each field is (points, c), by falling threshold.
 
     Attributes:
-      thresholds: on the model's probabilities.
+      thresholds: the cuts on the model's probabilities.
       precision, recall: what is expected of new rows, from 0 to 1.
       supported: the precision that can be promised. It is 0 where the labels say too little.
     """
@@ -39,21 +39,21 @@ class PrecisionCurves(NamedTuple):
 
     @classmethod
     def unsupported(cls, classes: int) -> "PrecisionCurves":
-        """For a model that no label has checked."""
+        """Returns the curves of a model that no label has checked."""
         return cls(np.ones((1, classes)), *np.zeros((3, 1, classes), np.float32))
 
     def thresholds_for(self, precision: float) -> np.ndarray:
-        """(c,), the lowest at which `precision` is supported, or 1 for a class that has none."""
+        """Returns each class's lowest threshold at which `precision` is supported, or 1 for a class that has none."""
         return np.where(self.supported >= precision, self.thresholds, 1).min(axis=0)
 
 
 def fit(pool: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> PrecisionCurves:
-    """The curves of one model.
+    """Fits the precision curves of one model.
 
     Args:
-      pool: (n, c), its logits on rows like those that it will tag.
+      pool: (n, c), the model's logits on rows like those that it will tag.
       held_out: (m, c), the logits of fits that did not see these rows.
-      labels: (m, c), theirs, of 1, 0 and NaN.
+      labels: (m, c), the labels of those rows, of 1, 0 and NaN.
     """
     pool = -np.sort(-calibration.thinned(pool), axis=0)
     held_out, labels = calibration.thinned(held_out), calibration.thinned(labels)
@@ -66,12 +66,12 @@ def fit(pool: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> Precision
     steps = (np.add.reduceat(pool, starts) / sizes - centre) / spread
     weights, rng = np.ones(labels.shape, np.float32), np.random.default_rng(0)
     base = calibration.frequency(labels)
-    likeliest, drawn = estimate.posterior((held_out - centre) / spread, labels, weights, base, _DRAWS, rng)
+    mode, drawn = estimate.posterior((held_out - centre) / spread, labels, weights, base, _DRAWS, rng)
 
     def hits(slope: np.ndarray, shift: np.ndarray) -> np.ndarray:
         return (sizes * expit(slope * steps + shift)).cumsum(axis=0).astype(np.float32)
 
-    expected = hits(*likeliest)
+    expected = hits(*mode)
     precision, recall = expected / above[:, None], expected / np.maximum(expected[-1], 1e-9)
     low = np.quantile([hits(*curve) for curve in zip(*drawn, strict=True)], _QUANTILE, axis=0) / above[:, None]
     right, wrong = (np.array([((held_out > cut) & (labels == value)).sum(axis=0) for cut in cuts]) for value in (1, 0))

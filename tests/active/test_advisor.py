@@ -158,8 +158,8 @@ def test_a_tag_that_is_never_predicted_has_no_precision_and_the_history_grows():
     probabilities, labels = calibrated(300, classes=3)
     labels[:, 2], thresholds, history = 0, np.array([0.5, 0.5, 1]), ()
     for count in (30, 80, 60):
-        adviser = Advisor(only(labels, range(count)), probabilities, thresholds, probabilities[:count])
-        found = adviser.estimate("abc", history)
+        advisor = Advisor(only(labels, range(count)), probabilities, thresholds, probabilities[:count])
+        found = advisor.estimate("abc", history)
         history = found["history"]
     assert [past["labeled"] for past in history] == [30, 60]
     assert found["classes"]["c"]["precision"]["value"] is None
@@ -190,7 +190,7 @@ def test_can_i_stop(now, before, stop, reason):
 def test_clean_labels_are_hardly_doubted_although_the_model_often_disagrees():
     probabilities, labels = calibrated(300, classes=10, sharpness=3)
     assert (np.abs(labels - probabilities) > 0.5).any(axis=1).mean() > 0.6
-    assert len({each.row for each in mistakes.listed(mistakes.doubts(probabilities, labels))}) < 30
+    assert len({row for row, _ in mistakes.listed(mistakes.doubts(probabilities, labels))}) < 30
 
 
 def test_flipped_labels_are_listed_and_unknown_ones_never():

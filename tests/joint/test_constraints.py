@@ -39,7 +39,7 @@ def obeyed(tags):
     ],
 )
 def test_rules_are_read_as_people_write_them(text, expected):
-    assert read_rules(text, CLASSES).words(CLASSES) == expected
+    assert read_rules(text, CLASSES).describe(CLASSES) == expected
 
 
 @pytest.mark.parametrize(

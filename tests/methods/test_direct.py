@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from pclp_jax import scm
-from pclp_jax.methods.baselines.supervised import Ridge
+from pclp_jax.methods.baselines.supervised import RidgeRegression
 from pclp_jax.methods.closed_form import affine_prior, direct, folds
 from pclp_jax.numerics import linear
 from tests.drawn_features import draw_labels, first, objects, scenes, task_for
@@ -25,13 +25,13 @@ def test_patches_find_small_objects_and_the_head_gives_the_fitted_scores():
     task = task_for(objects(LABELS, side=12, size=28), first(LABELS, 60))
     result = direct.PclpDirect().fit(task)
     assert result.network.head.pool == 2
-    assert unlabeled_map(task, result) > unlabeled_map(task, Ridge().fit(task)) + 10
+    assert unlabeled_map(task, result) > unlabeled_map(task, RidgeRegression().fit(task)) + 10
     np.testing.assert_allclose(task.score(result.network, result.variables, np.arange(300)), result.scores, atol=1e-3)
 
 
 def test_useless_patches_are_voted_out_and_the_baseline_is_ridge():
     task = task_for(scenes(LABELS), first(LABELS, 150))
-    result, ridge = direct.PclpDirect().fit(task), Ridge().fit(task)
+    result, ridge = direct.PclpDirect().fit(task), RidgeRegression().fit(task)
     assert result.chosen["predictor"]["all"] < 0.2
     assert unlabeled_map(task, result) > unlabeled_map(task, ridge) - 1
     np.testing.assert_allclose(result.baseline.held_out, ridge.held_out, atol=1e-4)

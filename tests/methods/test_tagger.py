@@ -30,7 +30,8 @@ def embed(captions):
         known = [j for j, word in enumerate(WORDS) if word in caption.split()]
         vector[known] = 1
         vector += 0.04 * NOISE[known].sum(axis=0)
-        vector[-2 if "blorp" in caption else -1] += not known
+        if not known:
+            vector[-2 if "blorp" in caption else -1] += 1
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
@@ -71,7 +72,7 @@ def margins(floors, rises, frequencies):
 
 def test_names_that_fit_the_subject_are_measured_from_their_own_floors():
     found = margins([7, 6, 8, 7], [5, 5, 5, 0], (0.3, 0.1, 0.05, 0))
-    judged = presence.judge(found, wins=np.ones(found.shape, bool))
+    judged = presence.estimate(found, wins=np.ones(found.shape, bool))
     np.testing.assert_allclose(judged.frequencies[:3], (0.3, 0.1, 0.05), atol=0.08)
     assert judged.in_doubt.tolist() == [False, False, False, True]
 
@@ -79,7 +80,7 @@ def test_names_that_fit_the_subject_are_measured_from_their_own_floors():
 @pytest.mark.parametrize("is_best_name", [True, False])
 def test_a_class_is_in_every_picture_only_if_its_name_beats_the_others(is_best_name):
     found = margins([8, 1, 1], [0, 7, 7], (1, 0.2, 0.1))
-    judged = presence.judge(found, wins=(found > 5) & [is_best_name, True, True])
+    judged = presence.estimate(found, wins=(found > 5) & [is_best_name, True, True])
     assert judged.in_doubt.tolist() == [not is_best_name, False, False]
     np.testing.assert_allclose(judged.frequencies, (1 if is_best_name else 0.1, 0.2, 0.1), atol=0.02)
 
@@ -184,9 +185,9 @@ def test_validation_rows_correct_the_thresholds_of_a_useless_name():
 
 
 def test_joined_words_are_parted_and_a_sentence_gets_no_template():
-    assert texts.phrases("bare-soil") == texts.phrases("a bare soil") == texts.phrases("bare_soil")
-    assert texts.phrases("DiningTable")[0] == "a photo of a Dining Table"
-    assert texts.phrases("a leaf with brown tunnels") == ["a leaf with brown tunnels"]
+    assert texts.captions_for("bare-soil") == texts.captions_for("a bare soil") == texts.captions_for("bare_soil")
+    assert texts.captions_for("DiningTable")[0] == "a photo of a Dining Table"
+    assert texts.captions_for("a leaf with brown tunnels") == ["a leaf with brown tunnels"]
 
 
 def test_it_says_what_it_lacks(table):

@@ -52,16 +52,16 @@ def run(capsys, folder, labels, *flags, status=0):
     return pclp(capsys, *flags, status=status)
 
 
-def random_habits(rng, classes):
+def random_params(rng, classes):
     return listing.ListingParams(*rng.normal(0, 0.5, (4, classes)), np.array(0.3), np.array(0.8))
 
 
-def enumerated(habits, scores, listed):
+def enumerated(params, scores, listed):
     """The probability of one row's list, and of each label given it, by summing over all sets of labels."""
-    q = expit(np.exp(habits.log_slope) * scores + habits.shift)
-    mention, salience, written = expit(habits.mention), np.exp(habits.log_salience), expit(habits.written)
+    q = expit(np.exp(params.log_slope) * scores + params.shift)
+    mention, salience, written = expit(params.mention), np.exp(params.log_salience), expit(params.written)
     sets = np.array(list(itertools.product([False, True], repeat=len(q))))
-    prior = np.where(sets, q, 1 - q).prod(axis=1) * np.where(sets.any(axis=1), 1, np.exp(habits.log_empty))
+    prior = np.where(sets, q, 1 - q).prod(axis=1) * np.where(sets.any(axis=1), 1, np.exp(params.log_empty))
 
     def of_list(true):
         if not listed.any():
@@ -77,10 +77,10 @@ def enumerated(habits, scores, listed):
 
 def test_the_integral_is_the_sum_over_all_sets_of_labels():
     rng = np.random.default_rng(0)
-    habits, scores = random_habits(rng, 4), rng.standard_normal((4, 4), np.float32)
+    params, scores = random_params(rng, 4), rng.standard_normal((4, 4), np.float32)
     labels = np.array([[1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 1, 1, 1]])
-    found = listing.infer(habits, scores, listing.Lists.of(labels, np.ones(labels.shape, bool)))
-    chances, truth = zip(*(enumerated(habits, *row) for row in zip(scores, labels == 1, strict=True)), strict=True)
+    found = listing.infer(params, scores, listing.Lists.of(labels, np.ones(labels.shape, bool)))
+    chances, truth = zip(*(enumerated(params, *row) for row in zip(scores, labels == 1, strict=True)), strict=True)
     np.testing.assert_allclose(found.truth, truth, atol=0.005)
     assert found.log_likelihood == pytest.approx(np.log(chances).sum(), abs=0.05)
 
@@ -90,13 +90,13 @@ def test_the_gradient_is_the_slope_of_the_likelihood(field):
     rng = np.random.default_rng(0)
     labels = rng.choice([1, 0, NAN], (60, 4), p=[0.3, 0.6, 0.1])
     lists = listing.Lists.of(labels, rng.random(labels.shape) < 0.8)
-    habits, scores = random_habits(rng, 4), rng.standard_normal(labels.shape, np.float32)
-    step = 0.01 * rng.standard_normal(np.shape(getattr(habits, field)))
+    params, scores = random_params(rng, 4), rng.standard_normal(labels.shape, np.float32)
+    step = 0.01 * rng.standard_normal(np.shape(getattr(params, field)))
     below, above = (
-        listing.infer(habits._replace(**{field: getattr(habits, field) + by}), scores, lists).log_likelihood
+        listing.infer(params._replace(**{field: getattr(params, field) + by}), scores, lists).log_likelihood
         for by in (-step, step)
     )
-    gradient = getattr(listing.infer(habits, scores, lists).gradient, field)
+    gradient = getattr(listing.infer(params, scores, lists).gradient, field)
     assert np.sum(gradient * step) == pytest.approx((above - below) / 2, rel=0.01, abs=1e-4)
 
 

@@ -8,15 +8,14 @@ import numpy as np
 import scipy.linalg
 
 from pclp_jax.data.dataset import impute_means
-from pclp_jax.methods.closed_form.folds import Folds
 
 MOST_CLASSES = 2000  # The work grows with their cube.
-_SHRINKAGE = 0.1  # Of the correlations, towards none.
-_SAMPLES = 4000  # For the report.
+_SHRINKAGE = 0.1  # How far the correlations are shrunk towards 0.
+_SAMPLES = 4000  # The draws from the prior that the report gets.
 
 
 def correlation(labels: np.ndarray) -> np.ndarray:
-    """(c, c) for labels (n, c). An unknown entry stands at its class's mean, where it adds no correlation."""
+    """Returns the (c, c) correlations of (n, c) labels. Unknown entries take their class's mean, and so add none."""
     centred = impute_means(labels)
     centred -= centred.mean(axis=0)
     centred /= centred.std(axis=0) + 1e-6
@@ -25,18 +24,13 @@ def correlation(labels: np.ndarray) -> np.ndarray:
     return shrunk
 
 
-def correlations(folds: Folds) -> np.ndarray:
-    """(fits, c, c), each from the labels that its fit may see."""
-    return np.stack([correlation(folds.given[seen]) for seen in folds.seen])
-
-
 def posterior_mode(precision: np.ndarray, strength: float) -> np.ndarray:
-    """M such that d = s @ M maximises log p(d) - |d - s|² / (2 strength), for a prior of `precision` (..., c, c)."""
+    """Returns M such that d = s @ M maximises log p(d) - |d - s|² / (2 strength), given p's (..., c, c) `precision`."""
     return np.linalg.inv(np.eye(precision.shape[-1], dtype=np.float32) + np.float32(strength) * precision)
 
 
 def details(covariance: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """The label graph and draws from the prior, as `FitResult.details` holds them."""
+    """Returns the label graph and draws from the prior, as `FitResult.details` holds them."""
     root = np.linalg.cholesky(covariance)  # It is (I - A^T)^-1 diag(h's slopes).
     unmixing = scipy.linalg.solve_triangular(root / np.diag(root), np.eye(len(root), dtype=root.dtype), lower=True)
     noise = rng.standard_normal((_SAMPLES, len(root)), np.float32)

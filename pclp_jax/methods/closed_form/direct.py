@@ -1,6 +1,6 @@
-"""PCLP's three parts in closed form: a pseudo-label generator, the SCM prior and a predictor. No adversary.
+"""`pclp_direct`: PCLP's pseudo-label generator, SCM prior and predictor in closed form, with no adversary.
 
-Folds of the labelled rows decide between each step's alternatives, of which plain ridge regression is always one.
+Folds of the labelled rows choose among each step's candidates, of which plain ridge regression is always one.
 """
 
 import dataclasses
@@ -9,37 +9,40 @@ import math
 from typing import ClassVar
 
 import jax.numpy as jnp
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
-from pclp_jax._ranges import FoldCount, Rounds
 from pclp_jax.features import Features
-from pclp_jax.methods.base import FitResult, Method, Task
-from pclp_jax.methods.closed_form import patches, readouts
-from pclp_jax.methods.closed_form.folds import Folds
-from pclp_jax.methods.closed_form.patches import Patches, PatchLearner
-from pclp_jax.methods.closed_form.readouts import blend
+from pclp_jax.methods.base import FitResult, Task
+from pclp_jax.methods.closed_form import patches, readouts, self_training
 from pclp_jax.methods.closed_form.selection import MOST_PICTURES, ModelSelection
-from pclp_jax.methods.closed_form.spaces import PcaSpace, Regression
+from pclp_jax.methods.closed_form.spaces import PcaSpace
 from pclp_jax.nets.heads import Head, Outputs
 from pclp_jax.numerics import kernel
 
-_MOST_TABLE_ROWS = 50_000  # In the folds' sample.
-_KERNEL_SHARPNESS = (1.5, 4.0)
+_MOST_TABLE_ROWS = 50_000  # The limit on the folds' sample of a table.
+_WIDE, _NARROW = 1.5, 4.0  # The sharpness of the two RBF kernels that a table may get.
+# A table's candidate generators, as the weights of plain ridge regression, the wide kernel and the narrow one.
+_TABLE_GENERATORS = {
+    "linear": (1, 0, 0),
+    f"linear and kernel {_WIDE}": (1, 1, 0),
+    f"kernel {_WIDE}": (0, 1, 0),
+    f"linear and kernel {_NARROW}": (1, 0, 1),
+    f"kernel {_NARROW}": (0, 0, 1),
+}
 # The standard errors that the prior must gain. On pictures it rarely helps, so it needs more.
 _PRIOR_ERRORS_ON_TABLES, _PRIOR_ERRORS_ON_PICTURES = 1.0, 2.5
-# The generator stays in each round's blend with this weight, so that the rounds cannot drift far from the labels.
-_GENERATOR = 0.5
+_GENERATOR_WEIGHT = 0.5  # The generator's weight in each round's blend, where the refit on vectors has 1.
 _MARGIN = 0.002  # The default blend's head start in the vote, in mean AP.
 
 
 class DirectHead(Head):
-    """`pclp_direct`'s: a linear term, and on pictures a term on the best patches, on tables a kernel term.
+    """The head of `pclp_direct`: a linear term, plus a term on the best patches or, on tables, an RBF kernel term.
 
     Its parameters are solved for, so it has no initialiser.
 
     Attributes:
       top: how many regions count. With 0 there is no patch term.
-      pool: as in `patches.regions`. With 1, each patch is a region.
+      pool: the side of a region in patches; see `patches.regions`. With 1, each patch is a region.
     """
 
     stored_as: ClassVar[str] = "readouts"
@@ -65,91 +68,57 @@ class DirectHead(Head):
 
 
 @dataclasses.dataclass(frozen=True)
-class PclpDirect(Method):
+class PclpDirect(self_training.SelfTraining):
     """PCLP in closed form, on a table or a frozen backbone."""
 
-    needs_vectors: ClassVar[bool] = True
-    solves: ClassVar[bool] = True
-
-    folds: FoldCount = 4
-    """Of the labelled rows. They weigh the alternatives, and give the held-out scores."""
-    rounds: Rounds = 3
-    """Of labelling and refitting, on pictures. A table gets one."""
-    weight: NonNegativeFloat = 0.3
-    """Of a soft label against a given one. It is multiplied by `alpha`."""
-    sharpness: NonNegativeFloat = 2.5
-    """The logit of a soft label, for each standard deviation of the score."""
-    penalty: PositiveFloat = 1.0
-    """Of the refits on pictures."""
-    level: NonNegativeInt = 20
-    """The principal axes up to this one are evened out, and the rest damped."""
+    level: NonNegativeInt = self_training.WHITENED_AXES
+    """The number of leading principal axes of the pictures' vectors that are whitened. The rest are damped."""
     top: PositiveInt = 2
-    """The patches that count in a picture. Fine ones are merged, and count in whole regions of about four."""
+    """The number of best patches that score a picture. Fine ones are merged, and count in regions of about four."""
 
     def quick(self) -> "PclpDirect":
-        """At most two rounds: the second is the first to learn from each picture's best patch."""
+        """Allows at most two rounds: the second is the first to learn from each picture's best patch."""
         return dataclasses.replace(self, rounds=min(self.rounds, 2))
 
     def fit(self, task: Task) -> FitResult:
         """Learns from the task's labelled and unlabelled rows."""
-        has_patches = task.source.patch_count > 0
-        most_rows = MOST_PICTURES if has_patches else _MOST_TABLE_ROWS
-        search = ModelSelection(task, Folds(task.labels, self.folds, most_rows, task.rng(1), task.groups))
-        return self._on_pictures(search) if has_patches else self._on_table(search)
+        return self._on_pictures(task) if task.source.patch_count else self._on_table(task)
 
-    def _on_table(self, search: ModelSelection) -> FitResult:
-        task, folds, x = search.task, search.folds, search.task.scaled[1]
-        plain, ridge = search.ridge(x)
-        parts = [plain, *(readouts.kernel_readout(x, folds, each, task.rng(2)) for each in _KERNEL_SHARPNESS)]
-        wide, narrow = _KERNEL_SHARPNESS
-        options = {
-            "linear": (1, 0, 0),
-            f"linear and kernel {wide}": (1, 1, 0),
-            f"kernel {wide}": (0, 1, 0),
-            f"linear and kernel {narrow}": (1, 0, 1),
-            f"kernel {narrow}": (0, 0, 1),
-        }
-        best = search.pick("generator", parts, options)
-        del plain, parts  # With many classes, each is large.
-        best = search.with_prior("prior_strength", best, _PRIOR_ERRORS_ON_TABLES)
+    def _on_table(self, task: Task) -> FitResult:
+        selection = ModelSelection(task, self.folds, _MOST_TABLE_ROWS)
+        folds, x = selection.folds, task.scaled[1]
+        plain, ridge = readouts.ridge_readout(x, folds)
+        terms = [plain, *(readouts.kernel_readout(x, folds, each, task.rng(2)) for each in (_WIDE, _NARROW))]
+        best = selection.select("generator", terms, _TABLE_GENERATORS)
+        del plain, terms  # With many classes, each is large.
+        best = selection.apply_prior(best, _PRIOR_ERRORS_ON_TABLES)
 
         if len(task.unlabeled_rows) and self.rounds:
-            space = search.once("table", lambda: PcaSpace.of(x[folds.sample]))
-            regression = Regression(space, folds.seen, self.weight * task.config.alpha, ridge.penalty)
-            targets = search.soft_labels(self.sharpness * best.scores, search.frequencies)
-            refit = space.readout(regression.weights(targets))
-            best = search.pick("predictor", [best, refit], {"generator": (1, 0), "both": (1, 1), "refit": (0, 1)})
-        return search.result(best, DirectHead(task.network.classes, top=0), ridge)
+            space = selection.cached("table", lambda: PcaSpace.of(x[folds.sample]))
+            one_round = dataclasses.replace(self, rounds=1, penalty=ridge.penalty)
+            terms = one_round.self_train(selection, best, selection.frequencies, space, {}, blend_weights=())
+            best = selection.select("predictor", terms, {"generator": (1, 0), "both": (1, 1), "refit": (0, 1)})
+        return selection.result(best, DirectHead(task.network.classes, top=0), ridge)
 
-    def _on_pictures(self, search: ModelSelection) -> FitResult:
-        task, folds, x = search.task, search.folds, search.task.scaled[1]
-        space = search.once(f"vectors {self.level}", lambda: PcaSpace.of(x[folds.sample], self.level, damping=2))
-        plain, ridge = search.ridge(x)
-        best = generator = blend([plain, search.ridge_in(space, x)], (1, 1))
-        if not self.rounds:
-            best = search.with_prior("prior_strength", best, _PRIOR_ERRORS_ON_PICTURES)
-            return search.result(best, DirectHead(task.network.classes, top=0), ridge)
+    def _on_pictures(self, task: Task) -> FitResult:
+        selection = ModelSelection(task, self.folds, MOST_PICTURES)
+        folds, x = selection.folds, task.scaled[1]
+        root, pool = task.network.scaling == "root", patches.pool_for(task.source.patch_count)
+        top = math.ceil(min(self.top, task.source.patch_count) / pool**2)
+        space = self_training.whitened_space(selection, "vectors", x, self.level)
+        best, plain, ridge = self_training.ridge_generator(folds, x, space)
 
-        root, count = task.network.scaling == "root", task.source.patch_count
-        pool = patches.pool_for(count)
-        top = math.ceil(min(self.top, count) / pool**2)
-        read = patches.reader(task.source, functools.partial(patches.regions, root=root, pool=pool))
-        kept = search.once(f"patches {self.level}", lambda: Patches.of(read, folds.sample, 2 * self.level))
-        light = self.weight * task.config.alpha
-        regression = Regression(space, folds.seen, light, self.penalty)
-        learner = PatchLearner(kept, Regression(kept.means, folds.seen, light, self.penalty), top)
-        # A ViT's many small patches say more than a ResNet's few large ones.
-        patch_weight = 1 if root else 2
-        for _ in range(self.rounds):
-            targets = search.soft_labels(self.sharpness * best.scores, search.frequencies)
-            whole, parts = space.readout(regression.weights(targets)), learner.learn(targets)
-            best = blend([generator, whole, parts], (_GENERATOR, 1, patch_weight))
+        if self.rounds:
+            prepare = functools.partial(patches.regions, root=root, pool=pool)
+            regions = self_training.read_patches(selection, "patches", task.source, prepare, self.level)
+            # A ViT's many small patches say more than a ResNet's few large ones.
+            weights = (_GENERATOR_WEIGHT, 1, 1 if root else 2)
+            terms = self.self_train(selection, best, selection.frequencies, space, {"patch": regions}, weights, top)
+            # Each candidate weighs plain ridge, the generator, the refit on vectors, and the refit on patches.
+            candidates = {"all": (0, *weights), "ridge and patches": (2, 0, 0, 1), "ridge": (1, 0, 0, 0)}
+            best = selection.vote("predictor", [plain, *terms], candidates, _MARGIN)
+        best = selection.apply_prior(best, _PRIOR_ERRORS_ON_PICTURES)
 
-        # The weights of plain ridge, the generator, the refit on vectors, and the refit on patches.
-        options = {"all": (0, _GENERATOR, 1, patch_weight), "ridge and patches": (2, 0, 0, 1), "ridge": (1, 0, 0, 0)}
-        best = search.vote("predictor", [plain, generator, whole, parts], options, _MARGIN)
-        best = search.with_prior("prior_strength", best, _PRIOR_ERRORS_ON_PICTURES)
-        if "patch_kernel" not in best.inner:
-            return search.result(best, DirectHead(task.network.classes, top=0), ridge)
-        best.inner["patch_root"] = readouts.for_every_fit(root, folds.fits)
-        return search.result(best, DirectHead(task.network.classes, top, pool), ridge)
+        if "patch_kernel" not in best.hidden:
+            return selection.result(best, DirectHead(task.network.classes, top=0), ridge)
+        return selection.result(best.sharing(patch_root=root), DirectHead(task.network.classes, top, pool), ridge)

@@ -1,4 +1,4 @@
-"""Read-outs on the patches of pictures, learned from labels of whole pictures. s is the size of the folds' sample."""
+"""Multiple-instance learning: readouts on patches, from labels of whole pictures. s is the size of the sample."""
 
 import dataclasses
 import math
@@ -13,12 +13,12 @@ import scipy.sparse
 from pclp_jax import _parallel
 from pclp_jax.data.sources import Source
 from pclp_jax.methods.closed_form.readouts import Readout
-from pclp_jax.methods.closed_form.spaces import PcaSpace, Regression
+from pclp_jax.methods.closed_form.spaces import PcaSpace, WeightedRidge
 from pclp_jax.numerics import linear
 
 _FINE_GRID = 12  # From this many patches on a side they are merged into regions, which leaves a quarter of the work.
-_COMPARED_CHANNELS = 96  # Enough to tell which region a patch is like.
-_SOFTNESS = 0.02  # Of that choice, as a share of the patches' variance. A hard choice could turn on rounding.
+_COMPARED_CHANNELS = 96  # This many channels are enough to tell which region a patch is like.
+_SOFTNESS = 0.02  # That choice's temperature, as a share of the patches' variance. A hard one could turn on rounding.
 _OWN_BLOCK = 0.01  # The weight that a region gives its own block, so that one which wins no patch has a value.
 
 _FEWEST_AXES, _MOST_AXES = 64, 512  # Patches are kept in memory along half of their axes, within these bounds.
@@ -30,13 +30,13 @@ _SCORES_AT_ONCE = 2**20
 
 
 def pool_for(patches: int) -> int:
-    """The `pool` of `regions` for a map of this many patches."""
+    """Returns the `pool` that `regions` should take for a map of this many patches."""
     side = math.isqrt(patches)
     return 2 if side * side == patches and side >= _FINE_GRID and side % 2 == 0 else 1
 
 
 def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
-    """Patches (n, P, C) in float32, after a square root if `root`, merged into P / pool² regions.
+    """Merges patches (n, P, C) into P / pool² float32 regions, after a square root if `root`.
 
     A region starts as the mean of a block of `pool` x `pool` patches. One step of k-means then gives it the patches
     that are most like it, so that it does not straddle an object's edge.
@@ -51,14 +51,14 @@ def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
 
     compared = patches[..., :_COMPARED_CHANNELS]
     centres = blocks @ compared
-    likeness = centres @ compared.swapaxes(1, 2) - (centres**2).sum(axis=-1, keepdims=True) / 2
+    similarity = centres @ compared.swapaxes(1, 2) - (centres**2).sum(axis=-1, keepdims=True) / 2
     temperature = _SOFTNESS * compared.var(axis=1).sum(axis=-1)[:, None, None] + 1e-12
-    weights = jax.nn.softmax(likeness / temperature, axis=1) + _OWN_BLOCK * blocks
+    weights = jax.nn.softmax(similarity / temperature, axis=1) + _OWN_BLOCK * blocks
     return weights / weights.sum(axis=-1, keepdims=True) @ patches
 
 
 def patch_term(params: Mapping[str, Any], name: str, patches: jax.Array, top: int) -> jax.Array:
-    """(n, c) from patches (n, P, C): the mean of each class's `top` best, by the parameters `name`_kernel and _mix."""
+    """Top-k pools the scores of patches (n, P, C) into (n, c), with the parameters `name`_kernel and `name`_mix."""
     scores = (patches @ params[f"{name}_kernel"]).swapaxes(1, 2)
     best = scores.max(axis=-1) if top == 1 else jax.lax.top_k(scores, top)[0].mean(axis=-1)
     mix = params[f"{name}_mix"]
@@ -66,20 +66,22 @@ def patch_term(params: Mapping[str, Any], name: str, patches: jax.Array, top: in
 
 
 def reader(source: Source, prepare: Callable[[jax.Array], jax.Array]) -> Callable[[np.ndarray], np.ndarray]:
-    """From a few rows of `source`, one of `batches`, to their patches after a head's own `prepare`."""
+    """Returns a function from one of the `batches` of rows to their patches in `source`, after `prepare`."""
 
     @jax.jit
     def compiled(patches: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
             return prepare(patches)
 
-    return lambda rows: np.asarray(compiled(source.plain(np.resize(rows, _PICTURES_AT_ONCE), ["patches"]).patches))[
-        : len(rows)
-    ]
+    def read(rows: np.ndarray) -> np.ndarray:
+        padded = source.plain(np.resize(rows, _PICTURES_AT_ONCE), ["patches"])  # One shape, so it compiles once.
+        return np.asarray(compiled(padded.patches))[: len(rows)]
+
+    return read
 
 
 def batches(rows: np.ndarray) -> list[np.ndarray]:
-    """`rows` in the portions that a `reader` takes."""
+    """Splits `rows` into the batches that a `reader` takes."""
     return [rows[block] for block in _parallel.blocks(len(rows), _PICTURES_AT_ONCE)]
 
 
@@ -89,8 +91,8 @@ class Patches:
 
     Attributes:
       means: the space of each picture's mean patch.
-      z: (s, P, k), all patches in its coordinates.
-      covariance: (k, k), theirs.
+      z: (s, P, k), all patches in the coordinates of that space.
+      covariance: (k, k), the covariance of those coordinates.
     """
 
     means: PcaSpace
@@ -98,49 +100,49 @@ class Patches:
     covariance: np.ndarray
 
     @classmethod
-    def of(cls, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, level: int) -> "Patches":
-        """The patches of `rows`, each read once by a `reader`. `level` is as in `Space.of`."""
+    def of(cls, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, whitened: int) -> "Patches":
+        """Reads the patches of `rows`, each once, with a `reader`. `whitened` is passed to `PcaSpace.of`."""
         _, count, channels = read(rows[:1]).shape
-        portions = batches(np.random.default_rng(0).permutation(len(rows)))
-        first = [read(rows[each]) for each in portions[: 1 + _CELLS_FOR_AXES // (len(portions[0]) * count * channels)]]
-        mean, axes, energy = PcaSpace.of(np.concatenate([each.mean(axis=1) for each in first]), level, damping=1).basis
+        parts = batches(np.random.default_rng(0).permutation(len(rows)))
+        first = [read(rows[each]) for each in parts[: 1 + _CELLS_FOR_AXES // (len(parts[0]) * count * channels)]]
+        mean, axes, energy = PcaSpace.of(np.vstack([each.mean(axis=1) for each in first]), whitened, damping=1).basis
         kept = int(np.clip(channels // 2, _FEWEST_AXES, _MOST_AXES))
         basis = linear.Basis(mean, axes[:, :kept].copy(), energy[:kept])
 
         z = np.empty((len(rows), count, len(basis.energy)), np.float32)
-        for places in portions:
-            patches = first.pop(0) if first else read(rows[places])
-            z[places] = basis.project(patches.reshape(-1, channels)).reshape(len(places), count, -1)
+        for part in parts:
+            patches = first.pop(0) if first else read(rows[part])
+            z[part] = basis.project(patches.reshape(-1, channels)).reshape(len(part), count, -1)
         means, some = z.mean(axis=1), z[:: 1 + len(z) // _PICTURES_FOR_COVARIANCE].reshape(-1, z.shape[-1])
         return cls(PcaSpace(basis, means, means.T @ means), z, some.T @ some / len(some))
 
     def best(self, weights: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
-        """For weights (fits, k, c), the mean score of each picture's `top` best patches, and which is the very best.
+        """Returns the mean score of each picture's `top` best patches, and the index of the very best.
 
-        Both are (fits, s, c).
+        `weights` are (fits, k, c), and both results are (fits, s, c).
         """
         (fits, width, classes), (pictures, count, _) = weights.shape, self.z.shape
         stacked = weights.swapaxes(1, 2).reshape(-1, width)
         scores = np.empty((len(stacked), pictures), np.float32)
-        places = np.empty(scores.shape, np.int32)
+        best_patch = np.empty(scores.shape, np.int32)
         for block in _parallel.blocks(pictures, max(1, _SCORES_AT_ONCE // (count * len(stacked)))):
             each = (stacked @ self.z[block].reshape(-1, width).T).reshape(len(stacked), -1, count)
-            places[:, block] = each.argmax(axis=-1)
+            best_patch[:, block] = each.argmax(axis=-1)
             if top == 1:
-                scores[:, block] = np.take_along_axis(each, places[:, block, None], axis=-1)[..., 0]
+                scores[:, block] = np.take_along_axis(each, best_patch[:, block, None], axis=-1)[..., 0]
             else:
                 scores[:, block] = np.sort(each)[..., -top:].mean(axis=-1)
         shape = fits, classes, pictures
-        return np.ascontiguousarray(scores.reshape(shape).swapaxes(1, 2)), places.reshape(shape).swapaxes(1, 2)
+        return np.ascontiguousarray(scores.reshape(shape).swapaxes(1, 2)), best_patch.reshape(shape).swapaxes(1, 2)
 
-    def discriminant(self, places: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-        """Fisher's direction, (fits, k, c), among the patches at `places`.
+    def discriminant(self, best_patch: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+        """Returns Fisher's linear discriminant, (fits, k, c), among the patches that `best_patch` indexes.
 
         `contrast` is each picture's weight, above 0 where it has the class. Both are (fits, s, c).
         """
-        (pictures, count, width), (fits, _, classes) = self.z.shape, places.shape
+        (pictures, count, width), (fits, _, classes) = self.z.shape, best_patch.shape
         # One sparse row for each fit and class, which picks one patch of every picture.
-        columns = places.swapaxes(1, 2) + count * np.arange(pictures)
+        columns = best_patch.swapaxes(1, 2) + count * np.arange(pictures)
         entries = contrast.swapaxes(1, 2).ravel(), columns.ravel(), pictures * np.arange(fits * classes + 1)
         difference = scipy.sparse.csr_array(entries, (fits * classes, pictures * count)) @ self.z.reshape(-1, width)
         floor = _COVARIANCE_FLOOR * self.covariance.diagonal().mean() + 1e-12
@@ -148,7 +150,7 @@ class Patches:
         return direction.reshape(width, fits, classes).swapaxes(0, 1)
 
     def normalized(self, weights: np.ndarray) -> np.ndarray:
-        """Weights (fits, k, c), scaled so that their scores of single patches have a deviation of 1."""
+        """Scales weights (fits, k, c) so that their scores of single patches have a standard deviation of 1."""
         variance = (weights * (self.covariance @ weights)).sum(axis=1, keepdims=True)
         return weights / np.sqrt(np.maximum(variance, 1e-30))
 
@@ -156,29 +158,29 @@ class Patches:
 class PatchLearner:
     """Learns which patches show a class, a little better at each call.
 
-    A read-out is first fitted to each picture's mean patch, and applied to every patch. The best ones count, so a
+    A readout is first fitted to each picture's mean patch, and applied to every patch. The best ones count, so a
     small object is not drowned by its background. From then on a second one joins it, fitted to the patch that was
     best in each picture, as in multiple-instance learning.
 
     Args:
-      patches: the pictures.
-      regression: in `patches.means`.
+      patches: the sample's patches.
+      ridge: the regression in `patches.means`.
       top: how many patches count in a picture.
-      name: of the head's `patch_term`.
+      name: the name of the head's `patch_term`.
     """
 
-    def __init__(self, patches: Patches, regression: Regression, top: int, name: str = "patch") -> None:
-        self._patches, self._regression, self._top, self._name = patches, regression, top, name
-        self._places: np.ndarray | None = None
+    def __init__(self, patches: Patches, ridge: WeightedRidge, top: int, name: str) -> None:
+        self._patches, self._ridge, self._top, self._name = patches, ridge, top, name
+        self._best_patch: np.ndarray | None = None
 
-    def learn(self, targets: np.ndarray) -> Readout:
-        """The standardised read-out for soft labels (fits, s, c)."""
-        patches, row_weights = self._patches, self._regression.row_weights
-        weights = patches.normalized(self._regression.weights(targets))
-        if self._places is not None:
+    def refit(self, targets: np.ndarray) -> Readout:
+        """Returns the standardised readout that is fitted to the pseudo-labels `targets`, (fits, s, c)."""
+        patches, row_weights = self._patches, self._ridge.sample_weights
+        weights = patches.normalized(self._ridge.solve(targets))
+        if self._best_patch is not None:
             mean = (row_weights * targets).sum(axis=1, keepdims=True) / row_weights.sum(axis=1, keepdims=True)
-            weights += patches.normalized(patches.discriminant(self._places, row_weights * (targets - mean)))
-        scores, self._places = patches.best(weights, self._top)
+            weights += patches.normalized(patches.discriminant(self._best_patch, row_weights * (targets - mean)))
+        scores, self._best_patch = patches.best(weights, self._top)
         kernels, bias = patches.means.basis.lift(weights, np.zeros(1))
-        outer = {f"{self._name}_mix": np.ones_like(bias), "bias": bias}
-        return Readout(scores, outer, {f"{self._name}_kernel": kernels}).standardized()
+        output = {f"{self._name}_mix": np.ones_like(bias), "bias": bias}
+        return Readout(scores, output, {f"{self._name}_kernel": kernels}).standardized()

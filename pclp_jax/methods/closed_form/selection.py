@@ -1,119 +1,88 @@
-"""The steps that `pclp_direct` and `tagger` share: soft labels, the prior, the folds' decisions, and the result."""
+"""Model selection inside one closed-form fit: the folds' choices among readouts, the prior, and the result."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import expit, logit
 
 from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.methods.baselines import supervised
-from pclp_jax.methods.closed_form import affine_prior, readouts
+from pclp_jax.methods.closed_form import affine_prior
 from pclp_jax.methods.closed_form.folds import Folds
-from pclp_jax.methods.closed_form.readouts import Readout
-from pclp_jax.methods.closed_form.spaces import PcaSpace
+from pclp_jax.methods.closed_form.readouts import Readout, blend
 from pclp_jax.nets.heads import Head
 from pclp_jax.numerics import calibration, linear
 
-MOST_PICTURES = 10_000  # In the folds' sample, whose patches are in memory: 50 kB each from DINOv2-small.
-_STRENGTHS = (0.25, 1.0, 4.0, 16.0)  # Of the prior, against the evidence of the scores.
+MOST_PICTURES = 10_000  # The limit on the folds' sample, whose patches are in memory: 50 kB each from DINOv2-small.
+_STRENGTHS = (0.25, 1.0, 4.0, 16.0)  # The prior's candidate strengths, against the evidence of the scores.
+
+T = TypeVar("T")
+Candidates = Mapping[str, Sequence[float]]  # Named blends, each a weight for every term. The first is the default.
 
 
-@dataclasses.dataclass
 class ModelSelection:
-    """One fit under way. `chosen` records what the folds decided."""
+    """One fit under way: its task, its `folds`, and in `chosen` what they have decided."""
 
-    task: Task
-    folds: Folds
-    chosen: dict[str, Any] = dataclasses.field(default_factory=dict)
+    def __init__(self, task: Task, fold_count: int, most_rows: int) -> None:
+        self.task = task
+        self.folds = Folds(task.labels, fold_count, most_rows, task.rng(1), task.groups)
+        self.chosen: dict[str, Any] = {}
 
-    def once(self, name: str, compute: Callable[[], Any]) -> Any:
-        """Label-free work on the folds' sample. A session keeps it for as long as the sample stays the same."""
-        kept = self.task.once("work on the sample", dict)
-        if not np.array_equal(kept.get("sample", ()), self.folds.sample):
-            kept.clear()
-            kept["sample"] = self.folds.sample
-        if name not in kept:
-            kept[name] = compute()
-        return kept[name]
-
-    def ridge(self, x: Any) -> tuple[Readout, linear.RidgeFit]:
-        """Plain ridge regression on the labelled ones of the training rows `x`, and its last fit."""
-        kernels, last = readouts.ridges(x[self.folds.rows], linear.column_means(x), self.folds)
-        return readouts.of_kernels(x[self.folds.sample], kernels), last
-
-    def ridge_in(self, space: PcaSpace, x: Any) -> Readout:
-        """The same in the coordinates of `space`, which the unlabelled rows have shaped."""
-        weights, _ = readouts.ridges(space.basis.project(x[self.folds.rows]), np.zeros_like(space.z[0]), self.folds)
-        return space.readout(weights)
-
-    def pick(self, name: str, parts: Sequence[Readout], options: Mapping[str, Sequence[float]]) -> Readout:
-        """The blend of `parts` that the folds choose. An option has a weight for each. The first is the default."""
-        self.chosen[name] = list(options)[self.folds.choose(self._held_out(parts, options), errors=1)]
-        return readouts.blend(parts, options[self.chosen[name]])
-
-    def vote(
-        self, name: str, parts: Sequence[Readout], options: Mapping[str, Sequence[float]], margin: float
-    ) -> Readout:
-        """As `pick`, but the options are themselves blended, by their shares of `Folds.vote`."""
-        shares = self.folds.vote(self._held_out(parts, options), margin)
-        self.chosen[name] = {option: round(share, 2) for option, share in zip(options, shares.tolist(), strict=True)}
-        weights = np.array(list(options.values()), float)
-        return readouts.blend(parts, shares @ (weights / weights.sum(axis=1, keepdims=True)))
-
-    def _held_out(self, parts: Sequence[Readout], options: Mapping[str, Sequence[float]]) -> list[np.ndarray]:
-        held = np.stack([self.folds.held_out(part.scores) for part in parts], axis=-1)
-        return [held @ np.array(weights, np.float32) for weights in options.values()]
-
-    @functools.cached_property
-    def _correlations(self) -> np.ndarray | None:
-        classes = self.task.labels.shape[1]
-        if self.task.config.prior != "scm" or classes > affine_prior.MOST_CLASSES or self.folds.count < 2:
-            return None
-        return affine_prior.correlations(self.folds)
-
-    @functools.cached_property
-    def _modes(self) -> dict[float, np.ndarray]:
-        assert self._correlations is not None
-        precisions = np.linalg.inv(self._correlations)
-        return {strength: affine_prior.posterior_mode(precisions, strength) for strength in _STRENGTHS}
-
-    def with_prior(self, name: str, readout: Readout, errors: float) -> Readout:
-        """Moves the scores to their posterior mode under the SCM prior, if that gains `errors` standard errors."""
-        if self._correlations is None:
-            return readout
-        scores_only = Readout(readout.scores, {"bias": readout.outer["bias"]})
-        held_out = [self.folds.held_out(readout.scores)]
-        held_out += [
-            self.folds.held_out(scores_only.mixed(mode).standardized().scores) for mode in self._modes.values()
-        ]
-        strength = self.chosen[name] = (0.0, *_STRENGTHS)[self.folds.choose(held_out, errors)]
-        return readout.mixed(self._modes[strength]).standardized() if strength else readout
+    def cached(self, name: str, compute: Callable[[], T]) -> T:
+        """Does label-free work on the folds' sample. A session keeps the result while the sample stays the same."""
+        cache = self.task.once("work on the sample", dict)
+        if not np.array_equal(cache.get("sample", ()), self.folds.sample):
+            cache.clear()
+            cache["sample"] = self.folds.sample
+        if name not in cache:
+            cache[name] = compute()
+        return cache[name]
 
     @functools.cached_property
     def frequencies(self) -> np.ndarray:
-        """(fits, c): each class's share of positives among the labels that each fit may see."""
+        """The (fits, c) class frequencies among the labels that each fit may see."""
         seen = (self.folds.rows[self.folds.fold != fit] for fit in range(self.folds.fits))
         return np.stack([calibration.frequency(self.task.labels[rows], self.task.weights[rows]) for rows in seen])
 
-    def soft_labels(self, logits: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-        """(fits, s, c): the labels that a fit may see, and elsewhere the probabilities of `logits`.
+    def select(self, name: str, terms: Sequence[Readout], candidates: Candidates) -> Readout:
+        """Returns the blend of `terms` that `Folds.select` picks, and records the choice under `name`."""
+        self.chosen[name] = list(candidates)[self.folds.select(self._held_out(terms, candidates), errors=1)]
+        return blend(terms, candidates[self.chosen[name]])
 
-        Either prior, `scm` or `factorized`, holds each class to its frequency, of (fits, c).
-        """
-        soft = np.empty_like(logits)
-        for fit, (scores, frequency) in enumerate(zip(logits, frequencies, strict=True)):
-            unheld = self.task.config.prior == "none"
-            shift = logit(frequency) if unheld else calibration.match_frequency(scores, frequency)
-            soft[fit] = expit(scores + shift.astype(np.float32))
-            known = self.folds.seen[fit, :, None] & ~np.isnan(self.folds.given)
-            np.copyto(soft[fit], self.folds.given, where=known)
-        return soft
+    def vote(self, name: str, terms: Sequence[Readout], candidates: Candidates, margin: float) -> Readout:
+        """Averages the candidate blends of `terms` by their shares of `Folds.vote`, and records those under `name`."""
+        wins = self.folds.vote(self._held_out(terms, candidates), margin)
+        self.chosen[name] = {each: round(share, 2) for each, share in zip(candidates, wins.tolist(), strict=True)}
+        weights = np.array(list(candidates.values()), float)
+        return blend(terms, wins @ (weights / weights.sum(axis=1, keepdims=True)))
+
+    def _held_out(self, terms: Sequence[Readout], candidates: Candidates) -> list[np.ndarray]:
+        held_out = np.stack([self.folds.held_out(term.scores) for term in terms], axis=-1)
+        return [held_out @ np.array(weights, np.float32) for weights in candidates.values()]
+
+    @functools.cached_property
+    def _correlations(self) -> np.ndarray | None:
+        """The (fits, c, c) correlations of the labels that each fit may see, or None if there is no SCM prior."""
+        folds = self.folds
+        if self.task.config.prior != "scm" or folds.labels.shape[1] > affine_prior.MOST_CLASSES or folds.count < 2:
+            return None
+        return np.stack([affine_prior.correlation(folds.sample_labels[rows]) for rows in folds.train_mask])
+
+    def apply_prior(self, readout: Readout, errors: float) -> Readout:
+        """Moves the scores to their posterior mode under the SCM prior, if that gains `errors` standard errors."""
+        if self._correlations is None:
+            return readout
+        precisions = np.linalg.inv(self._correlations)
+        modes = {strength: affine_prior.posterior_mode(precisions, strength) for strength in _STRENGTHS}
+        scores_only = Readout(readout.scores, {"bias": readout.output["bias"]})
+        moved = (self.folds.held_out(scores_only.mixed(mode).standardized().scores) for mode in modes.values())
+        best = self.folds.select([self.folds.held_out(readout.scores), *moved], errors)
+        strength = self.chosen["prior_strength"] = (0.0, *_STRENGTHS)[best]
+        return readout.mixed(modes[strength]).standardized() if strength else readout
 
     def result(self, best: Readout, head: Head, ridge: linear.RidgeFit | None = None) -> FitResult:
-        """`best` as served by `head`, with `ridge` for its baseline."""
+        """Returns the fit in which `head` serves the readout `best`, with `ridge` as its baseline."""
         task, folds = self.task, self.folds
         network, statistics = task.network.clone(head=head), task.scaled[0]
 

@@ -1,1 +1,1 @@
-"""The tagger: `pclp_direct` with the class names as a second pseudo-label generator, so it needs no label."""
+"""The tagger: self-training from the class names' zero-shot scores, so it needs no label."""

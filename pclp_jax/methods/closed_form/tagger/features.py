@@ -1,30 +1,28 @@
 """What the tagger reads of the training pictures. None of it depends on a label, so a session prepares it once."""
 
-import dataclasses
 import functools
 import logging
 import math
 
 import numpy as np
 
-from pclp_jax.data.sources import Source
-from pclp_jax.encoders.base import Encoder
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import Task
-from pclp_jax.methods.closed_form import patches
-from pclp_jax.methods.closed_form.patches import Patches
+from pclp_jax.methods.closed_form.patches import Patches, pool_for, reader, regions
 from pclp_jax.methods.closed_form.selection import ModelSelection
+from pclp_jax.methods.closed_form.self_training import read_patches, whitened_space
 from pclp_jax.methods.closed_form.spaces import PcaSpace
-from pclp_jax.methods.closed_form.tagger import head, texts, zero_shot
+from pclp_jax.methods.closed_form.tagger import texts
+from pclp_jax.methods.closed_form.tagger.head import TaggerHead, unit_windows
+from pclp_jax.methods.closed_form.tagger.zero_shot import ZeroShot, match_names
 from pclp_jax.numerics import scaling
 
-_VECTOR_LEVEL, _PATCH_LEVEL = 20, 40  # As in `Space.of`. They are `pclp_direct`'s defaults.
 _FEWEST_PICTURES = 15  # On VOC, thresholds from this many lose 3 points of macro F1, and from three, 30.
 
 log = logging.getLogger("pclp_jax")
 
 
-def check(task: Task) -> None:
+def check_task(task: Task) -> None:
     """Raises `UserError` unless the task has pictures, and words or labels to go by."""
     if task.encoder is None or not task.source.patch_count:
         raise UserError("The tagger matches class names with pictures, and this data is a table. Use the config fast.")
@@ -42,76 +40,53 @@ def check(task: Task) -> None:
         )
 
 
-@dataclasses.dataclass(frozen=True)
 class TaggerFeatures:
-    """The features of a task that has passed `check`, on the sample of `search`."""
+    """The features of a task that has passed `check_task`.
 
-    search: ModelSelection
+    Attributes:
+      head: the head that reads the same features of a new picture.
+      vectors: (n, d), the training rows' scaled vectors of both backbones, side by side.
+      head_params: the parameters by which `head` scales the second backbone's vectors.
+      zero_shot: what the class names say of the folds' sample.
+    """
 
-    @property
-    def _encoder(self) -> Encoder:
-        assert self.search.task.encoder is not None
-        return self.search.task.encoder
+    def __init__(self, selection: ModelSelection) -> None:
+        task, second = selection.task, selection.task.source.second
+        assert task.encoder is not None
+        self._selection, self._task, self._encoder = selection, task, task.encoder
+        self.head = TaggerHead(task.network.classes)
+        if task.encoder.second is not None and second is not None:
+            self.head = TaggerHead(task.network.classes, task.encoder.second.scaling, pool_for(second.patch_count))
+        self.vectors, self.head_params = task.once("tagger's vectors", self._scale_vectors)
+        self.zero_shot = selection.cached(f"names {task.classes} {task.descriptions}", self._match_names)
 
-    @property
-    def _source(self) -> Source:
-        return self.search.task.source
-
-    @functools.cached_property
-    def head(self) -> head.TaggerHead:
-        """The head that reads the same features of a new picture."""
-        classes = self.search.task.network.classes
-        if self._encoder.second is None or self._source.second is None:
-            return head.TaggerHead(classes)
-        return head.TaggerHead(classes, self._encoder.second.scaling, patches.pool_for(self._source.second.patch_count))
-
-    @property
-    def vectors(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """All training rows' scaled vectors of both backbones, side by side, and the head's parameters for that."""
-        task, second = self.search.task, self._source.second
-
-        def both() -> tuple[np.ndarray, dict[str, np.ndarray]]:
-            if second is None:
-                return task.scaled[1], {}
-            raw = second.vectors()
-            statistics = scaling.fit(self.head.second, raw)
-            scaled = scaling.apply_to_all(self.head.second, statistics, raw)
-            return np.hstack([task.scaled[1], scaled]) / math.sqrt(2), {"second_shift": statistics["shift"]}
-
-        return task.once("tagger's vectors", both)
-
-    @property
     def space(self) -> PcaSpace:
-        """Of the sample's `vectors`."""
-        sample = self.search.folds.sample
-        return self.search.once("both vectors", lambda: PcaSpace.of(self.vectors[0][sample], _VECTOR_LEVEL, damping=2))
+        """Returns the whitened space of the sample's `vectors`."""
+        return whitened_space(self._selection, "both vectors", self.vectors)
 
-    @property
     def patches(self) -> dict[str, Patches]:
-        """SigLIP's windows and the second backbone's regions, by the names of the head's terms."""
+        """Returns SigLIP's windows and the second backbone's regions, under the names of the head's terms."""
+        source = self._task.source
+        patches = {"window": read_patches(self._selection, "windows", source, unit_windows)}
+        if source.second is not None:
+            prepare = functools.partial(regions, root=self.head.second == "root", pool=self.head.pool)
+            patches["region"] = read_patches(self._selection, "regions", source.second, prepare)
+        return patches
 
-        def read_all() -> dict[str, Patches]:
-            readers = {"window": patches.reader(self._source, head.unit_windows)}
-            if self._source.second is not None:
-                regions = functools.partial(patches.regions, root=self.head.second == "root", pool=self.head.pool)
-                readers["region"] = patches.reader(self._source.second, regions)
-            return {name: Patches.of(read, self.search.folds.sample, _PATCH_LEVEL) for name, read in readers.items()}
+    def _scale_vectors(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        first, second = self._task.scaled[1], self._task.source.second
+        if second is None:
+            return first, {}
+        raw = second.vectors()
+        statistics = scaling.fit(self.head.second, raw)
+        scaled = scaling.apply_to_all(self.head.second, statistics, raw)
+        return np.hstack([first, scaled]) / math.sqrt(2), {"second_shift": statistics["shift"]}
 
-        return self.search.once("windows and regions", read_all)
-
-    @property
-    def names(self) -> zero_shot.Names:
-        """What the class names say of the sample."""
-        task, sample = self.search.task, self.search.folds.sample
-
-        def match() -> zero_shot.Names:
-            # The text tower is loaded only for texts that the cache lacks, and is let go on return.
-            tower = self._encoder.text_tower()
-            assert tower is not None
-            classes = texts.class_vectors(tower.embed, task.classes, task.descriptions)
-            background, read = texts.background_vectors(tower.embed), patches.reader(self._source, head.unit_windows)
-            return zero_shot.match(
-                classes, background, tower.logit_scale, np.asarray(task.source.vectors()), read, sample
-            )
-
-        return self.search.once(f"names {task.classes} {task.descriptions}", match)
+    def _match_names(self) -> ZeroShot:
+        # The text tower is loaded only for texts that the cache lacks, and is let go on return.
+        task, tower = self._task, self._encoder.text_tower()
+        assert tower is not None
+        classes = texts.class_vectors(tower.embed, task.classes, task.descriptions)
+        background, read = texts.background_vectors(tower.embed), reader(task.source, unit_windows)
+        vectors = np.asarray(task.source.vectors())
+        return match_names(classes, background, tower.logit_scale, vectors, read, self._selection.folds.sample)

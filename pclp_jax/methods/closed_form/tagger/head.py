@@ -13,24 +13,24 @@ from pclp_jax.numerics import scaling
 
 
 def unit_windows(windows: jax.Array) -> jax.Array:
-    """SigLIP's windows, (n, P, D), at length 1, where their product with a text's vector is a cosine."""
+    """Scales SigLIP's windows, (n, P, D), to length 1, so that their product with a text's vector is a cosine."""
     return scaling.unit(windows.astype(jnp.float32), jnp)
 
 
 class TaggerHead(Head):
-    """A sum of terms, each of one picture alone. Those whose parameters are absent are left out.
+    """The tagger's logits: a sum of terms, each of one picture alone. Those whose parameters are absent are left out.
 
     - "linear": on the scaled vectors of both backbones, side by side, which together have length 1.
     - "name": the class's text vector against SigLIP's best window.
-    - "window": a learned read-out of SigLIP's best window.
-    - "region": a learned read-out of the second backbone's best region.
+    - "window": a learned readout of SigLIP's best window.
+    - "region": a learned readout of the second backbone's best region.
 
     Its parameters are solved for, so it has no initialiser.
 
     Attributes:
       second: the second backbone's kind of `numerics.scaling`, or "" if there is none.
-      pool: for that backbone, as in `patches.regions`.
-      reads_patches: False if it has only the linear term.
+      pool: the side of that backbone's regions in patches; see `patches.regions`.
+      reads_patches: whether the head has more than the linear term.
     """
 
     stored_as: ClassVar[str] = "tags"
@@ -41,7 +41,8 @@ class TaggerHead(Head):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return ("patches",) * self.reads_patches + ("second",) * bool(self.second)
+        parts = ("patches",) if self.reads_patches else ()
+        return (*parts, "second") if self.second else parts
 
     def __call__(self, x: Features, train: bool) -> Outputs:
         params, vector = self.variables["params"], x.vector

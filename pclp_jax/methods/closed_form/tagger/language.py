@@ -25,29 +25,25 @@ _NEGATION = re.compile(
     r"|^(没有|沒有|无人|無人|不含)|(なし|無し|없음)$| free$",
     re.IGNORECASE,
 )
-_JOINTS = re.compile(r"[-_/|]+|(?<=[a-z])(?=[A-Z])")
+_WORD_BREAKS = re.compile(r"[-_/|]+|(?<=[a-z])(?=[A-Z])")
 
 
 def words(text: str) -> list[str]:
-    """`bare-soil` and `BareSoil` are two words."""
-    return _JOINTS.sub(" ", text).split()
-
-
-def alternatives(description: str) -> list[str]:
-    """Those of a description, which are separated by ";" or "|"."""
-    return [part for part in re.split("[;|]", description) if part.strip()]
+    """Splits a name into words. `bare-soil` and `BareSoil` are two each."""
+    return _WORD_BREAKS.sub(" ", text).split()
 
 
 def readable(name: str, description: str) -> list[str]:
-    """Those of a class's name and alternatives that are not negated. SigLIP would read "no people" as "people"."""
-    return [text for text in (name, *alternatives(description)) if not _NEGATION.search(" ".join(words(text)))]
+    """Returns a class's name and descriptions, less any that is negated: SigLIP reads "no people" as "people"."""
+    alternatives = [part for part in re.split("[;|]", description) if part.strip()]
+    return [text for text in (name, *alternatives) if not _NEGATION.search(" ".join(words(text)))]
 
 
-def of(texts: Sequence[str]) -> str:
-    """The language of a list of names, as a key of `TEMPLATES`."""
-    chances = dict(_identifier().rank(" ".join(word for text in texts for word in words(text)).lower()))
-    likeliest = max(chances, key=chances.__getitem__)
-    return likeliest if chances[likeliest] > _ODDS_AGAINST_ENGLISH * chances["en"] else "en"
+def detect(texts: Sequence[str]) -> str:
+    """Returns the language of a list of names, as a key of `TEMPLATES`."""
+    probabilities = dict(_identifier().rank(" ".join(word for text in texts for word in words(text)).lower()))
+    likeliest = max(probabilities, key=probabilities.__getitem__)
+    return likeliest if probabilities[likeliest] > _ODDS_AGAINST_ENGLISH * probabilities["en"] else "en"
 
 
 @functools.cache
