@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 from sklearn.preprocessing import StandardScaler
 
+from pclp_jax.data.table import Table
 from pclp_jax.numerics import scaling
 from tests.support import fit
 
@@ -39,7 +40,7 @@ def test_one_wild_cell_in_an_unlabelled_row_costs_nothing(method, table):
     labels[100:], wild[200, 0] = np.nan, 99999
     clean, spoilt = (
         fit(dataclasses.replace(table, train=dataclasses.replace(table.train, inputs=x, labels=labels)), method=method)
-        for x in (table.train.inputs.matrix, wild)
+        for x in (table.train.inputs, Table(wild))
     )
     assert spoilt[1]["AP"]["a"] == pytest.approx(clean[1]["AP"]["a"], abs=1)
     assert spoilt[1]["macro_f1"] == pytest.approx(clean[1]["macro_f1"], abs=1.5)
