@@ -16,7 +16,7 @@ from pclp_jax.ops import backend
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
 BATCHES_IN_FLIGHT = 8
-PICTURES_PER_EXCHANGE = 256  # Each process sends this many results at a time: headers 50 MB of features.
+PICTURES_PER_EXCHANGE = 256  # Each process sends this many results at a time: about 50 MB of features.
 
 Result = bytes | str
 """The bytes that were computed for a picture, or why it cannot be read."""
@@ -50,7 +50,7 @@ def map_pictures(
     for block in _parallel.blocks(len(rows), PICTURES_PER_EXCHANGE * processes):
         count = block.stop - block.start
         mine = [next(share) for _ in range(jax.process_index(), count, processes)]
-        shares = _allgather(mine, length=-(-count // processes))
+        shares = _allgather(mine, capacity=-(-count // processes))
         yield from (shares[position % processes][position // processes] for position in range(count))
 
 
@@ -111,14 +111,14 @@ def _map_locally(
         yield from results
 
 
-def _allgather(results: list[Result], length: int) -> list[list[Result]]:
-    """Gathers every process's results, each list padded to `length`."""
-    results = results + [b""] * (length - len(results))
+def _allgather(results: list[Result], capacity: int) -> list[list[Result]]:
+    """Gathers every process's results, each list padded to `capacity`."""
+    results = results + [b""] * (capacity - len(results))
     contents = [result.encode() if isinstance(result, str) else result for result in results]
     headers = np.array([[len(content) for content in contents], [isinstance(result, str) for result in results]])
     lengths, are_faults = multihost_utils.process_allgather(headers.astype(np.int32)).swapaxes(0, 1)
 
-    table = np.zeros((length, lengths.max()), np.uint8)
+    table = np.zeros((capacity, lengths.max()), np.uint8)
     for line, content in zip(table, contents, strict=True):
         line[: len(content)] = np.frombuffer(content, np.uint8)
     tables = multihost_utils.process_allgather(table)
@@ -127,4 +127,4 @@ def _allgather(results: list[Result], length: int) -> list[list[Result]]:
         content = tables[process, position, : lengths[process, position]].tobytes()
         return content.decode() if are_faults[process, position] else content
 
-    return [[result(process, position) for position in range(length)] for process in range(len(tables))]
+    return [[result(process, position) for position in range(capacity)] for process in range(len(tables))]

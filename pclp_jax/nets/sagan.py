@@ -27,7 +27,7 @@ def resolution(image_size: int) -> int:
 
 
 class SelfAttention(nn.Module):
-    """SAGAN's self-attention (Zhang et al., 2019), with keys and values max-pooled and a gate that starts at 0."""
+    """SAGAN's self-attention (Zhang et al., 2019), with keys and values max-pooled by two. Its gate starts at 0."""
 
     form: Form
 
@@ -71,9 +71,8 @@ class UpBlock(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         y = Conv(self.features, self.form, resize="double", name="conv1")(_norm_relu(x, self.train, "norm1"))
-        y = Conv(self.features, self.form, name="conv2")(
-            _norm_relu(NoiseInjection(name="noise1")(y), self.train, "norm2")
-        )
+        y = _norm_relu(NoiseInjection(name="noise1")(y), self.train, "norm2")
+        y = Conv(self.features, self.form, name="conv2")(y)
         return NoiseInjection(name="noise2")(y) + double(Dense(self.features, self.form, name="skip")(x))
 
 
@@ -150,9 +149,8 @@ class Discriminator(nn.Module):
     @nn.compact
     def __call__(self, x: Array, codes: Array) -> Array:
         x = x.astype(self.dtype)
-        tower = functools.partial(
-            ResidualMlp, *((4 * self.width, 1) if x.ndim == 2 else (16 * self.width, 3)), self.form
-        )
+        width, depth = (4 * self.width, 1) if x.ndim == 2 else (16 * self.width, 3)
+        tower = functools.partial(ResidualMlp, width, depth, self.form)
         seen = tower(name="x")(x) if x.ndim == 2 else self._picture(x)
         coded = tower(name="codes")(codes.astype(self.dtype))
         joint = tower(name="joint")(jnp.concatenate([seen, coded], axis=-1))

@@ -8,6 +8,8 @@ from pclp_jax.backbones import catalog
 from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.families import resnet, siglip, vit
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.encoders.trainable import TrainableEncoder
 from pclp_jax.ops import backend
 from tests.support import assert_trees_close
 
@@ -37,3 +39,9 @@ def test_the_plain_form_gives_the_same_features_with_none_of_the_cpus_rewrites(a
 def test_a_module_takes_the_backends_form_by_default():
     options = catalog.lookup("tiny").module().options
     assert (options.form == "cpu") == backend.on_cpu()
+
+
+@pytest.mark.parametrize(("on_cpu", "dtype"), [(True, "float32"), (False, "bfloat16")])
+def test_the_automatic_precision_follows_the_backend(on_cpu, dtype, monkeypatch):
+    monkeypatch.setattr(backend, "on_cpu", lambda: on_cpu)
+    assert TrainableEncoder.from_settings(BackboneSettings(name="tiny")).trunk("auto").dtype == dtype

@@ -154,7 +154,7 @@ def in_plain_form(step):
 @pytest.mark.parametrize(("name", "classes"), [("voc", 20), ("coco:authors", 80), ("nus:paper", 81)])
 def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, classes):
     for build in (synthetic.adversarial, synthetic.predictor):
-        case = build(config.resolve(config_files.load(name)), classes)
+        case = build(config.resolve(config.updated(config_files.load(name), {"train.precision": "bfloat16"})), classes)
         traced = jax.jit(in_plain_form(case.step)).trace(case.state, case.batch, jax.random.key(0))
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
         assert "stablehlo.convolution" in text

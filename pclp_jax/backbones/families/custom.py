@@ -32,7 +32,7 @@ SCOPE = "own"  # The user's variables lie under this key in each collection.
 
 @dataclasses.dataclass(frozen=True)
 class CustomArchitecture(Architecture):
-    """The user's `function`, and the `name` by which a saved model knows it."""
+    """The architecture that a user's `function` builds. A saved model knows it by its `name`."""
 
     family = "own"
 
