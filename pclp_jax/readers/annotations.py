@@ -1,4 +1,4 @@
-"""What one label file says, before its names are matched to examples."""
+"""The labels of one file, before its names are matched to examples."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from pclp_jax.readers.options import Options
 
 @dataclasses.dataclass(frozen=True)
 class Annotations:
-    """The labels of one file, before its names are matched to examples.
+    """The labels that one file gives to the names in it.
 
     Attributes:
       schema: how the file was understood.
@@ -28,7 +28,7 @@ class Annotations:
       overrides: these are a person's later answers, which replace other labels instead of contradicting them.
       sets_order: the examples are to come in this file's order, on which a published split may depend.
       from_run: these are the copies of given labels in one of our own tables. They may be older or newer than the rest.
-      from_list: (names, classes), as in `Split`.
+      from_list: (names, classes) booleans for the labels that only a list of tags gave, as in `Split`.
     """
 
     schema: TableSchema
@@ -45,11 +45,11 @@ class Annotations:
     from_list: np.ndarray | None = None
 
     def place(self, row: int) -> str:
-        """Of a row, for a message."""
+        """Returns where a row stands in the file, for a message."""
         return f"{self.schema.source}, line {self.lines[row]}" if self.lines else self.schema.source
 
     def followed_by(self, other: "Annotations") -> "Annotations":
-        """The rows of both, which come from one file."""
+        """Returns these rows followed by those of `other`, which come from the same file."""
         classes = all_classes([self.classes, other.classes])
         return dataclasses.replace(
             self,
@@ -62,13 +62,13 @@ class Annotations:
         )
 
     def over(self, classes: Sequence[str]) -> np.ndarray:
-        """The labels as (names, classes). A class that the file lacks is absent where a row is exhaustive."""
+        """Returns the (names, classes) labels. A class that the file lacks is absent where a row is exhaustive."""
         labels = tags.in_order(self.labels, self.classes, classes).copy()
         labels[np.ix_(self.exhaustive, unnamed(classes, self))] = 0
         return labels
 
     def from_list_over(self, classes: Sequence[str]) -> np.ndarray:
-        """`from_list` as (names, classes). A class that the file lacks is left out of each of its lists."""
+        """Returns `from_list` as (names, classes). A class that the file lacks is left out of each of its lists."""
         if self.from_list is None:
             return np.zeros((len(self.names), len(classes)), bool)
         from_list = tags.in_order(self.from_list, self.classes, classes) == 1
@@ -76,7 +76,7 @@ class Annotations:
         return from_list
 
     def shown(self) -> TableSchema:
-        """The layout, with the first rows as they were understood."""
+        """Returns the schema, with the first rows as they were understood."""
         return self.schema.showing(self.names, self.classes, self.labels)
 
 
@@ -90,10 +90,10 @@ def from_tags(
     roles: Sequence[str] = (),
     may_omit: bool = False,
 ) -> Annotations:
-    """The annotations of an export that gives each picture's tags.
+    """Builds the annotations of an export that gives each picture's tags.
 
     Args:
-      schema: its source and format.
+      schema: the export's source and format.
       names, examples: each picture, with its tags or None if it is unlabelled.
       options: `empty_rows` says what a picture with no tag is.
       listed: the classes that the file declares.
@@ -119,7 +119,7 @@ def from_tags(
 
 
 def all_classes(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """In the order, and the spelling, in which they first come."""
+    """Returns the classes of all the lists, in the order and the spelling in which they first come."""
     names: dict[str, str] = {}
     for name in (name for each in lists for name in each):
         names.setdefault(normalize_name(name), name)

@@ -15,6 +15,7 @@ from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, text
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import group_columns, marks, numbers, split_columns
 from pclp_jax.readers.tables.columns import choose
 from pclp_jax.readers.tables.rows import Row
@@ -28,21 +29,21 @@ _WEIGHT = re.compile(r"(?:,|(?<=\}))\s*\{\s*[-+.\deE]+\s*\}$")  # Of an instance
 
 
 class Attribute(NamedTuple):
-    """A column as the file declares it."""
+    """A column as an ARFF file declares it."""
 
     name: str
     values: tuple[str, ...] | None  # None for a number; empty for free text, which is not read.
 
     @property
     def columns(self) -> list[str]:
-        """Two values need one column; more get one each, since they have no order."""
+        """The names of its features. Two values need one; more get one each, since they have no order."""
         if self.values is None or len(self.values) == 2:
             return [self.name]
         return [f"{self.name}={value}" for value in self.values]
 
 
 def _uncommented(line: str) -> str:
-    """A comment runs from a % outside quotation marks to the end of the line. In `5%`, the sign is part of a word."""
+    """Removes a comment, which runs from a % outside quotation marks. In `5%`, the sign is part of a word."""
     before = _BEFORE_COMMENT.match(line)[0] if "%" in line else line  # type: ignore[index]
     if before[-1:].isalnum() and line.lower().startswith("@"):
         return line
@@ -102,7 +103,7 @@ def _entries(line: str, count: int) -> list[tuple[int, str]]:
 
 
 def _features(attribute: Attribute, token: str) -> list[tuple[int, float]]:
-    """(offset among the attribute's columns, value)."""
+    """Returns the (offset among the attribute's columns, value) pairs of one token."""
     if token == "?":
         return [(offset, np.nan) for offset in range(len(attribute.columns))]
     if attribute.values is None:
@@ -122,7 +123,7 @@ def _label(name: str, token: str) -> float:
 
 
 def _other_roles(path: Path, titles: dict[int, str], sample: list[Row], options: Options) -> dict[int, Role]:
-    """Among the attributes that are no labels, the roles of those that are no features either."""
+    """Returns the roles of the attributes that are neither labels nor features."""
     of_the_model = {title.partition("=")[0] for title in options.columns or ()} | set(options.columns or ())
     ignored = choose(path, "ignore_columns", titles, options.ignore_columns)
     titles = {j: title for j, title in titles.items() if j not in ignored and title not in of_the_model}
@@ -134,7 +135,7 @@ def _other_roles(path: Path, titles: dict[int, str], sample: list[Row], options:
 
 
 def _cells(path: Path, attributes: list[Attribute], number: int, line: str, wanted: Sequence[int]) -> Row:
-    """The `wanted` values of a line as a table's row. Where a sparse row has none, it is 0 or the first nominal one."""
+    """Returns the `wanted` values of a line as a row. One that a sparse row omits is 0 or the first nominal one."""
     try:
         tokens = dict(_entries(line, len(attributes)))
     except ValueError as error:
@@ -143,9 +144,13 @@ def _cells(path: Path, attributes: list[Attribute], number: int, line: str, want
     return Row(number, ["" if cell == "?" else cell for cell in cells])
 
 
-def read(path: Path, options: Options) -> Dataset:
-    """A nominal attribute with more than two values gets a column for each. Instance weights are not used."""
-    lines = [(number, kept) for number, line in text.lines(path, options.encoding) if (kept := _uncommented(line))]
+def _read(file: ReadingContext) -> Dataset:
+    """Reads an ARFF file.
+
+    A nominal attribute with more than two values gets a column for each. Instance weights are not used.
+    """
+    path, options = file.path, file.options
+    lines = [(number, kept) for number, line in file.lines() if (kept := _uncommented(line))]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower().startswith("@data")), None)
     if start is None:
         raise UserError(f"{path} has no @data line, so it is not an ARFF file.")
@@ -184,7 +189,7 @@ def read(path: Path, options: Options) -> Dataset:
             features.add(row)
         except ValueError as error:
             raise UserError(f"{path}, line {number}: {error}.") from error
-    rows = Split(assemble.row_numbers(len(body)), Table(features.matrix(path, len(columns))), labels)
+    rows = Split(list(assemble.numbered(len(body))), Table(features.matrix(path, len(columns))), labels)
     if not roles:
         return Dataset(classes, rows, columns=tuple(columns))
 
@@ -196,3 +201,8 @@ def read(path: Path, options: Options) -> Dataset:
     divides = options.needs_labels and not options.keeps_order
     dataset = assemble.by_role(classes, rows, np.array(split_columns.roles(schema, others) if divides else ["train"]))
     return dataclasses.replace(dataset, columns=tuple(columns), schemas=(schema,))
+
+
+READER = Reader(
+    "ARFF", lambda file: file.ending == ".arff", _read, help="an .arff file of Mulan or MEKA", for_pictures=False
+)

@@ -1,4 +1,4 @@
-"""Named arrays: NumPy's .npz and .npy, and MATLAB's .mat (v5 and v7.3)."""
+"""The reader of named arrays: NumPy's .npz and .npy, and MATLAB's .mat (v5 and v7.3)."""
 
 import math
 import zipfile
@@ -16,7 +16,7 @@ from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.table import Matrix, Table, feature_matrix, matrix_of
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, untitled
-from pclp_jax.readers.options import Options
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 FEATURES = ("x", "data", "features")
 LABELS = ("y", "target", "targets", "labels", "label")
@@ -25,7 +25,7 @@ CLASSES = ("classes", "class_names", "label_names")
 
 
 def load_npy(path: Path) -> np.ndarray:
-    """One array, with no pickle."""
+    """Loads one array, and never a pickle."""
     try:
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)
         _check_size(path, "its array", mapped.shape, mapped.itemsize)
@@ -84,7 +84,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _from_hdf5(path: Path, node: Any) -> Any:
-    """MATLAB writes arrays transposed, cells as references, and text as 16-bit numbers."""
+    """Converts a node of a MATLAB v7.3 file, which has arrays transposed, cells as references and 16-bit text."""
     if "MATLAB_sparse" in node.attrs:
         shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
         _check_size(path, node.name, shape, 0)
@@ -119,7 +119,7 @@ def _features(path: Path, name: str, value: Any) -> Matrix:
 
 
 def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
-    """Takes (rows, classes) or its transpose, as 0/1 or -1/+1, with NaN for unknown."""
+    """Returns (rows, classes) labels from that matrix or its transpose, as 0/1 or -1/+1, with NaN for unknown."""
     value = _numeric(path, name, value)
     if rows not in value.shape:
         raise UserError(f"{path}: {name} has the shape {value.shape}, and there are {rows} rows.")
@@ -136,8 +136,9 @@ def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
     return np.maximum(labels, 0)
 
 
-def read(path: Path, options: Options) -> Dataset:
-    """Arrays are known by their names, such as X, Y and X_test, in any letter case."""
+def _read(file: ReadingContext) -> Dataset:
+    """Reads arrays that are known by their names, such as X, Y and X_test, in any letter case."""
+    path, options = file.path, file.options
     arrays = {key.lower(): value for key, value in _load(path).items()}
 
     def find(names: tuple[str, ...], role: str) -> str | None:
@@ -151,7 +152,7 @@ def read(path: Path, options: Options) -> Dataset:
         features = Table(_features(path, x, arrays[x]))
         count = len(features)
         if not options.needs_labels or (options.labels and not (s or y)):
-            return Split(assemble.row_numbers(count), features, np.zeros((count, 0), np.float32))
+            return Split(list(assemble.numbered(count)), features, np.zeros((count, 0), np.float32))
         given = [label_matrix(path, key, arrays[key], count) for key in (s, y) if key]
         if not given:
             raise UserError(
@@ -159,7 +160,7 @@ def read(path: Path, options: Options) -> Dataset:
             )
         if given[0].shape != given[-1].shape:
             raise UserError(f"{path}: {s} and {y} differ in their number of classes.")
-        return Split(assemble.row_numbers(count), features, given[0], given[1] if len(given) == 2 else None)
+        return Split(list(assemble.numbered(count)), features, given[0], given[1] if len(given) == 2 else None)
 
     train, val, test = split("train"), split("val"), split("test")
     if train is None:
@@ -174,3 +175,12 @@ def read(path: Path, options: Options) -> Dataset:
         assemble.check_names(path, names)
         classes = names
     return untitled.without_ignored(path, Dataset(classes, train, val, test), options)
+
+
+READER = Reader(
+    "named arrays",
+    lambda file: file.ending in (".npz", ".npy", ".mat"),
+    _read,
+    help="an .npz, .npy or .mat file of features and labels",
+    for_pictures=False,
+)

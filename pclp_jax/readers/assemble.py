@@ -1,6 +1,7 @@
-"""The last steps that the readers share."""
+"""Helpers with which the readers put names, pictures, labels and splits together."""
 
 import collections
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.data.schema import two_readings
+from pclp_jax.data.schema import TableSchema, two_readings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.options import Options
@@ -23,13 +24,8 @@ SPLITS = {
 
 
 def numbered(count: int) -> tuple[str, ...]:
-    """Names for classes that have none."""
+    """Returns the names 0, 1, 2, ... for classes or rows that have none."""
     return tuple(map(str, range(count)))
-
-
-def row_numbers(count: int) -> list[str]:
-    """Names for rows that have none."""
-    return list(numbered(count))
 
 
 def check_names(source: object, classes: Sequence[str]) -> None:
@@ -40,7 +36,7 @@ def check_names(source: object, classes: Sequence[str]) -> None:
 
 
 def pictures(folder: Path, names: Sequence[str], labels: np.ndarray) -> Split:
-    """The rows for pictures that have these names below `folder`."""
+    """Returns the rows for the pictures that have these names below `folder`."""
     paths = [os.path.join(folder, name) for name in names]  # noqa: PTH118, which is far quicker.
     return Split(list(names), PictureFiles(paths), np.asarray(labels, np.float32))
 
@@ -54,20 +50,20 @@ def by_role(classes: Sequence[str], rows: Split, roles: np.ndarray) -> Dataset:
 
 
 def role_in(name: str) -> str | None:
-    """The split that a file or folder is named for, as train2017 and val_list.txt are."""
+    """Returns the split that a file or folder is named for, as train2017 and val_list.txt are."""
     roles = {SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLITS}
     return roles.pop() if len(roles) == 1 else None
 
 
 def val_as_test(rows: Split, roles: np.ndarray) -> np.ndarray:
-    """The roles of an export's rows. With no labelled test rows its `val` is scored, as on VOC and COCO."""
+    """Returns the splits of an export's rows. With no labelled test rows its `val` is scored, as on VOC and COCO."""
     if ((roles == "test") & rows.labeled).any():
         return roles
     return np.where(roles == "val", "test", "train")
 
 
 def empty_rows(source: object, empty: np.ndarray, explicit: bool, options: Options) -> str:
-    """What rows with nothing in them mean: "negative", "unlabeled", or "" if there are none.
+    """Decides what rows with nothing in them mean: "negative", "unlabeled", or "" if there are none.
 
     Args:
       source: the file, for messages.
@@ -104,6 +100,12 @@ def check_groups(dataset: Dataset, options: Options) -> None:
         raise UserError(f"data.group_column: the data has no column {options.group_column!r} to group by. {has}")
 
 
+def described(dataset: Dataset, schema: TableSchema) -> Dataset:
+    """Returns the data set with this one schema, which shows its first training rows."""
+    shown = schema.showing(dataset.train.names, dataset.classes, dataset.train.labels)
+    return dataclasses.replace(dataset, schemas=(shown,))
+
+
 def first_folder(root: Path, *names: str) -> Path | None:
-    """The first of these that is a folder below `root`."""
+    """Returns the first of these names that is a folder below `root`."""
     return next((root / name for name in names if (root / name).is_dir()), None)

@@ -7,7 +7,7 @@ from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.readers.options import Options, log
 
 
-def settle(dataset: Dataset, source: object, options: Options) -> Dataset:
+def apply(dataset: Dataset, source: object, options: Options) -> Dataset:
     """Keeps a user's background pictures as negatives, and leaves out those of the papers' own data sets."""
     names = [*dataset.train.names, *(dataset.test.names if dataset.test else ())]
     if options.empty_rows == "auto" and not papers.is_papers_data(dataset.classes, names):

@@ -13,14 +13,15 @@ from pclp_jax import _files, _parallel
 from pclp_jax.data import decoding, limits
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.pictures import Pictures
+from pclp_jax.readers.reader import Report
 
 _AT_ONCE = 256
-_CHECKS = 2  # Raise it when `pictures.decode` refuses more, so that pictures are checked again.
-_WORTH_REMEMBERING = 1000  # Pictures. Fewer are decoded again in well under a second.
+_CHECKS = 2  # Raise it when `decoding.decode` refuses more, so that pictures are checked again.
+_WORTH_REMEMBERING = 1000  # Fewer pictures than this are decoded again in well under a second.
 
 
-def without(split: Split, problems: list[str]) -> Split:
-    """The rows whose pictures decode. The others join `problems`."""
+def without(split: Split, report: Report) -> Split:
+    """Returns the rows whose pictures decode, and reports the others."""
     source = split.inputs
     assert isinstance(source, Pictures)
     names = source.paths or split.names
@@ -40,7 +41,8 @@ def without(split: Split, problems: list[str]) -> Split:
     blocks = _parallel.blocks(len(split), _AT_ONCE)
     checked = tqdm(_parallel.prefetch(faults, blocks), "checking pictures", len(blocks), leave=False, delay=5)
     broken = {row: fault for found in checked for row, fault in found.items()}
-    problems.extend(broken.values())
+    for fault in broken.values():
+        report(fault)
     if broken:
         return split.take(np.setdiff1d(np.arange(len(split)), list(broken)))
     if record:
@@ -51,7 +53,7 @@ def without(split: Split, problems: list[str]) -> Split:
 
 
 def _record(paths: Sequence[str]) -> Path | None:
-    """The empty file in the cache which says that these pictures, unchanged, have all been decoded."""
+    """Returns the path of the empty file in the cache which says that these pictures, unchanged, all decode."""
     if len(paths) < _WORTH_REMEMBERING:
         return None
     try:

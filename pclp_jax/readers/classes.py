@@ -25,12 +25,12 @@ _NAME_AND_DESCRIPTION = re.compile(r"(.+?)(?:\s*(?::\s|:$|\t)\s*(.*))?")
 
 
 def read(setting: str, encoding: str = "auto") -> dict[str, str]:
-    """Each class with its description, which may be empty. Synonyms are joined to it by semicolons.
+    """Returns each class with its description, which may be empty. Synonyms are joined to it by semicolons.
 
     Args:
       setting: names with commas between them, or a file. A name may be followed by ": description". A text file
         has one a line; a table has the name first, and YAML or JSON is a list or a mapping.
-      encoding: of a file that is not Unicode.
+      encoding: the encoding of a file that is not Unicode.
     """
     path = Path(setting).expanduser()
     if os.path.isfile(path):  # noqa: PTH113, since Path.is_file fails on a long list of names.
@@ -68,7 +68,7 @@ def _from_file(path: Path, encoding: str) -> list[tuple[str, str]]:
 
 
 def _from_table(path: Path, rows: list[tables.Row]) -> list[tuple[str, str]]:
-    """With no header, the name comes first and all that follows describes it."""
+    """Reads names and descriptions from a table. Without a header, the name is first and the rest describes it."""
     name, describing = 0, list(range(1, max((len(row.cells) for row in rows), default=0)))
     for number, row in enumerate(rows[:_TITLE_ROWS]):
         titles = list(map(normalize_name, row.cells))

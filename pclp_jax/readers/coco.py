@@ -1,8 +1,8 @@
-"""COCO's JSON: the official layout, or one file for a folder of pictures."""
+"""The readers of COCO's JSON: the official layout, or one file for a folder of pictures."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pclp_jax.data import limits, tags
 from pclp_jax.data.dataset import Dataset, Split
@@ -12,22 +12,19 @@ from pclp_jax.readers import assemble, backgrounds, split_folders, text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import findings
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.options import Options
+from pclp_jax.readers.options import NothingToRead
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 
-def locate(path: Path) -> Path | None:
-    """The training annotations; of several years, the first, as 2014 is the paper's."""
+def _locate(path: Path) -> Path | None:
+    """Returns the training annotations. Of several years it takes the first, as 2014 is the paper's."""
     return min((path / "annotations").glob("instances_train*.json"), default=None)
 
 
-def recognizes(document: Any) -> bool:
-    """Whether parsed JSON is meant as COCO's."""
-    return isinstance(document, dict) and "images" in document and bool({"annotations", "categories"} & {*document})
-
-
-def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
-    """The official layout, whose `val` is the test set unless there are annotations for `test` too."""
-    root = train_file.parents[1]
+def _read(folder: ReadingContext) -> Dataset:
+    """Reads the official layout, whose `val` is the test set unless there are annotations for `test` too."""
+    root, options, train_file = folder.path, folder.options, _locate(folder.path)
+    assert train_file is not None
 
     def split(path: Path) -> tuple[tuple[str, ...], Split]:
         classes, files, examples = _parse(path, text.read_json(path, options.encoding))
@@ -47,19 +44,33 @@ def read(train_file: Path, options: Options, problems: list[str]) -> Dataset:
                 raise UserError(f"{train_file} and {path} list different categories.")
             # A test set whose annotations are withheld lists its pictures all the same.
             held_out += [rows] if (rows.labels == 1).any() or not held_out else []
-    return backgrounds.settle(split_folders.with_held_out(classes, train, *held_out), root, options)
+    dataset = backgrounds.apply(split_folders.with_held_out(classes, train, *held_out), root, options)
+    return dataclasses.replace(dataset, schemas=(TableSchema(str(train_file), READER.name),))
 
 
-def read_annotations(path: Path, document: dict[str, Any], options: Options) -> Annotations:
-    """One file, as the labels of a folder. A picture that it lists with no annotation shows none of the classes."""
-    classes, files, examples = _parse(path, document)
-    schema = TableSchema(str(path), "COCO")
-    found = findings.annotations_of(schema, files, examples, options, classes, empty_is_explicit=True)
+def _recognizes_labels(file: ReadingContext) -> bool:
+    keys = file.document.keys() if isinstance(file.document, dict) else set()
+    return "images" in keys and not keys.isdisjoint({"annotations", "categories"})
+
+
+def _are_results(file: ReadingContext) -> bool:
+    return bool(file.records) and {"image_id", "category_id", "score"} <= file.records[0].keys()
+
+
+def _refuse_results(file: ReadingContext) -> NoReturn:
+    raise NothingToRead(f"{file.path} holds a model's results in COCO's format, which are not labels.")
+
+
+def _read_labels(file: ReadingContext) -> Annotations:
+    """Reads one file as the labels of a folder. A picture that it lists with no annotation has no tags."""
+    classes, files, examples = _parse(file.path, file.document)
+    schema = TableSchema(str(file.path), READER.name)
+    found = findings.annotations_of(schema, files, examples, file.options, classes, empty_is_explicit=True)
     return dataclasses.replace(found, sets_order=True)
 
 
 def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], list[list[Finding]]]:
-    """Classes, file names and annotations. Rows are in the order of their ids as text, like the papers'."""
+    """Returns the classes, file names and findings. Rows are in the order of their ids as text, like the papers'."""
     try:
         categories, images = _categories(document), sorted(document["images"], key=lambda image: str(image["id"]))
         limits.check_labels(path, len(images), len(categories))
@@ -84,7 +95,7 @@ def _parse(path: Path, document: Any) -> tuple[tuple[str, ...], list[str], list[
 
 
 def _categories(document: Any) -> list[dict[str, Any]]:
-    """Without the parent that Roboflow adds above all the others, which may share a class's name."""
+    """Returns the categories without the parent that Roboflow adds above them, which may share a class's name."""
     categories = list(document["categories"])
     if len(categories) < 2 or categories[0].get("supercategory") != "none":
         return categories
@@ -92,3 +103,14 @@ def _categories(document: Any) -> list[dict[str, Any]]:
     is_above = all(each.get("supercategory") == parent["name"] for each in others)
     is_used = any(item["category_id"] == parent["id"] for item in document["annotations"])
     return others if is_above and not is_used else categories
+
+
+READER = Reader(
+    "COCO",
+    lambda folder: folder.is_bare_folder and _locate(folder.path),
+    _read,
+    help="annotations/instances_{train,val}2014.json, train2014/ and val2014/, from cocodataset.org",
+    for_pictures=False,
+)
+LABELS_READER = Reader(READER.name, _recognizes_labels, _read_labels, "labels")
+RESULTS_READER = Reader("COCO results", _are_results, _refuse_results, "labels", searched=False)

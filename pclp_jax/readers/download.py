@@ -16,7 +16,7 @@ from pclp_jax.errors import UserError
 
 log = logging.getLogger("pclp_jax")
 
-_TIMEOUT_SECONDS = 30  # Of silence from the server.
+_TIMEOUT_SECONDS = 30  # How long the server may be silent.
 _CHUNK_BYTES = 2**20
 
 
@@ -29,7 +29,7 @@ class Archive(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The file's name."""
+        """The name of the archive's file."""
         return self.url.rpartition("/")[2]
 
 
@@ -38,7 +38,7 @@ class Download(NamedTuple):
 
     Attributes:
       name: its folder under the cache's `data`.
-      archives: all are unpacked into that folder.
+      archives: the files that are unpacked into that folder.
       inner: the data set's place in that folder.
     """
 
@@ -48,11 +48,11 @@ class Download(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """Where the archives are unpacked."""
+        """The folder into which the archives are unpacked."""
         return _files.cache_root() / "data" / self.name
 
 
-# By the `data.path` of the shipped configs. Sizes and checksums are those that TensorFlow Datasets records.
+# The keys are the shipped configs' `data.path`. Sizes and checksums are those that TensorFlow Datasets records.
 DOWNLOADS = {
     "data/VOCdevkit/VOC2012": Download(
         "voc2012",
@@ -89,15 +89,15 @@ DOWNLOADS = {
 
 
 class _Unreachable(Exception):
-    """No address gave the archive."""
+    """The failure of every address of an archive."""
 
 
 def locate(path: str, allowed: bool = True) -> str:
-    """Where the data of `data.path` lies, after fetching it if need be.
+    """Returns where the data of `data.path` lies, after fetching it if need be.
 
     Args:
       path: only an absent key of `DOWNLOADS` is ever fetched.
-      allowed: `data.download`. Without it, a copy that was fetched earlier is still used.
+      allowed: the value of `data.download`. Without it, a copy that was fetched earlier is still used.
 
     Returns:
       The folder in the cache; or `path` itself if there is nothing to fetch, or no way to, so that the reader can say
@@ -117,13 +117,13 @@ def locate(path: str, allowed: bool = True) -> str:
 
 
 def cached(path: str) -> Path | None:
-    """Where a fetched copy lies or would lie, if `path` is an absent key of `DOWNLOADS`."""
+    """Returns where a fetched copy lies or would lie, if `path` is an absent key of `DOWNLOADS`."""
     download = DOWNLOADS.get(Path(path).as_posix())
     return None if download is None or Path(path).exists() else download.folder / download.inner
 
 
 def _fetch(path: str, download: Download) -> None:
-    """The folder appears whole or not at all. Archives that arrived before a kill are not fetched again."""
+    """Fetches and unpacks a data set, whole or not at all. Archives that arrived before a kill are kept."""
     folder = download.folder
     store = folder.with_name(f"{folder.name}-archives")
     total = sum(archive.size for archive in download.archives)
@@ -161,7 +161,7 @@ def _check_room(folder: Path, needed: int) -> None:
 
 
 def _addresses(archive: Archive) -> list[str]:
-    """A mirror stands in for the host. It may keep the host's folders, or hold the archives side by side."""
+    """Returns the URLs to try. A mirror replaces the host, and may keep its folders or hold the archives flat."""
     mirror = os.environ.get("PCLP_DATA_MIRROR", "").strip().rstrip("/")
     if not mirror:
         return [archive.url]
@@ -195,7 +195,7 @@ def _brief(error: Exception) -> str:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """Neither library lets a member's name or link lead out of the folder."""
+    """Unpacks a zip or tar file. Neither library lets a member's name or link lead out of the folder."""
     log.info("Unpacking %s.", archive.name)
     try:
         if archive.suffix == ".zip":

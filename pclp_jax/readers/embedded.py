@@ -12,16 +12,16 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.readers import xmp
 
 _IPTC_KEYWORDS, _IPTC_CHARACTER_SET = (2, 25), (1, 90)
-_IPTC_LONGEST = 64  # Bytes of a keyword. Some programs cut a longer one there, and keep it whole in XMP.
-# By the last byte of the ISO 2022 escape that declares them. UTF-8 is known by its bytes, declared or not.
+_IPTC_LONGEST = 64  # Some programs cut a keyword at this many bytes, and keep it whole in XMP.
+# The key is the last byte of the ISO 2022 escape that declares one. UTF-8 is known by its bytes, declared or not.
 _IPTC_ENCODINGS = {b"A": "cp1252", b"B": "iso8859-2", b"F": "iso8859-7", b"H": "iso8859-8", b"L": "iso8859-5"}
 
 
 class Embedded(NamedTuple):
-    """What a picture's file holds.
+    """The keywords that a picture's file holds.
 
     Attributes:
-      lists: as `xmp.lists_in` gives them. The keywords of IPTC and Windows are among the flat ones.
+      lists: the entries of each XMP list. The keywords of IPTC and Windows are among the flat ones.
       undeclared: IPTC keywords that are not UTF-8, in a file that does not say what they are.
     """
 
@@ -29,13 +29,13 @@ class Embedded(NamedTuple):
     undeclared: Sequence[bytes] = ()
 
     def decoded(self, encoding: str) -> xmp.Lists:
-        """The lists, with the `undeclared` keywords read in this encoding."""
+        """Returns the lists, with the `undeclared` keywords read in this encoding."""
         words = [keyword.decode(encoding) for keyword in self.undeclared]
         return {**self.lists, xmp.SUBJECT: [*self.lists.get(xmp.SUBJECT, ()), *words]}
 
 
 def read(picture: Path) -> Embedded:
-    """All the keywords in a picture's file. One that is broken has none, and is named when pictures are checked.
+    """Reads all the keywords in a picture's file. A broken one has none, and is named when pictures are checked.
 
     Raises:
       ValueError: its XMP is not XML.
@@ -67,7 +67,7 @@ def read(picture: Path) -> Embedded:
 
 
 def _iptc(header: ImageFile.ImageFile) -> tuple[list[bytes], str | None]:
-    """The keywords, and the single-byte encoding that the file declares for them."""
+    """Returns the IPTC keywords, and the single-byte encoding that the file declares for them."""
     records = {}
     with contextlib.suppress(Exception):  # Damaged metadata of one kind does not spoil the others.
         records = IptcImagePlugin.getiptcinfo(header) or {}

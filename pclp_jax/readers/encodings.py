@@ -23,7 +23,7 @@ _SAMPLED_WORDS, _SAMPLED_BYTES = 5000, 200_000
 
 
 def detect(source: object, data: bytes, otherwise: str = "auto") -> str:
-    """The encoding of `data`: a form of Unicode, or else `otherwise`, or with "auto" Windows-1252.
+    """Returns the encoding of `data`: a form of Unicode, or else `otherwise`, or with "auto" Windows-1252.
 
     Raises:
       UserError: chardet finds it neither Unicode nor Western. The message shows its words in the likeliest encodings.

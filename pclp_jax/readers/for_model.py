@@ -14,33 +14,61 @@ from pclp_jax.data.pictures import PictureFiles, Pictures
 from pclp_jax.data.table import Table, matrix_of
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import assemble, joining, label_sources, names, read_dataset, shards, text, tfds
+from pclp_jax.readers import assemble, joining, label_sources, loading, names
 from pclp_jax.readers.exports import keywords
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import rows as tables
 
 
 def inputs(path: str, options: Options) -> Split:
-    """Every row to be predicted. `options.width` is None for a model of pictures."""
-    place = Path(path).expanduser()
-    if options.width is None and not path.startswith(tfds.PREFIX):
-        if files := shards.locate(place, options):
-            return shards.pictures(files)
-        if place.is_dir():
-            found = names.find_pictures(place, options.exclude)
-            return assemble.pictures(place, found, np.zeros((len(found), 0)))
-        if not place.exists():
-            raise UserError(f"{place} does not exist. Check --input.")
-        if not names.looks_like_picture(place.name):
-            raise UserError(f"The model takes pictures, and {place} is not a picture or a folder.")
-        return Split([place.name], PictureFiles([str(place)]), np.zeros((1, 0)))
-    _check_kind(path, options)
-    dataset = read_dataset(path, dataclasses.replace(options, needs_labels=False, labels=""))
+    """Returns every row that is to be predicted. `options.width` is None for a model of pictures."""
+    source = loading.context(path, options, log.warning)
+    if options.width is None:
+        if (reader := _picture_reader(source)) is None:
+            return _picture_files(source.path, options)
+        if reader.read_inputs:
+            return reader.read_inputs(source)
+    dataset = _read(path, dataclasses.replace(options, needs_labels=False, labels=""))
     return _features_in_order(path, dataset, dataset.test or dataset.train, options)
 
 
+def _picture_reader(source: ReadingContext) -> Reader | None:
+    """Returns the reader that must be asked for the examples, unless they are plain picture files or a table."""
+    return next(
+        source.readers("dataset", lambda each: each.for_pictures and (each.prefix or source.path.exists())), None
+    )
+
+
+def _picture_files(place: Path, options: Options) -> Split:
+    if place.is_dir():
+        found = names.find_pictures(place, options.exclude)
+        return assemble.pictures(place, found, np.zeros((len(found), 0)))
+    if not place.exists():
+        raise UserError(f"{place} does not exist. Check --input.")
+    if not names.looks_like_picture(place.name):
+        raise UserError(f"The model takes pictures, and {place} is not a picture or a folder.")
+    return Split([place.name], PictureFiles([str(place)]), np.zeros((1, 0)))
+
+
+def _read(path: str, options: Options) -> Dataset:
+    """Reads a data set, and refuses one that holds another kind of input than the model takes."""
+    no_table = UserError(f"The model takes a table of {options.width} features, and {path} is not one.")
+    seems_pictures = Path(path).is_dir() or names.looks_like_picture(path)
+    if (
+        options.width is not None
+        and seems_pictures
+        and not _picture_reader(loading.context(path, options, log.warning))
+    ):
+        raise no_table
+    dataset = loading.read_dataset(path, options)
+    if isinstance(dataset.train.inputs, Pictures) != (options.width is None):
+        raise UserError(f"The model takes pictures, and {path} is a table.") if options.width is None else no_table
+    return dataset
+
+
 def with_known(path: str, options: Options) -> Split:
-    """The rows of `inputs`, with what `options.labels` knows of them as (rows, the model's classes) labels.
+    """Returns the rows of `inputs`, with what `options.labels` knows of them as (rows, model's classes) labels.
 
     As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise.
     """
@@ -53,17 +81,19 @@ def with_known(path: str, options: Options) -> Split:
     dataset = Dataset(options.classes, dataclasses.replace(rows, labels=unknown, truth=None))
     folder = None if options.width is not None else place if place.is_dir() else place.parent
     index, unused = names.Index(rows.names, folder, options.name_suffix, options.exclude), list[str]()
+    source = loading.context(folder or place, options, unused.append)
     files = []
-    if folder and "xmp" in map(str.strip, options.labels.split(",")):
-        files.append(keywords.read(folder, rows.names, options, unused, asked=False))
+    if folder and "xmp" in label_sources.words_in(options.labels):
+        files.append(keywords.read(source, rows.names, asked=False))
     for known in label_sources.label_files(options.labels):
-        if not known.is_file():
+        file = source.at(known, index=index)
+        if not (known.is_file() or (known.is_dir() and label_sources.is_export(file))):
             raise UserError(f"The labels {known} do not exist.")
-        is_table = text.ending(known) in (*tables.ENDINGS, ".json", ".jsonl")
-        if folder is None and (known.samefile(place) or not is_table):
+        is_table = file.ending in (*tables.ENDINGS, ".json", ".jsonl")
+        if folder is None and (known.samefile(place) or not (is_table or label_sources.is_export(file))):
             return dataclasses.replace(dataset.train, labels=_own_labels(known, len(rows), options))
-        files += label_sources.read(known, index, options)
-    dataset = joining.lay_over(dataset, index, [(dataclasses.replace(file, roles=()), unused) for file in files])
+        files += label_sources.read(file)
+    dataset = joining.lay_over(dataset, index, [(dataclasses.replace(file, roles=()), unused.append) for file in files])
     if unused:
         log.warning("%d rows of the known labels are not used: %s.", len(unused), format_list(unused, 3))
     labels = _classes_in_order(options.labels, dataset.train.labels, dataset.classes, options.classes)
@@ -71,8 +101,8 @@ def with_known(path: str, options: Options) -> Split:
 
 
 def _own_labels(path: Path, count: int, options: Options) -> np.ndarray:
-    """Of a file that holds features too, row for row as `inputs` gives them."""
-    dataset = read_dataset(path, dataclasses.replace(options, labels="", table_shape="wide", keeps_order=True))
+    """Returns the labels of a file that holds features too, row for row as `inputs` gives them."""
+    dataset = loading.read_dataset(path, dataclasses.replace(options, labels="", table_shape="wide", keeps_order=True))
     rows = dataset.test or dataset.train
     if len(rows) != count:
         raise UserError(f"{path} has labels for {len(rows)} rows, and the input has {count}.")
@@ -80,11 +110,8 @@ def _own_labels(path: Path, count: int, options: Options) -> np.ndarray:
 
 
 def labeled(path: str, options: Options) -> Dataset:
-    """The labelled rows of each split, with their true labels where the file has candidates too."""
-    _check_kind(path, options)
-    dataset = read_dataset(path, options)
-    if isinstance(dataset.train.inputs, Pictures) != (options.width is None):
-        raise UserError(f"The model takes pictures, and {path} is a table.")
+    """Returns the labelled rows of each split, with their true labels where the file has candidates too."""
+    dataset = _read(path, options)
 
     def arranged(rows: Split) -> Split:
         rows = _features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
@@ -92,11 +119,6 @@ def labeled(path: str, options: Options) -> Dataset:
         return dataclasses.replace(rows, labels=labels, truth=None)
 
     return dataclasses.replace(dataset.map(arranged), classes=options.classes)
-
-
-def _check_kind(path: str, options: Options) -> None:
-    if options.width is not None and (Path(path).is_dir() or names.looks_like_picture(path)):
-        raise UserError(f"The model takes a table of {options.width} features, and {path} is not one.")
 
 
 def _features_in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:

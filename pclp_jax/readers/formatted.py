@@ -1,23 +1,17 @@
 """The `formatted_*.npy` files of CAP's and PCLP's reference code."""
 
-from pathlib import Path
-
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError
 from pclp_jax.readers import arrays, assemble, nus, voc
-from pclp_jax.readers.options import Options
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 _FOLDERS = ("", "VOCdevkit/VOC2012/JPEGImages", "VOCdevkit/VOC2007/JPEGImages", "JPEGImages", "Flickr", "images")
-_TRIED = 100  # Names, in looking for the pictures' folder.
+_TRIED = 100  # The number of names that are tried in looking for the pictures' folder.
 
 
-def locate(path: Path) -> Path | None:
-    """The folder that holds the lists."""
-    return path if (path / "formatted_train_labels.npy").exists() else None
-
-
-def read(root: Path, options: Options, problems: list[str]) -> Dataset:
-    """Rows keep the lists' order, on which the published splits depend. Their `val` is the test set."""
+def _read(source: ReadingContext) -> Dataset:
+    """Reads the lists in their own order, on which the published splits depend. Their `val` is the test set."""
+    root = source.path
 
     def split(role: str) -> Split:
         listing, table = (root / f"formatted_{role}_{part}.npy" for part in ("images", "labels"))
@@ -35,3 +29,12 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
         raise UserError(f"{root}: the train labels have {count} classes, and val has {test.labels.shape[1]}.")
     is_voc = count == len(voc.CLASSES) and voc.locate(root)
     return Dataset(voc.CLASSES if is_voc else assemble.numbered(count), train, test=test)
+
+
+READER = Reader(
+    "CAP's lists",
+    lambda folder: folder.is_bare_folder and (folder.path / "formatted_train_labels.npy").exists(),
+    _read,
+    help="formatted_{train,val}_{images,labels}.npy beside the pictures",
+    for_pictures=False,
+)

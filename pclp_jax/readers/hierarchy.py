@@ -1,4 +1,4 @@
-"""From hierarchical keywords to classes.
+"""The classes that hierarchical keywords stand for.
 
 Each keyword in use is a class, named by its last level: Poodle for Animals|Dog|Poodle. Where that would name two
 things, levels above are added: Fruit/Orange and Colour/Orange. A class is present wherever a keyword lies below it.
@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pclp_jax.data.tags import normalize_name
-from pclp_jax.readers.xmp import Keyword, folded
+from pclp_jax.readers.xmp import Keyword, normalized
 
 
 class Hierarchy:
@@ -24,7 +24,7 @@ class Hierarchy:
         keywords = list(dict.fromkeys(used))
         self._expected = {_key(name): name for name in expected}
         self._places: dict[str, set[Keyword]] = collections.defaultdict(set)
-        for keyword in map(folded, keywords):
+        for keyword in map(normalized, keywords):
             for stop, level in enumerate(keyword, 1):
                 self._places[level].add(keyword[:stop])
         self._leaves = {normalize_name(keyword[-1]) for keyword in keywords}
@@ -33,7 +33,7 @@ class Hierarchy:
         self._classes: dict[Keyword, tuple[list[str], list[str]]] = {}
 
     def classes(self, keyword: Keyword) -> tuple[list[str], list[str]]:
-        """The classes that a keyword makes present; and those of which it may be any one, as a bare Orange may."""
+        """Returns the classes that a keyword makes present, and those that it may mean, as a bare Orange may."""
         if keyword not in self._classes:
             self._classes[keyword] = self._find(keyword)
         return self._classes[keyword]
@@ -49,7 +49,7 @@ class Hierarchy:
             if normalize_name(level) not in self._leaves or _key(level) in self._expected:
                 continue
             meanings = self._meanings(normalize_name(level))
-            fitting = [each for each in meanings if _ends_with(each, folded(keyword[:stop]))]
+            fitting = [each for each in meanings if _ends_with(each, normalized(keyword[:stop]))]
             if len(fitting) == 1:
                 present.append(level if len(meanings) == 1 else self._name(fitting[0], meanings))
             else:
@@ -61,12 +61,12 @@ class Hierarchy:
         return span not in self._expected and len(self._meanings(normalize_name(self._flat[span]))) == 1
 
     def _meanings(self, level: str) -> list[Keyword]:
-        """The different things of one name. Dog|Poodle is the same as Animals|Dog|Poodle."""
+        """Returns the different things of one name. Dog|Poodle is the same as Animals|Dog|Poodle."""
         places = self._places.get(level, set())
         return sorted(each for each in places if not any(_ends_with(other, each) for other in places - {each}))
 
     def _name(self, place: Keyword, meanings: Sequence[Keyword]) -> str:
-        """The fewest last levels that tell a place from the others."""
+        """Names a place by the fewest last levels that tell it from the others."""
         depth = next(n for n in range(1, len(place) + 1) if sum(_ends_with(each, place[-n:]) for each in meanings) == 1)
         return self._expected.get(place[-depth:]) or "/".join(self._spellings[level] for level in place[-depth:])
 

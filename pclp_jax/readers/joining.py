@@ -15,18 +15,19 @@ from pclp_jax.readers import assemble, vocabularies
 from pclp_jax.readers.annotations import Annotations, all_classes, unnamed
 from pclp_jax.readers.names import Index
 from pclp_jax.readers.options import log
+from pclp_jax.readers.reader import Report
 
 
 def join(
-    examples: Split, index: Index, files: Sequence[Annotations], problems: list[str], expected: Sequence[str] = ()
+    examples: Split, index: Index, files: Sequence[Annotations], report: Report, expected: Sequence[str] = ()
 ) -> Dataset:
     """Labels the examples by files that are given together.
 
     Args:
       examples: every picture or row. One that no file names is unlabelled.
-      index: of their names.
-      files: they must agree wherever two of them know an entry.
-      problems: gains a line for each row that names no single example, or that contradicts another.
+      index: the index of the examples' names.
+      files: the label files, which must agree wherever two of them know an entry.
+      report: takes a line for each row that names no single example, or that contradicts another.
       expected: a saved model's classes. A list of tags that never names one says that it is absent.
     """
     names = all_classes([file.classes for file in files])
@@ -43,11 +44,11 @@ def join(
     for file, file_role in zip(files, by_name, strict=True):
         given = tags.in_order(file.labels, file.classes, names)
         implied, in_list = vocabularies.left_out(names, file, files, by_name), file.from_list_over(names)
-        for row, example in _matched(file, index, problems):
+        for row, example in _matched(file, index, report):
             role = file.roles[row] if file.roles else file_role
             disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
             if example in first_named and disagrees:
-                problems.append(f"{_places(*first_named[example], file, row)} disagree about {index.names[example]}")
+                report(f"{_places(*first_named[example], file, row)} disagree about {index.names[example]}")
                 contradicted.add(example)
             first_named.setdefault(example, (file, row))
             labels[example], roles[example] = np.fmax(labels[example], given[row]), role
@@ -69,7 +70,7 @@ def join(
     return dataclasses.replace(dataset, schemas=tuple(file.shown() for file in files))
 
 
-def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, list[str]]]) -> Dataset:
+def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, Report]]) -> Dataset:
     """Replaces labels of the training rows, which come first in `index`, by the entries that `files` know.
 
     A later file wins, and answers win over other labels. A run's copy of given labels only fills the gaps, and must
@@ -77,11 +78,11 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
 
     Args:
       dataset: the labels so far.
-      index: of its rows' names.
-      files: each with the list that gains its problems, as in `join`.
+      index: the index of its rows' names.
+      files: each file, with the function that takes its problems.
     """
-    answered: dict[str, list[int]] = collections.defaultdict(list)  # The examples, by folded class.
-    for file, problems in sorted(files, key=lambda each: (each[0].from_run, each[0].overrides)):
+    answered: dict[str, list[int]] = collections.defaultdict(list)  # The examples, by normalised class name.
+    for file, report in sorted(files, key=lambda each: (each[0].from_run, each[0].overrides)):
         dataset = dataset.with_classes(all_classes([dataset.classes, file.classes]))
         if not file.names:
             continue
@@ -92,7 +93,7 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
             is_answer[answered[normalize_name(name)], column] = True
         groups = np.full(len(train), "", object) if train.groups is None else train.groups.astype(object)
         held_out = []
-        for row, example in _matched(file, index, problems):
+        for row, example in _matched(file, index, report):
             if example >= len(train) or (file.roles and file.roles[row] != "train"):
                 held_out.append(file.names[row])
                 continue
@@ -100,7 +101,7 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
             if file.from_run:
                 known &= ~is_answer[example]
                 if (np.abs(labels[example] - given[row])[known] == 1).any():
-                    problems.append(f"{file.place(row)} was written with other labels for {index.names[example]}")
+                    report(f"{file.place(row)} was written with other labels for {index.names[example]}")
                     continue
             elif file.overrides:
                 is_answer[example] |= known
@@ -131,7 +132,7 @@ def _relabeled(rows: Split, labels: np.ndarray, from_list: np.ndarray, groups: n
 
 
 def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
-    """Files that are given together may be named for their splits, or lie in folders that are."""
+    """Returns each file's split. Files that come together may be named for it, or lie in folders that are."""
     paths = [Path(file.schema.source) for file in files]
     lie_apart = len({path.parent for path in paths}) > 1
     by_folder = [assemble.role_in(path.parent.name) if lie_apart else None for path in paths]
@@ -139,8 +140,8 @@ def _roles_by_name(files: Sequence[Annotations]) -> list[str]:
     return roles if "train" in roles else ["train"] * len(files)
 
 
-def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[tuple[int, int]]:
-    """Each row of the file that names exactly one example, with that example."""
+def _matched(file: Annotations, index: Index, report: Report) -> Iterator[tuple[int, int]]:
+    """Yields the number of each row that names exactly one example, with that of the example."""
     source = Path(file.schema.source)
     home, elsewhere = index.home_of(source), []
     names_folders = not any(index.knows(name, home) for name in file.names)
@@ -152,7 +153,7 @@ def _matched(file: Annotations, index: Index, problems: list[str]) -> Iterator[t
             continue
         found = index.find(name, home)
         if fault := index.fault(name, found, source):
-            problems.append(f"{file.place(row)}: {fault}")
+            report(f"{file.place(row)}: {fault}")
             continue
         # Folders that fit are evidence enough, whatever stands before them. /data/ is Label Studio's own.
         is_doubtful = ".." in name or not ("/" in index.names[found[0]] or name.startswith("/data/"))

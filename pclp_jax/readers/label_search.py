@@ -8,9 +8,10 @@ from typing import Any
 
 from pclp_jax.data import discovery
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import assemble, label_sources, names, text
-from pclp_jax.readers.exports import hugging_face, roboflow
+from pclp_jax.readers import assemble, label_sources
+from pclp_jax.readers.exports import plain, roboflow
 from pclp_jax.readers.options import Options
+from pclp_jax.readers.reader import ReadingContext
 from pclp_jax.readers.tables import rows
 
 _OUR_FILES = (
@@ -19,17 +20,23 @@ _OUR_FILES = (
 )
 _NOT_LABELS = ("classes", "class_names", "sample_submission")
 _USUAL_TABLES = (".csv", ".tsv", ".xlsx")
-_KNOWN = ("labels.json", "annotations.xml", roboflow.FILE_NAMES[1], *hugging_face.PATTERNS, *roboflow.PATTERNS)
-_KNOWN += ("annotations/instances_*.json", "manifests/output/output.manifest")
-_SAMPLED = 200  # Entries of each list or object, in looking for the name of a picture.
+# Files with these names are taken unopened, in this order. Any other export is found by asking its reader.
+_KNOWN = (
+    *("labels.json", "annotations.xml", roboflow.FILE_NAMES[1]),
+    *(depth + name for depth in ("", "*/", "data/*/") for name in plain.HUGGING_FACE_FILES),
+    *(f"*/{name}" for name in roboflow.FILE_NAMES),
+    *("annotations/instances_*.json", "manifests/output/output.manifest"),
+)
+_SAMPLED = 200  # The number of entries of each list or object that are searched for the name of a picture.
 
 
-def find(folder: Path, index: names.Index, options: Options) -> list[Path]:
-    """The folder's tables; or else the files that some tool's export is known by; or else its JSON and XML.
+def find(source: ReadingContext) -> list[Path]:
+    """Returns the folder's tables; or else the files with an export's usual name; or else its other exports.
 
     Raises:
       UserError: there are several, and nothing says that they belong together.
     """
+    folder, options = source.path, source.options
     named_in = os.path.realpath(os.path.expanduser(options.classes_file))  # noqa: PTH111
     own = [
         path
@@ -44,7 +51,7 @@ def find(folder: Path, index: names.Index, options: Options) -> list[Path]:
     lists = [path for path in tables if path.stem.lower() in _NOT_LABELS]
     known = (paths for pattern in _KNOWN if (paths := matching(folder, pattern, options)))
     found = [path for path in tables if path not in lists] or next(known, [])
-    found = found or _documents(own, index, options.encoding) or lists
+    found = found or _documents(own, source) or lists
     in_splits = len({path.parent for path in found}) > 1 or all(assemble.role_in(path.name) for path in found)
     if len(found) > 1 and not in_splits:
         raise UserError(
@@ -55,7 +62,7 @@ def find(folder: Path, index: names.Index, options: Options) -> list[Path]:
 
 
 def matching(folder: Path, pattern: str, options: Options) -> list[Path]:
-    """The files that fit a pattern, but for those in bins and those that `data.exclude` names."""
+    """Returns the files that fit a pattern, but for those in bins and those that `data.exclude` names."""
     exclusions = discovery.Exclusions(options.exclude, folder)
 
     def is_kept(path: Path) -> bool:
@@ -66,23 +73,27 @@ def matching(folder: Path, pattern: str, options: Options) -> list[Path]:
     return sorted(filter(is_kept, folder.glob(pattern)))
 
 
-def _documents(own: Iterable[Path], index: names.Index, encoding: str) -> list[Path]:
-    """The JSON and XML files that are about the pictures, and are not one picture's own file."""
-    stems = {stem for name in index.names if "/" not in name for stem in (name, name.rpartition(".")[0])}
-    documents = (path for path in own if path.suffix.lower() in (*label_sources.JSON_ENDINGS, ".xml"))
+def _documents(own: Iterable[Path], source: ReadingContext) -> list[Path]:
+    """Returns the exports, and the other JSON and XML files that are about the pictures, but no picture's own file."""
+    patterns = [pattern for reader in source.registry for pattern in reader.patterns]
+    paths = dict.fromkeys([*own, *(path for each in patterns for path in matching(source.path, each, source.options))])
+    stems = {stem for name in source.index.names if "/" not in name for stem in (name, name.rpartition(".")[0])}
     # Google's Takeout writes a.jpg.supplemental-metadata.json.
-    apart = (path for path in documents if stems.isdisjoint([path.stem, path.stem.rpartition(".")[0]]))
-    return [path for path in apart if _is_about_pictures(path, index, encoding)]
+    apart = (path for path in paths if stems.isdisjoint([path.stem, path.stem.rpartition(".")[0]]))
+    return [path for path in apart if _is_about_pictures(source.at(path))]
 
 
-def _is_about_pictures(path: Path, index: names.Index, encoding: str) -> bool:
-    """A file that cannot be parsed is refused, since it may be the labels."""
-    if path.suffix.lower() == ".xml":
-        return text.read_xml(path, encoding).tag == "annotations"
-    document = text.read_json(path, encoding)
-    if isinstance(document, dict) and "imagePath" in document:  # LabelMe's file of a picture that is gone.
+def _is_about_pictures(file: ReadingContext) -> bool:
+    """Whether a file holds labels. JSON or XML that cannot be parsed is refused, since it may be the labels."""
+    if file.ending != file.path.suffix.lower():  # A compressed file is read only if it is named.
         return False
-    return label_sources.is_export(document) or any(map(index.knows, _texts(document, depth=3)))
+    if label_sources.is_export(file):
+        return True
+    if file.ending == ".xml":
+        return file.xml.tag == "annotations"
+    if isinstance(file.document, dict) and "imagePath" in file.document:  # LabelMe's file of a picture that is gone.
+        return False
+    return any(map(file.index.knows, _texts(file.document, depth=3)))
 
 
 def _texts(value: Any, depth: int) -> Iterator[str]:

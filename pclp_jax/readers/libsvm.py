@@ -14,22 +14,22 @@ from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, text, untitled
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext
 
-ENDINGS = (".svm", ".libsvm", ".svmlight")
-
-_HEADER = re.compile(r"\d+\s+(\d{1,18})\s+\d+")  # Of extreme classification's files: rows, features and labels.
-
-
-def recognizes(path: Path) -> bool:
-    """Whether a file with another ending begins as this format does."""
-    return re.search(rb"(?m)^[\d, ]*\s\d+:[-\d.e+]+\s+\d+:[-\d.]", text.start_of(path, 4096)) is not None
+_ROW = re.compile(rb"(?m)^[\d, ]*\s\d+:[-\d.e+]+\s+\d+:[-\d.]")
+_HEADER = re.compile(r"\d+\s+(\d{1,18})\s+\d+")  # Extreme classification's files count rows, features and labels.
 
 
-def read(path: Path, options: Options) -> Dataset:
-    """Features keep the file's order. They count from 0 if one has that index or there is a header, and else from 1."""
-    lines = [
-        (number, re.sub(r",\s+", ",", line)) for number, line in text.lines(path, options.encoding) if line[0] != "#"
-    ]
+def _recognizes(file: ReadingContext) -> bool:
+    if file.ending in (".txt", ".t", ""):
+        return _ROW.search(text.start_of(file.path, 4096)) is not None
+    return file.ending in (".svm", ".libsvm", ".svmlight")
+
+
+def _read(file: ReadingContext) -> Dataset:
+    """Reads features in the file's order. They count from 0 if one has that index or there is a header, else 1."""
+    path, options = file.path, file.options
+    lines = [(number, re.sub(r",\s+", ",", line)) for number, line in file.lines() if line[0] != "#"]
     header = _HEADER.fullmatch(lines[0][1]) if lines else None
     lines = lines[1:] if header else lines
     features, tags = _parse(path, lines)
@@ -48,12 +48,12 @@ def read(path: Path, options: Options) -> Dataset:
         labels[number, np.searchsorted(ids, row)] = 1
     if options.empty_rows == "unlabeled":
         labels[~labels.any(axis=1)] = np.nan
-    rows = Split(assemble.row_numbers(len(tags)), Table(feature_matrix(features, str(path))), labels)
+    rows = Split(list(assemble.numbered(len(tags))), Table(feature_matrix(features, str(path))), labels)
     return untitled.without_ignored(path, Dataset(tuple(map(str, ids)), rows, index_base=base), options)
 
 
 def _parse(path: Path, lines: list[tuple[int, str]]) -> tuple[Any, list[tuple[float, ...]]]:
-    """The features, each in the column of its index, and each row's labels."""
+    """Returns the features, each in the column of its index, and each row's labels."""
     from sklearn.datasets import load_svmlight_file
 
     def parse(part: list[tuple[int, str]]) -> Any:
@@ -88,8 +88,9 @@ def _in_columns(path: Path, features: Any, base: str, width: int | None) -> scip
     """Moves each feature from its index to its column. Those that have no column among `width` are left out."""
     entries = features.tocoo()
     from_zero = base == "0" or (base == "zero_last" and 0 in entries.col)
-    width = width or max(features.shape[1] - (not from_zero), 1)
-    columns = entries.col - (not from_zero)
+    first_index = 0 if from_zero else 1
+    width = width or max(features.shape[1] - first_index, 1)
+    columns = entries.col - first_index
     known = (columns >= 0) & (columns < width)
     if base == "zero_last" and from_zero:
         columns = (columns - 1) % width
@@ -97,9 +98,10 @@ def _in_columns(path: Path, features: Any, base: str, width: int | None) -> scip
         indices = format_list(np.unique(entries.col[~known]).tolist())
         log.warning(
             "%s: the features with index %s are not among the %d that are expected, and are not used.",
-            path,
-            indices,
-            width,
+            *(path, indices, width),
         )
     places = entries.row[known], columns[known]
     return scipy.sparse.csr_array((entries.data[known], places), (features.shape[0], width))
+
+
+READER = Reader("libsvm", _recognizes, _read, help="an .svm file of labels and index:value pairs", for_pictures=False)

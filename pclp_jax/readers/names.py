@@ -22,11 +22,11 @@ _PICTURE_ENDING = re.compile(rf"({'|'.join(map(re.escape, discovery.PICTURE_ENDI
 
 
 def find_pictures(folder: Path, exclude: str = "") -> list[str]:
-    """The pictures below `folder`, as sorted relative names. What is left out is counted in the log.
+    """Returns the pictures below `folder`, as sorted relative names. What is left out is counted in the log.
 
     Args:
-      folder: the top.
-      exclude: `data.exclude`.
+      folder: the folder that is searched.
+      exclude: the value of `data.exclude`.
 
     Raises:
       UserError: there are none.
@@ -55,7 +55,7 @@ def find_pictures(folder: Path, exclude: str = "") -> list[str]:
 
 
 def _counted(folder: Path, names: Sequence[str], why: str) -> list[str]:
-    """A line about the pictures in these files and folders, if there are any."""
+    """Returns a line that counts the pictures in these files and folders, if there are any."""
     counts = {name: count for name in names if (count := discovery.count_pictures(folder / name))}
     return [f"Left out {sum(counts.values())} picture(s) {why}: {format_list(list(counts), 3)}."] if counts else []
 
@@ -66,13 +66,13 @@ def looks_like_picture(cell: str) -> bool:
 
 
 class Index:
-    """Letter case, backslashes, the ending and leading folders may all differ, if one picture fits.
+    """Finds examples by name. Case, backslashes, the ending and leading folders may differ, if one picture fits.
 
     Args:
-      names: of the pictures, relative to `folder`; or of a table's rows.
-      folder: None for a table's rows.
-      suffix: `data.name_suffix`.
-      exclude: `data.exclude`, by which the pictures were found.
+      names: the names of the pictures, relative to `folder`, or of a table's rows.
+      folder: the pictures' folder, or None for a table's rows.
+      suffix: the value of `data.name_suffix`.
+      exclude: the value of `data.exclude`, by which the pictures were found.
     """
 
     def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
@@ -95,13 +95,13 @@ class Index:
                     self._tails["/".join([*folders[start:], last])].append(row)
 
     def home_of(self, source: Path) -> str:
-        """The folder of a label file among the pictures, or "" if it lies at their top or outside."""
+        """Returns the folder of a label file among the pictures, or "" if it lies at their top or outside."""
         parent = Path(os.path.abspath(source)).parent  # noqa: PTH100, since a link must not be followed out.
         top = Path(os.path.abspath(self.folder or parent))  # noqa: PTH100
         return parent.relative_to(top).as_posix() if top in parent.parents else ""
 
     def find(self, typed: str, home: str = "") -> list[int]:
-        """The rows that fit best. A name is looked for first in `home`, the folder of the file that gives it."""
+        """Returns the rows that fit a name best. It is sought first in `home`, the folder of the file that has it."""
         for spelling in _spellings(typed):
             if found := self._fits(spelling, home):
                 return found
@@ -142,13 +142,13 @@ class Index:
         return bool(self.find(typed, home))
 
     def in_folder(self, typed: str) -> list[int]:
-        """The pictures in the one folder that a name stands for, as 50000 does for a study's folder s50000."""
+        """Returns the pictures in the one folder that a name stands for, as 50000 does for a study's s50000."""
         fits = next(filter(None, (self._folders.get(normalize_name(spelling)) for spelling in _spellings(typed))), {})
         return next(iter(fits.values())) if len(fits) == 1 else []
 
     @functools.cached_property
     def _folders(self) -> dict[str, dict[str, list[int]]]:
-        """For each way to name a folder, the folders that fit it, each with its pictures."""
+        """Maps each way to name a folder to the folders that fit it, each with its pictures."""
         found: dict[str, dict[str, list[int]]] = collections.defaultdict(dict)
         for row, name in enumerate(self.names if self.folder else ()):
             *folders, _ = normalize_name(name).split("/")
@@ -164,7 +164,7 @@ class Index:
         return Index(discovery.find_pictures(self.folder), self.folder, self._suffix)
 
     def fault(self, typed: str, found: list[int], source: Path) -> str | None:
-        """Why the name in `source` does not stand for exactly one row, if it does not."""
+        """Says why the name in `source` does not stand for exactly one row, or returns None if it does."""
         if len(found) > 1:
             return f"{typed} could be any of {format_list([self.names[row] for row in found])}"
         if not found and self.folder and (reason := discovery.unread_format(typed)):
@@ -188,14 +188,14 @@ class Index:
         return shared > 0 and folders[-shared:] != own[-shared:]
 
     def suffixes(self, typed: Sequence[str]) -> list[str]:
-        """The values of `data.name_suffix` with which one of these names would fit a picture."""
+        """Returns the values of `data.name_suffix` with which one of these names would fit a picture."""
         stems = [posixpath.splitext(posixpath.basename(name))[0] for name in self.names]
         pattern = re.compile(rf"(?:{'|'.join(map(re.escape, filter(None, typed)))})([-_. ].+)")
         return sorted({match[1] for stem in stems if (match := pattern.fullmatch(stem))})
 
 
 def _spellings(typed: str) -> Iterator[str]:
-    """The name as it is typed, and then with what tools add taken off again."""
+    """Yields the name as it is typed, and then with what tools add taken off again."""
     name = typed.replace("\\", "/")
     yield posixpath.normpath(name)
     if whole := _WHOLE_FLOAT.fullmatch(name):

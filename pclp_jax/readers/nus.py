@@ -9,20 +9,17 @@ import numpy as np
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, text
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import log
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 _FLAGS = {"0": 0.0, "1": 1.0}
 
 
-def locate(path: Path) -> Path | None:
-    """The folder that holds the lists."""
-    return path if (path / "ImageList" / "TrainImagelist.txt").exists() else None
-
-
-def read(root: Path, options: Options, problems: list[str]) -> Dataset:
-    """The official split. Every copy lacks the pictures that have left Flickr, so those are no fault of the user's."""
+def _read(source: ReadingContext) -> Dataset:
+    """Reads the official split. Every copy lacks the pictures that have left Flickr, so those are no fault."""
+    root = source.path
     concepts = (assemble.first_folder(root, "ConceptsList") or root) / "Concepts81.txt"
-    classes = tuple(line for _, line in text.lines(concepts, options.encoding))
+    classes = tuple(line for _, line in text.lines(concepts, source.options.encoding))
     truth = assemble.first_folder(root, "TrainTestLabels") or root / "Groundtruth" / "TrainTestLabels"
     folder = assemble.first_folder(root, "Flickr", "images", "Images")
     if folder is None:
@@ -41,7 +38,7 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
 
 
 def as_stored(folder: Path, names: Sequence[str]) -> list[str]:
-    """The listed names, such as actor/1.jpg, without their folders if the copy in `folder` is flat."""
+    """Returns the listed names, such as actor/1.jpg, without their folders if the copy in `folder` is flat."""
     flat = list(map(posixpath.basename, names))
     step = 1 + len(names) // 100
     nested_count, flat_count = (sum((folder / name).exists() for name in each[::step]) for each in (names, flat))
@@ -61,3 +58,12 @@ def _column(path: Path, count: int) -> np.ndarray:
     if len(lines) != count:
         raise UserError(f"{path} has {len(lines)} lines, and its list of pictures has {count}.")
     return np.array([_FLAGS.get(line, np.nan) for _, line in lines], np.float32)
+
+
+READER = Reader(
+    "NUS-WIDE",
+    lambda folder: folder.is_bare_folder and (folder.path / "ImageList" / "TrainImagelist.txt").exists(),
+    _read,
+    help="ImageList/, Groundtruth/, ConceptsList/ and Flickr/, from the National University of Singapore",
+    for_pictures=False,
+)

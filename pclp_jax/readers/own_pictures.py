@@ -6,71 +6,78 @@ from pathlib import Path
 
 import numpy as np
 
+from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Dataset
-from pclp_jax.data.schema import two_readings
+from pclp_jax.data.schema import TableSchema, two_readings
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, joining, label_search, label_sources, names, split_folders, yolo
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import captions, companions, keywords, tag_folders
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import UnknownFormat, log
+from pclp_jax.readers.reader import Reader, ReadingContext, Report, WithAnswers
 
 
-def read(folder: Path, options: Options, problems: list[str]) -> tuple[Dataset, list[Annotations]]:
-    """The pictures with the labels that must agree, and the answers that are to be laid over those."""
+def _read(source: ReadingContext) -> WithAnswers:
+    folder, options = source.path, source.options
+    if not options.labels and not (scan := discovery.scan(folder)).pictures and not scan.unread:
+        raise UnknownFormat(f"{folder} holds no labels and no pictures.")
     found = names.find_pictures(folder, options.exclude)
-    index = names.Index(found, folder, options.name_suffix, options.exclude)
-    words = {part.strip() for part in options.labels.split(",")} & {*label_sources.WORDS}
-    paths = label_sources.label_files(options.labels) if options.labels else label_search.find(folder, index, options)
+    source = source.at(folder, index=names.Index(found, folder, options.name_suffix, options.exclude))
+    words = label_sources.words_in(options.labels)
+    paths = label_sources.label_files(options.labels) if options.labels else label_search.find(source)
     if "folders" in words:
-        return tag_folders.read(folder, found, options), _as_answers(paths, index, options)
+        return WithAnswers(tag_folders.read(folder, found, options), label_sources.read_all(paths, source))
 
-    beside = {path: companions.locate(path, found, options) for path in paths if path.is_dir()}
-    if of_yolo := [
-        path for path in paths if yolo.names_classes(path) or (path in beside and companions.are_boxes(beside[path]))
-    ]:
+    # A folder holds a file for each picture, and a data.yaml is YOLO's, unless a reader claims it.
+    unclaimed = [
+        path
+        for path in paths
+        if (path.is_dir() or yolo.names_classes(path)) and not label_sources.is_export(source.at(path))
+    ]
+    beside = {path: companions.locate(path, found, options) for path in unclaimed if path.is_dir()}
+    if of_yolo := [path for path in unclaimed if yolo.names_classes(path) or companions.are_boxes(beside[path])]:
         others = [path for path in paths if path not in of_yolo]
-        return yolo.read(folder, options, problems, of_yolo), _as_answers(others, index, options)
+        return WithAnswers(_read_yolo(source, of_yolo), label_sources.read_all(others, source))
 
-    files = [keywords.read(folder, found, options, problems, asked=True)] if "xmp" in words else []
+    files = [keywords.read(source, found, asked=True)] if "xmp" in words else []
     for path in paths:
         files += (
-            companions.read(path, beside[path], options, problems)
-            if path in beside
-            else label_sources.read(path, index, options)
+            companions.read(source.at(path), beside[path]) if path in beside else label_sources.read(source.at(path))
         )
     if not options.labels and not paths:
-        found_within = _within(folder, found, options, problems)
+        found_within = _within(source, found)
         if isinstance(found_within, Dataset):
-            return found_within, []
+            return WithAnswers(found_within)
         files = found_within
     examples = assemble.pictures(folder, found, np.zeros((len(found), 0)))
-    dataset = joining.join(examples, index, [file for file in files if not file.overrides], problems, options.classes)
-    return split_folders.apply(dataset, options), [file for file in files if file.overrides]
+    labels = [file for file in files if not file.overrides]
+    dataset = joining.join(examples, source.index, labels, source.report, options.classes)
+    return WithAnswers(split_folders.apply(dataset, options), [file for file in files if file.overrides])
 
 
-def _as_answers(paths: Sequence[Path], index: names.Index, options: Options) -> list[Annotations]:
-    return [file for path in paths for file in label_sources.read(path, index, options)]
+def _read_yolo(source: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
+    dataset, schema = yolo.read(source, named), TableSchema(str(source.options.labels or source.path), yolo.READER.name)
+    return assemble.described(dataset, schema) if dataset.classes else dataset
 
 
-def _within(folder: Path, found: list[str], options: Options, problems: list[str]) -> Dataset | list[Annotations]:
-    """The labels of a folder that has no label file: beside each picture, in keywords, or in folders' names."""
+def _within(source: ReadingContext, found: list[str]) -> Dataset | list[Annotations]:
+    """Reads the labels of a folder with no label file: beside each picture, in keywords, or in folders' names."""
+    folder, options = source.path, source.options
     beside = companions.locate(folder, found, options)
     if beside and companions.are_boxes(beside):
-        return yolo.read(folder, options, problems)
+        return _read_yolo(source)
     has_prose = companions.TEXT in beside and captions.are_sentences(beside[companions.TEXT], options)
     if has_prose:
         del beside[companions.TEXT]
     if beside:
-        _check_rivals(folder, found, beside, options)
-        return companions.read(folder, beside, options, problems)
+        _check_rivals(source, found, beside)
+        return companions.read(source, beside)
     if not options.needs_labels and not options.named:
         return []  # To the labelling page, a library's albums and keywords are not yet tags.
 
     has_answers = any(path.endswith(".sqlite") for path in options.answers)
     faults: list[str] = []
-    in_keywords = keywords.read(
-        folder, found, dataclasses.replace(options, needs_labels=not has_answers), faults, asked=False
-    )
+    in_keywords = _peek_at_keywords(source, found, faults.append, needs_labels=not has_answers)
     has_keywords = bool(np.nansum(in_keywords.labels))
     in_folders = tag_folders.recognizes(found, options)
     if in_folders and has_answers and not options.named:
@@ -83,7 +90,8 @@ def _within(folder: Path, found: list[str], options: Options, problems: list[str
         }
         raise two_readings(folder, "its pictures have keywords, and lie in folders that may be tags", readings)
     if has_keywords:
-        problems += faults
+        for fault in faults:
+            source.report(fault)
         return [in_keywords]
     if in_folders:
         if not options.named:
@@ -101,15 +109,22 @@ def _within(folder: Path, found: list[str], options: Options, problems: list[str
     )
 
 
-def _check_rivals(folder: Path, found: list[str], beside: dict[str, companions.Files], options: Options) -> None:
+def _peek_at_keywords(source: ReadingContext, found: list[str], report: Report, needs_labels: bool) -> Annotations:
+    """Reads keywords that may turn out not to be the labels, so their faults go to a `report` of their own."""
+    options = dataclasses.replace(source.options, needs_labels=needs_labels)
+    return keywords.read(source.at(source.path, options=options, report=report), found, asked=False)
+
+
+def _check_rivals(source: ReadingContext, found: list[str], beside: dict[str, companions.Files]) -> None:
     """Refuses where keywords or folders label the pictures that have no file, since the files may be mere notes."""
+    folder, options = source.path, source.options
     covered = {name for files in beside.values() for name in files}
     others = [name for name in found if name not in covered]
     if not others:
         return
     kind, files = next(iter(beside.items()))
     readings = {}
-    in_keywords = keywords.read(folder, others, dataclasses.replace(options, needs_labels=False), [], asked=False)
+    in_keywords = _peek_at_keywords(source, others, lambda _: None, needs_labels=False)
     if np.nansum(in_keywords.labels):
         readings["labels=xmp"] = f"reads the keywords: {format_list(in_keywords.classes)}"
         readings[f"labels='xmp,{folder}'"] = "reads both the keywords and those files"
@@ -119,3 +134,12 @@ def _check_rivals(folder: Path, found: list[str], beside: dict[str, companions.F
         readings[f"labels='{folder}'"] = "reads only those files"
         shown = format_list([path.name for path in files.values()], 3)
         raise two_readings(folder, f"{len(covered)} of its {len(found)} pictures have {kind} ({shown})", readings)
+
+
+READER = Reader(
+    "your pictures",
+    lambda source: source.path.is_dir(),
+    _read,
+    help="a folder, with data.labels set to a table or a labelling tool's export",
+    for_pictures=False,
+)

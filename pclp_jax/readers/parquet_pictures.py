@@ -10,15 +10,15 @@ import numpy as np
 
 from pclp_jax.data.pictures import Pictures
 
-_KEPT_BYTES = 2**29  # Of row groups. Parquet can be read only a whole group at a time.
+_KEPT_BYTES = 2**29  # The size of the cache of row groups. Parquet can be read only a whole group at a time.
 
 
 class Shard(NamedTuple):
-    """One file.
+    """One Parquet file of pictures.
 
     Attributes:
-      path: where it is.
-      column: that of its pictures, which holds bytes, or a struct of `bytes` and `path`.
+      path: the file's absolute path.
+      column: the column of its pictures, which holds bytes, or a struct of `bytes` and `path`.
       starts: the first row of each of its row groups.
       modified: when it was written, so that a group that is kept is never taken for that of a newer file.
     """
@@ -31,7 +31,7 @@ class Shard(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ParquetPictures(Pictures):
-    """`Pictures` at these (n, 2) `places`, each a position in `shards` and a row of that file."""
+    """Pictures in Parquet files, at (n, 2) `places` that are each a position in `shards` and a row of that file."""
 
     shards: tuple[Shard, ...]
     places: np.ndarray

@@ -22,7 +22,7 @@ _ROUNDS_AWAY = 0.05  # A probability this near to 0 or 1 reaches it when it is r
 
 
 class Provenance(NamedTuple):
-    """One row as it was written.
+    """What one row of our tables said when it was written.
 
     Attributes:
       shown: the tags under `labels`. "dog?" is an entry with no label and no guess.
@@ -48,14 +48,14 @@ def describe(
     given: np.ndarray | None = None,
     deduced: np.ndarray | None = None,
 ) -> str:
-    """The cell for one row. Each array is (classes,).
+    """Returns the `as_written` cell for one row. Each array is (classes,).
 
     Args:
-      classes: their names.
-      tagged: whether each is among the row's tags.
-      probabilities: as they are written, with NaN for a blank.
+      classes: the names of the classes.
+      tagged: whether each class is among the row's tags.
+      probabilities: the probabilities as they are written, with NaN for a blank.
       given: a person's 1, 0 and NaN.
-      deduced: the same with the rules applied.
+      deduced: the person's labels with the rules applied.
     """
 
     def named(flags: np.ndarray) -> list[str]:
@@ -84,7 +84,7 @@ def _written(parts: dict[str, list[str]]) -> str:
 
 
 def parse(cell: str) -> Provenance | None:
-    """What `describe` was given, or None if the cell is not of its making."""
+    """Recovers what `describe` was given, or returns None if the cell is not of its making."""
     match = _CELL.match(cell)
     if match is None:
         return None

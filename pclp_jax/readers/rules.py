@@ -45,13 +45,13 @@ class _Statement:
 
 
 def read_rules(source: str, classes: Sequence[str], skip_unknown: bool = False, encoding: str = "auto") -> Constraints:
-    """The rules in a text such as "ship implies water; day excludes night", or in the file of that name.
+    """Reads the rules in a text such as "ship implies water; day excludes night", or in the file of that name.
 
     Args:
       source: the text or the file's path. Empty means no rules.
       classes: the names of the label columns.
       skip_unknown: leave out what is said of a name that is no class, rather than refuse it.
-      encoding: of a file that is not Unicode.
+      encoding: the encoding of a file that is not Unicode.
 
     Raises:
       UserError: a rule cannot be read, or the rules leave a class no row that could have it.
@@ -62,21 +62,21 @@ def read_rules(source: str, classes: Sequence[str], skip_unknown: bool = False, 
     elif source.strip() and not re.search(rf"\n|{_SIGNS}", source, re.IGNORECASE):
         raise UserError(f"rules={source} is neither a file nor a rule. {_FORMS}")
 
-    reader = _Reader(classes, skip_unknown)
+    parser = _RuleParser(classes, skip_unknown)
     for number, line in lines:
         try:
-            reader.add_line(line)
+            parser.add_line(line)
         except UserError as error:
             raise UserError(f"{where}, line {number} ({line.strip()[:80]}): {error}") from error
-    if reader.outline and not (reader.implies or reader.excludes or skip_unknown):
+    if parser.outline and not (parser.implies or parser.excludes or skip_unknown):
         raise UserError(f"{where} names classes, and states no rule. {_FORMS}")
-    rules = Constraints(tuple(dict.fromkeys(reader.implies)), tuple(dict.fromkeys(reader.excludes)))
+    rules = Constraints(tuple(dict.fromkeys(parser.implies)), tuple(dict.fromkeys(parser.excludes)))
     rules.refuse_contradictions(classes)
     return rules
 
 
 def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int, str]]:
-    """A file's lines with their numbers. A spreadsheet's row is read as its cells, indented by its empty ones."""
+    """Returns a file's lines with their numbers. A spreadsheet's row is its cells, indented by its empty ones."""
     if path.suffix.lower() not in _SPREADSHEETS:
         return list(enumerate(text.read(path, encoding).splitlines(), 1))
     schema, table = rows.read(path, Options(encoding=encoding))
@@ -90,12 +90,12 @@ def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int,
     return lines
 
 
-class _Reader:
-    """Gathers the pairs of `read`, a line at a time."""
+class _RuleParser:
+    """Gathers the pairs of classes that imply or exclude each other, a line at a time."""
 
     def __init__(self, classes: Sequence[str], skip_unknown: bool) -> None:
         self.classes, self.skip_unknown = list(classes), skip_unknown
-        self.folded = [normalize_name(name) for name in classes]
+        self.normalized = [normalize_name(name) for name in classes]
         # Where classes are hashtags, only a # that stands alone begins a comment.
         comment = r"(?<!\S)#(?!\S).*" if any("#" in name for name in classes) else r"(?<!\S)#.*"
         self.separators = re.compile(f"({_QUOTED}|{comment}|{_SIGNS})", re.IGNORECASE)
@@ -156,14 +156,14 @@ class _Reader:
     def _columns(self, names: list[str]) -> list[int]:
         columns = []
         for name in names:
-            folded = normalize_name(name)
+            normalized = normalize_name(name)
             if name in self.classes:
                 columns.append(self.classes.index(name))
-            elif self.folded.count(folded) == 1:
-                columns.append(self.folded.index(folded))
+            elif self.normalized.count(normalized) == 1:
+                columns.append(self.normalized.index(normalized))
             elif not self.skip_unknown:
-                close = difflib.get_close_matches(folded, self.folded, 1)
-                hint = f"Did you mean {self.classes[self.folded.index(close[0])]!r}? " if close else ""
+                close = difflib.get_close_matches(normalized, self.normalized, 1)
+                hint = f"Did you mean {self.classes[self.normalized.index(close[0])]!r}? " if close else ""
                 raise UserError(
                     f"there is no class {name!r}. {hint}{_FORMS} Put a name that has such signs in double quotes."
                 )

@@ -18,7 +18,7 @@ _NAME_TITLE = "picture in the file"
 
 
 def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The names of each ClassLabel among Hugging Face's `features`. One in a struct goes by objects.category."""
+    """Returns the names of each ClassLabel in Hugging Face's `features`. One in a struct goes by objects.category."""
     found: dict[str, list[str]] = {}
     for column, feature in features.items():
         while isinstance(feature, list) or (isinstance(feature, dict) and "feature" in feature):
@@ -40,13 +40,13 @@ def read(
     index: Index,
     options: Options,
 ) -> list[Annotations]:
-    """The ClassLabel columns, in which -1 and null are unlabelled. Where there are none, the columns are a table.
+    """Reads the ClassLabel columns, in which -1 and null are unlabelled. Without any, the columns are a table.
 
     Args:
       schema: the source and format.
       names, records: each row's name, and its columns but for the pictures.
       features: Hugging Face's description of the columns.
-      index: of the names.
+      index: the index of the names.
       options: `label_columns` picks among the columns.
     """
     asked = class_names(features)
@@ -85,7 +85,7 @@ def read(
 
 
 def _cell(value: Any, title: str) -> Any:
-    """The value of a column, or of a field in a struct or in a list of structs."""
+    """Returns the value of a column, or of a field in a struct or in a list of structs."""
     if isinstance(value, list):
         return [_cell(each, title) for each in value]
     if not isinstance(value, dict):
@@ -95,7 +95,7 @@ def _cell(value: Any, title: str) -> Any:
 
 
 def _named(schema: TableSchema, title: str, cell: Any, classes: Sequence[str]) -> list[str] | None:
-    """The names of a cell's classes, or None if it is unlabelled."""
+    """Returns the names of a cell's classes, or None if it is unlabelled."""
     numbers = cell if isinstance(cell, list) else [cell]
     known = [number for number in numbers if number not in (None, -1)]
     if wrong := [number for number in known if number not in range(len(classes))]:

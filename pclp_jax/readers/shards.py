@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax.data import discovery, limits
-from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.dataset import Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import (
@@ -23,16 +23,17 @@ from pclp_jax.readers import (
     shard_labels,
     split_folders,
 )
-from pclp_jax.readers.annotations import Annotations
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import log
 from pclp_jax.readers.parquet_pictures import ParquetPictures, Shard
+from pclp_jax.readers.reader import Reader, ReadingContext, WithAnswers
 
 _PATTERNS = ("[!.]*.parquet", "*/[!.]*.parquet", "*/*/[!.]*.parquet")
 _PICTURE_TITLES = ("image", "img", "picture", "photo", "jpg", "jpeg", "png", "webp")
 
 
-def locate(place: Path, options: Options) -> list[Path]:
-    """The Parquet files that hold pictures: `place` itself, or those in it and in its folders."""
+def _locate(source: ReadingContext) -> list[Path]:
+    """Returns the Parquet files that hold pictures: the path itself, or those in it and in its folders."""
+    place, options = source.path, source.options
     files = [place] if place.suffix.lower() == ".parquet" and place.is_file() else []
     if place.is_dir():
         files = [file for pattern in _PATTERNS for file in label_search.matching(place, pattern, options)]
@@ -44,8 +45,8 @@ def locate(place: Path, options: Options) -> list[Path]:
     return [] if is_stray else files
 
 
-def pictures(files: Sequence[Path]) -> Split:
-    """Every row, with no labels. Each is named by its stored path, and by its file too where paths repeat."""
+def _pictures(files: Sequence[Path]) -> Split:
+    """Returns every row, with no labels. Each is named by its stored path, and by its file too where paths repeat."""
     shards, stored = [], []
     for path in files:
         column = _picture_column(path)
@@ -69,23 +70,22 @@ def pictures(files: Sequence[Path]) -> Split:
     return Split(found, ParquetPictures(tuple(shards), np.array(places)), np.zeros((len(found), 0), np.float32))
 
 
-def read(files: Sequence[Path], options: Options, problems: list[str]) -> tuple[Dataset, list[Annotations]]:
-    """The pictures with their labels, and the answers in `data.labels`. Files are named for their splits."""
-    rows = pictures(files)
+def _read(source: ReadingContext) -> WithAnswers:
+    """Reads the pictures with their labels, and the answers in `data.labels`. Files are named for their splits."""
+    files, options = _locate(source), source.options
+    rows = _pictures(files)
     assert isinstance(rows.inputs, ParquetPictures)
     index = names.Index(rows.names, files[0].parent)
-    given = [
-        file for path in label_sources.label_files(options.labels) for file in label_sources.read(path, index, options)
-    ]
+    given = label_sources.read_all(label_sources.label_files(options.labels), source.at(source.path, index=index))
     labels = [file for file in given if not file.overrides]
-    if not labels and "none" not in map(str.strip, options.labels.split(",")):
-        schema = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), "Parquet files of pictures")
+    if not labels and "none" not in label_sources.words_in(options.labels):
+        schema = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), READER.name)
         records, features = _records(files, rows.inputs.shards)
         labels = shard_labels.read(schema, rows.names, records, features, index, options)
     roles = dict(zip(rows.names, _roles(files)[rows.inputs.places[:, 0]], strict=True))
-    dataset = joining.join(rows, index, labels, problems, options.classes)
+    dataset = joining.join(rows, index, labels, source.report, options.classes)
     dataset = split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names])
-    return dataset, [file for file in given if file.overrides]
+    return WithAnswers(dataset, [file for file in given if file.overrides])
 
 
 def _roles(files: Sequence[Path]) -> np.ndarray:
@@ -97,7 +97,7 @@ def _roles(files: Sequence[Path]) -> np.ndarray:
 
 
 def _records(files: Sequence[Path], shards: Sequence[Shard]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Each row without its pictures, and the `features` that Hugging Face keeps in the schema."""
+    """Returns each row without its pictures, and the `features` that Hugging Face keeps in the schema."""
     records: list[dict[str, Any]] = []
     described: list[dict[str, Any]] = []
     for path, shard in zip(files, shards, strict=True):
@@ -141,7 +141,7 @@ def _holds_bytes(kind: Any) -> bool:
 
 
 def _picture_column(path: Path) -> str:
-    """The name of the column of pictures, or "" if there is none."""
+    """Returns the name of the column of pictures, or "" if there is none."""
     with _opened(path) as file:
         fields = [field for field in file.schema_arrow if _holds_bytes(field.type)]
     structs = [field.name for field in fields if "bytes" in getattr(field.type, "names", ())]
@@ -151,3 +151,12 @@ def _picture_column(path: Path) -> str:
         if field.name.lower() in _PICTURE_TITLES and (field.name in structs or not field.type.num_fields)
     ]
     return str(next(iter(titled + structs), ""))
+
+
+READER = Reader(
+    "Parquet files of pictures",
+    _locate,
+    _read,
+    help="as Hugging Face has them: a file, or their folder",
+    read_inputs=lambda source: _pictures(_locate(source)),
+)

@@ -18,18 +18,18 @@ _SPLIT_FOLDER = re.compile(rf"(?:{_FILLER}[-_ ])?({'|'.join(assemble.SPLITS)})(?
 
 @functools.lru_cache(maxsize=2**12)
 def role_of(folder: str) -> str | None:
-    """The split that a folder is named for, as val2017 and test_images are, and "test tubes" is not."""
+    """Returns the split that a folder is named for, as val2017 and test_images are, and "test tubes" is not."""
     match = _SPLIT_FOLDER.fullmatch(normalize_name(folder))
     return assemble.SPLITS[match[1]] if match else None
 
 
 def roles(names: Sequence[str]) -> np.ndarray:
-    """For each picture, the split of the outermost folder that is named for one, or else "train"."""
+    """Returns each picture's split: that of the outermost folder that is named for one, or else "train"."""
     return np.array([next(filter(None, map(role_of, name.split("/")[:-1])), "train") for name in names], "U5")
 
 
 def with_held_out(classes: tuple[str, ...], train: Split, *held_out: Split) -> Dataset:
-    """Of a validation and a test split, those that have labels. One alone is the test set."""
+    """Builds a data set with those held-out splits that have labels. One alone is the test set."""
     labeled = [split for split in held_out if split.labeled.any()]
     return Dataset(classes, train, val=labeled[0] if len(labeled) > 1 else None, test=labeled[-1] if labeled else None)
 
@@ -38,8 +38,8 @@ def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Data
     """Sets aside the labelled pictures of val/ and test/, unless the labels or `data.split_column` give the split.
 
     Args:
-      dataset: with all its pictures as training rows.
-      options: any `split_column` keeps it as it is.
+      dataset: a data set with all its pictures as training rows.
+      options: the reading options. Any `split_column` keeps the data set as it is.
       given: the split of each row, where something other than its folder says it.
     """
     if options.split_column or dataset.val or dataset.test or any(each.having("split") for each in dataset.schemas):
@@ -49,5 +49,5 @@ def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Data
     if (found == "train").all() or not (rows.labeled & (found == "train")).any():
         return dataset
     log.info("The names of the folders or files give the split. data.split_column=none trains on all the pictures.")
-    divided = assemble.by_role(dataset.classes, rows, found)
-    return dataclasses.replace(dataset, train=divided.train, val=divided.val, test=divided.test)
+    split = assemble.by_role(dataset.classes, rows, found)
+    return dataclasses.replace(dataset, train=split.train, val=split.val, test=split.test)

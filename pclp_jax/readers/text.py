@@ -33,12 +33,12 @@ class Text(NamedTuple):
 
 
 def ending(path: Path) -> str:
-    """The ending that names a file's format, in lower case: ".svm" for yeast.svm.bz2."""
+    """Returns the ending that names a file's format, in lower case: ".svm" for yeast.svm.bz2."""
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
 def start_of(path: Path, count: int) -> bytes:
-    """The first `count` bytes, unpacked."""
+    """Returns the first `count` bytes of a file, unpacked."""
     try:
         with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
             return stream.read(count)
@@ -47,7 +47,7 @@ def start_of(path: Path, count: int) -> bytes:
 
 
 def _checked_size(path: Path, rows_are_lines: bool) -> int:
-    """The bytes in a file once it is unpacked. The limits are applied without holding it in memory."""
+    """Returns the size of a file once it is unpacked. The limits are applied without holding it in memory."""
     size = path.stat().st_size
     limits.check(path, "bytes", size, limits.TEXT_BYTES)
     packed = path.suffix.lower() in _UNPACKERS
@@ -91,18 +91,18 @@ def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> T
 
 
 def read(path: Path, encoding: str = "auto") -> str:
-    """The characters of a text file."""
+    """Returns the characters of a text file."""
     return decode(path, encoding).content
 
 
 def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
+    """Returns the lines that are not blank, stripped, with their numbers."""
     numbered = enumerate(read(path, encoding).split("\n"), 1)
     return [(number, line.strip()) for number, line in numbered if line.strip()]
 
 
 def read_json(path: Path, encoding: str = "auto") -> Any:
-    """A JSON document; or of JSON Lines, the list of its records."""
+    """Returns a JSON document, or for JSON Lines the list of its records."""
     content = decode(path, encoding, rows_are_lines=False).content
     try:
         return json.loads(content)
@@ -123,12 +123,12 @@ def read_json(path: Path, encoding: str = "auto") -> Any:
 
 
 def too_deep(source: object) -> UserError:
-    """The refusal of a document whose nesting exhausts the stack."""
+    """Returns the error for a document whose nesting exhausts the stack."""
     return UserError(f"{source} has lists or objects nested hundreds of levels deep. Is it the right file?")
 
 
 def read_yaml(path: Path, encoding: str = "auto") -> Any:
-    """A YAML document in which every value is a string, so that a class named "no" stays one."""
+    """Returns a YAML document in which every value is a string, so that a class named "no" stays one."""
     try:
         return yaml.load(read(path, encoding), yaml.BaseLoader)
     except RecursionError:
@@ -138,7 +138,7 @@ def read_yaml(path: Path, encoding: str = "auto") -> Any:
 
 
 def read_xml(path: Path, encoding: str = "auto") -> Element:
-    """The root of an XML document, in the code page that it declares, if any. Entities are refused."""
+    """Returns the root of an XML document, in the code page that it declares, if any. Entities are refused."""
     if encoding == "auto" and (declared := _XML_ENCODING.match(start_of(path, 200))):
         encoding = declared[1].decode()
     content = decode(path, encoding, rows_are_lines=False).content

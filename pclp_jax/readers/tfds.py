@@ -11,9 +11,10 @@ import numpy as np
 
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import Pictures
+from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
-from pclp_jax.readers import backgrounds, voc
-from pclp_jax.readers.options import Options
+from pclp_jax.readers import assemble, backgrounds, voc
+from pclp_jax.readers.reader import Reader, ReadingContext, WithAnswers
 
 PREFIX = "tfds:"
 NAMES = ("voc/2007", "voc/2012", "coco/2014", "coco/2017")
@@ -59,10 +60,11 @@ def _builder(name: str) -> Any:
     return builder
 
 
-def read(path: str, options: Options) -> Dataset:
-    """`path` is "tfds:voc/2012". A suffix "+test" adds that split's pictures as unlabelled rows."""
+def _read(file: ReadingContext) -> WithAnswers:
+    """Reads a path such as "tfds:voc/2012". A suffix "+test" adds that split's pictures as unlabelled rows."""
     import tensorflow_datasets as tfds
 
+    path, options = file.path.as_posix(), file.options
     name, _, extra = path.removeprefix(PREFIX).partition("+")
     if name not in NAMES or extra not in ("", "test"):
         raise UserError(f"data.path={path} is not known. After {PREFIX} comes one of {', '.join(NAMES)}.")
@@ -88,4 +90,14 @@ def read(path: str, options: Options) -> Dataset:
         train = split("train+test")
         unknown = np.full(len(classes), np.nan, np.float32)
         train = dataclasses.replace(train, labels=np.array([known.get(name, unknown) for name in train.names]))
-    return Dataset(classes, train, test=backgrounds.as_in_papers(split("validation"), name, options))
+    dataset = Dataset(classes, train, test=backgrounds.as_in_papers(split("validation"), name, options))
+    return WithAnswers(assemble.described(dataset, TableSchema(path, READER.name)))
+
+
+READER = Reader(
+    "TensorFlow Datasets",
+    lambda file: str(file.path).startswith(PREFIX),
+    _read,
+    help="tfds:voc/2012 or tfds:coco/2014",
+    prefix=PREFIX,
+)

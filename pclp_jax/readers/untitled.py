@@ -11,7 +11,7 @@ from pclp_jax.readers.tables import columns
 
 
 def width_in_file(options: Options) -> int | None:
-    """The number of features that a saved model expects in a file, with those that it was trained without."""
+    """Returns how many features a saved model expects in a file, with those that it was trained without."""
     numbers = [re.fullmatch(r"column (\d+)", title) for title in options.columns or ()]
     return max(int(number[1]) for number in numbers if number) if numbers and all(numbers) else options.width
 

@@ -1,15 +1,18 @@
-"""PASCAL VOC: its class lists, or its XML files alone. CVAT's export in this format is read too."""
+"""The reader of PASCAL VOC: its class lists, or its XML files alone. CVAT's export in this format is read too."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data import papers, tags
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
 from pclp_jax.readers import assemble, backgrounds, names, split_folders, text
 from pclp_jax.readers.exports import companions, findings
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext, Report
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -18,19 +21,21 @@ CLASSES = (
 # The label of a class that a picture has only as "difficult" objects.
 DIFFICULT = {"absent": 0.0, "unknown": np.nan, "present": 1.0}
 
-_Rows = dict[str, np.ndarray]  # From a picture's name, without its ending, to its labels.
+_Rows = dict[str, np.ndarray]  # Maps a picture's name, without its ending, to its labels.
 
 
 def locate(path: Path) -> Path | None:
-    """The year's folder. Where there are two, 2012, as in the paper."""
+    """Returns the year's folder. Where there are two it takes 2012, as in the paper."""
     for name in ("", "VOC2012", "VOCdevkit/VOC2012", "VOC2007", "VOCdevkit/VOC2007"):
         if (path / name / "JPEGImages").is_dir() and assemble.first_folder(path / name, "Annotations", "ImageSets"):
             return path / name
     return None
 
 
-def read(root: Path, options: Options, problems: list[str]) -> Dataset:
-    """The official `val` is the test set, as in the papers. A user's own `test` is used if it has labels."""
+def _read(folder: ReadingContext) -> Dataset:
+    """Reads VOC with the official `val` as the test set, as in the papers. A user's `test` is used if labelled."""
+    root, options = locate(folder.path), folder.options
+    assert root is not None
     lists, images = root / "ImageSets" / "Main", root / "JPEGImages"
     files = {name.rpartition(".")[0]: name for name in names.find_pictures(images)}
     training, val, test = _subsets(lists)
@@ -43,7 +48,7 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     else:
         listed = [_ids(lists / f"{subset}.txt", options) for subset in held_out]
         listed.insert(0, _ids(lists / f"{training}.txt", options) or sorted(set(files).difference(*listed)))
-        classes, labels = _from_xml(root, [key for keys in listed for key in keys], options, problems)
+        classes, labels = _from_xml(root, [key for keys in listed for key in keys], options, folder.report)
         parts = [{key: labels[key] for key in keys if key in labels} for keys in listed]
 
     def split(rows: _Rows) -> Split:
@@ -55,11 +60,13 @@ def read(root: Path, options: Options, problems: list[str]) -> Dataset:
     if "background" in classes and not (dataset.train.labels[:, classes.index("background")] == 1).any():
         log.info("The class `background`, which CVAT adds and no picture has, is left out.")
         dataset = dataset.with_classes(tuple(name for name in classes if name != "background"))
-    return backgrounds.settle(dataset, root, options)
+    return dataclasses.replace(
+        backgrounds.apply(dataset, root, options), schemas=(TableSchema(str(root), READER.name),)
+    )
 
 
 def _subsets(lists: Path) -> tuple[str, str, str]:
-    """The names of the lists for training, validation and test. CVAT writes the user's own, or `default`."""
+    """Returns the names of the training, validation and test lists. CVAT writes the user's own, or `default`."""
     stems = sorted(path.stem for path in lists.glob("[!.]*.txt"))
     subsets = {stem.rpartition("_")[2] for stem in stems}
 
@@ -90,7 +97,7 @@ def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, options: Opt
     return rows
 
 
-def _from_xml(root: Path, keys: list[str], options: Options, problems: list[str]) -> tuple[tuple[str, ...], _Rows]:
+def _from_xml(root: Path, keys: list[str], options: Options, report: Report) -> tuple[tuple[str, ...], _Rows]:
     examples: dict[str, findings.Findings] = {}
     for key in keys:
         path = root / "Annotations" / f"{key}.xml"
@@ -99,7 +106,16 @@ def _from_xml(root: Path, keys: list[str], options: Options, problems: list[str]
                 companions.voc_objects(path, DIFFICULT[options.difficult], options.encoding) if path.exists() else None
             )
         except UserError as error:
-            problems.append(str(error))
+            report(str(error))
     listed = {each.tag for found in examples.values() for each in found or () if each.score is None}
     classes, labels = tags.to_matrix(findings.labels(root, list(examples.values()), options, listed), source=root)
     return classes, dict(zip(examples, labels, strict=True))
+
+
+READER = Reader(
+    "PASCAL VOC",
+    lambda folder: folder.is_bare_folder and locate(folder.path),
+    _read,
+    help="VOCdevkit/VOC2012/{JPEGImages,ImageSets/Main}, from host.robots.ox.ac.uk/pascal/VOC",
+    for_pictures=False,
+)

@@ -1,4 +1,4 @@
-"""What a list of tags says of a class that only another of the label files names."""
+"""The label of a class in a file of tag lists, where only another of the label files names that class."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def left_out(
     Files with no class in common are about different things, and each says nothing of the other's classes.
 
     Args:
-      classes: those of all the files, and perhaps more.
+      classes: the classes of all the files, and perhaps more.
       file: one of `files`, which are given together.
       roles: the split that each of them is named for.
     """

@@ -23,7 +23,7 @@ HIERARCHIES = {"lr:hierarchicalSubject": "|", "digiKam:TagsList": "/"}
 PREDICTED = "pclp:predicted"
 """The keywords that our model added."""
 UNLISTED = "pclp:unlisted"
-"""Those of `PREDICTED` that were added to a person's keywords, and that the person had therefore left out."""
+"""The predicted keywords that were added to a person's keywords, and that the person had therefore left out."""
 UNANSWERED = "pclp:unanswered"
 """The classes that nobody had answered for when we wrote a person's first keywords."""
 
@@ -38,12 +38,12 @@ Keyword: TypeAlias = tuple[str, ...]
 
 
 class Keywords(NamedTuple):
-    """What one picture's lists say.
+    """The keywords of one picture, by who gave them.
 
     Attributes:
       given: a person's keywords.
       guessed: the keywords that a model added.
-      doubtful: those of which it cannot be told whether a person agrees. They are neither present nor absent.
+      doubtful: the keywords of which it cannot be told whether a person agrees. They are neither present nor absent.
     """
 
     given: list[Keyword]
@@ -52,12 +52,12 @@ class Keywords(NamedTuple):
 
 
 def sidecars(picture: Path) -> list[Path]:
-    """Where a picture's sidecar may be, in the order in which Immich looks: a.jpg.xmp, and then a.xmp."""
+    """Returns where a picture's sidecar may be, in the order in which Immich looks: a.jpg.xmp, and then a.xmp."""
     return [picture.with_name(stem + ending) for stem in (picture.name, picture.stem) for ending in (".xmp", ".XMP")]
 
 
 def lists_in(packet: bytes) -> dict[str, list[str]]:
-    """The entries of each list that bears on keywords.
+    """Returns the entries of each list in a packet that bears on keywords.
 
     Raises:
       ValueError: the packet is not XML.
@@ -67,21 +67,21 @@ def lists_in(packet: bytes) -> dict[str, list[str]]:
 
 
 def keywords(packet: bytes) -> list[str]:
-    """The last level of each keyword that a person gave, once."""
+    """Returns the last level of each keyword that a person gave, once."""
     found: dict[str, str] = {}
     for keyword in interpret(lists_in(packet)).given:
         found.setdefault(normalize_name(keyword[-1]), keyword[-1])
     return list(found.values())
 
 
-def folded(keyword: Keyword) -> Keyword:
-    """The form in which keywords are compared."""
+def normalized(keyword: Keyword) -> Keyword:
+    """Returns the form in which keywords are compared."""
     return tuple(map(normalize_name, keyword))
 
 
 def endings(keyword: Keyword) -> set[str]:
-    """The folded names that a keyword goes by: orange and fruit/orange for Fruit|Orange."""
-    return {"/".join(folded(keyword[start:])) for start in range(len(keyword))}
+    """Returns the normalised names that a keyword goes by: orange and fruit/orange for Fruit|Orange."""
+    return {"/".join(normalized(keyword[start:])) for start in range(len(keyword))}
 
 
 def interpret(lists: Lists) -> Keywords:
@@ -116,15 +116,14 @@ def interpret(lists: Lists) -> Keywords:
 def _copied_levels(
     lists: Lists, flat: Sequence[str], notes: Sequence[Keyword], guesses: Sequence[Keyword]
 ) -> tuple[set[str], set[str]]:
-    """The folded words that programs may have copied among the flat keywords; and those that are darktable's styles.
+    """Returns the words that programs may have copied among the flat keywords, and darktable's styles among them.
 
     A style may be named by any word, which a person may also use as a keyword.
     """
     styles = {normalize_name(note[-1]) for note in notes if note[1] == "style"}
     copied = {normalize_name(level) for note in notes for level in note}
-    if not {normalize_name(note[-1]) for note in notes} <= set(
-        map(normalize_name, flat)
-    ):  # Then the notes were not copied.
+    notes_were_copied = {normalize_name(note[-1]) for note in notes} <= set(map(normalize_name, flat))
+    if not notes_were_copied:
         copied -= styles
     copied |= {normalize_name(level) for guess in guesses for level in guess}
     # A keyword that stands alone in a hierarchical list is no copy, unless it is the program's own top level.
@@ -134,7 +133,7 @@ def _copied_levels(
 
 
 def _split(lists: Lists) -> tuple[list[str], list[Keyword]]:
-    """The keywords of one level, and those of several."""
+    """Returns the keywords of one level, and those of several."""
     subjects = lists.get(SUBJECT, ())
     whole = set(map(normalize_name, subjects))
     found = [_levels(entry, "|") for entry in subjects]
@@ -149,7 +148,7 @@ def _levels(entry: str, divider: str) -> Keyword:
 
 
 def _placed(word: str, paths: Sequence[Keyword]) -> list[Keyword]:
-    """A flat keyword with the levels above it, for each of `paths` that it is a level of."""
+    """Returns a flat keyword with the levels above it, for each of `paths` that it is a level of."""
     return [
         (*path[:depth], word)
         for path in paths
@@ -167,7 +166,7 @@ def _parse(packet: bytes) -> Element:
 
 
 def _entries(root: Element, name: str) -> list[str]:
-    """The items of a list, or the lone value that some tools write in its place."""
+    """Returns the items of a list, or the lone value that some tools write in its place."""
     prefix, local = name.split(":")
     texts = [node.get(f"{{{NAMESPACES[prefix]}}}{local}") for node in root.iter()]
     texts += [node.text for holder in root.iterfind(f".//{name}", NAMESPACES) for node in holder.iter()]

@@ -1,4 +1,4 @@
-"""YOLO: a text file of boxes for each picture, beside it or in a `labels` folder that mirrors `images`.
+"""The readers of YOLO: a text file of boxes for each picture, beside it or in a `labels` folder that mirrors `images`.
 
 Ultralytics' data.yaml names the classes, and gives each split as a folder, a list file, or a list of those.
 """
@@ -12,33 +12,34 @@ import numpy as np
 
 from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Dataset, is_labeled
-from pclp_jax.data.schema import two_readings
+from pclp_jax.data.schema import TableSchema, two_readings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, names, split_folders, text, yolo_names
 from pclp_jax.readers.exports import companions, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext, WithAnswers
 from pclp_jax.readers.tables import marks
 
 _SPLITS = ("train", "val", "test")
 _SAMPLED_FILES = 200
 
 
-def locate(path: Path) -> Path | None:
-    """The folder itself, if it has this layout, and its label files are not tags or another tool's."""
+def _has_layout(path: Path) -> bool:
+    """Whether a folder has YOLO's layout, and its label files are not tags or another tool's."""
     mirrors = [
         place for glob in ("labels", "*/labels") for place in path.glob(glob) if (place.parent / "images").is_dir()
     ]
     if not mirrors and not any((path / name).exists() for name in yolo_names.NAME_FILES):
-        return None
+        return False
     files = [file for place in mirrors or [path] for file in discovery.walk(place) if file.suffix in companions.ENDINGS]
     files = [file for file in files if file.name not in yolo_names.NAME_FILES]
     texts = [file for file in files if file.suffix == ".txt"]
     starts = [text.start_of(file, 200) for file in texts[:: 1 + len(texts) // _SAMPLED_FILES]]
     # A list of classes alone may be meant for data.classes.
     has_boxes = any(map(companions.holds_numbers, list(filter(bytes.strip, starts)) or starts))
-    return path if has_boxes or (mirrors and not files) else None
+    return has_boxes or (bool(mirrors) and not files)
 
 
 def names_classes(path: Path) -> bool:
@@ -46,15 +47,14 @@ def names_classes(path: Path) -> bool:
     return yolo_names.is_yaml(path) or path.name in yolo_names.NAME_FILES
 
 
-def read(root: Path, options: Options, problems: list[str], named: Sequence[Path] = ()) -> Dataset:
-    """An empty label file means no tags, and a line that ends in a confidence is a model's.
+def read(folder: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
+    """Reads a YOLO folder. An empty label file means no tags, and a line that ends in a confidence is a model's.
 
     Args:
-      root: the folder of the pictures.
-      options: `empty_rows` may say what a picture with no label file is.
-      problems: gains a line for each label file that cannot be read.
+      folder: the folder of the pictures. Its `empty_rows` may say what a picture with no label file is.
       named: the folder of the label files, and the file of class names, if the user named either.
     """
+    root, options = folder.path, folder.options
     home = next((path for path in named if path.is_dir()), None)
     places = [home, home / "labels", root, home.parent] if home else [root, root / "labels"]
     classes, config = yolo_names.find(places, named, options.encoding)
@@ -62,9 +62,7 @@ def read(root: Path, options: Options, problems: list[str], named: Sequence[Path
     if config and config in named and config.parent == root and not options.labels:
         start = root / settings["path"]
         root = start if start.is_dir() else root
-    boxes = _boxes_of_pictures(
-        root, home or root, len(classes) or limits.CLASSES, settings.get("kpt_shape"), options, problems
-    )
+    boxes = _boxes_of_pictures(folder.at(root), home or root, len(classes) or limits.CLASSES, settings.get("kpt_shape"))
 
     used = {int(box.tag) for each in boxes.values() for box in each or ()}
     classes = classes or assemble.numbered(1 + max(used, default=-1))
@@ -87,7 +85,7 @@ def read(root: Path, options: Options, problems: list[str], named: Sequence[Path
 def _backgrounds(
     root: Path, has_no_file: np.ndarray, labeled: np.ndarray, roles: np.ndarray, options: Options
 ) -> np.ndarray:
-    """Which pictures with no label file show none of the classes.
+    """Returns a mask of the pictures with no label file that show none of the classes.
 
     Those that are held out beside labelled ones do, as in Ultralytics' own scores. Among training pictures they are
     unlabelled, since that is where unlabelled pictures are put.
@@ -112,15 +110,16 @@ def _backgrounds(
 
 
 def _key(name: str) -> str:
-    """What a picture and its label file have in common."""
+    """Returns what the names of a picture and of its label file have in common."""
     *folders, stem = name.rpartition(".")[0].split("/")
     return normalize_name("/".join([*(folder for folder in folders if folder not in ("images", "labels")), stem]))
 
 
 def _boxes_of_pictures(
-    root: Path, home: Path, count: int, kpt_shape: object, options: Options, problems: list[str]
+    folder: ReadingContext, home: Path, count: int, kpt_shape: object
 ) -> dict[str, list[Finding] | None]:
-    """For each picture below `root` its boxes, whose tags are numbers below `count`; or None if it has no file."""
+    """Returns each picture's boxes, whose tags are numbers below `count`, or None if it has no label file."""
+    root, options = folder.path, folder.options
     found = names.find_pictures(root, options.exclude)
     texts = (path for path in discovery.walk(home) if path.suffix == ".txt" and path.name not in yolo_names.NAME_FILES)
     files = {_key(path.relative_to(home).as_posix()): path for path in texts}
@@ -131,7 +130,7 @@ def _boxes_of_pictures(
         try:
             boxes[name] = _boxes(files[_key(name)], count, keypoints) if _key(name) in files else None
         except UserError as error:
-            problems.append(str(error))
+            folder.report(str(error))
     unused = sorted(files.keys() - set(map(_key, discovery.find_pictures(root) if options.exclude else found)))
     if orphans := [files[key].name for key in unused if "labels" in files[key].parts]:
         log.warning("%d label files have no picture, and are passed over: %s.", len(orphans), format_list(orphans))
@@ -139,7 +138,7 @@ def _boxes_of_pictures(
 
 
 def _boxes(path: Path, count: int, keypoints: int) -> list[Finding]:
-    """`keypoints` is how many numbers follow each box in a data set of poses."""
+    """Reads one label file. `keypoints` is how many numbers follow each box in a data set of poses."""
     boxes = []
     for number, line in text.lines(path):
         first, *box = line.split()
@@ -157,7 +156,7 @@ def _boxes(path: Path, count: int, keypoints: int) -> list[Finding]:
 
 
 def _listed_roles(config: Path, root: Path, found: Sequence[str], options: Options) -> dict[str, str]:
-    """The split that data.yaml gives each picture. One that it lists for training too is only trained on."""
+    """Returns the split that data.yaml gives each picture. One that it lists for training too is only trained on."""
     index = names.Index(found, root, exclude=options.exclude)
     roles: dict[str, str] = {}
     by_path = {os.path.realpath(root / name): name for name in found}
@@ -187,3 +186,24 @@ def _listed_roles(config: Path, root: Path, found: Sequence[str], options: Optio
     if roles and (unlisted := [name for name in found if name not in roles]):
         log.warning("%s lists %s in no split, so each goes by its folder's name.", config, format_list(unlisted, 3))
     return roles
+
+
+def _read_yaml(file: ReadingContext) -> WithAnswers:
+    dataset = read(file.at(file.path.parent), [file.path])
+    return WithAnswers(assemble.described(dataset, TableSchema(str(file.path), READER.name)))
+
+
+READER = Reader(
+    "YOLO",
+    lambda folder: folder.is_bare_folder and _has_layout(folder.path),
+    read,
+    help="a folder with images/ and labels/",
+    for_pictures=False,
+)
+YAML_READER = Reader(
+    "YOLO's data.yaml",
+    lambda file: yolo_names.is_yaml(file.path) and file.path.is_file(),
+    _read_yaml,
+    help="the file of Ultralytics that names the classes and the splits",
+    for_pictures=False,
+)

@@ -19,12 +19,12 @@ def is_yaml(path: Path) -> bool:
 
 
 def find(places: Sequence[Path], named: Sequence[Path], encoding: str) -> tuple[tuple[str, ...], Path | None]:
-    """The classes, and the data.yaml that gives the splits.
+    """Returns the classes, and the data.yaml that gives the splits.
 
     Args:
       places: the folders to look in.
       named: what the user named. A file among these is used, whatever others say.
-      encoding: `data.encoding`.
+      encoding: the value of `data.encoding`.
 
     Raises:
       UserError: the files that are found differ.
@@ -49,7 +49,7 @@ def find(places: Sequence[Path], named: Sequence[Path], encoding: str) -> tuple[
 
 
 def read(path: Path, encoding: str) -> tuple[str, ...]:
-    """The classes that one file names, in the order of their numbers."""
+    """Returns the classes that one file names, in the order of their numbers."""
     if not is_yaml(path):
         return tuple(line for _, line in text.lines(path, encoding))
     listed = settings(path, encoding).get("names")
@@ -63,7 +63,7 @@ def read(path: Path, encoding: str) -> tuple[str, ...]:
 
 
 def settings(config: Path | None, encoding: str) -> dict[str, Any]:
-    """The keys of data.yaml, among which `path` is always text."""
+    """Returns the keys of data.yaml, among which `path` is always text."""
     document = text.read_yaml(config, encoding) if config else {}
     keys = document if isinstance(document, dict) else {}
     return keys if isinstance(keys.get("path"), str) else keys | {"path": "."}

@@ -10,7 +10,7 @@ import pytest
 from pclp_jax.data import decoding
 from pclp_jax.data.dataset import hide_labels
 from pclp_jax.errors import UserError
-from pclp_jax.readers import Options, read_dataset, voc
+from pclp_jax.readers import Options, loading, read_dataset, voc
 from tests.support import NAN, picture, write
 
 
@@ -35,7 +35,8 @@ def test_voc_2007_gives_the_check_values_from_its_lists_and_from_its_xml(shared_
         (tmp_path / name).symlink_to(root / name)
     for name in ("train.txt", "val.txt"):
         write(tmp_path / "ImageSets/Main" / name, (root / "ImageSets/Main" / name).read_text())
-    np.testing.assert_array_equal(voc.read(tmp_path, Options(), []).train.labels, dataset.train.labels)
+    from_xml = voc.READER.read(loading.context(tmp_path, Options(), pytest.fail))
+    np.testing.assert_array_equal(from_xml.train.labels, dataset.train.labels)
 
 
 def test_coco128(shared_data):

@@ -1,1 +1,1 @@
-"""What labelling tools and photo managers write, each known by its structure. A reader gives `Annotations`."""
+"""The exports of labelling tools and photo managers. Each is known by its structure, and read as `Annotations`."""

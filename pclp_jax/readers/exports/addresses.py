@@ -7,7 +7,7 @@ from pclp_jax.readers.names import Index
 
 
 def as_names(addresses: Sequence[str], index: Index) -> list[str]:
-    """The addresses without the folders that they all share, since a local copy may lie under any name.
+    """Returns the addresses without the folders that they all share, since a local copy may lie under any name.
 
     As many of those folders are kept as the pictures here have too.
     """

@@ -12,12 +12,13 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers import annotations, text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import Options
+from pclp_jax.readers.reader import Report
 from pclp_jax.readers.tables import authorship, marks, separators
 
 _SMALL_WORDS = {"a", "an", "the", "is", "are", "of", "with", "there", "this", "to"}
-_LEAST_WORDS = 4  # Of a sentence.
+_LEAST_WORDS = 4  # A sentence has at least this many.
 _SAMPLED_FILES = 50
-# Such as ;d and |_|, where a separator has no word on one side.
+# Emoticons such as ;d and |_|, in which a separator has no word on one side.
 _EMOTICON = re.compile(r"[;|][^\s;|]{1,2}[;|]?|[^\w\s]{1,3}[;|]|;[^\w\s]*;")
 
 
@@ -43,8 +44,8 @@ def mention(files: Mapping[str, Path], classes: Sequence[str], options: Options)
     return not tags.isdisjoint(map(normalize_name, classes))
 
 
-def read(schema: TableSchema, files: Mapping[str, Path], options: Options, problems: list[str]) -> Annotations:
-    """An empty file, or one that says `none`, is a picture with no tags. One that says `?` is unlabelled."""
+def read(schema: TableSchema, files: Mapping[str, Path], options: Options, report: Report) -> Annotations:
+    """Reads the files of tags. An empty one, or one that says `none`, is no tags. One that says `?` is unlabelled."""
     if are_sentences(files, options):
         raise UserError(
             f"The text files in {schema.source} hold sentences, not tags. If they are tags, set data.tag_separator."
@@ -54,7 +55,7 @@ def read(schema: TableSchema, files: Mapping[str, Path], options: Options, probl
         try:
             lines[name] = [line for _, line in text.lines(path, options.encoding)]
         except UserError as error:
-            problems.append(str(error))
+            report(str(error))
     separator = _separator(schema.source, [line for each in lines.values() for line in each], options)
     examples: list[list[str] | None] = []
     for each in lines.values():
@@ -68,7 +69,7 @@ def read(schema: TableSchema, files: Mapping[str, Path], options: Options, probl
 
 
 def _separator(source: str, lines: Sequence[str], options: Options) -> str:
-    """Emoticons are tags, and have no say in what separates."""
+    """Returns what separates the tags. Emoticons are tags, and have no say in it."""
     if options.tag_separator != "auto":
         return options.tag_separator
 

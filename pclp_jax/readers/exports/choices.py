@@ -43,21 +43,21 @@ class Questions:
         )
 
     def classes(self, question: str) -> list[str]:
-        """Those that one question is about."""
+        """Returns the classes that one question is about."""
         return [question] if question in self.yes_no else [self._name(question, each) for each in self._asked[question]]
 
     def answered(self, question: str, choices: Iterable[str]) -> list[Finding]:
-        """What these choices say."""
+        """Returns the findings that these choices for a question amount to."""
         if question in self.yes_no:
             return [Finding(question, VALUES[self._marks.meaning(choice) or "unknown"]) for choice in choices]
         return [Finding(self._name(question, choice)) for choice in choices]
 
     def left_open(self, questions: Iterable[str]) -> list[Finding]:
-        """The classes of these questions, as unknown."""
+        """Returns the classes of these questions as unknown findings."""
         return [Finding(name, math.nan) for question in questions for name in self.classes(question)]
 
     def _name(self, question: str, choice: str) -> str:
-        """A choice that several questions offer means something else in each."""
+        """Returns the class of a choice. One that several questions offer means something else in each."""
         return f"{question}/{choice}" if self._offered[normalize_name(choice)] > 1 else choice
 
     def _is_yes_no(self, source: object, question: str) -> bool:

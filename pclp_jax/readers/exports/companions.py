@@ -16,8 +16,9 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import captions, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import ReadingContext, Report
 
-Files = dict[str, Path]  # From a picture's name to its file.
+Files = dict[str, Path]  # Maps a picture's name to its file.
 
 LABELME, VOC, TEXT = "LabelMe files", "PASCAL VOC files", "text files of tags"
 _KINDS = {".json": LABELME, ".xml": VOC, ".txt": TEXT, ".tags": TEXT, ".caption": TEXT}  # In order of preference.
@@ -31,7 +32,7 @@ _SAMPLED_FILES, _SAMPLED_BYTES = 50, 2**16
 
 
 def locate(home: Path, names: Sequence[str], options: Options) -> dict[str, Files]:
-    """The files below `home` named for a picture, as a.txt and a.jpg.txt are. The commonest kind is first."""
+    """Returns the files below `home` that are named for a picture, as a.txt and a.jpg.txt are, commonest kind first."""
 
     def key(name: str) -> str:
         *folders, file = name.split("/")
@@ -53,7 +54,7 @@ def locate(home: Path, names: Sequence[str], options: Options) -> dict[str, File
 
 
 def _starts(files: Mapping[str, Path]) -> list[bytes]:
-    """Of a sample of the files, without the zeros of UTF-16."""
+    """Returns the first bytes of a sample of the files, without the zeros of UTF-16."""
     sample = list(files.values())[:: math.ceil(len(files) / _SAMPLED_FILES)]
     return [text.start_of(path, _SAMPLED_BYTES).replace(b"\0", b"") for path in sample]
 
@@ -68,27 +69,28 @@ def holds_numbers(start: bytes) -> bool:
     return not start.translate(None, b"0123456789.,-+eE \t\r\n\0\xef\xbb\xbf\xff\xfe")
 
 
-def read(home: Path, kinds: Mapping[str, Files], options: Options, problems: list[str]) -> list[Annotations]:
-    """A picture with no such file is unlabelled, and one whose file names nothing has no tags.
+def read(folder: ReadingContext, kinds: Mapping[str, Files]) -> list[Annotations]:
+    """Reads the pictures' files. A picture with none is unlabelled, and one whose file names nothing has no tags.
 
     A rarer kind labels the pictures that the others leave. Text may be a mere note, so it must share a class.
     """
+    home, options, report = folder.path, folder.options, folder.report
     found: list[Annotations] = []
     for kind, files in kinds.items():
         labeled = {name for each in found for name in each.names}
         if not (files := {name: path for name, path in files.items() if name not in labeled}):
             continue
         if kind != TEXT:
-            found.append(_of_shapes(TableSchema(str(home), kind), files, options, problems))
+            found.append(_of_shapes(TableSchema(str(home), kind), files, options, report))
         elif not found or captions.mention(files, [name for each in found for name in each.classes], options):
-            found.append(captions.read(TableSchema(str(home), kind), files, options, problems))
+            found.append(captions.read(TableSchema(str(home), kind), files, options, report))
         else:
             stray = format_list([path.name for path in files.values()], 3)
             log.warning("%s: these text files name none of the classes, and are not read: %s.", home, stray)
     return found
 
 
-def _of_shapes(schema: TableSchema, files: Files, options: Options, problems: list[str]) -> Annotations:
+def _of_shapes(schema: TableSchema, files: Files, options: Options, report: Report) -> Annotations:
     examples: dict[str, findings.Findings] = {}
     for name, path in files.items():
         try:
@@ -96,7 +98,7 @@ def _of_shapes(schema: TableSchema, files: Files, options: Options, problems: li
                 _labelme(path, options) if schema.format == LABELME else voc_objects(path, 1.0, options.encoding)
             )
         except UserError as error:
-            problems.append(str(error))
+            report(str(error))
     # An unticked flag is absent. One that a file lacks had not been added to the project when the file was saved.
     flags = {each.tag for found in examples.values() for each in found or () if each.value == 0}
     for name, found in examples.items():
@@ -106,7 +108,7 @@ def _of_shapes(schema: TableSchema, files: Files, options: Options, problems: li
 
 
 def _labelme(path: Path, options: Options) -> findings.Findings:
-    """A picture that is flagged `__ignore__`, or whose only shapes are so labelled, is unlabelled."""
+    """Reads a LabelMe file. A picture flagged `__ignore__`, or whose only shapes are so labelled, is unlabelled."""
     document = text.read_json(path, options.encoding)
 
     def of_shape(shape: dict[str, Any]) -> Finding:
@@ -130,7 +132,7 @@ def _labelme(path: Path, options: Options) -> findings.Findings:
 
 
 def voc_objects(path: Path, difficult: float, encoding: str) -> list[Finding]:
-    """The objects in one XML file. A difficult one has the value `difficult`."""
+    """Returns the objects in one PASCAL VOC file. A difficult one has the value `difficult`."""
     # Only top-level objects: a person's head and hands are <part>s.
     items = [
         {part.tag: (part.text or "").strip() for part in item}

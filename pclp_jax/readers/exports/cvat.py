@@ -13,24 +13,25 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import columns
 
 # Attributes that come with an import from another format, and describe the box and not the picture.
-_OF_THE_BOX = {"difficult", "truncated", "occluded", "is_crowd", "iscrowd", "score", "confidence", "track_id"}
+_BOX_ATTRIBUTES = {"difficult", "truncated", "occluded", "is_crowd", "iscrowd", "score", "confidence", "track_id"}
 
 
-def recognizes(root: Element) -> bool:
-    """Whether parsed XML has this structure."""
-    return root.tag == "annotations" and root.find("image") is not None
+def _recognizes(file: ReadingContext) -> bool:
+    return file.ending == ".xml" and file.xml.tag == "annotations" and file.xml.find("image") is not None
 
 
-def read(path: Path, root: Element, options: Options) -> Annotations:
-    """A picture has the class of each of its tags and shapes, and of each checkbox that is ticked on one.
+def _read(file: ReadingContext) -> Annotations:
+    """Reads the export. A picture has the class of each of its tags and shapes, and of each ticked checkbox on one.
 
     Source "auto" is a model's. "semi-auto" is one that a person changed, and "file" was imported, so it is a guess
     only if it has a score. CVAT lists every picture, so one with nothing on it may or may not have been looked at.
     `data.label_columns` picks the attributes. A project's subsets are its splits.
     """
+    path, root, options = file.path, file.xml, file.options
     images = root.findall("image")
     shapes = [[shape for shape in image if shape.get("label")] for image in images]
     # The points of a skeleton are labels too, each with a parent.
@@ -53,7 +54,7 @@ def read(path: Path, root: Element, options: Options) -> Annotations:
     }
     roles = [assemble.role_in(image.get("subset", "")) for image in images]
     return findings.annotations_of(
-        TableSchema(str(path), "a CVAT export"),
+        TableSchema(str(path), READER.name),
         [image.get("name", "") for image in images],
         [[finding for shape in each for finding in of_shape(shape)] for each in shapes],
         options,
@@ -73,7 +74,7 @@ def _attributes(shape: Element) -> dict[str, str]:
 def _questions(
     path: Path, declared: Sequence[Element], shapes: Sequence[Element], options: Options
 ) -> tuple[choices.Questions, list[str]]:
-    """The attributes that are read: those of `data.label_columns`, or else those that say yes or no."""
+    """Returns the attributes that are read: those of `data.label_columns`, or else those that say yes or no."""
     values: dict[str, list[str]] = collections.defaultdict(list)
     for attribute in (each for label in declared for each in label.findall("attributes/attribute")):
         if attribute.findtext("input_type") == "checkbox":
@@ -84,7 +85,7 @@ def _questions(
     names = dict(enumerate(values))
     used = [names[position] for position in columns.choose(path, "label_columns", names, options.label_columns)]
     if not options.label_columns:
-        own = [name for name in values if normalize_name(name) not in _OF_THE_BOX]
+        own = [name for name in values if normalize_name(name) not in _BOX_ATTRIBUTES]
         used = [
             name for name in own if {"true", "false", "yes", "no"}.issuperset(map(normalize_name, set(values[name])))
         ]
@@ -96,7 +97,7 @@ def _questions(
 
 
 def _carriers(shapes: Sequence[Sequence[Element]], used: Sequence[str]) -> set[str]:
-    """The tags that are on every labelled picture, and are there only to hold attributes."""
+    """Returns the tags that are on every labelled picture, and are there only to hold attributes."""
     holders = [
         {
             shape.get("label", "")
@@ -107,3 +108,6 @@ def _carriers(shapes: Sequence[Sequence[Element]], used: Sequence[str]) -> set[s
         if each
     ]
     return set.intersection(*holders) if holders else set()
+
+
+READER = Reader("a CVAT export", _recognizes, _read, "labels")

@@ -1,7 +1,6 @@
-"""FiftyOne's labels.json: `classes`, and `labels` by the stem of each picture's name."""
+"""The reader of FiftyOne's labels.json: `classes`, and `labels` by the stem of each picture's name."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from pclp_jax.data.schema import TableSchema
@@ -9,20 +8,20 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import findings
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.options import Options
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 
-def recognizes(document: Any) -> bool:
-    """Whether parsed JSON has this structure."""
-    return isinstance(document, dict) and isinstance(document.get("labels"), dict)
+def _recognizes(file: ReadingContext) -> bool:
+    return isinstance(file.document, dict) and isinstance(file.document.get("labels"), dict)
 
 
-def read(path: Path, document: dict[str, Any], options: Options) -> Annotations:
-    """An entry is a class's index, its name, an object with a `label`, or a list of those.
+def _read(file: ReadingContext) -> Annotations:
+    """Reads the export, in which an entry is a class's index, its name, an object with a `label`, or a list of those.
 
     Among detections, and where each picture has one class, null is unlabelled. Among lists of classes FiftyOne also
     writes it for an empty list, so `data.empty_rows` decides. An object with a confidence is a model's.
     """
+    path, document, options = file.path, file.document, file.options
     classes = [str(name) for name in document.get("classes") or ()]
 
     def finding(entry: Any) -> Finding:
@@ -44,5 +43,8 @@ def read(path: Path, document: dict[str, Any], options: Options) -> Annotations:
     examples = [
         null if each is None else list(map(finding, each if isinstance(each, list) else [each])) for each in entries
     ]
-    schema = TableSchema(str(path), "a FiftyOne export")
+    schema = TableSchema(str(path), READER.name)
     return findings.annotations_of(schema, list(document["labels"]), examples, options, classes, null_is_unlabeled)
+
+
+READER = Reader("a FiftyOne export", _recognizes, _read, "labels")

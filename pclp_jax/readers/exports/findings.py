@@ -1,4 +1,4 @@
-"""What an export says of each picture, with a model's guesses kept apart from a person's labels."""
+"""The findings of an export about each picture, with a model's guesses kept apart from a person's labels."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,12 +30,12 @@ class Finding(NamedTuple):
     score: float | None = None
 
 
-# Of one picture; None if nobody has labelled it.
+# The findings of one picture, or None if nobody has labelled it.
 Findings: TypeAlias = Sequence[Finding] | None
 
 
 def score_in(fields: Mapping[str, Any]) -> float | None:
-    """The score or confidence among the fields of a tag or a box."""
+    """Returns the score or confidence among the fields of a tag or a box."""
     for key in _SCORE_KEYS:
         try:
             return float(fields[key])
@@ -47,14 +47,14 @@ def score_in(fields: Mapping[str, Any]) -> float | None:
 def labels(
     source: object, examples: Sequence[Findings], options: Options, listed: Iterable[str] = ()
 ) -> list[dict[str, float] | None]:
-    """For each picture the value of each class that it mentions, or None if it is unlabelled.
+    """Returns for each picture the value of each class that it mentions, or None if it is unlabelled.
 
     A picture with nothing but guesses is unlabelled. Beside a person's findings, a guessed class is unknown. Where
     all of an export is guessed, so is that a picture shows nothing.
 
     Args:
       source: the export, for messages.
-      examples: what it says.
+      examples: the findings of each picture.
       options: `guesses` may say that a person confirmed them.
       listed: the classes that it declares. Any other must be present somewhere, or be named by the user.
     """
@@ -101,6 +101,6 @@ def annotations_of(
     empty_is_explicit: bool = False,
     roles: Sequence[str] = (),
 ) -> Annotations:
-    """The `annotations.from_tags` of an export that may hold guesses."""
+    """Calls `annotations.from_tags` for an export that may hold guesses."""
     values = labels(schema.source, examples, options, listed)
     return annotations.from_tags(schema, names, values, options, listed, empty_is_explicit, roles)

@@ -15,22 +15,23 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.embedded import Embedded
 from pclp_jax.readers.exports import tag_folders
 from pclp_jax.readers.hierarchy import Hierarchy
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import log
+from pclp_jax.readers.reader import ReadingContext, Report
 
 
-def read(folder: Path, names: Sequence[str], options: Options, problems: list[str], asked: bool) -> Annotations:
-    """The keywords that people gave. A picture with none is unlabelled, unless `data.empty_rows` says otherwise.
+def read(source: ReadingContext, names: Sequence[str], asked: bool) -> Annotations:
+    """Reads the keywords that people gave. A picture with none is unlabelled, unless `data.empty_rows` says otherwise.
 
     Args:
-      folder, names: the pictures.
-      options: with `named`, other keywords are left out, since a photo library has many.
-      problems: gains a line for each picture whose XMP cannot be read.
+      source: the folder. If `data.classes` is set, other keywords are left out, since a photo library has many.
+      names: the pictures below it.
       asked: `data.labels` says xmp. Otherwise the labels may lie elsewhere.
 
     Raises:
       UserError: labels are needed from here, and all the keywords are a model's.
     """
-    found = _of_pictures(folder, names, options.encoding, problems)
+    folder, options = source.path, source.options
+    found = _of_pictures(folder, names, options.encoding, source.report)
     if options.guesses == "confirmed":
         found = [xmp.Keywords([*each.given, *each.guessed], [], []) for each in found]
     if guessed := sum(bool(each.guessed) for each in found):
@@ -57,7 +58,7 @@ def read(folder: Path, names: Sequence[str], options: Options, problems: list[st
 
 
 def _labels(keywords: xmp.Keywords, hierarchy: Hierarchy, classes: set[str]) -> dict[str, float]:
-    """The entries of one picture that are present or unknown, among the folded `classes`."""
+    """Returns the entries of one picture that are present or unknown, among the normalised `classes`."""
     present = [tag for keyword in keywords.given for tag in hierarchy.classes(keyword)[0]]
     unknown = [tag for keyword in keywords.given for tag in hierarchy.classes(keyword)[1]]
     unknown += [tag for keyword in keywords.doubtful for tags in hierarchy.classes(keyword) for tag in tags]
@@ -67,13 +68,13 @@ def _labels(keywords: xmp.Keywords, hierarchy: Hierarchy, classes: set[str]) -> 
     )
 
 
-def _of_pictures(folder: Path, names: Sequence[str], encoding: str, problems: list[str]) -> list[xmp.Keywords]:
+def _of_pictures(folder: Path, names: Sequence[str], encoding: str, report: Report) -> list[xmp.Keywords]:
     found = []
     for name in names:
         try:
             found.append(_of_picture(folder / name))
         except (ValueError, OSError) as error:
-            problems.append(f"the XMP of {folder / name} cannot be read: {error}")
+            report(f"the XMP of {folder / name} cannot be read: {error}")
             found.append(Embedded({}))
     # The words of all the pictures together tell an encoding better than one picture's do.
     if undeclared := b"\n".join(keyword for each in found for keyword in each.undeclared):
@@ -85,7 +86,7 @@ def _of_pictures(folder: Path, names: Sequence[str], encoding: str, problems: li
 
 
 def _of_picture(picture: Path) -> Embedded:
-    """A sidecar that has a person's keywords replaces what the picture holds. Any other adds to it."""
+    """Reads one picture's keywords. A sidecar with a person's keywords replaces its own, and any other adds to them."""
     sidecar = next(filter(os.path.isfile, xmp.sidecars(picture)), None)
     packet = sidecar.read_bytes() if sidecar else b""
     beside = xmp.lists_in(packet)

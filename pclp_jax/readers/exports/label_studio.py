@@ -5,7 +5,6 @@ Its CSV and JSON-MIN exports are tables, and are read as such.
 
 import collections
 import math
-from pathlib import Path
 from typing import Any
 
 from pclp_jax.data.schema import TableSchema
@@ -14,15 +13,15 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.hierarchy import Hierarchy
-from pclp_jax.readers.options import NothingToRead, Options
+from pclp_jax.readers.options import NothingToRead
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import columns
 
 _Json = dict[str, Any]
 
 
-def recognizes(document: Any) -> bool:
-    """Whether parsed JSON is a list of tasks."""
-    first = document[0] if isinstance(document, list) and document else None
+def _recognizes(file: ReadingContext) -> bool:
+    first = file.document[0] if isinstance(file.document, list) and file.document else None
     return (
         isinstance(first, dict)
         and isinstance(first.get("data"), dict)
@@ -30,12 +29,13 @@ def recognizes(document: Any) -> bool:
     )
 
 
-def read(path: Path, tasks: list[_Json], options: Options) -> Annotations:
-    """Annotations of one picture must agree, unless one is marked as the ground truth.
+def _read(file: ReadingContext) -> Annotations:
+    """Reads the tasks. The annotations of one picture must agree, unless one is marked as the ground truth.
 
     A task that was skipped is unlabelled, and a model's `predictions` are never read. A control that is answered by
     yes or no is a class, and is unknown where it is not answered. `data.label_columns` picks among the controls.
     """
+    path, tasks, options = file.path, file.document, file.options
     made = [(_picture(task["data"]), annotation) for task in tasks for annotation in _annotations(task)]
     if not made and not options.expected_classes:
         raise NothingToRead(f"{path} has no annotation that a person submitted. Predictions are not labels.")
@@ -59,7 +59,7 @@ def read(path: Path, tasks: list[_Json], options: Options) -> Annotations:
             found += questions.left_open(name for name in questions.yes_no if name not in answered)
         return [finding._replace(by_model=True) for finding in found] if _is_copied(annotation) else found
 
-    schema, examples = TableSchema(str(path), "a Label Studio export"), [of_annotation(each) for _, each in made]
+    schema, examples = TableSchema(str(path), READER.name), [of_annotation(each) for _, each in made]
     pictures = [picture for picture, _ in made]
     return findings.annotations_of(schema, pictures, examples, options, questions.yes_no, empty_is_explicit=True)
 
@@ -71,7 +71,7 @@ def _annotations(task: _Json) -> list[_Json]:
 
 
 def _is_copied(annotation: _Json) -> bool:
-    """Whether it was made from a prediction in bulk. One that a person submitted has the time that it took."""
+    """Whether an annotation was made from a prediction in bulk. One that a person submitted has the time it took."""
     from_prediction = annotation.get("parent_prediction") is not None or annotation.get("last_action") == "prediction"
     return from_prediction and not annotation.get("lead_time") and not annotation.get("ground_truth")
 
@@ -86,7 +86,7 @@ def _control(item: _Json) -> str:
 
 
 def _choices(item: _Json) -> list[str]:
-    """Of nested choices, the last step."""
+    """Returns the choices that were made. A nested one goes by its last step."""
     return [str(each[-1] if isinstance(each, list) else each) for each in item.get("value", {}).get("choices", ())]
 
 
@@ -97,3 +97,6 @@ def _region_labels(item: _Json) -> list[str]:
 def _paths(item: _Json) -> list[tuple[str, ...]]:
     paths = item.get("value", {}).get("taxonomy", ())
     return [tuple(map(str, steps if isinstance(steps, list) else [steps])) for steps in paths if steps]
+
+
+READER = Reader("a Label Studio export", _recognizes, _read, "labels")

@@ -10,24 +10,20 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import addresses, findings
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.names import Index
-from pclp_jax.readers.options import NothingToRead, Options
+from pclp_jax.readers.options import NothingToRead
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import columns
 
 _Json = dict[str, Any]
 _METADATA = "-metadata"
 
 
-def recognizes(records: list[_Json]) -> bool:
-    """Whether JSON records are a manifest's."""
-    return bool(records) and "source-ref" in records[0]
-
-
-def read(path: Path, records: list[_Json], index: Index, options: Options) -> Annotations:
-    """Classifications and boxes. What is not `human-annotated` is a guess, and a task that failed is unlabelled.
+def _read(file: ReadingContext) -> Annotations:
+    """Reads classifications and boxes. What is not `human-annotated` is a guess, and a failed task is unlabelled.
 
     A job's classes are unknown on a picture that it did not label. `data.label_columns` picks among the jobs.
     """
+    path, records, options = file.path, file.records, file.options
     jobs = dict(enumerate(dict.fromkeys(job for record in records for job in _jobs(record))))
     if not jobs:
         raise NothingToRead(
@@ -48,13 +44,13 @@ def read(path: Path, records: list[_Json], index: Index, options: Options) -> An
         others = {name for names in classes.values() for name in names} - covered
         return [*(each for found in by_job.values() for each in found), *(Finding(name, math.nan) for name in others)]
 
-    names = addresses.as_names([str(record["source-ref"]) for record in records], index)
-    schema, examples = TableSchema(str(path), "a SageMaker manifest"), list(map(of_picture, records, said))
+    names = addresses.as_names([str(record["source-ref"]) for record in records], file.index)
+    schema, examples = TableSchema(str(path), READER.name), list(map(of_picture, records, said))
     return findings.annotations_of(schema, names, examples, options, empty_is_explicit=True)
 
 
 def _jobs(record: _Json) -> list[str]:
-    """Those that gave this picture classes. An adjustment replaces the jobs before it."""
+    """Returns the jobs that gave this picture classes. An adjustment replaces the jobs before it."""
     metadata = {job: record[job + _METADATA] for job in record if isinstance(record.get(job + _METADATA), dict)}
     jobs = [
         job
@@ -78,3 +74,6 @@ def _findings(path: Path, record: _Json, job: str) -> list[Finding]:
     if unlisted := [number for number in numbers if str(number) not in about["class-map"]]:
         raise UserError(f"{path}: the class-map of {record['source-ref']} lacks the class {unlisted[0]}.")
     return [Finding(str(about["class-map"][str(each)]), by_model=not _is_by_person(record, job)) for each in numbers]
+
+
+READER = Reader("a SageMaker manifest", lambda file: file.records and "source-ref" in file.records[0], _read, "labels")

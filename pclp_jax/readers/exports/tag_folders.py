@@ -19,7 +19,7 @@ _UNLABELED = {"unlabeled", "unlabelled", "untagged", "unsorted", "unknown", "inb
 _UNLABELED |= {f"to{gap}{verb}" for gap in ("", " ", "_", "-") for verb in ("label", "tag", "sort")}
 _NO_TAGS = marks.NO_TAGS | {"neither", "nothing"}
 _CONTAINERS = {"images", "imgs", "img", "pictures", "photos", "data", "jpegimages"}
-_OF_A_CAMERA = re.compile(r"\d{3}|dcim")  # Also dates.
+_CAMERA_FOLDER = re.compile(r"\d{3}|dcim")  # Matches a camera's folders, and dates.
 
 
 def recognizes(names: Sequence[str], options: Options) -> bool:
@@ -29,7 +29,7 @@ def recognizes(names: Sequence[str], options: Options) -> bool:
     """
     found = {normalize_name(tag) for each in _tags(names, options) for tag in each or ()}
     named = set(map(normalize_name, options.named))
-    if any(map(_OF_A_CAMERA.search, found - named)):
+    if any(map(_CAMERA_FOLDER.search, found - named)):
         return False
     if named:
         return 2 * len(found & named) > len(found) or named <= found
@@ -37,13 +37,13 @@ def recognizes(names: Sequence[str], options: Options) -> bool:
 
 
 def named_among(names: Sequence[str], options: Options) -> list[str]:
-    """The classes of `data.classes` that a folder is named for."""
+    """Returns the classes of `data.classes` that a folder is named for."""
     found = {normalize_name(tag) for each in _tags(names, options) for tag in each or ()}
     return [name for name in options.named if normalize_name(name) in found]
 
 
 def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
-    """Each folder above a picture is a tag. Copies of a picture in several folders are one example with all those."""
+    """Reads each folder above a picture as a tag. Copies in several folders are one example with all those tags."""
     examples = _tags(names, options)
     roles = np.array(["train" if options.split_column == "none" else role for role, _ in _folders(names)])
     copies = set()
@@ -66,7 +66,7 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
 
 
 def _folders(names: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Of each picture, its split and the other folders above it."""
+    """Returns each picture's split, and the other folders above it."""
     paths = [name.split("/")[:-1] for name in names]
     while all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
         paths = [path[1:] for path in paths]
@@ -77,17 +77,13 @@ def _folders(names: Sequence[str]) -> list[tuple[str, list[str]]]:
         split = next(filter(split_folders.role_of, path), "") if has_splits else ""
         if split:
             path.remove(split)
-        found.append(
-            (
-                split_folders.role_of(split) or "train",
-                [part for part in path if normalize_name(part) not in _CONTAINERS],
-            )
-        )
+        others = [part for part in path if normalize_name(part) not in _CONTAINERS]
+        found.append((split_folders.role_of(split) or "train", others))
     return found
 
 
 def _tags(names: Sequence[str], options: Options) -> list[list[str] | None]:
-    """Of each picture; None if it lies in no folder that names any."""
+    """Returns each picture's tags, or None if it lies in no folder that names any."""
     paths = [path for _, path in _folders(names)]
     folders = {part for path in paths for part in path}
     alone = set(map(normalize_name, [*folders, *options.named]))
@@ -101,7 +97,7 @@ def _tags(names: Sequence[str], options: Options) -> list[list[str] | None]:
 
 
 def _parts(name: str, alone: set[str], options: Options) -> list[str]:
-    """The tags in a folder's name. cat_dog is two if both are folders too, and hot_dog is one."""
+    """Returns the tags in a folder's name. cat_dog is two if both are folders too, and hot_dog is one."""
     if options.tag_separator != "auto":
         return separators.split(name, options.tag_separator)
     parts = separators.split(name, ",;+")

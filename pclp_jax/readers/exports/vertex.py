@@ -1,8 +1,7 @@
 """Vertex AI's and AutoML Vision's files for pictures: JSON Lines, or CSV with no header."""
 
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from pclp_jax.data.schema import TableSchema
@@ -10,8 +9,8 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.readers import annotations, assemble
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import addresses
-from pclp_jax.readers.names import Index
-from pclp_jax.readers.options import NothingToRead, Options
+from pclp_jax.readers.options import NothingToRead
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import marks
 from pclp_jax.readers.tables.rows import Row
 
@@ -20,36 +19,36 @@ _USES = assemble.SPLITS | {"": "train", "unassigned": "train"}
 _LISTS = ("classificationAnnotations", "boundingBoxAnnotations")
 
 
-def recognizes(records: list[dict[str, Any]]) -> bool:
+def _recognizes(file: ReadingContext) -> bool:
     """Whether JSON records are a data set's, or a batch prediction's."""
-    return bool(records) and ("imageGcsUri" in records[0] or {"instance", "prediction"} <= records[0].keys())
+    first = file.records[0] if file.records else {}
+    return "imageGcsUri" in first or {"instance", "prediction"} <= first.keys()
 
 
-def read(path: Path, records: list[dict[str, Any]], index: Index, options: Options) -> Annotations:
-    """A picture with no annotation is unlabelled, and None_of_the_above is no tags."""
-    if "imageGcsUri" not in records[0]:
-        raise NothingToRead(f"{path} holds a Vertex AI model's predictions, which are not labels.")
+def _read(file: ReadingContext) -> Annotations:
+    """Reads JSON Lines. A picture with no annotation is unlabelled, and None_of_the_above is no tags."""
+    if "imageGcsUri" not in file.records[0]:
+        raise NothingToRead(f"{file.path} holds a Vertex AI model's predictions, which are not labels.")
 
     def entry(record: dict[str, Any]) -> tuple[str, str, list[str]]:
         made = [record.get("classificationAnnotation"), *(each for key in _LISTS for each in record.get(key) or ())]
         use = (record.get("dataItemResourceLabels") or {}).get("aiplatform.googleapis.com/ml_use", "")
         return str(use), str(record["imageGcsUri"]), [str(each["displayName"]) for each in made if each]
 
-    return _annotations(path, map(entry, records), index, options)
+    return _annotations(file, map(entry, file.records))
 
 
-def recognizes_table(rows: Sequence[Row]) -> bool:
+def _recognizes_table(file: ReadingContext) -> bool:
     """Whether each row is an optional split, a gs:// address, and names of classes or a name and a box."""
-    entries = list(map(_entry, rows))
+    entries = list(map(_entry, file.table[1]))
     if not entries or not all(address.startswith("gs://") for _, address, _ in entries):
         return False
     tags = {tag for _, _, each in entries for tag in each}
     return not any(re.search(r"[,;|\[]", tag) for tag in tags) and not all(tag in marks.USUAL for tag in tags)
 
 
-def read_table(path: Path, rows: Sequence[Row], index: Index, options: Options) -> Annotations:
-    """As `read`. The rows of one picture add up."""
-    return _annotations(path, map(_entry, rows), index, options)
+def _read_table(file: ReadingContext) -> Annotations:
+    return _annotations(file, map(_entry, file.table[1]))
 
 
 def _entry(row: Row) -> tuple[str, str, list[str]]:
@@ -61,20 +60,22 @@ def _entry(row: Row) -> tuple[str, str, list[str]]:
     return use, address, [cell for cell in (cells[:1] if is_box else cells) if cell]
 
 
-def _annotations(
-    path: Path, entries: Iterable[tuple[str, str, list[str]]], index: Index, options: Options
-) -> Annotations:
-    """From the split, the address and the classes of each entry."""
+def _annotations(file: ReadingContext, entries: Iterable[tuple[str, str, list[str]]]) -> Annotations:
+    """Builds annotations from the split, address and classes of each entry. The entries of one picture add up."""
     tags: dict[tuple[str, str], list[str]] = {}
     for use, address, classes in entries:
         tags.setdefault((_USES.get(normalize_name(use), "train"), address), []).extend(classes)
     examples = [[tag for tag in each if normalize_name(tag) != _NO_TAGS] if each else None for each in tags.values()]
     roles = [role for role, _ in tags]
     return annotations.from_tags(
-        TableSchema(str(path), "a Vertex AI export"),
-        addresses.as_names([address for _, address in tags], index),
+        TableSchema(str(file.path), READER.name),
+        addresses.as_names([address for _, address in tags], file.index),
         examples,
-        options,
+        file.options,
         empty_is_explicit=True,
-        roles=roles if set(roles) != {"train"} and options.split_column != "none" else (),
+        roles=roles if set(roles) != {"train"} and file.options.split_column != "none" else (),
     )
+
+
+READER = Reader("a Vertex AI export", _recognizes, _read, "labels")
+TABLE_READER = Reader(READER.name, _recognizes_table, _read_table, "labels", searched=False)

@@ -12,17 +12,17 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import columns
-from pclp_jax.readers.tables.rows import Row
 
-_Pictures = dict[str, list[dict[str, Any]]]  # From a name to the attributes of the file, and then of each region.
+_Pictures = dict[str, list[dict[str, Any]]]  # Maps a name to the attributes of the file, and then of each region.
 _FREE_TEXT = columns.NOTE_TITLES | {"caption", "text", "url", "image url", "ocr"}
-_MOST_WORDS = 4  # In the name of a class.
-_TEXT, _CHECKBOX = 1, 2  # The types of version 3.
+_MOST_WORDS = 4  # The name of a class has at most this many.
+_TEXT, _CHECKBOX = 1, 2  # The attribute types of version 3.
 
 
-def recognizes(document: Any) -> bool:
-    """Whether parsed JSON has this structure."""
+def _recognizes(file: ReadingContext) -> bool:
+    document = file.document
     if not isinstance(document, dict) or not document:
         return False
     first = next(iter(document.values()))
@@ -30,11 +30,12 @@ def recognizes(document: Any) -> bool:
     return is_export or "_via_img_metadata" in document or {"attribute", "file", "metadata", "view"} <= document.keys()
 
 
-def read(path: Path, document: dict[str, Any], options: Options) -> Annotations:
-    """The attributes of a file and of its regions are questions. `data.label_columns` picks among them.
+def _read(file: ReadingContext) -> Annotations:
+    """Reads JSON, with the attributes of files and regions as questions. `data.label_columns` picks among them.
 
     VIA lists every picture, so one with no attribute may or may not have been looked at.
     """
+    path, document, options = file.path, file.document, file.options
     if "view" in document:
         typed = [each["aname"] for each in document["attribute"].values() if each["type"] == _TEXT]
         return _annotations(path, _of_version_3(document), typed, options)
@@ -48,13 +49,14 @@ def read(path: Path, document: dict[str, Any], options: Options) -> Annotations:
     return _annotations(path, pictures, typed, options)
 
 
-def recognizes_table(rows: Sequence[Row]) -> bool:
-    """Whether a table has the header of VIA's CSV."""
+def _recognizes_table(file: ReadingContext) -> bool:
+    _, rows = file.table
     return bool(rows) and {"file_attributes", "region_attributes"}.issubset(rows[0].cells)
 
 
-def read_table(path: Path, rows: Sequence[Row], options: Options) -> Annotations:
-    """As `read`, from a row for each region."""
+def _read_table(file: ReadingContext) -> Annotations:
+    """Reads VIA's CSV, which has a row for each region."""
+    path, (_, rows) = file.path, file.table
     positions = [rows[0].cells.index(title) for title in ("file_attributes", "region_attributes")]
     pictures: _Pictures = {}
     for row in rows[1:]:
@@ -63,7 +65,7 @@ def read_table(path: Path, rows: Sequence[Row], options: Options) -> Annotations
         except (RecursionError, TypeError, ValueError) as error:
             raise UserError(f"{path}, line {row.line}: VIA's attributes are not a JSON object ({error}).") from error
         pictures.setdefault(row.get(0), []).extend(attributes)
-    return _annotations(path, pictures, (), options)
+    return _annotations(path, pictures, (), file.options)
 
 
 def _of_version_3(document: dict[str, Any]) -> _Pictures:
@@ -83,13 +85,13 @@ def _of_version_3(document: dict[str, Any]) -> _Pictures:
 
 
 def _chosen(value: Any) -> list[str]:
-    """The ticked boxes of a checkbox, or the one value of any other attribute."""
+    """Returns the ticked boxes of a checkbox, or the one value of any other attribute."""
     made = [name for name, ticked in value.items() if ticked] if isinstance(value, dict) else [value]
     return [text for each in made if each is not None and (text := str(each).strip())]
 
 
 def _annotations(path: Path, pictures: _Pictures, typed: Collection[str], options: Options) -> Annotations:
-    """`typed` are the attributes that the project declares to be text."""
+    """Builds the annotations. `typed` are the attributes that the project declares to be text."""
     asked: dict[str, list[str]] = collections.defaultdict(list)
     for name, value in (pair for each in pictures.values() for attributes in each for pair in attributes.items()):
         asked[name] += _chosen(value)
@@ -107,12 +109,12 @@ def _annotations(path: Path, pictures: _Pictures, typed: Collection[str], option
         unanswered = [name for name in questions.yes_no if name not in answered and options.blank_cells != "negative"]
         return found + questions.left_open(unanswered)
 
-    schema, examples = TableSchema(str(path), "a VIA export"), list(map(of_picture, pictures.values()))
+    schema, examples = TableSchema(str(path), READER.name), list(map(of_picture, pictures.values()))
     return findings.annotations_of(schema, list(pictures), examples, options, questions.yes_no)
 
 
 def _used(path: Path, asked: Mapping[str, Sequence[str]], typed: Collection[str], options: Options) -> list[str]:
-    """The attributes that hold classes. Typed text counts only where there is nothing to choose from."""
+    """Returns the attributes that hold classes. Typed text counts only where there is nothing to choose from."""
     names = dict(enumerate(asked))
     if options.label_columns:
         return [names[position] for position in columns.choose(path, "label_columns", names, options.label_columns)]
@@ -128,3 +130,7 @@ def _used(path: Path, asked: Mapping[str, Sequence[str]], typed: Collection[str]
             "%s: these attributes are not read as labels: %s. See data.label_columns.", path, format_list(unused)
         )
     return used
+
+
+READER = Reader("a VIA export", _recognizes, _read, "labels")
+TABLE_READER = Reader(READER.name, _recognizes_table, _read_table, "labels", searched=False)

@@ -1,0 +1,105 @@
+"""Reading `data.path` by the reader that recognises it, and then the steps that all formats share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from pclp_jax.data import discovery
+from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.data.schema import TableSchema
+from pclp_jax.errors import UserError
+from pclp_jax.readers import answers, assemble, broken, classes, label_sources, registry
+from pclp_jax.readers.options import Options, UnknownFormat, log
+from pclp_jax.readers.parquet_pictures import ParquetPictures
+from pclp_jax.readers.reader import ReadingContext, Report, WithAnswers
+
+_SHOWN_PROBLEMS = 200
+
+
+def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
+    """Reads any supported format, and checks every picture, so that no fault waits for training.
+
+    Args:
+      path: a value of `data.path`.
+      options: the other keys that bear on reading.
+
+    Raises:
+      UserError: it names every faulty row and picture at once, or the key that settles an ambiguous file.
+    """
+    options = options or Options()
+    if missing := [file for file in label_sources.label_files(options.labels) if not file.exists()]:
+        raise UserError(f"The labels {missing[0]} do not exist.")
+    problems: list[str] = []
+    source = context(path, options, problems.append)
+    try:
+        if not str(path):
+            raise UnknownFormat("data.path is not set.")
+        dataset, later = _read(source)
+        if options.named:
+            dataset = classes.apply(dataset, dict(options.named))
+        dataset = answers.apply(dataset, later, source)
+    except UnknownFormat as error:
+        listed = (each for each in source.registry if each.kind == "dataset")
+        formats = "".join(f"\n  {each.name:25}  {each.help}".rstrip() for each in listed)
+        raise UserError(f"{error} data.path takes one of these:{formats}") from None
+    except OSError as error:
+        raise UserError(f"{error.filename or path} cannot be read: {error.strerror or error}.") from error
+    if options.needs_labels and not dataset.classes:
+        _show(problems, options.skip_bad)
+        advice = " Only its column `answer` is read, and that is empty." if later else ""
+        raise UserError(f"No class is named in {options.labels or path}.{advice} Add labels, or set data.classes.")
+    assemble.check_groups(dataset, options)
+    if isinstance(dataset.train.inputs, PictureFiles | ParquetPictures) and options.check_pictures:
+        dataset = dataset.map(lambda split: broken.without(split, source.report))
+    _show(problems, options.skip_bad)
+    return dataset
+
+
+def context(path: str | Path, options: Options, report: Report) -> ReadingContext:
+    """Returns the context in which a value of `data.path` is read."""
+    return ReadingContext(Path(path).expanduser(), options, report, registry.in_order(options.reader))
+
+
+def _read(source: ReadingContext) -> WithAnswers:
+    path = source.path
+    readers = source.readers("dataset", lambda each: each.prefix or path.exists())
+    if (reader := next(readers, None)) is None:
+        raise UnknownFormat(f"The format of {path} is not known." if path.exists() else f"{path} does not exist.")
+    found = reader.read(source)
+    if isinstance(found, WithAnswers):
+        return found
+    dataset = found.map(lambda split: _not_excluded(split, source))
+    index_base = "" if dataset.index_base == "auto" else dataset.index_base
+    schemas = dataset.schemas or [TableSchema(str(path), reader.name, index_base=index_base)]
+    # A table's reader has shown its own first rows.
+    return answers.with_label_files(dataset if schemas[0].columns else assemble.described(dataset, schemas[0]), source)
+
+
+def _not_excluded(split: Split, source: ReadingContext) -> Split:
+    """Applies `data.exclude` to a format that lists its own pictures."""
+    if not source.options.exclude or not isinstance(split.inputs, PictureFiles):
+        return split
+    folder = source.path if source.path.is_dir() else source.path.parent
+    exclusions = discovery.Exclusions(source.options.exclude, folder)
+    names = (Path(os.path.relpath(path, folder)).as_posix() for path in split.inputs.paths)
+    kept = np.flatnonzero([not exclusions.fitting(name) for name in names])
+    if len(kept) < len(split):
+        log.info("Left out %d picture(s) by data.exclude.", len(split) - len(kept))
+    return split.take(kept)
+
+
+def _show(problems: list[str], skip: bool) -> None:
+    """Names every faulty row at once: as an error, or as a warning if they are to be skipped."""
+    if not problems:
+        return
+    lines = "".join(f"\n  {problem}" for problem in problems[:_SHOWN_PROBLEMS])
+    if len(problems) > _SHOWN_PROBLEMS:
+        lines += f"\n  and {len(problems) - _SHOWN_PROBLEMS} more"
+    if not skip:
+        raise UserError(
+            f"The data has {len(problems)} problem(s):{lines}\n"
+            "Mend them, or leave those rows out with --config.data.skip_bad=True."
+        )
+    log.warning("Skipped %d faulty row(s) or picture(s):%s", len(problems), lines)

@@ -1,0 +1,67 @@
+"""Every file format, in the order in which a file is offered to them."""
+
+from pclp_jax import _imports
+from pclp_jax.errors import UserError
+from pclp_jax.readers import arff, arrays, coco, external, formatted, libsvm, nus, own_pictures, shards, tfds, voc, yolo
+from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, roboflow, sagemaker, vertex, via
+from pclp_jax.readers.reader import Reader
+from pclp_jax.readers.tables import features, rows
+
+_FEATURE_TABLE = Reader(
+    "a table",
+    lambda file: file.ending in rows.ENDINGS,
+    lambda file: features.read(file.path, file.options),
+    help="a .csv, .tsv, .xlsx or .parquet file of features and labels",
+    for_pictures=False,
+)
+
+READERS = (
+    # Data sets.
+    tfds.READER,
+    yolo.YAML_READER,
+    shards.READER,
+    formatted.READER,
+    voc.READER,
+    coco.READER,
+    nus.READER,
+    yolo.READER,
+    own_pictures.READER,  # Takes any other folder.
+    arff.READER,
+    arrays.READER,
+    libsvm.READER,
+    _FEATURE_TABLE,
+    # Label files.
+    plain.PAGE_READER,
+    cvat.READER,
+    plain.OTHER_XML_READER,  # Refuses any other XML.
+    sagemaker.READER,
+    vertex.READER,
+    coco.RESULTS_READER,
+    via.READER,
+    coco.LABELS_READER,
+    label_studio.READER,
+    fiftyone.READER,
+    plain.JSON_READER,  # Takes any other JSON.
+    via.TABLE_READER,
+    vertex.TABLE_READER,
+    roboflow.READER,
+    plain.TABLE_READER,  # Takes any other file.
+)
+
+_registered: dict[str, Reader] = {}
+
+
+def register(reader: Reader) -> None:
+    """Adds a format for the rest of this process. It is asked before ours, and replaces an earlier one of its name."""
+    checked = external.checked(reader, "The argument of `register`")
+    _registered[checked.name] = checked
+
+
+def in_order(setting: str) -> tuple[Reader, ...]:
+    """Returns the readers that `data.reader` names in `setting`, then those that were registered, and then ours."""
+    named = []
+    for name in filter(None, map(str.strip, setting.split(","))):
+        if not _imports.is_name(name):
+            raise UserError(f"data.reader={name} must have the form package.module:name.")
+        named.append(external.checked(_imports.resolve(name, "data.reader"), f"data.reader={name}"))
+    return (*named, *_registered.values(), *READERS)
