@@ -94,8 +94,8 @@ def click(where, name):
 
 def test_start_and_label_by_keyboard_while_features_are_computed(page, serve, monkeypatch, tmp_path):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "empty cache"))
-    gate, count = threading.Event(), features.FeatureFiller._count
-    monkeypatch.setattr(features.FeatureFiller, "_count", lambda *values: (count(*values), gate.wait(60)))
+    gate, count = threading.Event(), features.FeatureFiller._on_progress
+    monkeypatch.setattr(features.FeatureFiller, "_on_progress", lambda *values: (count(*values), gate.wait(60)))
     client = serve(**{"data.classes": ""})
     page.get_by_label("Tags, with commas").fill("red, Red")
     click(page, "Start labelling")
