@@ -214,7 +214,7 @@ def _pack_method(method: Any) -> Any:
     """Replaces a library method, or its class, by its name and its config keys, so that a pickle has no inner path."""
     for name, kind in METHODS.items():
         if method is kind or type(method) is kind:
-            return {"library_method": name, "keys": None if method is kind else dataclasses.asdict(method)}
+            return {"library_method": name, "keys": None if isinstance(method, type) else dataclasses.asdict(method)}
     return method
 
 

@@ -133,7 +133,7 @@ def has_progress(folder: Path) -> bool:
 
 def legacy_reading(folder: Path | None) -> LegacyReading:
     """Returns the old ways of reading the data that the folder's checkpoints rest on, if it has any."""
-    return LegacyReading.of(folder and _record_of_progress(folder))
+    return LegacyReading.of(_record_of_progress(folder) if folder else None)
 
 
 def fingerprint(dataset: Dataset) -> str:
