@@ -41,6 +41,8 @@ def checked(reader: Any, source: str) -> Reader:
 def _dataset(dataset: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"it must return a Dataset, not {type(dataset).__name__}")
+    if not len(dataset.train):
+        raise ValueError("it found no rows to read")
     classes = _classes(dataset.classes)
 
     def split(rows: Split) -> Split:

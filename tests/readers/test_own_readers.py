@@ -124,6 +124,7 @@ def rows(labels=((1,), (0,)), names=("a", "b"), classes=("cat",), x=((1, 2, 3), 
     [
         ("dataset", lambda _: 1 / 0, "'mine' failed on .*ZeroDivisionError"),
         ("dataset", lambda _: None, "must return a Dataset"),
+        ("dataset", lambda _: rows([], names=[]), "no rows"),
         ("dataset", lambda _: rows([[1, 0]]), r"shape \(1, 2\)"),
         ("dataset", lambda _: rows([[-1], [0.5]]), "1, 0 or NaN"),
         ("dataset", lambda _: rows([[1]], names=["a"]), "1 names and 2 inputs"),
