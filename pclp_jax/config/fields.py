@@ -92,17 +92,14 @@ def allowed(kind: type, name: str) -> str:
 
 def meanings(kind: type) -> dict[str, str]:
     """The docstring below each field of a dataclass, on one line. A class whose source cannot be found has none."""
-    found: dict[str, str] = {}
+    fields: dict[str, Any] = {}
     for owner in filter(dataclasses.is_dataclass, reversed(kind.__mro__)):  # pydantic reads one class's source.
         with contextlib.suppress(pydantic.PydanticUserError):  # A user's class may name types that do not exist.
-            schema = pydantic.TypeAdapter(types.GenericAlias(list, owner), config=_CONFIG).json_schema(
-                schema_generator=_AnyType
-            )
-            fields = schema["$defs"][schema["items"]["$ref"].rpartition("/")[2]].get("properties", {})
-            found |= {
-                name: " ".join(field["description"].split()) for name, field in fields.items() if "description" in field
-            }
-    return found
+            listed: Any = types.GenericAlias(list, owner)  # pydantic takes no config for a bare dataclass.
+            schema = pydantic.TypeAdapter(listed, config=_CONFIG).json_schema(schema_generator=_AnyType)
+            declared = schema["$defs"][schema["items"]["$ref"].rpartition("/")[2]].get("properties", {})
+            fields |= {name: field for name, field in declared.items() if "description" in field}
+    return {name: " ".join(field["description"].split()) for name, field in fields.items()}
 
 
 @functools.cache

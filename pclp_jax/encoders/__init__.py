@@ -27,4 +27,6 @@ def input_kind(x: Any) -> type[Inputs]:
 def encoder_for(inputs: Inputs, trainable: bool) -> type[Encoder]:
     """Returns the encoder of these inputs: one that is `trainable` or not as asked, if there is a choice."""
     fitting = [encoder for encoder in ENCODERS if isinstance(inputs, encoder.takes)]
+    if not fitting:
+        raise TypeError(f"No encoder in ENCODERS takes inputs of the type {type(inputs).__name__}.")
     return next((encoder for encoder in fitting if encoder.is_trainable == trainable), fitting[0])

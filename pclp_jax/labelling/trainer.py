@@ -182,25 +182,25 @@ class BackgroundTrainer:
         stale[pool] = False
 
         model = trained.model
-        adviser = advisor.Advisor(
+        advisor = advisor.Advisor(
             labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission
         )
         can_estimate = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
-        mistakes = adviser.likely_mistakes(model.prior) if can_estimate else []
+        mistakes = advisor.likely_mistakes(model.prior) if can_estimate else []
         if found := omission or (trained.suspected if can_estimate else None):
             shown = {entry[:2] for entry in mistakes}
-            missing = [each for each in adviser.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
+            missing = [each for each in advisor.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
             mistakes += missing[:_MISSING]
         self._fit_count += 1
         return FitSnapshot(
             snapshot,
             probabilities,
             stale,
-            queue=pool[[entry.row for entry in adviser.label_next(_QUEUE, trained.unverified, passed)]],
+            queue=pool[[entry.row for entry in advisor.label_next(_QUEUE, trained.unverified, passed)]],
             left_out=left_out,
             number=self._fit_count,
             trained=trained,
-            estimate=self._estimate(adviser, snapshot) if can_estimate else None,
+            estimate=self._estimate(advisor, snapshot) if can_estimate else None,
             mistakes=tuple(entry._replace(row=int(pool[entry.row])) for entry in mistakes),
         )
 
@@ -210,9 +210,9 @@ class BackgroundTrainer:
         has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
         return bool(has_contrast or not self._settings.method.needs_labels)
 
-    def _estimate(self, adviser: advisor.Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
+    def _estimate(self, advisor: advisor.Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
         """Estimates the scores, and stores them as a round if enough has been answered since the last one."""
-        estimate = adviser.estimate(snapshot.names, self._editor.rounds())
+        estimate = advisor.estimate(snapshot.names, self._editor.rounds())
         if estimate and estimate["mAP"] is not None:
             *earlier, now = estimate["history"]
             if not earlier or now["answers"] >= earlier[-1]["answers"] + _ROUND * len(snapshot.tags):

@@ -84,16 +84,16 @@ def advise(
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = sources.encoder.comparable_vectors(sources.train)
-    adviser = advisor.Advisor(
+    advisor = advisor.Advisor(
         train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission
     )
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     # Against candidates, some of them false, an estimate would not be of the true labels.
-    if fit.cleaned is None and (estimate := adviser.estimate(dataset.classes, _history(folder))):
+    if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder))):
         results["estimate"] = estimate
     mistakes = corrections.unreviewed(
-        folder, dataset, adviser.likely_mistakes(prior, fit.cleaned), settings.data.encoding
+        folder, dataset, advisor.likely_mistakes(prior, fit.cleaned), settings.data.encoding
     )
     omission = trained.omission or trained.suspected
     return RunSummary(
@@ -106,9 +106,9 @@ def advise(
         details=fit.details,
         logged_metrics=trained.loop.metrics_log.points,
         results=results,
-        label_next=adviser.label_next(withheld=trained.unverified),
+        label_next=advisor.label_next(withheld=trained.unverified),
         mistakes=mistakes,
-        missing=adviser.missing_tags(omission) if omission else None,
+        missing=advisor.missing_tags(omission) if omission else None,
         omission=trained.omission,
         precision_curves=model.precision_curves,
         breaches=breaches(dataset, prior.rules),

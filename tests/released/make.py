@@ -97,7 +97,7 @@ def train(settings: dict, workdir: str) -> int:
 
 
 def train_and_stop(settings: dict, stage_name: str) -> None:
-    log = loop._Progress._log
+    log = loop._StageRun._log
 
     def log_or_stop(progress, epoch_ended):
         loss, stage = log(progress, epoch_ended), progress.stage
@@ -108,7 +108,7 @@ def train_and_stop(settings: dict, stage_name: str) -> None:
             raise KeyboardInterrupt
         return loss
 
-    with mock.patch.object(loop._Progress, "_log", log_or_stop):
+    with mock.patch.object(loop._StageRun, "_log", log_or_stop):
         assert train(settings, "case/run") == 130
     about = Path("case/run/config.json")
     about.write_text(about.read_text().replace(json.dumps(f"{Path.cwd()}/")[1:-1], ""))

@@ -250,7 +250,7 @@ def stopped(config, settings, stage_name):
     """Stopped one epoch before that stage's end. expected.npy is what the whole run predicts for rows.npy."""
     from pclp_jax.training import loop  # No flag stops a run at a given step.
 
-    rows, arguments, log = write_table()[2], command(config, settings), loop._Progress._log
+    rows, arguments, log = write_table()[2], command(config, settings), loop._StageRun._log
 
     def log_or_stop(progress, epoch_ended):
         loss, stage = log(progress, epoch_ended), progress.stage
@@ -262,7 +262,7 @@ def stopped(config, settings, stage_name):
     run(*arguments, "--workdir=whole")
     np.save("expected.npy", pclp_jax.load("whole/model").predict_proba(rows))
     remove("whole", "rows.npz")
-    with mock.patch.object(loop._Progress, "_log", log_or_stop):
+    with mock.patch.object(loop._StageRun, "_log", log_or_stop):
         run(*arguments, status=130)
     return {"command": arguments, "stage": stage_name}
 
