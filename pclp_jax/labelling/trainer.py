@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax import pipeline
-from pclp_jax.active import advisor
+from pclp_jax.active.advisor import Advisor, Entry
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, Split, is_labeled
@@ -51,7 +51,7 @@ class FitSnapshot:
     number: int = 0
     trained: pipeline.Trained | None = None
     estimate: dict[str, Any] | None = None
-    mistakes: tuple[advisor.Entry, ...] = ()
+    mistakes: tuple[Entry, ...] = ()
     left_out: np.ndarray | None = None
 
     @property
@@ -182,9 +182,7 @@ class BackgroundTrainer:
         stale[pool] = False
 
         model = trained.model
-        advisor = advisor.Advisor(
-            labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission
-        )
+        advisor = Advisor(labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission)
         can_estimate = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
         mistakes = advisor.likely_mistakes(model.prior) if can_estimate else []
         if found := omission or (trained.suspected if can_estimate else None):
@@ -210,7 +208,7 @@ class BackgroundTrainer:
         has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
         return bool(has_contrast or not self._settings.method.needs_labels)
 
-    def _estimate(self, advisor: advisor.Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
+    def _estimate(self, advisor: Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
         """Estimates the scores, and stores them as a round if enough has been answered since the last one."""
         estimate = advisor.estimate(snapshot.names, self._editor.rounds())
         if estimate and estimate["mAP"] is not None:

@@ -47,7 +47,7 @@ class Runner(Protocol):
     def run(self, stage: Stage) -> State:
         """Trains or resumes a stage, and returns its last state. A finished stage is read from its checkpoint."""
 
-    def load_or_compute(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Returns the arrays that the workdir keeps under `name`, and computes them the first time."""
 
     def score(

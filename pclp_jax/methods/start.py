@@ -66,7 +66,7 @@ def closed_form(task: Task, name: str = "start") -> dict[str, np.ndarray] | None
 
     A trunk with random weights gives None. The run keeps the result as `name`, so a fit to other labels needs another.
     """
-    return task.runner.load_or_compute(name, lambda: _fit_ridge(task)) if _has_features(task) else None
+    return task.runner.remember(name, lambda: _fit_ridge(task)) if _has_features(task) else None
 
 
 def _has_features(task: Task) -> bool:

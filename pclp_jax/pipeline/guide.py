@@ -64,7 +64,7 @@ def of_saved_model(settings: Settings, dataset: Dataset, runner: Runner) -> Guid
         guide = _load(name)
         return {"probabilities": _predict(guide, dataset, name), **(guide.seen.arrays() if guide.seen else {})}
 
-    arrays = runner.load_or_compute(GUIDE_CHECKPOINT, consult)
+    arrays = runner.remember(GUIDE_CHECKPOINT, consult)
     return Guidance(arrays["probabilities"], Fingerprints.from_arrays(arrays) if "hashes" in arrays else None)
 
 

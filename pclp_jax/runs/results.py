@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax import _files, metrics, pipeline
-from pclp_jax.active import advisor
+from pclp_jax.active.advisor import Advisor
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
@@ -84,9 +84,7 @@ def advise(
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = sources.encoder.comparable_vectors(sources.train)
-    advisor = advisor.Advisor(
-        train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission
-    )
+    advisor = Advisor(train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     # Against candidates, some of them false, an estimate would not be of the true labels.

@@ -85,7 +85,7 @@ class Loop:
     ) -> np.ndarray:
         return inference.score(network, variables, source, rows, self.mesh, output)
 
-    def load_or_compute(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         if name in self._arrays:
             return self._arrays[name]
         path, arrays = self.folder and self.folder / "checkpoints" / f"{name}.npz", None

@@ -113,7 +113,7 @@ class Pclp(PclpSettings, Method):
 
     def _guided_labels(self, task: Task) -> np.ndarray:
         """The labels, with the guide's probabilities in their unknown entries."""
-        guide = task.runner.load_or_compute(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
+        guide = task.runner.remember(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
         return np.where(np.isnan(task.labels), guide["probabilities"], task.labels).astype(np.float32)
 
     def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
@@ -125,9 +125,7 @@ class Pclp(PclpSettings, Method):
         # A fit to what S now says, with S's own noise, so that the adversary's first verdicts are not noise.
         count = _PRIOR_PICTURES if network.trunk else _PRIOR_VECTORS
         rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[:count]
-        logits = task.runner.load_or_compute("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})[
-            "logits"
-        ]
+        logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})["logits"]
         noise = np.exp(heads.LOG_VARIANCE / 2) * np.random.default_rng(0).standard_normal(logits.shape, np.float32)
         return _fit_prior(logits + noise, self.pieces, factorized)
 
@@ -171,9 +169,7 @@ class Pclp(PclpSettings, Method):
 
     def _predictor_stage(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
         """Trains the predictor on the labels and on S's soft labels: line 16 of Algorithm 1."""
-        targets = task.runner.load_or_compute(
-            "pseudo_labels", lambda: self._soft_labels(task, network, encoder.average)
-        )
+        targets = task.runner.remember("pseudo_labels", lambda: self._soft_labels(task, network, encoder.average))
         if self.predictor == "same":
             variables, average = encoder.variables, encoder.average
         else:
