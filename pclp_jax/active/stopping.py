@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pclp_jax.errors import format_list
 from pclp_jax.numerics.estimate import LEVEL, Estimate, Interval
 
 # With fewer examples, or fewer counter-examples, a tag's figures are mostly borrowed from the other tags.
@@ -71,7 +72,7 @@ def can_stop(
         advice = f"Not yet. The estimate is rough below {ENOUGH_LABELS} labelled examples, and you have {labeled}."
         return Verdict(False, "too_early", advice)
     if scarce:
-        names = ", ".join(scarce[:_NAMED]) + (f" and {len(scarce) - _NAMED} more" if len(scarce) > _NAMED else "")
+        names = format_list(scarce, _NAMED)
         advice = f"Not yet. A tag needs {FEW_EXAMPLES} examples with it and {FEW_EXAMPLES} without. Too few: {names}."
         return Verdict(False, "scarce_tags", advice)
     if now["low"] >= _GOOD:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pclp_jax import metrics, scm
 from pclp_jax.errors import UserError
-from pclp_jax.joint import describe, folds, gains, groups
+from pclp_jax.joint import describe, folds, groups
 from pclp_jax.joint.constraints import Constraints
 from pclp_jax.joint.groups import Group
 from pclp_jax.scm import given_x
@@ -16,6 +16,8 @@ from pclp_jax.scm import given_x
 _MOST_ROWS = 4000  # A fit uses at most this many. More would hardly move a few hundred numbers a group.
 _MANY_CLASSES, _NARROW_WIDTH = 128, 16  # With more linked classes the beam is narrower, and ranks about as well.
 _ROWS_TO_TRUST = 30  # If this many wholly labelled rows all have a tag, the empty set is taken not to occur.
+# Every fit pays for measuring the gains, so that takes a sample of this many entries, but of no fewer rows than this.
+_MEASURED_ENTRIES, _FEWEST_MEASURED_ROWS = 20_000, 200
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,7 +89,7 @@ class LabelPrior:
         arranged = groups.arrange(logits, labels, rules.implies + rules.excludes)
         fitted = groups.fit(arranged, logits, labels, shrinkage)
         by_fold = [(fold.rows, dataclasses.replace(prior, groups=fold.fitted)) for fold in held_out]
-        measured = gains.measure(independent, by_fold, probabilities, labels.round(), thresholds, rng)
+        measured = _measure_gains(independent, by_fold, probabilities, labels.round(), thresholds, rng)
         return dataclasses.replace(prior, groups=fitted, shrinkage=shrinkage, gains=measured)
 
     def condition(self, probabilities: np.ndarray, known: Any = None) -> np.ndarray:
@@ -213,6 +215,52 @@ class LabelPrior:
                 tags[block] = found.labels[np.arange(len(best)), best]
         # A rule between two groups, or one that every set found breaks, is mended afterwards.
         return self.rules.constrain_tags(tags, np.where(np.isnan(known), probabilities, known))
+
+
+def _measure_gains(
+    independent: LabelPrior,
+    by_fold: Sequence[tuple[np.ndarray, LabelPrior]],
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    thresholds: np.ndarray | float,
+    rng: np.random.Generator,
+) -> dict[str, tuple[float, float]]:
+    """Returns each measure that the labels allow, as its value without the edges and with them.
+
+    Args:
+      independent: the prior with no edges.
+      by_fold: the rows of each fold, in random order, and the prior that was fitted without them.
+      probabilities: (n, c), the predictor's held-out probabilities.
+      labels: (n, c) of 1, 0 and NaN.
+      thresholds: the predictor's thresholds, whose tags the likeliest sets are compared with.
+      rng: draws the half of the entries that is given.
+    """
+    most = max(_MEASURED_ENTRIES // labels.shape[1], _FEWEST_MEASURED_ROWS) // len(by_fold)
+    sample = [(rows[:most], prior) for rows, prior in by_fold]
+    known = np.where(rng.random(labels.shape) < 0.5, labels, np.nan)
+    given_half = np.vstack([prior.condition(probabilities[rows], known[rows]) for rows, prior in sample])
+    likeliest = np.vstack([prior.likeliest(probabilities[rows]) for rows, prior in sample])
+    log_prob = np.concatenate([prior.log_prob(probabilities[rows], labels[rows]) for rows, prior in sample])
+
+    sampled = np.concatenate([rows for rows, _ in sample])
+    probabilities, labels, known = probabilities[sampled], labels[sampled], known[sampled]
+    hidden = np.where(np.isnan(known), labels, np.nan)
+    pairs = {
+        "mAP_given_half": (_mean_ap(hidden, independent.condition(probabilities, known)), _mean_ap(hidden, given_half)),
+        "exact_set_accuracy": (
+            metrics.exact_set_accuracy(labels, independent.tags(probabilities, thresholds)),
+            metrics.exact_set_accuracy(labels, likeliest),
+        ),
+        "joint_log_loss": (
+            metrics.joint_log_loss(labels, probabilities),
+            metrics.joint_log_loss(labels, probabilities, log_prob=log_prob),
+        ),
+    }
+    return {name: (old, new) for name, (old, new) in pairs.items() if old is not None and new is not None}
+
+
+def _mean_ap(targets: np.ndarray, scores: np.ndarray) -> float | None:
+    return 100 * float(np.nanmean(metrics.average_precision(targets, scores))) if (targets == 1).any() else None
 
 
 def _checked(known: Any, probabilities: np.ndarray) -> np.ndarray:
