@@ -24,8 +24,6 @@ from pclp_jax.training.optimizer import Optimizer
 from pclp_jax.training.settings import TrainSettings
 from pclp_jax.training.stage import Stage, State
 
-__all__ = ["FitResult", "FitSettings", "Method", "Runner", "Stage", "State", "Task"]
-
 
 @dataclasses.dataclass(frozen=True)
 class FitSettings:

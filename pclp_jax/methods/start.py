@@ -18,10 +18,10 @@ def impute(labels: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(labels), calibration.frequency(labels), labels).astype(np.float32)
 
 
-def linear_variables(statistics: scaling.Statistics, kernel: np.ndarray, bias: np.ndarray) -> Variables:
+def linear_variables(task: Task, kernel: np.ndarray, bias: np.ndarray) -> Variables:
     """The variables with which `task.network` gives `scaled @ kernel + bias`."""
     head = {"kernel": np.asarray(kernel / heads.GAIN, np.float32), "bias": np.asarray(bias, np.float32)}
-    return {"params": {"head": {"linear": head}}, "scaling": statistics}
+    return {"params": {"head": {"linear": head}}, "scaling": task.scaled[0]}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -40,12 +40,6 @@ def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
     for collection, values in trunk.items():
         variables.setdefault(collection, {})["trunk"] = values
     return jax.device_get(variables)
-
-
-def init_with_scaling(task: Task, network: Network, purpose: int = 0) -> Variables:
-    """Variables for a head that starts at random. Fixed vectors still get their scaling's statistics."""
-    variables = init_variables(task, network, purpose)
-    return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
 
 
 def _fit_ridge(task: Task) -> dict[str, np.ndarray]:

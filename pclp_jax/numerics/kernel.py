@@ -25,12 +25,6 @@ def rbf_kernel(x: Any, landmarks: Any, gamma: Any, xp: Any = np) -> Any:
     return xp.exp(-gamma * (square_lengths - 2 * (x @ landmarks.T)))
 
 
-def gamma_for(landmarks: np.ndarray, sharpness: float) -> np.float32:
-    """Returns the gamma at which two typical rows of `landmarks`, (k, d), have a kernel of exp(-sharpness)."""
-    typical_square_distance = 2 * landmarks.var(axis=0).sum()
-    return np.float32(sharpness / (typical_square_distance + 1e-12))
-
-
 class Nystrom(NamedTuple):
     """Features in which ridge regression is kernel ridge regression. `nystrom` makes it.
 
@@ -72,10 +66,12 @@ def nystrom(landmarks: np.ndarray, sharpness: float, precision: str = "float64")
 
     Args:
       landmarks: (k, d), dense float32. They may coincide.
-      sharpness: sets the kernel's width; see `gamma_for`.
+      sharpness: sets the kernel's width, so that two typical landmarks have a kernel of exp(-sharpness).
       precision: the dtype of the factorisation. "float32" halves its time and memory, for an error of about 1%.
     """
-    gamma, exact = gamma_for(landmarks, sharpness), landmarks.astype(precision, copy=False)
+    typical_square_distance = 2 * landmarks.var(axis=0).sum()
+    gamma = np.float32(sharpness / (typical_square_distance + 1e-12))
+    exact = landmarks.astype(precision, copy=False)
     gram = rbf_kernel(exact, exact, gamma)
     gram[np.diag_indices_from(gram)] += _JITTER[precision]
     root = scipy.linalg.cholesky(gram, lower=True, overwrite_a=True)

@@ -105,7 +105,8 @@ class Pclp(PclpSettings, Method):
 
     def _start(self, task: Task, network: Network, purpose: int) -> Variables:
         if self.head != "ridge":
-            return start.init_with_scaling(task, network, purpose)
+            variables = start.init_variables(task, network, purpose)
+            return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
         if self.guide:
             guided = dataclasses.replace(task, labels=self._guided_labels(task))
             return start.initial(guided, network, self.loss, purpose, name="guided_start")

@@ -42,5 +42,5 @@ class RidgeRegression(Method):
 def ridge_result(task: Task, fit: linear.RidgeFit) -> FitResult:
     """Turns a regression on the task's scaled and labelled rows into a network that gives logits."""
     fit = linear.as_logits(fit, task.labels[task.labeled])
-    variables = start.linear_variables(task.scaled[0], fit.kernel, fit.bias)
+    variables = start.linear_variables(task, fit.kernel, fit.bias)
     return FitResult(task.network, variables, "bce", held_out=fit.held_out, chosen={"penalty": fit.penalty})

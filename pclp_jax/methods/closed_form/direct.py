@@ -81,7 +81,6 @@ class PclpDirect(self_training.SelfTraining):
         return dataclasses.replace(self, rounds=min(self.rounds, 2))
 
     def fit(self, task: Task) -> FitResult:
-        """Learns from the task's labelled and unlabelled rows."""
         return self._on_pictures(task) if task.source.patch_count else self._on_table(task)
 
     def _on_table(self, task: Task) -> FitResult:

@@ -27,10 +27,12 @@ class Folds:
       labels: (n, c), the labels of all training rows.
       rows: the indices of the labelled rows.
       groups: a number for each of `rows`. Those that share one are in one fold.
-      count: the number of folds. There is one more fit, and with no label it is the only one.
+      count: the number of folds.
+      fits: the number of fits: one for each fold, and the last with all labels. With no label that is the only one.
       fold: the fold of each of `rows`.
       sample: the rising indices of s training rows: all of them, unless they are many.
       sample_labels: (s, c), the sample's labels.
+      held_out_labels: (m, c), the labels of the sample's labelled rows.
       train_mask: (fits, s), whether a fit may use a sampled row's labels.
     """
 
@@ -44,6 +46,7 @@ class Folds:
         rows, columns = np.nonzero(labels[self.rows] == 1)
         positives[self.groups[rows], columns] = True
         self.count = min(count, len(distinct))
+        self.fits = self.count + 1
         self.fold = _stratify(positives, self.count, rng)[self.groups]
 
         size = min(most_rows, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // labels.shape[1]))
@@ -54,18 +57,9 @@ class Folds:
 
         self._labeled = np.flatnonzero(labeled[self.sample])
         self._labeled_fold = self.fold[np.isin(self.rows, self.sample)]
+        self.held_out_labels = self.sample_labels[self._labeled]
         self.train_mask = np.zeros((self.fits, len(self.sample)), bool)
         self.train_mask[:, self._labeled] = self._labeled_fold != np.arange(self.fits)[:, None]
-
-    @property
-    def fits(self) -> int:
-        """The number of fits: one for each fold, and the last with all labels."""
-        return self.count + 1
-
-    @property
-    def held_out_labels(self) -> np.ndarray:
-        """The (m, c) labels of the sample's labelled rows."""
-        return self.sample_labels[self._labeled]
 
     def held_out(self, scores: np.ndarray) -> np.ndarray:
         """Picks from (fits, s, c) `scores` the (m, c) out-of-fold ones of the sample's labelled rows."""

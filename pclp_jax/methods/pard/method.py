@@ -34,11 +34,9 @@ class Pard(PardSettings, Method):
         if network.trunk is None and self.refit:
             refit = Refit(task, cleaned, self.refit_sharpness)
             if validator:
-                settings, mix = tuning.tune_refit(validator, settings, refit, variables)
-            else:
-                mix = refit.mix(self.refit_penalty)
+                settings = tuning.tune_refit(validator, settings, refit, variables)
             if settings.refit:
-                head = refit.blend(variables["params"]["head"]["linear"], mix, settings.refit)
+                head = refit.blend(variables["params"]["head"]["linear"], settings.refit_penalty, settings.refit)
                 network, variables = network.clone(head=Blend(network.classes)), {**variables, "params": {"head": head}}
 
         chosen = {"penalty": settings.penalty * initial.precision, "noise_rate": float(initial.rate.mean())}

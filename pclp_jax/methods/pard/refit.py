@@ -73,7 +73,7 @@ class Refit:
         """
         return self._space.mix(kernel.ridge_weights(*self._moments, penalty / self._true_share**2))
 
-    def blend(self, linear: Variables, mix: np.ndarray, share: float) -> Variables:
+    def blend(self, linear: Variables, penalty: float, share: float) -> Variables:
         """The parameters of a `Blend` that takes `share` from the regression, and the rest from a linear head."""
         params = {
             **linear,
@@ -81,6 +81,6 @@ class Refit:
             "base": share * self.base,
             "landmarks": self._space.landmarks,
             "gamma": self._space.gamma,
-            "landmark_mix": share * mix,
+            "landmark_mix": share * self.mix(penalty),
         }
         return {name: np.asarray(value, np.float32) for name, value in params.items()}

@@ -28,29 +28,6 @@ _USUAL_RATE = 0.05  # The noise rate rho, where a backbone with random weights g
 _RATE_RANGE = (1e-3, 0.95)  # A few clean rows can imply a rho outside (0, 1).
 
 
-class WeightPrior(NamedTuple):
-    """The penalty `hardness` (|W|² - |R'W|²) on the linear head's weights W.
-
-    Attributes:
-      hardness: the penalty's strength along the data's weakest axes.
-      relief: R, (d, k). It takes a part of the penalty back along each strong axis.
-    """
-
-    hardness: float
-    relief: np.ndarray
-
-
-def weight_prior(x: Any) -> WeightPrior:
-    """Fits the prior to scaled rows (n, d). Along an axis of energy e the penalty is |W|² (1 + typical energy / e).
-
-    Along the weak axes of the data a weight mostly fits false candidates, so it is held harder there.
-    """
-    _, axes, energy = linear.principal_axes(x, linear.column_means(x), _STRONG_AXES)
-    typical = energy[len(energy) // 3]
-    hardness = np.minimum(1 + typical / energy, _HARDEST)
-    return WeightPrior(float(hardness[-1]), axes * np.sqrt(1 - hardness / hardness[-1]))
-
-
 class RidgeStart(NamedTuple):
     """PARD's starting point, from leave-one-out ridge regression on the candidates. No setting changes it.
 
@@ -58,13 +35,26 @@ class RidgeStart(NamedTuple):
       variables: the predictor's first variables.
       rate: (c,), each class's noise rate rho.
       precision: the precision of the normal prior on the predictor's weights.
-      prior: the shape of that prior.
+      hardness: how hard that prior holds the weights W along the data's weakest axes.
+      relief: R, (d, k), which takes a part back along each strong axis. The penalty is `hardness` (|W|² - |R'W|²).
     """
 
     variables: Variables
     rate: np.ndarray
     precision: float
-    prior: WeightPrior
+    hardness: float
+    relief: np.ndarray
+
+
+def _hardness_and_relief(x: Any) -> tuple[float, np.ndarray]:
+    """Shapes the prior to scaled rows (n, d). Along an axis of energy e the penalty is |W|² (1 + typical energy / e).
+
+    Along the weak axes of the data a weight mostly fits false candidates, so it is held harder there.
+    """
+    _, axes, energy = linear.principal_axes(x, linear.column_means(x), _STRONG_AXES)
+    typical = energy[len(energy) // 3]
+    hardness = np.minimum(1 + typical / energy, _HARDEST)
+    return float(hardness[-1]), axes * np.sqrt(1 - hardness / hardness[-1])
 
 
 def ridge_start(task: Task) -> RidgeStart:
@@ -82,8 +72,8 @@ def ridge_start(task: Task) -> RidgeStart:
         true = calibration.frequency(task.val[1])
         rate = np.clip((calibration.frequency(task.labels) - true) / (1 - true), *_RATE_RANGE)
     if task.network.trunk:  # Its features change as it trains, so no axis is favoured.
-        return RidgeStart(variables, rate, precision, WeightPrior(1.0, np.zeros((len(head["kernel"]), 1), np.float32)))
-    return RidgeStart(variables, rate, precision, weight_prior(task.scaled[1]))
+        return RidgeStart(variables, rate, precision, 1.0, np.zeros((len(head["kernel"]), 1), np.float32))
+    return RidgeStart(variables, rate, precision, *_hardness_and_relief(task.scaled[1]))
 
 
 class PardMemory(NamedTuple):
@@ -91,8 +81,8 @@ class PardMemory(NamedTuple):
 
     Attributes:
       disambiguator: the training state of the inference model and the generative model.
-      penalty: the factor of the `WeightPrior`'s term, for each row.
-      relief: the matrix R of the `WeightPrior`.
+      penalty: the factor of the penalty on the predictor's weights, for each row.
+      relief: the matrix R of `RidgeStart`.
     """
 
     disambiguator: TrainState
@@ -151,15 +141,15 @@ def _new_disambiguator(module: pard.Disambiguator, features: int, key: Array) ->
 def train(task: Task, settings: PardSettings, initial: RidgeStart, name: str) -> PardVariables:
     """Maximises the bound, in a stage of this name."""
     module = pard.Disambiguator(task.network.classes, settings.width)
-    disambiguator = jax.device_get(_new_disambiguator(module, len(initial.prior.relief), task.key(1)))
+    disambiguator = jax.device_get(_new_disambiguator(module, len(initial.relief), task.key(1)))
     disambiguator["params"]["rate"] = logit(initial.rate).astype(np.float32)
 
     optimizer, slow = task.optimizer(), Optimizer(settings.rate, accumulate=task.config.train.accumulate)
     step = PardStep(task.network, module, optimizer, slow, settings.alpha, settings.temperature, settings.samples)
     batches = task.batches(task.network, (task.labeled, settings.batch), cutout=False)
     steps = batches.steps(settings.epochs)
-    penalty = settings.penalty * initial.prior.hardness * initial.precision / len(task.labeled)
-    memory = PardMemory(slow.start(disambiguator, steps), np.float32(penalty), initial.prior.relief)
+    penalty = settings.penalty * initial.hardness * initial.precision / len(task.labeled)
+    memory = PardMemory(slow.start(disambiguator, steps), np.float32(penalty), initial.relief)
     state = State(optimizer.start(initial.variables, steps), memory)
     learner, memory = jax.device_get(task.runner.run(Stage(name, task.network, step, state, batches, settings.epochs)))
     return PardVariables(learner.average, memory.disambiguator.variables)

@@ -67,10 +67,8 @@ def tune_training(
     return settings, trained
 
 
-def tune_refit(
-    validator: Validator, settings: PardSettings, refit: Refit, predictor: Variables
-) -> tuple[PardSettings, np.ndarray]:
-    """The settings with the best penalty and share for the refit, and `refit.mix` of that penalty."""
+def tune_refit(validator: Validator, settings: PardSettings, refit: Refit, predictor: Variables) -> PardSettings:
+    """Returns the settings with the best penalty and share for the refit."""
     penalties = [factor * settings.refit_penalty for factor in _REFIT_PENALTY_FACTORS]
     mixes = np.stack([refit.mix(penalty) for penalty in penalties])
     blocks = _parallel.blocks(len(validator.labels), _BLOCK)
@@ -79,4 +77,4 @@ def tune_refit(
 
     options = list(itertools.product(range(len(penalties)), (settings.refit, *_REFIT_SHARES)))
     index, share = options[validator.choose([(1 - share) * linear + share * regressions[i] for i, share in options])]
-    return dataclasses.replace(settings, refit=share, refit_penalty=penalties[index]), mixes[index]
+    return dataclasses.replace(settings, refit=share, refit_penalty=penalties[index])

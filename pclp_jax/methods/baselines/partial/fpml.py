@@ -86,9 +86,8 @@ class Fpml(Method):
             yield Factors(g, a, b, w)
 
     def fit(self, task: Task) -> FitResult:
-        statistics, x = task.scaled
-        x, candidates = x[task.labeled], start.impute(task.labels[task.labeled])
+        x, candidates = task.scaled[1][task.labeled], start.impute(task.labels[task.labeled])
         basis = linear.principal_axes(x, linear.column_means(x))
         *_, last = self.factorize(basis.project(x), candidates, task.rng(1))
         kernel, bias = basis.lift(last.w, last.g.mean(axis=0) @ last.a.T)
-        return FitResult(task.network, start.linear_variables(statistics, kernel, bias), "raw")
+        return FitResult(task.network, start.linear_variables(task, kernel, bias), "raw")

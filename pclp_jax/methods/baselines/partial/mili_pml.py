@@ -48,8 +48,7 @@ class MiliPml(Method):
     """The rounds in which true labels are chosen among the candidates. With 0, every candidate is taken as true."""
 
     def fit(self, task: Task) -> FitResult:
-        statistics, x = task.scaled
-        x, candidates = x[task.labeled], task.labels[task.labeled]
+        x, candidates = task.scaled[1][task.labeled], task.labels[task.labeled]
         basis = linear.principal_axes(x, linear.column_means(x))
         z, origin = basis.project(x), np.zeros(len(basis.energy), np.float32)
 
@@ -63,4 +62,4 @@ class MiliPml(Method):
         kernel, bias = basis.lift(fit.kernel, fit.bias)
         cleaned = expit(task.scaled[1] @ kernel + bias)  # It stands where an entry is unknown.
         cleaned[task.labeled] = np.where(np.isnan(labels), cleaned[task.labeled], labels)
-        return FitResult(task.network, start.linear_variables(statistics, kernel, bias), "bce", cleaned=cleaned)
+        return FitResult(task.network, start.linear_variables(task, kernel, bias), "bce", cleaned=cleaned)

@@ -65,8 +65,7 @@ class PmlNi(Method):
         return u, v
 
     def fit(self, task: Task) -> FitResult:
-        statistics, x = task.scaled
-        x, candidates = x[task.labeled], start.impute(task.labels[task.labeled])
+        x, candidates = task.scaled[1][task.labeled], start.impute(task.labels[task.labeled])
         basis, base = linear.principal_axes(x, linear.column_means(x)), candidates.mean(axis=0)
         u, _ = self.split(x, candidates - base, basis)
-        return FitResult(task.network, start.linear_variables(statistics, u, base - basis.mean @ u), "raw")
+        return FitResult(task.network, start.linear_variables(task, u, base - basis.mean @ u), "raw")

@@ -65,17 +65,14 @@ class UpmlHamming(Rule):
         return Loss(risks.mean(), memory, {})
 
     def fit(self, task: Task) -> FitResult:
-        statistics, x = task.scaled
-        candidates = task.labels[task.labeled]
+        x, candidates = task.scaled[1], task.labels[task.labeled]
         ridge = linear.ridge(x[task.labeled], candidates, linear.column_means(x), groups=task.groups_of(task.labeled))
         rate = label_noise.estimate(linear.as_logits(ridge, candidates).held_out, candidates).rate.astype(np.float32)
         # The minimum of the penalised square Hamming risk, which estimates 2u - 1.
         kernel, bias = 2 * ridge.kernel / (1 - rate), 2 * label_noise.unbiased_labels(ridge.bias, rate) - 1
-        variables = start.linear_variables(statistics, kernel, bias)
-        batches, optimizer = (
-            task.batches(task.network, (task.labeled, self.batch)),
-            task.optimizer(learning_rate=self.rate),
-        )
+        variables = start.linear_variables(task, kernel, bias)
+        batches = task.batches(task.network, (task.labeled, self.batch))
+        optimizer = task.optimizer(learning_rate=self.rate)
         variables = train(task, "train", self, task.network, variables, batches, self.epochs, {"rate": rate}, optimizer)
         return FitResult(task.network, variables, "raw", targets=label_noise.unbiased_labels(task.labels, rate))
 

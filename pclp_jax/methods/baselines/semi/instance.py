@@ -19,11 +19,6 @@ def ranks(scores: np.ndarray, axis: int) -> np.ndarray:
     return np.argsort(highest_first, axis=axis)
 
 
-def top_k(scores: np.ndarray, k: int) -> np.ndarray:
-    """Marks the `k` highest of each row of the (n, c) `scores`."""
-    return ranks(scores, axis=1) < k
-
-
 @dataclasses.dataclass(frozen=True)
 class EpochLabels(Rule):
     """A rule whose memory is "targets" and "weights", both (n, c), which `label` sets before each epoch."""
@@ -62,7 +57,7 @@ class Top1(EpochLabels):
     """IAT-1: each row gets its likeliest label."""
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
-        return {"targets": top_k(scores, 1)}
+        return {"targets": ranks(scores, axis=1) == 0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +69,7 @@ class TopK(EpochLabels):
 
     def label(self, scores: np.ndarray, labels: np.ndarray, memory: Memory) -> Memory:
         usual = math.ceil(np.nansum(labels) / is_labeled(labels).sum())
-        return {"targets": top_k(scores, self.k or max(usual, 1))}
+        return {"targets": ranks(scores, axis=1) < (self.k or max(usual, 1))}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,20 +15,6 @@ from pclp_jax.methods.rule import BatchOutputs, Loss, Memory, Rule, Teacher
 _ROUNDING = 1e-4  # Keeps a product that is whole but for float32's error from being rounded up.
 
 
-def largest(logits: Array, eligible: Array, count: Array) -> Array:
-    """Marks the `count` entries of the batch whose loss as negatives is largest.
-
-    Args:
-      logits: (n, c). That loss grows with them.
-      eligible: (n, c), the entries that may be marked.
-      count: a scalar, which need not be static.
-    """
-    candidates = jnp.where(eligible, jax.lax.stop_gradient(logits), -jnp.inf).ravel()
-    largest_first = jnp.argsort(-candidates)
-    chosen = jnp.zeros(logits.size, bool).at[largest_first].set(jnp.arange(logits.size) < count)
-    return eligible & chosen.reshape(logits.shape)
-
-
 @dataclasses.dataclass(frozen=True)
 class LargeLoss(Rule):
     """The base of the three large-loss rules. The memory's "share" of a batch's unknown entries is flagged."""
@@ -42,18 +28,18 @@ class LargeLoss(Rule):
     def memory(self, task: Task) -> Memory:
         return {"share": np.float32(0)}
 
-    def growth(self, task: Task) -> float:
-        """What each epoch after the first adds to the flagged share."""
-        final = self.share or float(np.nanmean(task.labels))
-        return final / max(task.config.train.epochs - 1, 1)
-
     def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
-        return {**memory, "share": np.float32(epoch * self.growth(task))}
+        final = self.share or float(np.nanmean(task.labels))
+        growth = final / max(task.config.train.epochs - 1, 1)
+        return {**memory, "share": np.float32(epoch * growth)}
 
     def flag(self, batch: BatchOutputs, memory: Memory, eligible: Array) -> Array:
-        """Marks the (n, c) eligible entries that this epoch's share takes for false negatives."""
+        """Marks this epoch's share of false negatives: the (n, c) `eligible` entries of largest loss as negatives."""
         count = jnp.ceil(batch.unknown.sum() * memory["share"] - _ROUNDING)
-        return largest(batch.logits, eligible, count)
+        # That loss grows with the logit. The count is traced, so `top_k` cannot take it.
+        logits = jnp.where(eligible, jax.lax.stop_gradient(batch.logits), -jnp.inf).ravel()
+        largest = jnp.zeros(logits.size, bool).at[jnp.argsort(-logits)].set(jnp.arange(logits.size) < count)
+        return eligible & largest.reshape(eligible.shape)
 
 
 @dataclasses.dataclass(frozen=True)

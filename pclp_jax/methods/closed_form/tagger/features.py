@@ -8,13 +8,12 @@ import numpy as np
 
 from pclp_jax.errors import UserError
 from pclp_jax.methods.base import Task
-from pclp_jax.methods.closed_form.patches import Patches, pool_for, reader, regions
+from pclp_jax.methods.closed_form.patches import Patches, pool_for, regions
 from pclp_jax.methods.closed_form.selection import ModelSelection
 from pclp_jax.methods.closed_form.self_training import read_patches, whitened_space
 from pclp_jax.methods.closed_form.spaces import PcaSpace
-from pclp_jax.methods.closed_form.tagger import texts
 from pclp_jax.methods.closed_form.tagger.head import TaggerHead, unit_windows
-from pclp_jax.methods.closed_form.tagger.zero_shot import ZeroShot, match_names
+from pclp_jax.methods.closed_form.tagger.zero_shot import match_names
 from pclp_jax.numerics import scaling
 
 _FEWEST_PICTURES = 15  # On VOC, thresholds from this many lose 3 points of macro F1, and from three, 30.
@@ -53,12 +52,13 @@ class TaggerFeatures:
     def __init__(self, selection: ModelSelection) -> None:
         task, second = selection.task, selection.task.source.second
         assert task.encoder is not None
-        self._selection, self._task, self._encoder = selection, task, task.encoder
+        self._selection, self._task = selection, task
         self.head = TaggerHead(task.network.classes)
         if task.encoder.second is not None and second is not None:
             self.head = TaggerHead(task.network.classes, task.encoder.second.scaling, pool_for(second.patch_count))
         self.vectors, self.head_params = task.once("tagger's vectors", self._scale_vectors)
-        self.zero_shot = selection.cached(f"names {task.classes} {task.descriptions}", self._match_names)
+        wording = f"names {task.classes} {task.descriptions}"
+        self.zero_shot = selection.cached(wording, lambda: match_names(task, selection.folds.sample))
 
     def space(self) -> PcaSpace:
         """Returns the whitened space of the sample's `vectors`."""
@@ -81,12 +81,3 @@ class TaggerFeatures:
         statistics = scaling.fit(self.head.second, raw)
         scaled = scaling.apply_to_all(self.head.second, statistics, raw)
         return np.hstack([first, scaled]) / math.sqrt(2), {"second_shift": statistics["shift"]}
-
-    def _match_names(self) -> ZeroShot:
-        # The text tower is loaded only for texts that the cache lacks, and is let go on return.
-        task, tower = self._task, self._encoder.text_tower()
-        assert tower is not None
-        classes = texts.class_vectors(tower.embed, task.classes, task.descriptions)
-        background, read = texts.background_vectors(tower.embed), reader(task.source, unit_windows)
-        vectors = np.asarray(task.source.vectors())
-        return match_names(classes, background, tower.logit_scale, vectors, read, self._selection.folds.sample)

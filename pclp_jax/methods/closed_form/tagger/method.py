@@ -62,7 +62,6 @@ class Tagger(SelfTraining):
     """The ridge penalty of the refits."""
 
     def check_backbone(self, encoder: Encoder) -> None:
-        """Refuses a first backbone that has no text tower."""
         if encoder.text_tower() is None:
             raise UserError(
                 f"The tagger needs a backbone with a text tower, and {encoder.spec.backbone} has none. Set "
@@ -80,11 +79,9 @@ class Tagger(SelfTraining):
             )
 
     def quick(self) -> "Tagger":
-        """Allows at most one round."""
         return dataclasses.replace(self, rounds=min(self.rounds, 1))
 
     def fit(self, task: Task) -> FitResult:
-        """Learns from the task's class names, and its labelled and unlabelled pictures."""
         check_task(task)
         selection = ModelSelection(task, self.folds, MOST_PICTURES)
         features = TaggerFeatures(selection)

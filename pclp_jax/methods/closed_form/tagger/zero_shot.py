@@ -1,13 +1,14 @@
 """Zero-shot scores: what the class names say about each picture. s is the size of the folds' sample."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from pclp_jax.methods.base import Task
 from pclp_jax.methods.closed_form import patches
 from pclp_jax.methods.closed_form.readouts import Readout, blend, for_every_fit, linear_readout
-from pclp_jax.methods.closed_form.tagger import presence
+from pclp_jax.methods.closed_form.tagger import presence, texts
+from pclp_jax.methods.closed_form.tagger.head import unit_windows
 from pclp_jax.methods.closed_form.tagger.presence import Presence
 from pclp_jax.numerics.scaling import unit
 
@@ -43,24 +44,13 @@ class ZeroShot(NamedTuple):
         return Readout(for_every_fit(both.scores[0], fits), output).sharing(name_kernel=self.kernel)
 
 
-def match_names(
-    classes: np.ndarray,
-    background: np.ndarray,
-    logit_scale: float,
-    vectors: np.ndarray,
-    read: Callable[[np.ndarray], np.ndarray],
-    rows: np.ndarray,
-) -> ZeroShot:
-    """Matches some pictures against the classes.
-
-    Args:
-      classes: (c, D), from `texts.class_vectors`.
-      background: (words, D), from `texts.background_vectors`.
-      logit_scale: the factor from a cosine to one of SigLIP's logits.
-      vectors: (n, D), SigLIP's unscaled vectors of all training rows.
-      read: a `patches.reader` of their unit windows.
-      rows: the s rows to match.
-    """
+def match_names(task: Task, rows: np.ndarray) -> ZeroShot:
+    """Matches these s training pictures against the task's class names and descriptions."""
+    # The text tower is loaded only for texts that the cache lacks, and is let go on return.
+    tower = task.encoder.text_tower() if task.encoder else None
+    assert tower is not None
+    classes = texts.class_vectors(tower.embed, task.classes, task.descriptions)
+    background, read = texts.background_vectors(tower.embed), patches.reader(task.source, unit_windows)
     lacks_text, usual = np.linalg.norm(classes, axis=1) == 0, background.mean(axis=0)
     classes = np.where(lacks_text[:, None], usual, classes)
     share = min(len(classes) / (len(classes) + _BACKGROUND_CLASSES), _MOST_SHARE)
@@ -74,5 +64,6 @@ def match_names(
         return np.array([windows @ kernel, *(with_classes - rival[..., None] for rival in rivals)]).max(axis=2)
 
     ranked, over_usual, over_best = np.concatenate([best_windows(some) for some in patches.batches(rows)], axis=1)
-    margins = logit_scale * (unit(vectors[rows]) @ (classes - usual).T + over_usual) / 2
-    return ZeroShot(kernel, ranked, presence.estimate(margins, logit_scale * over_best > -_TIED), lacks_text)
+    vectors = unit(np.asarray(task.source.vectors())[rows])
+    margins = tower.logit_scale * (vectors @ (classes - usual).T + over_usual) / 2
+    return ZeroShot(kernel, ranked, presence.estimate(margins, tower.logit_scale * over_best > -_TIED), lacks_text)
