@@ -18,7 +18,6 @@ from pclp_jax.active.advisor import Advisor, Entry
 from pclp_jax.data import splits, tags
 from pclp_jax.data.dataset import Split, hide_labels
 from pclp_jax.errors import UserError
-from pclp_jax.numerics.omission import Omission
 
 SURE = 0.9
 ANSWERS = 20
@@ -158,16 +157,12 @@ class Bench:
 
 
 def _missing(trained: pipeline.Trained, labels: np.ndarray) -> list[Entry]:
-    advisor, omission = Advisor(labels, trained.probabilities, trained.model.thresholds), _omission(trained)
+    advisor, omission = Advisor(labels, trained.probabilities, trained.model.thresholds), trained.estimated_omission
     return advisor.missing_tags(omission) if omission else []
 
 
-def _omission(trained: pipeline.Trained) -> Omission | None:
-    return trained.omission or trained.suspected
-
-
 def _estimated(trained: pipeline.Trained) -> float:
-    return 100 * found.left_out()[1] if (found := _omission(trained)) else 0.0
+    return 100 * found.left_out()[1] if (found := trained.estimated_omission) else 0.0
 
 
 def _by_set(title: str, benches: Sequence[Bench], column: Callable[[Bench], dict[str, str]]) -> str:

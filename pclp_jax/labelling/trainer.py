@@ -185,7 +185,7 @@ class BackgroundTrainer:
         advisor = Advisor(labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission)
         can_estimate = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
         mistakes = advisor.likely_mistakes(model.prior) if can_estimate else []
-        if found := omission or (trained.suspected if can_estimate else None):
+        if found := trained.estimated_omission if can_estimate else omission:
             shown = {entry[:2] for entry in mistakes}
             missing = [each for each in advisor.missing_tags(found) if labels[each[:2]] == 0 and each[:2] not in shown]
             mistakes += missing[:_MISSING]

@@ -3,25 +3,9 @@
 `open_sources` gives what a network reads, `train` fits one model to it, and a `Session` fits many as labels come in.
 """
 
+# ruff: noqa: F401
 from pclp_jax.pipeline.datasets import check_trainable, read
 from pclp_jax.pipeline.fitting import Trained, make_task, train
 from pclp_jax.pipeline.inputs import Sources, encoder_class, network_for, open_encoder, open_sources
 from pclp_jax.pipeline.scoring import cross_validate, score_test, summarize
 from pclp_jax.pipeline.session import Session
-
-__all__ = [
-    "Session",
-    "Sources",
-    "Trained",
-    "check_trainable",
-    "cross_validate",
-    "encoder_class",
-    "make_task",
-    "network_for",
-    "open_encoder",
-    "open_sources",
-    "read",
-    "score_test",
-    "summarize",
-    "train",
-]

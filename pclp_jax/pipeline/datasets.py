@@ -24,7 +24,6 @@ def read(data: DataSettings, workdir: Path | None = None, answers: Sequence[Path
     """The data as its files have it.
 
     Args:
-      data: what to read, and how.
       workdir: where generated scenes are written first; by default the cache.
       answers: a run's own lists, oldest first. What a person answered in them is laid over the training rows.
     """

@@ -43,10 +43,7 @@ def _fit_guide(settings: Settings, dataset: Dataset) -> np.ndarray:
 
 
 def make_task(settings: Settings, dataset: Dataset, sources: Sources, loop: Loop) -> Task:
-    """Makes the task, which holds all that a method may see of `dataset`.
-
-    If `train.select` asks for it, `loop` is given `validate`.
-    """
+    """Makes the task: all that a method may see of `dataset`. With `train.select`, `loop` is given `validate`."""
     network = network_for(settings.train, len(dataset.classes), sources.encoder)
     val = (sources.val, dataset.val.labels) if dataset.val and sources.val else None
     if settings.train.select != "final":
@@ -76,22 +73,20 @@ class Trained:
     """A model, and what its fit left behind.
 
     Attributes:
-      model: what is saved.
-      fit: what the method handed back.
       scores: the network's (n, c) raw scores for the training rows.
       loop: the training loop, with its logged metrics and its times.
       guidance: what the run's guide gave, if that is another run's model.
-      omission: the tags that the training labels leave out, if the fit allowed for any.
-      suspected: what their lists may leave out, if that was too unclear to allow for.
+      estimated_omission: what the training rows' lists may leave out, clearly or not.
+      omission: that estimate, if it was clear, so that the fit allowed for it.
     """
 
     model: Model
     fit: FitResult
     scores: np.ndarray
     loop: Loop
-    guidance: guide.Guidance | None = None
-    omission: Omission | None = None
-    suspected: Omission | None = None
+    guidance: guide.Guidance | None
+    estimated_omission: Omission | None
+    omission: Omission | None
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -126,12 +121,9 @@ def train(
     rules: Constraints | None = None,
     guidance: guide.Guidance | None = None,
 ) -> Trained:
-    """Fits the run's method to the training rows, and calibrates it.
+    """Fits the run's method to the training rows of a divided data set, and calibrates it.
 
     Args:
-      settings: the run's settings.
-      dataset: the rows, already divided into splits.
-      sources: what `open_sources` gave for them.
       folder: where stages are checkpointed, and resume from.
       label_free: a cache of the work that reads no label. Pass the same dict to each fit to these sources.
       rules: constraints to use in place of `settings.rules`.
@@ -151,11 +143,12 @@ def train(
     if settings.train.best_on_test and dataset.test and sources.test:
         is_new = ~seen.contain(dataset.test)
         loop.monitor = _evaluator(loop, sources.test, np.where(is_new[:, None], dataset.test.targets, np.nan), "mAP")
-    fitted = incomplete.fit(settings, task, dataset)
-    task, fit = fitted.task, fitted.fit
+    task, fit, estimated, val_omission = incomplete.fit(settings, task, dataset)
+    omission = estimated if estimated and estimated.is_clear else None
 
     scores = task.score(fit.network, fit.variables, np.arange(len(task.labels))) if fit.scores is None else fit.scores
-    evidence = Evidence(fitted, scores, trusts_val=settings.data.clean_val or not settings.method.reads_candidates)
+    trusts_val = settings.data.clean_val or not settings.method.reads_candidates
+    evidence = Evidence(task, fit, scores, omission, val_omission, trusts_val)
     curve = evidence.calibration()
     prior = evidence.prior(curve, rules)
     if fit.held_out is not None:  # Unlabelled rows may have stood in for noes.
@@ -173,4 +166,4 @@ def train(
         seen=seen,
         precision_curves=evidence.precision_curves(curve),
     )
-    return Trained(model, fit, scores, loop, guidance, fitted.omission, fitted.suspected)
+    return Trained(model, fit, scores, loop, guidance, estimated, omission)

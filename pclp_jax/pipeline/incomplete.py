@@ -25,18 +25,12 @@ log = logging.getLogger("pclp_jax")
 
 
 class Fitted(NamedTuple):
-    """A method's result, and the task that it came from.
-
-    Attributes:
-      omission, val_omission: the tags that the training and the validation labels leave out, if they do.
-      suspected: what the training rows' lists may leave out, if that is too unclear to allow for.
-    """
+    """A method's result and its task, with the estimates of what the training and validation labels leave out."""
 
     task: Task
     fit: FitResult
     omission: Omission | None = None
     val_omission: Omission | None = None
-    suspected: Omission | None = None
 
 
 class _Lists(NamedTuple):
@@ -60,7 +54,7 @@ def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
         return Fitted(task, method.fit(task))
     found = omission.estimate(_held_out_scores(as_absent, first), *lists)
     if not found.is_clear:
-        return Fitted(task, first if method.solves else method.fit(task), suspected=found.take(slice(count)))
+        return Fitted(task, first if method.solves else method.fit(task), found.take(slice(count)))
 
     log.info("The labels leave tags out, so the model is fitted to completed ones.")
     completed = _relabeled(task, found.truth[:count].round())

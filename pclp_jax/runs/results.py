@@ -12,11 +12,13 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
-from pclp_jax.outputs.report import omissions
+from pclp_jax.numerics.omission import Omission
 from pclp_jax.outputs.report.summary import RunSummary
 from pclp_jax.runs import corrections, workdir
 
 _MAX_REFIT_SIZE = 2 * 10**9  # The rows x features x classes up to which a method is refitted for an estimate.
+_MIN_LISTED = 5  # A class that is listed less often is not named as an extreme of omission.
+_NEGLIGIBLE = 0.03  # Lists that leave out a smaller share of the tags look complete.
 
 
 def measure(
@@ -51,8 +53,8 @@ def measure(
             results |= _baseline("cross_validation_mAP", targets, found.baseline)
         if held_out is None:
             held_out = found.predictions.probabilities
-    if omission := trained.omission or trained.suspected:
-        results["omission"] = omissions.describe(omission, dataset)
+    if trained.estimated_omission:
+        results["omission"] = _describe_omission(trained.estimated_omission, dataset)
     if trained.fit.chosen:
         results["chosen"] = dict(trained.fit.chosen)
     if trained.loop.kept:
@@ -70,6 +72,43 @@ def _baseline(name: str, targets: np.ndarray, scores: np.ndarray) -> dict[str, A
     """Returns the score of ridge on the labelled rows alone, measured as the run's own score is."""
     value = metrics.supported_map(targets, scores)
     return {} if value is None else {"baseline": {"method": "ridge", name: value}}
+
+
+def _describe_omission(omission: Omission, dataset: Dataset) -> dict[str, Any]:
+    """Returns the `omission` object. A share is from 0 to 1, and None for a class that is in no list."""
+    by_class, overall = omission.left_out()
+    listed = omission.lists.listed.sum(axis=0)
+    shares = {name: round(float(by_class[j]), 2) if listed[j] else None for j, name in enumerate(dataset.classes)}
+    sentences = _say_incomplete(overall, by_class, listed, dataset) if omission.is_clear else _say_unclear(overall)
+    return {"incomplete": omission.is_clear, "left_out": round(overall, 2), "classes": shares, "sentences": sentences}
+
+
+def _say_unclear(overall: float) -> list[str]:
+    if overall < _NEGLIGIBLE:
+        return ["The lists of tags look complete, so a class that one leaves out counts as absent."]
+    return [
+        f"The lists may leave out about {overall:.0%} of the true tags, but complete lists can look like that, so a "
+        "class that one leaves out counts as absent.",
+        "To settle it, answer some of missing_tags.csv, or set data.tag_lists to complete or incomplete.",
+    ]
+
+
+def _say_incomplete(overall: float, by_class: np.ndarray, listed: np.ndarray, dataset: Dataset) -> list[str]:
+    columns = np.flatnonzero(listed >= _MIN_LISTED)
+    extremes = ""
+    if len(columns) > 1:
+        ends = columns[by_class[columns].argsort()[[0, -1]]]
+        least, most = (f"{by_class[j]:.0%} for {dataset.classes[j]}" for j in ends)
+        extremes = f", from {least} to {most}"
+    sentences = [
+        f"The labels seem to leave out about {overall:.0%} of the true tags{extremes}.",
+        "The model allows for that, and missing_tags.csv lists the likeliest.",
+    ]
+    if dataset.train.is_from_list.any():
+        sentences.append("If the lists leave nothing out, set data.tag_lists=complete.")
+    if dataset.test and dataset.test.is_from_list.any():
+        sentences.append("The test examples have such lists too, so their scores count a tag left out as an error.")
+    return sentences
 
 
 def advise(
@@ -93,7 +132,6 @@ def advise(
     mistakes = corrections.unreviewed(
         folder, dataset, advisor.likely_mistakes(prior, fit.cleaned), settings.data.encoding
     )
-    omission = trained.omission or trained.suspected
     return RunSummary(
         classes=dataset.classes,
         train=train,
@@ -106,7 +144,7 @@ def advise(
         results=results,
         label_next=advisor.label_next(withheld=trained.unverified),
         mistakes=mistakes,
-        missing=advisor.missing_tags(omission) if omission else None,
+        missing=advisor.missing_tags(trained.estimated_omission) if trained.estimated_omission else None,
         omission=trained.omission,
         precision_curves=model.precision_curves,
         breaches=breaches(dataset, prior.rules),
