@@ -9,7 +9,6 @@ from PIL import Image
 
 from pclp_jax import config, config_files
 from pclp_jax.labelling import project, server
-from pclp_jax.runs import label
 from tests import tiny_backbones
 
 TAGS = ("red", "green", "blue")
@@ -40,7 +39,7 @@ def tiny_siglip(folder):
 def opened(folder, changes, name="fast"):
     """The project of `folder`, with its answers beside that."""
     settings = config.resolve(config.updated(config_files.load(name), {"data.path": str(folder), **changes}))
-    return project.opened(settings, label.read(settings), folder.parent / "answers.sqlite")
+    return project.opened(settings, project.read(settings), folder.parent / "answers.sqlite")
 
 
 class Client:

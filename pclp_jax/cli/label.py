@@ -9,7 +9,6 @@ from typing import Any
 
 from pclp_jax.config.settings import Settings
 from pclp_jax.labelling import project, server
-from pclp_jax.runs import label
 
 # How long a refit may keep the interpreter from a request, in seconds. A request needs it back dozens of times.
 _SWITCH_INTERVAL = 0.0005
@@ -18,20 +17,10 @@ log = logging.getLogger("pclp_jax")
 
 
 def serve(settings: Settings, workdir: Path | None, port: int, browser: bool) -> dict[str, Any]:
-    """Prints the page's address, and serves it until Ctrl-C.
-
-    Args:
-      settings: the config `fast` or `tagger`, with `data.path` a folder of pictures.
-      workdir: where the answers are kept; by default under runs/, named for the folder.
-      port: the port on loopback, or 0 for any free one.
-      browser: whether to open the page.
-
-    Returns:
-      Where the answers are, and how many pictures have them.
-    """
-    settings, answers = label.locate_answers(settings, workdir)
+    """Prints the page's address, and serves it until Ctrl-C. Returns where the answers are, and their counts."""
+    settings, answers = project.locate_answers(settings, workdir)
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    with project.opened(settings, label.read(settings), answers) as opened:
+    with project.opened(settings, project.read(settings), answers) as opened:
         listener, address = server.listen(opened, port)
         log.info("Each answer is saved at once, in %s. Press Ctrl-C to stop.", answers)
         print(address, flush=True)

@@ -20,7 +20,6 @@ api = flask.Blueprint("api", __name__, url_prefix="/api")
 
 
 def project() -> Project:
-    """Returns the project that this server serves."""
     return flask.current_app.extensions["project"]
 
 
@@ -35,20 +34,19 @@ def body(kind: type[Message]) -> Message:
 
 
 def row(key: str) -> int:
-    """Returns the row of the picture with that key."""
     return project().collection.row(key)
 
 
 @api.get("/state")
 def state() -> Json:
-    """Returns the tags, the counts, and how the features and the model stand."""
     return project().state()
 
 
 @api.post("/retry")
 def retry() -> Json:
     """Starts the features or the refit again after a failure."""
-    project().retry()
+    project().features.start()
+    project().editor.changed.set()
     return {}
 
 
@@ -61,14 +59,12 @@ def glimpses() -> Json:
 
 @api.get("/next")
 def next_picture() -> Json:
-    """Returns the picture to label next."""
     asked = query(messages.NextQuery)
     return project().screens().next(row(asked.prefer) if asked.prefer else None, asked.revisit)
 
 
 @api.get("/pictures/<key>")
 def picture(key: str) -> Json:
-    """Returns one picture, with its labels and guesses."""
     return project().screens().picture(row(key))
 
 
@@ -89,20 +85,17 @@ def answers() -> Json:
 
 @api.post("/skip")
 def skip() -> Json:
-    """Passes over a picture."""
     return {"action": project().editor.skip(row(body(messages.Picture).picture))}
 
 
 @api.post("/undo")
 def undo() -> Json:
-    """Takes back an action."""
     project().editor.undo(body(messages.Undo).action)
     return {}
 
 
 @api.get("/review")
 def review() -> Json:
-    """Returns a page of pictures to answer for one tag."""
     asked = query(messages.ReviewQuery)
     rows = [row(key) for key in asked.pictures.split(",")] if asked.pictures else None
     return project().screens().review(asked.tag, asked.order, rows)
@@ -110,7 +103,6 @@ def review() -> Json:
 
 @api.get("/mistakes")
 def mistakes() -> Json:
-    """Returns the labels that are likeliest to be mistakes."""
     return {"mistakes": project().screens().mistakes()[:MISTAKES_PAGE]}
 
 
@@ -124,14 +116,12 @@ def browse() -> Json:
 
 @api.post("/tags")
 def add_tags() -> Json:
-    """Adds all of the tags, or none."""
     project().editor.add_tags([(tag.name, tag.description) for tag in body(messages.NewTags).tags])
     return {}
 
 
 @api.post("/tags/<int:tag>")
 def edit_tag(tag: int) -> Json:
-    """Renames or describes a tag."""
     text = body(messages.TagText)
     project().editor.edit_tag(tag, text.name, text.description)
     return {}
@@ -139,26 +129,22 @@ def edit_tag(tag: int) -> Json:
 
 @api.post("/tags/<int:tag>/merge")
 def merge_tags(tag: int) -> Json:
-    """Merges a tag into another."""
     merge = body(messages.Merge)
     return {"action": project().editor.merge_tags(tag, merge.into, merge.synonyms)}
 
 
 @api.post("/tags/<int:tag>/remove")
 def remove_tag(tag: int) -> Json:
-    """Removes a tag, and keeps its answers."""
     return {"action": project().editor.remove_tag(tag)}
 
 
 @api.get("/progress")
 def progress() -> Json:
-    """Returns the estimated scores, by round and by tag."""
     return project().screens().progress()
 
 
 @api.get("/export")
 def commands() -> Json:
-    """Returns the command that trains on the answers."""
     return {"train": project().training_command()}
 
 
@@ -174,12 +160,10 @@ def table(ending: str) -> flask.Response:
 
 @api.post("/export/xmp")
 def sidecars() -> Json:
-    """Writes XMP beside the pictures."""
     predicted = body(messages.Sidecars).predicted
     return export.write_sidecars(project().collection, project().trainer.settled(score_all=predicted), predicted)
 
 
 @api.post("/export/model")
 def model() -> Json:
-    """Saves the model beside the answers."""
     return project().save_model()

@@ -1,7 +1,8 @@
 """Every change to the labels. Each is on disk before `LabelEditor.snapshot` shows it."""
 
 import threading
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from pclp_jax.answers.store import Answer, AnswerStore, TableLabels, Tag
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.labelling import tagging
 from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.outputs.tables import NO_TAGS, TAG_SEPARATOR
+
+_MAX_NAME_LENGTH = 100
 
 
 class LabelEdit(NamedTuple):
@@ -120,7 +123,7 @@ class LabelEditor:
         with self._lock:
             for tag in self.removed:
                 if tag.removed_by == action:
-                    tagging.check_name(tag.name, self.snapshot.names)
+                    _check_name(tag.name, self.snapshot.names)
             with self._store.transaction():
                 if not self._store.undo(action):
                     raise UserError("There is no such step to undo.")
@@ -132,7 +135,7 @@ class LabelEditor:
             names = list(self.snapshot.names)
             with self._store.transaction():
                 for name, description in described:
-                    names.append(tagging.check_name(name, names))
+                    names.append(_check_name(name, names))
                     self._store.add_tag(names[-1], description)
             self._reload()
 
@@ -142,7 +145,7 @@ class LabelEditor:
             others = list(self.snapshot.names)
             del others[self.snapshot.column(tag)]
             with self._store.transaction():
-                self._store.edit_tag(tag, tagging.check_name(name, others), description)
+                self._store.edit_tag(tag, _check_name(name, others), description)
             self._reload()
 
     def remove_tag(self, tag: int) -> int:
@@ -154,12 +157,12 @@ class LabelEditor:
         return action
 
     def merge_tags(self, source: int, target: int, synonyms: bool) -> int:
-        """Merges `source` into `target` as `tagging.merged` says, and removes it."""
+        """Merges `source` into `target` as `_merged` says, and removes it."""
         with self._lock:
             if source == target:
                 raise UserError("A tag cannot be merged into itself.")
             source_labels, before = (self.snapshot.labels[:, self.snapshot.column(tag)] for tag in (source, target))
-            after = tagging.merged(source_labels, before, synonyms)
+            after = _merged(source_labels, before, synonyms)
             rows = np.flatnonzero(~np.isclose(after, before, equal_nan=True)).tolist()
             entries = [(row, target, None if np.isnan(after[row]) else int(after[row])) for row in rows]
             action = self._record("merge", entries, removes=source)
@@ -180,3 +183,28 @@ class LabelEditor:
         """Closes the store, after any write that is under way."""
         with self._lock:
             self._store.close()
+
+
+def _check_name(name: str, others: Iterable[str]) -> str:
+    """Returns the name with its spaces normalised, or refuses it if it cannot be a tag beside `others`."""
+    name = " ".join(name.split())
+    if not name:
+        raise UserError("A tag needs a name.")
+    if len(name) > _MAX_NAME_LENGTH:
+        raise UserError(f"A tag's name has at most {_MAX_NAME_LENGTH} characters. Put the rest in its description.")
+    if TAG_SEPARATOR in name or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise UserError(f"A tag's name cannot hold a control character, nor “{TAG_SEPARATOR}”, which separates tags.")
+    if normalize_name(name) == NO_TAGS:
+        raise UserError(f"“{name}” has a meaning of its own in the table of tags. Choose another name.")
+    if normalize_name(name) in map(normalize_name, others):
+        raise UserError(f"There is a tag called “{name}” already. Choose another name, or merge the two.")
+    return name
+
+
+def _merged(first: np.ndarray, second: np.ndarray, synonyms: bool) -> np.ndarray:
+    """Merges two columns of 1, 0 and NaN into one, which is yes where either is.
+
+    It is no only where both are: "not a cat" does not make "not a pet". Between `synonyms`, one no is enough.
+    """
+    either = np.fmax(first, second)
+    return either if synonyms else np.where(either == 1, 1, np.maximum(first, second))

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pclp_jax import _parallel
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.trainer import FitSnapshot
 from pclp_jax.outputs import predictions, tables, xmp
 from pclp_jax.outputs.predictions import Tagged
 
-_BLOCK = 4096
 _PROBLEMS_SHOWN = 5
 
 
@@ -57,15 +55,11 @@ def write_sidecars(collection: PictureCollection, fit: FitSnapshot, predicted: b
 
 def _tagged(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Tagged]:
     """Yields every picture in order. One that the model has not scored has its labels for probabilities."""
-    labels, names = fit.stated, fit.snapshot.names
-    for block in _parallel.blocks(len(collection), _BLOCK):
-        rows = np.arange(block.start, block.stop)
-        scored = rows[~np.isnan(fit.probabilities[block]).any(axis=1)]
-        by_row = {}
-        if fit.trained and len(scored):
-            files = [collection.names[row] for row in scored]
-            tagged = predictions.tag(fit.trained.model, files, fit.probabilities[scored], labels[scored])
-            by_row = dict(zip(scored.tolist(), tagged, strict=True))
-        for row in rows.tolist():
-            given = labels[row]
-            yield by_row.get(row) or predictions.example(names, collection.names[row], given, given == 1, given)
+    labels, is_scored = fit.stated, ~np.isnan(fit.probabilities).any(axis=1)
+    rows = np.flatnonzero(is_scored)
+    guessed = fit.trained and predictions.tag_rows(fit.trained.model, collection.names, fit.probabilities, rows, labels)
+    for name, given, scored in zip(collection.names, labels, is_scored, strict=True):
+        if guessed and scored:
+            yield next(guessed)
+        else:
+            yield predictions.example(fit.snapshot.names, name, given, given == 1, given)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pclp_jax import _parallel
-from pclp_jax.data.dataset import Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import tables
 from pclp_jax.readers import provenance
@@ -36,11 +35,6 @@ class Tagged(NamedTuple):
     as_written: str
 
 
-def name_column(model: Model) -> str:
-    """Returns the title of the column that names each example."""
-    return model.encoder.takes.name_column
-
-
 def block_rows(model: Model) -> int:
     """Returns how many rows to give `tag` at once."""
     return max(1, _BLOCK_ENTRIES // len(model.classes))
@@ -49,11 +43,9 @@ def block_rows(model: Model) -> int:
 def tag(
     model: Model, names: Sequence[str], probabilities: np.ndarray, known: np.ndarray | None = None, joint: bool = False
 ) -> Iterator[Tagged]:
-    """Decides the tags of a block of rows.
+    """Decides the tags of a block of n named rows, by the model's thresholds, prior and rules.
 
     Args:
-      model: the model, which has the thresholds, the prior and the rules.
-      names: the names of the n rows.
       probabilities: the model's (n, c) probabilities.
       known: (n, c) labels of 1, 0 and NaN. The known entries are kept, and inform the others.
       joint: whether to choose the likeliest whole set instead of each tag by its threshold.
@@ -98,13 +90,13 @@ def example(
 
 
 def tag_rows(
-    model: Model, split: Split, probabilities: np.ndarray, rows: np.ndarray, use_given: bool
+    model: Model, names: Sequence[str], probabilities: np.ndarray, rows: np.ndarray, known: np.ndarray | None = None
 ) -> Iterator[Tagged]:
-    """Decides the tags of some `rows` of a split, whose (len(split), c) `probabilities` are at hand."""
+    """Decides the tags of some `rows` of what `tag` takes, a block at a time."""
     for part in _parallel.blocks(len(rows), block_rows(model)):
         block = rows[part]
-        known = split.labels[block] if use_given else None
-        yield from tag(model, [split.names[row] for row in block], probabilities[block], known)
+        given = None if known is None else known[block]
+        yield from tag(model, [names[row] for row in block], probabilities[block], given)
 
 
 def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:
@@ -114,7 +106,7 @@ def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:
 
 def header(model: Model) -> list[str]:
     """Returns the header of a table of predictions: the example, a probability a class, the tags, and their origin."""
-    name, last = name_column(model), ["labels", provenance.TITLE]
+    name, last = model.encoder.takes.name_column, ["labels", provenance.TITLE]
     return [name, *class_titles(model.classes, [name, *last]), *last]
 
 

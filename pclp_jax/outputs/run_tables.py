@@ -27,7 +27,7 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
     """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
     if summary.omission:  # What a list leaves out is then predicted, like any unknown entry.
         dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=summary.omission.stated))
-    train, probabilities, key = dataset.train, summary.probabilities, predictions.name_column(model)
+    train, probabilities, key = dataset.train, summary.probabilities, model.encoder.takes.name_column
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
     if len(partly) and summary.held_out is not None:
@@ -39,10 +39,10 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
 
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
-    guessed = predictions.tag_rows(model, train, probabilities, np.flatnonzero(~labeled), use_given=False)
+    guessed = predictions.tag_rows(model, names, probabilities, np.flatnonzero(~labeled))
     predictions.write(staged / "pseudo_labels.csv", model, guessed)
     if len(partly):
-        completed = predictions.tag_rows(model, train, probabilities, partly, use_given=True)
+        completed = predictions.tag_rows(model, names, probabilities, partly, train.labels)
         predictions.write(staged / "completed_labels.csv", model, completed)
     if summary.cleaned is not None:
         predictions.write(staged / "cleaned_labels.csv", model, _cleaned_rows(model, train, summary.cleaned))
@@ -76,7 +76,7 @@ def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iter
     unknown = np.isnan(train.labels)
     as_given = ~unknown.any(axis=1) & ~model.prior.rules.broken(train.labels)  # The rules overrule some of the others.
     sources = np.select([as_given, unknown.all(axis=1)], ["given", "predicted"], "completed").tolist()
-    tagged = predictions.tag_rows(model, train, probabilities, np.arange(len(train)), use_given=True)
+    tagged = predictions.tag_rows(model, train.names, probabilities, np.arange(len(train)), train.labels)
     for source, each in zip(sources, tagged, strict=True):
         yield [each.name, "train", source, each.tags or tables.NO_TAGS, None, each.probabilities, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):

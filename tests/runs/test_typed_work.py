@@ -12,7 +12,7 @@ import pytest
 from pclp_jax import _files, config, config_files, pipeline
 from pclp_jax.labelling import features, project
 from pclp_jax.readers import Options, read_dataset
-from pclp_jax.runs import corrections, label
+from pclp_jax.runs import corrections
 from pclp_jax.runs import predict as predicting
 from tests import labelling_support as page
 from tests.readers.test_corrections import load, save
@@ -37,7 +37,7 @@ def answer_on_the_page(monkeypatch):
     def answer(pictures, workdir=None, **data):
         settings = config.resolve(config.updated(config_files.load("tagger"), {"data": {"path": "photos", **data}}))
         path = (workdir or corrections.page_workdir(Path("photos"))) / "answers.sqlite"
-        with project.opened(settings, label.read(settings), path) as opened:
+        with project.opened(settings, project.read(settings), path) as opened:
             for name, values in pictures.items():
                 page.Client(opened).answer(name, **values)
             return page.Client(opened).get("export/all_labels.csv") if not pictures else None
