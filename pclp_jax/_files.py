@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import errno
+import hashlib
 import json
 import logging
 import os
@@ -17,6 +18,7 @@ from typing import Any
 
 import filelock
 import numpy as np
+import platformdirs
 
 from pclp_jax.errors import UserError
 
@@ -37,9 +39,7 @@ log = logging.getLogger("pclp_jax")
 def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yields a scratch path, for a file or a folder, that replaces `path` if the block succeeds.
 
-    Args:
-      path: the place of the result.
-      durable: whether it must survive a power cut. That costs milliseconds a file, which a cache can spare itself.
+    If `durable`, it survives a power cut. That costs milliseconds a file, which a cache can spare itself.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{path.name}")
@@ -160,6 +160,12 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def digest(path: Path) -> str:
+    """Returns the SHA-256 of a file's contents."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def write_text(path: Path, text: str, durable: bool = True) -> None:
     """Writes a UTF-8 file atomically. See `atomic` for `durable`."""
     with atomic(path, durable) as scratch:
@@ -256,8 +262,6 @@ def _check_depth(value: Any, depth: int = 0) -> None:
 
 def cache_root() -> Path:
     """Returns the folder for features and compiled programs: `PCLP_CACHE`, or the user's cache folder."""
-    import platformdirs
-
     return Path(os.environ.get("PCLP_CACHE") or platformdirs.user_cache_dir("pclp-jax")).expanduser()
 
 

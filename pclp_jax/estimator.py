@@ -22,7 +22,6 @@ from pclp_jax.data.table import Table, feature_matrix
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.base import Method
-from pclp_jax.model import Model
 from pclp_jax.readers import classes as class_lists
 
 __all__ = ["LabeledKFold", "MultiLabelClassifier"]
@@ -150,11 +149,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
     def predict(self, X: Any, known: Any = None, joint: bool = False) -> np.ndarray:
         """Returns (n, c) of 1 and 0: each class by `thresholds_`, or with `joint` each row's likeliest set of tags."""
         x = self._validated(X)
-        return self._model_with_thresholds().predict(x, known, joint)
-
-    def _model_with_thresholds(self) -> Model:
-        """Returns the model with `thresholds_`, which may have been set since the fit."""
-        return self.model_.with_thresholds(self.thresholds_)
+        return self.model_.with_thresholds(self.thresholds_).predict(x, known, joint)
 
     def score(self, X: Any, y: Any, groups: Any = None) -> float:
         """Returns the mAP over the known entries, as a fraction of 1. Named columns and tags are matched by name.
@@ -183,9 +178,9 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         return metrics.mean_average_precision(targets, ranking, model.classes) / 100 if (targets == 1).any() else np.nan
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder that `pclp_jax.load` and `pclp predict` read."""
+        """Writes a folder that `pclp_jax.load` and `pclp predict` read, with `thresholds_` as they are now."""
         check_is_fitted(self, "model_")
-        self._model_with_thresholds().save(path)
+        self.model_.with_thresholds(self.thresholds_).save(path)
 
     def __getstate__(self) -> dict[str, Any]:
         return _map_methods(super().__getstate__(), _pack_method)

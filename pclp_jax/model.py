@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from pclp_jax.numerics.calibration import Calibration
     from pclp_jax.numerics.precision import PrecisionCurves
 
-__all__ = ["Model", "load"]
-
 _EPSILON = 1e-9
 
 log = logging.getLogger("pclp_jax")
@@ -223,7 +221,6 @@ def load(path: str | os.PathLike[str], allow: _imports.Allowed = ()) -> Model:
     """Opens a model folder, or the workdir that holds one.
 
     Args:
-      path: the model's folder, or the workdir.
       allow: the class of your own head or the function of your own backbone, if the model has one, or its name as
         "package.module:name". No other code that the model's files name is ever imported or run.
     """

@@ -20,7 +20,6 @@ class FileFingerprint(NamedTuple):
     """The marks by which a picture's file is recognised, besides its name.
 
     Attributes:
-      size: the file's size in bytes.
       stamp: the file's time and inode. While they stand, it need not be read again.
       digest: the SHA-256 of the file.
       sketch: a tiny copy of the pixels, which outlasts an edit of the metadata. Empty if they cannot be decoded.

@@ -21,7 +21,6 @@ def read_answers(
     """Reads the labels as the page shows them, with its copy of the user's table. The page may be open meanwhile.
 
     Args:
-      path: the SQLite file.
       folder: the pictures' folder. With it, pictures that were moved since the page last opened are followed, and
         those that were removed are left out.
       own_classes: the classes of the user's table, if that is being read too. The page's copy of it, which may be

@@ -19,11 +19,7 @@ CUSTOM = "custom"  # The section of a method that is not in `METHODS`.
 class Settings:
     """Every key of a config. The pipeline hands each part of the library only its own section.
 
-    Attributes:
-      seed, prior, alpha, rules: the keys of those names.
-      method_name: the key `method`.
-      data, backbone, train: the sections of those names.
-      methods: each method with the settings of its section, by that section's name.
+    `method_name` is the key `method`. `methods` has each method with its section's settings, by that section's name.
     """
 
     seed: int

@@ -41,7 +41,6 @@ class PictureCollection:
         return len(self.paths)
 
     def row(self, key: str) -> int:
-        """Returns the row of the picture with that key."""
         if key not in self._rows:
             raise UserError("That picture is not in this folder.")
         return self._rows[key]

@@ -1,7 +1,6 @@
 """Telling a file that we wrote from one that a person has since typed into, so that typed work is never replaced."""
 
 import dataclasses
-import hashlib
 import logging
 import re
 from collections.abc import Sequence
@@ -15,12 +14,6 @@ EDITED = "edited"
 _NUMBERED = re.compile(r"(?P<stem>.+)\.(?P<number>[0-9]+)(?P<ending>\.[a-z]+)")
 
 log = logging.getLogger("pclp_jax")
-
-
-def digest(path: Path) -> str:
-    """Returns the SHA-256 of a file's contents."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def numbered_copies(folder: Path) -> list[tuple[int, str, Path]]:
@@ -43,12 +36,12 @@ class EditTracker:
 
     def note(self, path: Path) -> None:
         """Records a file that has just been written."""
-        _files.write_text(self._checksum_file(path), digest(path))
+        _files.write_text(self._checksum_file(path), _files.digest(path))
 
     def is_edited(self, path: Path) -> bool:
         """Whether the file exists and may hold something that we did not write."""
         checksum = self._checksum_file(path)
-        return path.is_file() and not (checksum.is_file() and checksum.read_bytes() == digest(path).encode())
+        return path.is_file() and not (checksum.is_file() and checksum.read_bytes() == _files.digest(path).encode())
 
     def copy_edited(self, names: Sequence[str], staged: Path) -> None:
         """Copies those of the files that are edited to where they are kept once `staged` is moved into the folder."""

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from pclp_jax import _files
 from pclp_jax.errors import UserError
-from pclp_jax.outputs import edits
 from pclp_jax.readers import Options, provenance
 from pclp_jax.readers.tables import rows
 
@@ -34,7 +33,7 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
     if _has_content(path):
         if any(each.exists() and path.samefile(each) for each in inputs):
             raise UserError(f"--output={path} is an input, so it is not replaced. Name another file.")
-        if stored not in (None, edits.digest(path)):
+        if stored not in (None, _files.digest(path)):
             raise UserError(
                 f"--output={path} has changed since it was written, so it is not replaced. Name another file."
             )
@@ -53,8 +52,8 @@ def keeping_edits(path: Path) -> Iterator[Path]:
     """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept."""
     with _files.atomic(path) as scratch:
         yield scratch
-        digest = edits.digest(scratch)
-        if _has_content(path) and edits.digest(path) not in (_stored_checksum(path), digest):
+        digest = _files.digest(scratch)
+        if _has_content(path) and _files.digest(path) not in (_stored_checksum(path), digest):
             places = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
             kept = next(place for place in places if not place.exists())
             _files.copy(path, kept)

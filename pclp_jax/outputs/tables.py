@@ -38,7 +38,6 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
     """Streams rows to a .csv, .tsv, .xlsx, .jsonl or .json file, which appears whole or not at all.
 
     Args:
-      path: the file, whose ending names the format.
       header: the columns' names, all different.
       rows: the cells, which are text, numbers, None for an empty cell, arrays that fill several columns, or lists of
         tags. JSON keeps a list, and the other formats join it.

@@ -49,7 +49,7 @@ def open_sources(settings: Settings, dataset: Dataset, encoder: Encoder | None =
     """
     encoder = encoder or open_encoder(settings, dataset)
     memory.require(
-        job_bytes(dataset, encoder),
+        _job_bytes(dataset, encoder),
         f"Training on {len(dataset.train):,} rows with {len(dataset.classes):,} classes",
         "Use fewer rows, classes or features, or a larger machine.",
     )
@@ -57,7 +57,7 @@ def open_sources(settings: Settings, dataset: Dataset, encoder: Encoder | None =
     return Sources(encoder.source(dataset.train.inputs), val, test, encoder)
 
 
-def job_bytes(dataset: Dataset, encoder: Encoder) -> int:
+def _job_bytes(dataset: Dataset, encoder: Encoder) -> int:
     """The least memory that training needs besides the divided data set, which has been read already."""
     rows = sum(len(split) for split in (dataset.train, dataset.val, dataset.test) if split)
     per_class = _LABEL_SIZED_ARRAYS * rows + encoder.width

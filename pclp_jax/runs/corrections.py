@@ -41,10 +41,7 @@ def page_workdir(pictures: Path) -> Path:
 def gather(settings: Settings, folder: Path | None, begins: bool = False) -> list[Path]:
     """Returns the files of answers that a run learns from beside `data.labels`, oldest first.
 
-    Args:
-      settings: the run's settings.
-      folder: the run's workdir, if it has one.
-      begins: whether to keep copies, since a run that has taken steps must resume with the answers that it began with.
+    A run that `begins` keeps copies in its workdir, since once it has taken steps it must resume with the same answers.
     """
     groups = [[path] for path in _page_answers(settings, folder)]
     if folder:

@@ -25,13 +25,8 @@ log = logging.getLogger("pclp_jax")
 def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **reading: Any) -> dict[str, Any]:
     """Scores a model on the test rows of `input_path`, or else on its other labelled rows.
 
-    Rows whose labels the model learned from are left out, with their copies and their groups.
-
-    Args:
-      model_path: a model's folder, or its workdir.
-      input_path: a folder or a table.
-      allow: the user's own code that the model may import, as module:name.
-      **reading: keys of the config section `data`, which say how to read the input.
+    Rows whose labels the model learned from are left out, with their copies and their groups. `allow` and
+    `reading` are as for `predict`.
     """
     fitted = model.load(model_path, allow)
     dataset = _read(fitted, input_path, reading_options(fitted, reading))

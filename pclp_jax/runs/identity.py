@@ -87,7 +87,6 @@ def _absolute(key: str, value: Any) -> Any:
 
 
 def _is_other_methods_key(key: str, method: str) -> bool:
-    """Whether the key belongs to a method other than the one in use."""
     section = key.partition(".")[0]
     return section in METHODS and section != method
 
@@ -126,13 +125,7 @@ def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | Non
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """A command as it was typed, and the settings that it gives today.
-
-    Attributes:
-      source: the file behind --config.
-      typed: the keys that --config.KEY=VALUE set.
-      settings: the config of that file with those keys set.
-    """
+    """A command as it was typed: the file behind --config, the keys that flags set, and the settings today."""
 
     source: config_files.Source
     typed: tuple[str, ...]

@@ -32,15 +32,9 @@ def check(settings: Settings, folder: Path | None = None) -> dict[str, Any]:
 
 
 def train(settings: Settings, folder: Path, command: identity.Command | None = None) -> dict[str, Any]:
-    """Trains or resumes in `folder`, and writes the model, the tables and the report there.
+    """Trains or resumes in `folder`, writes the model, the tables and the report there, and returns results.json.
 
-    Args:
-      settings: the run's settings.
-      folder: the workdir.
-      command: the command that gave the settings, by which a run is recognised after an upgrade.
-
-    Returns:
-      The contents of results.json.
+    By the `command` that gave the settings, a run is recognised after an upgrade.
     """
     settings = corrections.without_own_lists(settings, folder)
     with workdir.locked(folder, settings) if is_main_process() else contextlib.nullcontext():

@@ -10,7 +10,6 @@ Renaming the whole folder would not do: it also holds checkpoints, its lock and 
 
 import contextlib
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -164,10 +163,7 @@ class _Commit:
 
 
 def _checksum(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return _files.digest(path) if path.is_file() else None
 
 
 def _move(source: Path, target: Path) -> None:

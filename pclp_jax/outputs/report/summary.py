@@ -25,23 +25,17 @@ class RunSummary:
     """Everything that the report and the run's tables are made from.
 
     Attributes:
-      classes: the names of the c classes.
-      train: the n training rows.
-      probabilities: the model's (n, c) probabilities.
-      thresholds: the model's (c,) thresholds.
+      probabilities: the model's (n, c) probabilities for the rows of `train`.
       held_out: (labelled rows, c), the probabilities of fits that did not see the row's labels.
-      cleaned: the cleaned candidate labels, as in `FitResult`.
-      details: the method's own arrays, as in `FitResult`.
+      cleaned, details: the cleaned candidate labels and the method's own arrays, as in `FitResult`.
       logged_metrics: the points of the training curves.
       results: the contents of results.json.
       label_next: the unlabelled rows that are most worth labelling, best first.
       mistakes: the given labels that deserve a second look, likeliest first.
       breaches: an example's name and a rule in words, wherever the given labels of any split break a rule.
       takes_answers: whether the same command would learn from answers typed into the run's lists.
-      constraints: the user's rules.
       missing: the tags that labelled rows probably lack, surest first. None if the labels are no lists.
       omission: the estimate of what the labels leave out, if they leave tags out.
-      precision_curves: the model's curves of precision against recall.
     """
 
     classes: Sequence[str]
