@@ -154,3 +154,16 @@ def test_limits_are_enforced(folder, monkeypatch):
     monkeypatch.setattr(limits, "CLASSES", 1)
     with pytest.raises(UserError, match="2 classes"):
         read(folder, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator", "message"),
+    [
+        ("1 0", "vector", "vectors on line 3 have fewer than 3 marks. If each row .* unset data.tag_separator"),
+        ("['cat'", "auto", "line 3: .* cannot be read, since it is a list that is not closed"),
+    ],
+)
+def test_a_bad_cell_of_tags_beside_a_column_of_values_is_named(folder, cell, separator, message):
+    text = f"file,tag,value\na.jpg,0 1 1,1\nd.jpg,{cell},0\n"
+    with pytest.raises(UserError, match=message):
+        read(folder, text, label_columns="tag", value_column="value", tag_separator=separator)

@@ -13,7 +13,7 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, names
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.tables import columns, labels, literals, marks, separators
+from pclp_jax.readers.tables import columns, labels, marks, separators
 from pclp_jax.readers.tables.rows import Row
 
 # Alone in a cell of tags, each of these may be a class, or may say that the row is not labelled.
@@ -120,7 +120,8 @@ def _for_tags(schema: TableSchema, rows: Sequence[Row], options: Options) -> Tab
     for row, own in zip(rows, cells, strict=True):
         if errors := _SPREADSHEET_ERRORS.intersection(own):
             raise UserError(f"{schema.source}, line {row.line}: {min(errors)} is a spreadsheet's error, not a tag.")
-    plain = [cell for row, own in zip(rows, cells, strict=True) for cell in own if not _is_literal(schema, row, cell)]
+    pairs = zip(rows, cells, strict=True)
+    plain = [cell for row, own in pairs for cell in own if labels.literal_in(schema, row, cell) is None]
     examples = labels.rows_by_name(schema, rows)
     rows_repeat = len(examples) < len(rows) or len(schema.having("tags")) > 1
     separator = options.tag_separator or "auto"
@@ -165,13 +166,6 @@ def _check_spills(schema: TableSchema, rows: Sequence[Row], tags: Sequence[Seque
             )
 
 
-def _is_literal(schema: TableSchema, row: Row, cell: str) -> bool:
-    try:
-        return literals.parse(cell) is not None
-    except ValueError as error:
-        raise UserError(f"{schema.source}, line {row.line}: {cell[:60]!r} cannot be read, since {error}.") from error
-
-
 def _are_vectors(cells: Sequence[Sequence[str]]) -> bool:
     """Whether the cells are marks of one length, such as [0 1 1], that cannot be the numbers of classes."""
     distinct = {cell for own in cells for cell in own if marks.USUAL.meaning(cell) != "unknown"}
@@ -186,17 +180,13 @@ def _are_vectors(cells: Sequence[Sequence[str]]) -> bool:
 
 
 def _for_vectors(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
-    column = schema.having("tags")[0]
-    vectors = [labels.vector(row.get(column.position)) for row in rows]
-    width = max(map(len, vectors))
-    if short := [row.line for row, vector in zip(rows, vectors, strict=True) if 0 < len(vector) < width]:
-        raise UserError(f"{schema.source}: the vectors on line {format_list(short)} have fewer than {width} marks.")
+    vectors, width = labels.vectors(schema, rows)
     entries = collections.Counter(entry for vector in vectors for entry in vector)
     if odd := [entry for entry in entries if entry not in marks.with_given(options.marks)]:
         raise UserError(f"{schema.source}: its vectors hold {format_list(odd)}. Say what they mean in data.marks.")
     if not options.expected_classes:
         log.warning("%s has a vector of %d marks in each cell. Name its classes in data.classes.", schema.source, width)
-    rules = _infer_marks(schema, (), {column: entries}, options)
+    rules = _infer_marks(schema, (), {schema.having("tags")[0]: entries}, options)
     empty_rows = assemble.empty_rows(schema.source, np.array([not vector for vector in vectors]), True, options)
     return dataclasses.replace(schema, table_shape="wide", marks=rules.rules, empty_rows=empty_rows)
 

@@ -11,6 +11,7 @@ from pclp_jax.data import limits, tags
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.schema import VALUES, TableSchema
 from pclp_jax.data.tags import normalize_name
+from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.tables import authorship, columns, group_columns, literals, marks, separators, split_columns
@@ -77,11 +78,19 @@ def tag_cells(schema: TableSchema, row: Row) -> list[str]:
     return [cell for cell in (*cells, *spilled) if cell]
 
 
+def literal_in(schema: TableSchema, row: Row, cell: str) -> tuple[str, ...] | None:
+    """Returns the items of a cell such as ["cat", "dog"], or None for plain text. A broken literal is refused."""
+    try:
+        return literals.parse(cell)
+    except ValueError as error:
+        raise UserError(f"{schema.source}, line {row.line}: {cell[:60]!r} cannot be read, since {error}.") from error
+
+
 def tags_of(schema: TableSchema, row: Row) -> list[str]:
     """Returns a row's tags as they are written, with words such as "none" still among them."""
     found: list[str] = []
     for cell in tag_cells(schema, row):
-        literal = literals.parse(cell)
+        literal = literal_in(schema, row, cell)
         found += separators.split(cell, schema.tag_separator) if literal is None else literal or ["none"]
     return [re.sub(r"^(\d+)\.0$", r"\1", tag) for tag in found]
 
@@ -93,6 +102,19 @@ def vector(cell: str) -> Sequence[str]:
     if cell.isdecimal():
         return list(cell)
     return literals.parse(cell) or cell.replace(",", " ").replace(";", " ").split()
+
+
+def vectors(schema: TableSchema, rows: Sequence[Row]) -> tuple[list[Sequence[str]], int]:
+    """Returns each row's `vector`, and the length that all those with marks must share."""
+    column = schema.position("tags")
+    found = [vector(row.get(column)) for row in rows]
+    width = max(map(len, found))
+    if short := [row.line for row, each in zip(rows, found, strict=True) if 0 < len(each) < width]:
+        hint = " If each row names the class of its value, unset data.tag_separator." if schema.having("value") else ""
+        raise UserError(
+            f"{schema.source}: the vectors on line {format_list(short)} have fewer than {width} marks.{hint}"
+        )
+    return found, width
 
 
 def _values(schema: TableSchema, cells: Sequence[str], blank: float) -> np.ndarray:
@@ -125,13 +147,12 @@ def _from_classes(schema: TableSchema, rows: Sequence[Row]) -> _Labels:
 
 
 def _from_vectors(schema: TableSchema, rows: Sequence[Row]) -> _Labels:
-    vectors = [vector(row.get(schema.position("tags"))) for row in rows]
-    width = max(map(len, vectors))
+    found, width = vectors(schema, rows)
     limits.check_labels(schema.source, len(rows), width)
     labels = np.full((len(rows), width), _empty_value(schema), np.float32)
     labels[[marks.USUAL.meaning(row.get(schema.position("tags"))) == "unknown" for row in rows]] = np.nan
-    given = _values(schema, [entry for each in vectors for entry in each], np.nan)
-    labels[np.array([bool(each) for each in vectors])] = given.reshape(-1, width)
+    given = _values(schema, [entry for each in found for entry in each], np.nan)
+    labels[np.array([bool(each) for each in found])] = given.reshape(-1, width)
     return _Labels(assemble.numbered(width), labels, list(range(len(rows))), np.zeros(len(rows), bool))
 
 
