@@ -4,14 +4,15 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import logging
 import re
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageCms, ImageFile, ImageOps
 
-from pclp_jax.data import colour, depth, limits
+from pclp_jax.data import depth, limits
 from pclp_jax.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIC")
@@ -20,6 +21,10 @@ _MAX_MISSING = 2 / 3  # A truncated JPEG is still read if it lacks no more than 
 # Many copies of COCO hold this picture cut short. The papers train on it, and their split depends on its being there.
 _TRUNCATED_IN_COCO = "000000167126.jpg"
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# The mode that a profile describes, for each mode that it may come with.
+_PROFILED_MODES = {"L": "L", "LA": "L", "P": "RGB", "PA": "RGB", "RGB": "RGB", "RGBA": "RGB", "CMYK": "CMYK"}
+_SRGB_TOLERANCE = 3  # The change that counts as none, in levels of 255. Profiles of sRGB differ by rounding.
+_PROBED_LEVELS = (0, 8, 24, 64, 112, 160, 208, 255)
 
 log = logging.getLogger("pclp_jax")
 
@@ -53,7 +58,7 @@ def decode(data: bytes, min_side: int | None = None) -> Image.Image:
         if lacks_end and _is_mostly_missing(data):
             raise BrokenPicture("it is cut short, and most of it is missing")
         if depth.is_deep_colour(image):
-            return upright_srgb(depth.load_deep_colour(image, lambda: open_header(data)))
+            return upright_srgb(depth.load_deep_colour(image, open_header(data)))
         if min_side:
             image.draft(None, (min_side, min_side))
         image.load()
@@ -77,7 +82,7 @@ def digest(data: bytes) -> bytes:
     hashed = hashlib.sha256(data)
     try:
         header = open_header(data)
-        if depth.is_deep_grey(header) or depth.is_deep_colour(header) or colour.needs_conversion(header):
+        if depth.is_deep_grey(header) or depth.is_deep_colour(header) or _srgb_transform(header):
             hashed.update(b"as shown")
     except Exception:  # `decode` says what is wrong with it.
         return hashed.digest()
@@ -126,10 +131,42 @@ def upright_srgb(image: Image.Image) -> Image.Image:
         profile = image.info.get("icc_profile")
         image = Image.fromarray(depth.to_uint8(np.asarray(image)))
         image.info["icc_profile"] = profile
-    image = colour.to_srgb(image)
+    image = _to_srgb(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _to_srgb(image: Image.Image) -> Image.Image:
+    """Converts a picture from its ICC profile to sRGB, in which backbones were trained. Transparency is kept."""
+    transform = _srgb_transform(image)
+    if transform is None:
+        return image
+    with_alpha = image.convert("RGBA") if image.has_transparency_data else None
+    converted = transform.apply((with_alpha or image).convert(transform.input_mode))
+    converted.info.clear()
+    if with_alpha:
+        converted.putalpha(with_alpha.getchannel("A"))
+    return converted
+
+
+def _srgb_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
+    """Returns the transform of a picture, which need not be loaded, if it has a usable profile that is not sRGB."""
+    profile, mode = image.info.get("icc_profile"), _PROFILED_MODES.get(image.mode)
+    return _build_transform(profile, mode) if isinstance(profile, bytes) and mode else None
+
+
+@functools.lru_cache(32)
+def _build_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Returns the transform to sRGB; None for sRGB, and for a damaged or mismatched profile, which viewers ignore."""
+    try:
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:
+        return None
+    colours = list(itertools.product(_PROBED_LEVELS, repeat=Image.getmodebands(mode)))
+    probe = Image.frombytes(mode, (len(colours), 1), bytes(itertools.chain(*colours)))
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > _SRGB_TOLERANCE else None
 
 
 def _lacks_jpeg_end(data: bytes) -> bool:

@@ -1,7 +1,6 @@
 """Bringing pictures of more than 8 bits down to 8, by the range that each one uses."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,11 +54,10 @@ def is_deep_colour(header: ImageFile.ImageFile) -> bool:
     return bool(header.tile) and all(_raw_mode(tile).startswith(_DEEP_RAW_MODES) for tile in header.tile)
 
 
-def load_deep_colour(header: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile]) -> Image.Image:
-    """Loads a file with 16 bits a colour as 8 bits. `reopen` gives its header again."""
+def load_deep_colour(header: ImageFile.ImageFile, again: ImageFile.ImageFile) -> Image.Image:
+    """Loads a file with 16 bits a colour as 8 bits. `header` and `again` are two openings of it."""
     upper = np.asarray(header)
     # Pillow gives the lower 8 bits if it is told that the bytes come in the other order.
-    again = reopen()
     again.tile = [_byte_swapped(tile) for tile in again.tile]
     values = upper.astype(np.uint16) << 8 | np.asarray(again)
     parts = [to_uint8(part) for part in (values[..., :3], values[..., 3:]) if part.size]

@@ -4,9 +4,7 @@ import collections
 import contextlib
 import functools
 import hashlib
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +30,6 @@ _MAX_CACHED = 200_000
 _THREADS = 8
 
 _sketch_cache: dict[Hashable, np.ndarray] = {}
-_cache_lock = threading.Lock()
 
 
 def of_texts(texts: Sequence[str]) -> np.ndarray:
@@ -76,9 +73,8 @@ def of_pictures(count: int, load: Callable[[int], bytes], paths: Sequence[str]) 
     A picture that cannot be read gets NaN, which is near nothing; whatever uses the picture then says why.
     `load` gives the bytes of a row's picture, and `paths` is empty unless the pictures are files.
     """
-    with ThreadPoolExecutor(_THREADS) as threads:
-        sketches = list(threads.map(functools.partial(_cached_sketch, load, paths), range(count)))
-    return np.array(sketches, np.float32).reshape(count, SKETCH_SIZE)
+    sketches = _parallel.prefetch(lambda row: _cached_sketch(load, paths, row), range(count), threads=_THREADS)
+    return np.array(list(sketches), np.float32).reshape(count, SKETCH_SIZE)
 
 
 def _cached_sketch(load: Callable[[int], bytes], paths: Sequence[str], row: int) -> np.ndarray:
@@ -93,10 +89,9 @@ def _cached_sketch(load: Callable[[int], bytes], paths: Sequence[str], row: int)
             sketch = _sketch(decoding.decode(load(row), _DECODED_SIDE))
     except (OSError, decoding.BrokenPicture):
         return np.full(SKETCH_SIZE, np.nan, np.float32)
-    with _cache_lock:
-        if len(_sketch_cache) >= _MAX_CACHED:
-            _sketch_cache.clear()
-        _sketch_cache[key] = sketch
+    if len(_sketch_cache) >= _MAX_CACHED:
+        _sketch_cache.clear()
+    _sketch_cache[key] = sketch
     return sketch
 
 

@@ -87,19 +87,14 @@ class Vectors(Source):
         return self.matrix
 
 
-@dataclasses.dataclass(frozen=True)
 class Pixels(Source):
     """Pictures, resized to a square of `size` by the filter `resample`. Each is decoded once."""
 
     is_fixed: ClassVar[bool] = False
 
-    pictures: Pictures
-    size: int
-    resample: str = "bicubic"
-    _store: PixelStore = dataclasses.field(init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_store", PixelStore(self.row_shape))
+    def __init__(self, pictures: Pictures, size: int, resample: str = "bicubic") -> None:
+        self.pictures, self.size, self.resample = pictures, size, resample
+        self._store = PixelStore(self.row_shape)
 
     def __len__(self) -> int:
         return len(self.pictures)

@@ -18,11 +18,7 @@ log = logging.getLogger("pclp_jax")
 def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = False) -> Dataset:
     """Sets test and validation rows aside and hides labels, as `data` asks.
 
-    Args:
-      dataset: the data as it was read.
-      data: the `data` section of the settings.
-      seed: the run's seed.
-      as_released: whether to divide row by row at random, for a stored run whose checkpoints were trained so.
+    `as_released` divides row by row at random, for a stored run whose checkpoints were trained so.
     """
     train, val, test = dataset.train, dataset.val, dataset.test
     set_aside = hold_out_at_random if as_released else hold_out

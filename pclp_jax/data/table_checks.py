@@ -70,11 +70,7 @@ def _column_ranges(features: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Returns the least and the greatest value of each column; NaN for one that has no value."""
     if isinstance(features, np.ndarray):
         return np.fmin.reduce(features, axis=0), np.fmax.reduce(features, axis=0)
-    has_zero = np.bincount(features.indices, minlength=features.shape[1]) < features.shape[0]
-    low, high = (np.where(has_zero, 0.0, np.nan) for _ in range(2))
-    np.fmin.at(low, features.indices, features.data)
-    np.fmax.at(high, features.indices, features.data)
-    return low, high
+    return features.nanmin(axis=0).toarray(), features.nanmax(axis=0).toarray()
 
 
 def _repeated_labels(dataset: Dataset) -> dict[int, int]:
@@ -111,7 +107,7 @@ def _label_codes(dataset: Dataset) -> list[int]:
     few = dense(features[rows[firsts[:_MIN_MINORITY]]])
     are_whole, differ = (few == few.round()).all(axis=0), (np.diff(np.sort(few, axis=0), axis=0) > 0).all(axis=0)
     candidates = np.flatnonzero(are_whole & differ)
-    values = dense(features[rows][:, candidates]) if len(candidates) else np.zeros((len(rows), 0))
+    values = dense(features[rows][:, candidates])
     follows_set = (values == values[firsts][set_of_row.ravel()]).all(axis=0)
     codes = np.sort(values[firsts], axis=0)
     # The rows may lack some of the sets, and so skip their numbers.
