@@ -10,4 +10,7 @@ Both take three steps.
 
 Two things are decided later, from the labels that were read: `late_tags` finds tags that start partway down a table,
 and `run_lists` finds what a person changed in a table that `infer_schema` recognised as a run's own.
+
+Throughout, `source` names the table in messages, and a mapping `titles` holds, by position, the titles of the columns
+that are still in question. The keys in `options` override the guesses.
 """

@@ -37,11 +37,7 @@ def lines_without_human_labels(
 ) -> set[int]:
     """Returns the lines labelled by a model or by nobody, as a column such as `source` or `is_labeled` shows.
 
-    Args:
-      source: the table, for messages.
-      titles: the titles of the columns that may tell, by position.
-      body: the rows below the header.
-      options: a column that is named as a class says nothing here. With `guesses=confirmed`, no row is a model's.
+    A column that is named as a class says nothing here. With `guesses=confirmed`, no row is a model's.
 
     Raises:
       NothingToRead: every row is a guess.

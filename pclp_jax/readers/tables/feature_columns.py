@@ -157,7 +157,8 @@ def _naming_columns(source: str, titles: Mapping[int, str], rows: Sequence[Row],
     for wanted in _NAME_TITLES:
         for position in (j for j, title in titles.items() if normalize_name(title) == wanted and wanted not in claimed):
             cells = columns.filled(rows, position)
-            measures = all(numbers.is_number(cell, ".") for cell in cells) and not _counts_rows(cells, len(rows))
+            counts_rows = len(cells) == len(rows) and all(marks.spelling(cell).isdecimal() for cell in cells)
+            measures = all(numbers.is_number(cell, ".") for cell in cells) and not counts_rows
             if wanted not in _COUNTER_TITLES or not measures:
                 naming.append(position)
     if counters := [titles[j] for j in naming if normalize_name(titles[j]) in _COUNTER_TITLES]:
@@ -165,10 +166,6 @@ def _naming_columns(source: str, titles: Mapping[int, str], rows: Sequence[Row],
             "%s: %s numbers the rows, and is no feature. data.file_column=none keeps it.", source, format_list(counters)
         )
     return naming
-
-
-def _counts_rows(cells: Mapping[str, int], rows: int) -> bool:
-    return len(cells) == rows and all(marks.spelling(cell).isdecimal() for cell in cells)
 
 
 def _value_column(

@@ -45,11 +45,6 @@ class _Profile:
         return quoted or any(normalize_name(tag) in alone for tags in several for tag in tags)
 
     @property
-    def has_low_scores(self) -> bool:
-        scores = map(predictions.probability, self.cells)
-        return self.has_noes or any(score < 0.5 for score in scores if score is not None)
-
-    @property
     def suggests_tags(self) -> bool:
         return columns.suggests_tags(self.title) or self.has_lists
 
@@ -64,14 +59,7 @@ def _rough_tags(cell: str) -> Sequence[str]:
 def find(
     source: object, titles: Mapping[int, str], rows: Sequence[Row], file: int, options: Options
 ) -> dict[int, Role]:
-    """Returns the roles of the columns that hold labels.
-
-    Args:
-      source: the table, for messages.
-      titles: the titles of the columns that have no role yet, by position.
-      rows: the rows below the header.
-      file: the position of the column that names the examples.
-      options: `label_columns` and `value_column` override the guesses.
+    """Returns the roles of the columns that hold labels. `file` is the position of the one that names the examples.
 
     Raises:
       UserError: no column holds labels, or different ones might.
@@ -158,7 +146,8 @@ def _value_column(source: object, tag: _Profile, others: Sequence[_Profile], fil
         holds_values = each.only_marks or (each.has_noes and each.words not in _SCORE_TITLES)
         if holds_values and (rows_repeat or flags == [each]):
             return each.position
-        if each.words in _SCORE_TITLES and each.has_low_scores:
+        scores = (score for score in map(predictions.probability, each.cells) if score is not None)
+        if each.words in _SCORE_TITLES and (each.has_noes or any(score < 0.5 for score in scores)):
             readings = {
                 f"value_column='{each.title}' --config.data.marks='>=0.5=present, <0.5=absent'": "a cut decides",
                 f"ignore_columns='{each.title}'": "every row's tag is present",

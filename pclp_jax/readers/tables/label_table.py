@@ -31,12 +31,9 @@ _LABEL_STUDIO_TITLES = {"annotation_id", "annotator", "lead_time"}
 
 
 def read(schema: TableSchema, rows: list[Row], index: names.Index, options: Options) -> list[Annotations]:
-    """Reads a table's labels, and for one of a run's own tables the answers in it.
+    """Reads the labels of the examples in `index` from a table, and for one of a run's own tables the answers in it.
 
-    Args:
-      schema, rows: the table, as `rows.read` gives it.
-      index: the examples that the table is about.
-      options: the keys that settle parts of the schema.
+    `schema` and `rows` are as `rows.read` gives them.
     """
     limits.check(schema.source, "columns", table_width(rows), limits.CLASSES + _OTHER_COLUMNS)
     if len(rows) == 1 and {"class", "probability"}.issubset(rows[0].cells):
@@ -63,7 +60,8 @@ def infer_schema(
     if index.folder is None and rows and not options.file_column:
         rows = _named_by_position(schema, rows, index)
     if _is_transposed(rows):
-        schema, rows = dataclasses.replace(schema, format="a table with a column for each picture"), _transpose(rows)
+        schema = dataclasses.replace(schema, format="a table with a column for each picture")
+        rows = [Row(j + 1, [row.get(j) for row in rows]) for j in range(table_width(rows))]
     header = find_header(Path(schema.source), rows, index, options)
     schema = dataclasses.replace(schema, header_row=header.line if header.line != "0" else "")
     if not options.label_columns:
@@ -103,15 +101,10 @@ def _keep_human_rows(schema: TableSchema, header: Header, options: Options) -> t
 
 
 def _is_transposed(rows: Sequence[Row]) -> bool:
-    """Whether the table has a column for each picture."""
+    """Whether the table has a column for each picture. Messages about such a table count its columns as lines."""
     across = rows[0].cells[1:] if rows else []
     only_marks = all(cell in marks.USUAL for row in rows[1:] for cell in row.cells[1:] if cell)
     return len(across) > 1 and all(map(names.looks_like_picture, across)) and only_marks
-
-
-def _transpose(rows: Sequence[Row]) -> list[Row]:
-    """Turns each column into a row. Messages then count columns as lines."""
-    return [Row(j + 1, [row.get(j) for row in rows]) for j in range(table_width(rows))]
 
 
 def _named_by_position(schema: TableSchema, rows: list[Row], index: names.Index) -> list[Row]:
@@ -119,9 +112,8 @@ def _named_by_position(schema: TableSchema, rows: list[Row], index: names.Index)
     top, below = rows[0], rows[1:]
     firsts = columns.filled(below, 0)
     names_rows = len(firsts) > 2 and all(map(index.find, firsts)) and not columns.is_tag_title(top.cells[0])
-    if names_rows or any(file_column.is_title(cell, index) or not cell for row in rows[:3] for cell in row.cells[:1]):
-        return rows
-    if any(file_column.is_title(cell, index) for cell in top.cells):
+    corner = [row.cells[0] for row in rows[:3]]
+    if names_rows or "" in corner or any(file_column.is_title(cell, index) for cell in (*corner, *top.cells)):
         return rows
     has_header = not marks.USUAL.covers(top.cells)
     body, first_line = (below, top.line + 1) if has_header else (rows, top.line)

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -178,25 +178,20 @@ def _from_tags(schema: TableSchema, rows: Sequence[Row]) -> _Labels:
 
 
 def _from_values(schema: TableSchema, rows: Sequence[Row]) -> _Labels:
+    """Reads pairs of a class and a value. One that contradicts another comes apart, to be reported where files join."""
     values = _values(schema, [row.get(schema.position("value")) for row in rows], np.nan)
-
-    def consistent_pairs(group: list[int]) -> Iterator[tuple[int, dict[str, float]]]:
-        """Yields an example's pairs. One that contradicts another comes apart, to be reported where files join."""
+    examples: list[tuple[int, dict[str, float]]] = []
+    for group in rows_by_name(schema, rows):
         pairs: dict[str, float] = {}
         seen: dict[str, float] = {}
-        contradictions = []
+        examples.append((group[0], pairs))
         for row in group:
             for tag in tags_of(schema, rows[row]):
                 if abs(seen.setdefault(normalize_name(tag), values[row]) - values[row]) == 1:
-                    contradictions.append((row, {tag: values[row]}))
+                    examples.append((row, {tag: values[row]}))
                 else:
                     pairs[tag] = np.fmax(pairs.get(tag, np.nan), values[row])
-        yield group[0], pairs
-        yield from contradictions
-
-    firsts, named = zip(
-        *(each for group in rows_by_name(schema, rows) for each in consistent_pairs(group)), strict=True
-    )
+    firsts, named = zip(*examples, strict=True)
     absent = schema.blank_cells == "negative"
     classes, labels = tags.to_matrix(named, source=schema.source, others=0.0 if absent else np.nan)
     from_list = None if "absent" in schema.marks.values() else tags.from_list(labels)

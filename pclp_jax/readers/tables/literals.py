@@ -37,7 +37,7 @@ def parse(cell: str) -> tuple[str, ...] | None:
     if ":" in cell or "=" in cell:
         pairs = [_PAIR.fullmatch(part) for part in re.split("[,;|]", cell)]
         if len(pairs) > 1 and all(pairs) and cell[0] != "{":  # As in cat:1;dog:0.
-            return tuple(items({pair[1]: pair[2] for pair in pairs if pair}))
+            return tuple(_items({pair[1]: pair[2] for pair in pairs if pair}))
     if call := _CALL.fullmatch(cell):
         cell = call[1] if call[1][:1] + call[1][-1:] in _BRACKETS else f"[{call[1]}]"
     if cell[:1] + cell[-1:] not in _BRACKETS:
@@ -45,7 +45,7 @@ def parse(cell: str) -> tuple[str, ...] | None:
             raise ValueError("it is a list that is not closed")
         return None
     try:
-        return tuple(items(json.loads(cell)))
+        return tuple(_items(json.loads(cell)))
     except (json.JSONDecodeError, RecursionError):
         return _printed(_SCALAR_CALL.sub(r"\1", cell))
 
@@ -58,9 +58,9 @@ def _printed(cell: str) -> tuple[str, ...] | None:
     try:
         # NumPy prints no commas, and Python itself would join such strings into one.
         if not between.replace(",", " ").strip():
-            return tuple(items([ast.literal_eval(quoted) for quoted in _QUOTED.findall(inside)]))
+            return tuple(_items([ast.literal_eval(quoted) for quoted in _QUOTED.findall(inside)]))
         if _OPENED.match(cell) or inside.lstrip()[:1] in "[({":
-            return tuple(items(ast.literal_eval(cell)))
+            return tuple(_items(ast.literal_eval(cell)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         if cell[0] != "{" or ":" in between:
             raise ValueError("it is not a list of tags") from error
@@ -72,24 +72,20 @@ def _printed(cell: str) -> tuple[str, ...] | None:
     return tuple(filter(None, (part.strip().strip("'\"") for part in inside.split(","))))
 
 
-def items(value: Any) -> list[str]:
-    """Returns the tags in parsed JSON or Python. In a mapping of classes to marks, an unknown one comes as "name?".
-
-    Raises:
-      ValueError: the value holds something other than tags.
-    """
+def _items(value: Any) -> list[str]:
+    """Returns the tags in parsed JSON or Python. In a mapping of classes to marks, an unknown one comes as "name?"."""
     if isinstance(value, str):
         return [" ".join(value.split())] if value.strip() else []
     if value is None or isinstance(value, bool | int | float):
         return [marks.spelling("nan" if value is None else str(value))]
     if isinstance(value, list | tuple | set):
-        return [tag for each in (sorted(value, key=str) if isinstance(value, set) else value) for tag in items(each)]
+        return [tag for each in (sorted(value, key=str) if isinstance(value, set) else value) for tag in _items(each)]
     if not isinstance(value, dict):
         raise ValueError("it is not a list of tags")
     meanings = {name: marks.USUAL.meaning("nan" if mark is None else str(mark)) for name, mark in value.items()}
     key = next((key for key in _TAG_KEYS if key in value), None)
     if key is not None and (len(value) == 1 or not all(meanings.values())):
-        return items(value[key])
+        return _items(value[key])
     if not all(meanings.values()):
         raise ValueError(f"it is an object that neither marks classes as 1 or 0 nor has a key such as {_TAG_KEYS[2]!r}")
     suffixes = {"present": "", "unknown": "?"}

@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from pclp_jax.data import limits, memory
 from pclp_jax.errors import UserError
 from pclp_jax.readers.tables import marks, workbooks
@@ -19,9 +22,6 @@ _to_json = functools.partial(json.dumps, ensure_ascii=False, default=str)
 
 def cells(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields the titles on line 0, and row n on line n. A vector, such as an embedding, gets a column an entry."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     try:
         with path.open("rb") as stream:
             yield from _cells(path, pq.ParquetFile(stream))
@@ -29,7 +29,7 @@ def cells(path: Path) -> Iterator[tuple[int, list[str]]]:
         raise UserError(f"{path} is no readable Parquet file ({error}).") from error
 
 
-def _cells(path: Path, file: Any) -> Iterator[tuple[int, list[str]]]:
+def _cells(path: Path, file: pq.ParquetFile) -> Iterator[tuple[int, list[str]]]:
     # Bytes are no cells. Of a picture as Hugging Face stores it, only the path is read.
     leaves = [j for j, leaf in enumerate(file.schema) if not _holds_bytes(leaf)]
     values = _checked_size(path, file.metadata, leaves)
@@ -85,16 +85,12 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     return found
 
 
-def _is_list(kind: Any) -> bool:
-    import pyarrow as pa
-
+def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _vector_widths(file: Any, rows_at_once: int) -> dict[str, int]:
+def _vector_widths(file: pq.ParquetFile, rows_at_once: int) -> dict[str, int]:
     """Returns the length of the first list in each column of fractions, but for marks under a title like `labels`."""
-    import pyarrow as pa
-
     widths = {}
     for field in file.schema_arrow:
         is_vector = _is_list(field.type) and pa.types.is_floating(field.type.value_type)

@@ -137,14 +137,7 @@ def _as_number(name: str) -> float | None:
 
 
 def find_columns(source: str, header: Header, options: Options, is_all_labels: bool) -> PredictionColumns:
-    """Gives each column of a table of predictions its role.
-
-    Args:
-      source: the table, for messages.
-      header: the table's header, with the rows below it.
-      options: `ignore_columns` leaves out columns that a person added.
-      is_all_labels: whether the table is laid out as all_labels.csv.
-    """
+    """Gives each column of a table of predictions its role. `is_all_labels` is for the layout of all_labels.csv."""
     rows = header.body
     titles = dict(enumerate(header.padded_titles))
     del titles[header.file]

@@ -16,7 +16,7 @@ from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
 from pclp_jax.readers import text
 from pclp_jax.readers.options import Options
-from pclp_jax.readers.tables import parquet, workbooks
+from pclp_jax.readers.tables import workbooks
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods")
 ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".parquet", *WORKBOOK_ENDINGS)
@@ -50,6 +50,8 @@ def table_width(rows: Iterable[Row]) -> int:
 def read(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
     """Returns the part of a table's schema that the file's format settles, and the rows that are not empty."""
     if path.suffix.lower() == ".parquet":
+        from pclp_jax.readers.tables import parquet  # It imports pyarrow, which is slow to load.
+
         return TableSchema(str(path), PARQUET), _rows(path, parquet.cells(path))
     if text.start_of(path, 4) in (_ZIP, _OLE):
         title, numbered = workbooks.sheet(path, options.sheet)

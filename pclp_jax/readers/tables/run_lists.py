@@ -1,6 +1,7 @@
 """The tables that a run or `predict` writes, read back. What a model guessed or asked never becomes a label."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -166,9 +167,7 @@ def _read_answers(schema: TableSchema, rows: Sequence[Row], question: int | None
             "there. Title the column `answer`, and write yes where the class is there."
         )
 
-    classes, values = tags.to_matrix([reply for _, reply in replies], source=schema.source, others=np.nan)
-    names, lines = [row.get(schema.position("file")) for row, _ in replies], [row.line for row, _ in replies]
-    found = Annotations(schema, classes, names, values, np.zeros(len(names), bool), lines, overrides=True)
+    found = _from_entries(schema, schema.position("file"), replies)
     if lists:
         tag_schema = schema.with_roles(["file", "tags"], {0: "file", 1: "tags"})
         with_classes = dataclasses.replace(options, classes=tuple(filter(None, asked)))
@@ -193,7 +192,7 @@ def _read_predictions(
     classes = list(dict.fromkeys([*table.classes, *typed_tags]))
     splits = split_columns.roles(schema, header.body) if table.split is not None else ["train"] * len(reviewed)
 
-    given, changed, is_whole, typed, held_out = [], [], [], [], []
+    given, changed, is_whole, typed, not_training, ignored = [], [], [], [], [], []
     for (row, known, answer), split in zip(reviewed, splits, strict=True):
         if table.is_answered(row) and split == "train":
             answer = table.tags(";".join(filter(None, map(row.get, table.answers))))
@@ -204,33 +203,29 @@ def _read_predictions(
         entries = {} if answer is None else dict.fromkeys(classes, 0.0) | dict(answer)
         entries |= {name: value for name, value in added.items() if value is not None}
         if split != "train":
-            given.append((row, {**known, **entries}, split))
-            held_out += [row.line] if entries or table.is_answered(row) else []
+            not_training.append((row, {**known, **entries}))
+            ignored += [row.line] if entries or table.is_answered(row) else []
             continue
         # An entry that a person has reopened, as in "dog?", is no longer given.
         if known := {name: value for name, value in known.items() if not np.isnan(entries.get(name, 0))}:
-            given.append((row, known, split))
+            given.append((row, known))
         if entries:
-            changed.append((row, entries, split))
+            changed.append((row, entries))
             is_whole.append(answer is not None)
-    if held_out:
+    if ignored:
         log.warning(
             "%s, line %s: answers change only training rows. Correct validation and test rows in the file that gives "
             "their labels.",
-            *(schema.source, format_list(held_out)),
+            *(schema.source, format_list(ignored)),
         )
-    if not (given or changed or table.answers or table.confirming):
+    if not (given or not_training or changed or table.answers or table.confirming):
         raise NothingToRead(
             f"{schema.source} holds a model's predictions, and training on them would only repeat its mistakes. Add a "
             "column `answer`, with yes or the tags for each row that you checked; or if you checked every picture, set "
             "data.label_columns=labels."
         )
 
-    def annotations(rows: Sequence[tuple[Row, Mapping[str, float], str]]) -> Annotations:
-        found, values = tags.to_matrix([each for _, each, _ in rows], classes, schema.source, others=np.nan)
-        names, lines = [row.get(header.file) for row, _, _ in rows], [row.line for row, _, _ in rows]
-        return Annotations(schema, found, names, values, np.zeros(len(rows), bool), lines)
-
+    annotations = functools.partial(_from_entries, schema, header.file, classes=classes)
     answers = dataclasses.replace(annotations(changed), exhaustive=np.array(is_whole, bool))
     if typed:
         titles = [*header.titles, *[""] * (max(table.answers) + 1 - len(header.titles))]
@@ -240,10 +235,18 @@ def _read_predictions(
     # A person saw the table's classes, and so said nothing of one that came later.
     answers = dataclasses.replace(answers, overrides=True, exhaustive=answers.exhaustive & (not table.classes))
     parts = []
-    if not_training := [each for each in given if each[2] != "train"]:
-        parts.append(
-            dataclasses.replace(annotations(not_training), roles=[split for _, _, split in not_training], from_run=True)
-        )
-    if copies := [each for each in given if each[2] == "train"]:
-        parts.append(dataclasses.replace(annotations(copies), overrides=True, from_run=True))
+    if not_training:
+        held_out = [split for split in splits if split != "train"]
+        parts.append(dataclasses.replace(annotations(not_training), roles=held_out, from_run=True))
+    if given:
+        parts.append(dataclasses.replace(annotations(given), overrides=True, from_run=True))
     return [*parts, answers]
+
+
+def _from_entries(
+    schema: TableSchema, file: int | None, rows: Sequence[tuple[Row, Mapping[str, float]]], classes: Sequence[str] = ()
+) -> Annotations:
+    """Returns annotations that say only what each row's entries say. The column `file` names the examples."""
+    found, values = tags.to_matrix([entries for _, entries in rows], classes, schema.source, others=np.nan)
+    names, lines = [row.get(file) for row, _ in rows], [row.line for row, _ in rows]
+    return Annotations(schema, found, names, values, np.zeros(len(rows), bool), lines)

@@ -36,7 +36,6 @@ def find(source: object, cells: Sequence[str], known: Iterable[str], rows_repeat
     """Infers the separator of a table's tags.
 
     Args:
-      source: the table, for messages.
       cells: its cells of tags, but for blank ones and literals.
       known: class names that are known from elsewhere.
       rows_repeat: whether an example has several rows, or several columns of tags, so a cell probably has one.
@@ -145,14 +144,9 @@ def _check_commas(source: object, phrases: Sequence[str], found: str) -> None:
         within = split(phrase, others)
         for group in within if len(within) > 1 else ():
             if "," in group and all(contexts[part] == 1 for part in split(group, ",")):
-                readings = {f"tag_separator='{each}'": _shown(phrase, each) for each in (others, found)}
-                raise two_readings(source, f"the comma in {group!r} may be part of a name", readings)
+                raise _ambiguous(source, phrase, others, found, f"the comma in {group!r} may be part of a name")
 
 
-def _ambiguous(source: object, phrase: str, separator: str, otherwise: str = "none") -> UserError:
-    readings = {f"tag_separator='{each}'": _shown(phrase, each) for each in (separator, otherwise)}
-    return two_readings(source, f"{phrase!r} may be one tag or several", readings)
-
-
-def _shown(phrase: str, separator: str) -> str:
-    return f"gives {split(phrase, separator)}"
+def _ambiguous(source: object, phrase: str, separator: str, otherwise: str = "none", cause: str = "") -> UserError:
+    readings = {f"tag_separator='{each}'": f"gives {split(phrase, each)}" for each in (separator, otherwise)}
+    return two_readings(source, cause or f"{phrase!r} may be one tag or several", readings)

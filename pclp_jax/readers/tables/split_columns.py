@@ -20,14 +20,7 @@ _LIKELY_WORDS = {"split", "subset", "set", "partition", "phase", "stage", "usage
 
 
 def find(source: object, titles: Mapping[int, str], rows: Sequence[Row], options: Options) -> list[int]:
-    """Returns the columns that say train, val or test in words, or by marks as is_valid does.
-
-    Args:
-      source: the table, for messages.
-      titles: the titles of the columns that have no role yet, by position.
-      rows: the rows below the header, or the first of them.
-      options: `split_column` overrides the guesses.
-    """
+    """Returns the columns that say train, val or test in words, or by marks as is_valid does."""
     if options.split_column:
         return columns.choose(source, "split_column", titles, options.split_column)
     claimed = columns.claimed(options)
@@ -61,7 +54,7 @@ def _flags_a_split(source: object, position: int, titles: Mapping[int, str], row
     if not match or not marks.USUAL.covers(columns.filled(rows, position)):
         return False
     others = [columns.words(each) for j, each in titles.items() if j != position]
-    beside_flags = any(_FLAG.fullmatch(each) and flagged_role(each) != flagged_role(title) for each in others)
+    beside_flags = any(_FLAG.fullmatch(each) and _flagged_role(each) != _flagged_role(title) for each in others)
     if match[1] or match[3]:
         # Among is_car and is_bus, is_train may well be a vehicle.
         like_its_neighbours = any(each.startswith("is ") and not _FLAG.fullmatch(each) for each in others)
@@ -77,7 +70,7 @@ def _flags_a_split(source: object, position: int, titles: Mapping[int, str], row
     raise two_readings(source, f"the column {title} may give the split", readings)
 
 
-def flagged_role(title: str) -> str | None:
+def _flagged_role(title: str) -> str | None:
     """Returns the split of the rows that are marked in a column with this title: "val" for is_valid."""
     match = _FLAG.fullmatch(columns.words(title))
     return _ROLES[match[2]] if match else assemble.role_in(columns.words(title))
@@ -85,7 +78,7 @@ def flagged_role(title: str) -> str | None:
 
 def roles(schema: TableSchema, rows: Sequence[Row]) -> list[str]:
     """Returns the split of each row: "train", "val" or "test"."""
-    flagged = {column: flagged_role(column.name) for column in schema.having("split")}
+    flagged = {column: _flagged_role(column.name) for column in schema.having("split")}
     return [_role(schema.source, row, flagged) for row in rows]
 
 

@@ -28,16 +28,8 @@ def as_text(value: Any) -> str:
 def sheet(path: Path, wanted: str) -> tuple[str, list[tuple[int, list[str]]]]:
     """Returns the title and the numbered rows of the sheet that is `wanted`, or else of the longest visible one."""
     try:
-        members = []
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                members = archive.namelist()
-                unpacked = sum(entry.file_size for entry in archive.infolist())
-            limits.check(path, "bytes when unpacked", unpacked, limits.UNPACKED_BYTES)
-            if "xl/workbook.xml" not in members:
-                _check_ods(path)
         sheets: dict[str, list[tuple[int, list[str]]]] = {}
-        for title, values in _xlsx_sheets(path) if "xl/workbook.xml" in members else _other_sheets(path):
+        for title, values in _visible_sheets(path):
             sheets[title] = list(_filled_rows(f"The sheet {title!r} of {path}", values))
     except UserError:
         raise
@@ -74,13 +66,23 @@ def _filled_rows(source: str, values: Iterable[Sequence[Any]]) -> Iterator[tuple
     count = 0
     for number, row in enumerate(values, 1):
         count += len(row)
-        if number > limits.SHEET_ROWS or count > limits.SHEET_CELLS:
-            limits.check(source, "or more rows", number, limits.SHEET_ROWS)
-            limits.check(source, "or more cells", count, limits.SHEET_CELLS)
+        limits.check(source, "or more rows", number, limits.SHEET_ROWS)
+        limits.check(source, "or more cells", count, limits.SHEET_CELLS)
         if row and row.count(None) < len(row):
             cells = ["" if value is None else as_text(value) for value in row]
             if any(cells):
                 yield number, cells
+
+
+def _visible_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(entry.file_size for entry in archive.infolist())
+            limits.check(path, "bytes when unpacked", unpacked, limits.UNPACKED_BYTES)
+            if "xl/workbook.xml" in archive.namelist():
+                return _xlsx_sheets(path)
+        _check_ods(path)
+    return _other_sheets(path)
 
 
 def _xlsx_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
