@@ -86,7 +86,7 @@ def from_tags(
     examples: Sequence[tags.Tags],
     options: Options,
     listed: Sequence[str] = (),
-    empty_is_explicit: bool = False,
+    empty_is_explicit: bool = True,
     roles: Sequence[str] = (),
     may_omit: bool = False,
 ) -> Annotations:

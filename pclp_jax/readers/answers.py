@@ -40,9 +40,8 @@ def apply(dataset: Dataset, named: Sequence[Annotations], source: ReadingContext
     classes = tuple(dict.fromkeys([*dataset.classes, *(name for file in named for name in file.classes)]))
     for path in map(Path, options.answers):
         if path.suffix == ".sqlite":
-            files.append(
-                (plain.page_answers(source.at(path, index=index), classes if has_labels else ()), stale.append)
-            )
+            of_page = plain.page_answers(source.at(path, index=index), classes if has_labels else ())
+            files.append((of_page, stale.append))
             continue
         try:
             # The keys describe the user's own table, not ours. But their spreadsheet saves both in one encoding.
@@ -74,17 +73,15 @@ def with_label_files(dataset: Dataset, source: ReadingContext) -> WithAnswers:
     paths = [each for each in paths if not (source.ending == ".arff" and each.suffix.lower() == ".xml")]
     if not paths:
         return WithAnswers(dataset)
-    index = _index_of(dataset, source)
     # The keys that name columns are the feature table's.
     keys = Options(named=options.named, classes=options.classes, **{key: getattr(options, key) for key in _CELL_KEYS})
     if dataset.train.groups is None:
         keys = dataclasses.replace(keys, group_column=options.group_column)
-    files = label_sources.read_all(paths, source.at(source.path, index=index, options=keys))
+    source = source.at(source.path, index=_index_of(dataset, source), options=keys)
+    files = label_sources.read_all(paths, source)
     if dataset.classes or dataset.val or dataset.test:
         return WithAnswers(dataset, files)
-    joined = joining.join(
-        dataset.train, index, [file for file in files if not file.overrides], source.report, options.classes
-    )
+    joined, answers = joining.join(dataset.train, source, files)
     schemas = (*dataset.schemas, *joined.schemas)
     joined = dataclasses.replace(joined, columns=dataset.columns, index_base=dataset.index_base, schemas=schemas)
-    return WithAnswers(joined, [file for file in files if file.overrides])
+    return WithAnswers(joined, answers)

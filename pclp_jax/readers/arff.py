@@ -203,6 +203,4 @@ def _read(file: ReadingContext) -> Dataset:
     return dataclasses.replace(dataset, columns=tuple(columns), schemas=(schema,))
 
 
-READER = Reader(
-    "ARFF", lambda file: file.ending == ".arff", _read, help="an .arff file of Mulan or MEKA", for_pictures=False
-)
+READER = Reader("ARFF", lambda file: file.ending == ".arff", _read, help="an .arff file of Mulan or MEKA")

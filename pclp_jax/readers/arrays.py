@@ -182,5 +182,4 @@ READER = Reader(
     lambda file: file.ending in (".npz", ".npy", ".mat"),
     _read,
     help="an .npz, .npy or .mat file of features and labels",
-    for_pictures=False,
 )

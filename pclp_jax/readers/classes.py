@@ -69,7 +69,7 @@ def _from_file(path: Path, encoding: str) -> list[tuple[str, str]]:
 
 def _from_table(path: Path, rows: list[tables.Row]) -> list[tuple[str, str]]:
     """Reads names and descriptions from a table. Without a header, the name is first and the rest describes it."""
-    name, describing = 0, list(range(1, max((len(row.cells) for row in rows), default=0)))
+    name, describing = 0, list(range(1, tables.table_width(rows)))
     for number, row in enumerate(rows[:_TITLE_ROWS]):
         titles = list(map(normalize_name, row.cells))
         if named := [j for j, title in enumerate(titles) if title in _NAME_HEADERS]:

@@ -64,8 +64,7 @@ def _refuse_results(file: ReadingContext) -> NoReturn:
 def _read_labels(file: ReadingContext) -> Annotations:
     """Reads one file as the labels of a folder. A picture that it lists with no annotation has no tags."""
     classes, files, examples = _parse(file.path, file.document)
-    schema = TableSchema(str(file.path), READER.name)
-    found = findings.annotations_of(schema, files, examples, file.options, classes, empty_is_explicit=True)
+    found = findings.annotations_of(file.schema, files, examples, file.options, classes)
     return dataclasses.replace(found, sets_order=True)
 
 
@@ -110,7 +109,6 @@ READER = Reader(
     lambda folder: folder.is_bare_folder and _locate(folder.path),
     _read,
     help="annotations/instances_{train,val}2014.json, train2014/ and val2014/, from cocodataset.org",
-    for_pictures=False,
 )
 LABELS_READER = Reader(READER.name, _recognizes_labels, _read_labels, "labels")
 RESULTS_READER = Reader("COCO results", _are_results, _refuse_results, "labels", searched=False)

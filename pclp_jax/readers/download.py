@@ -180,18 +180,14 @@ def _retrieve(archive: Archive, store: Path) -> Path:
             try:
                 return Path(pooch.retrieve(address, archive.sha256, archive.name, store, downloader=downloader))
             except requests.RequestException as error:
-                faults.append(f"{address} could not be fetched ({_brief(error)}).")
+                cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+                faults.append(f"{address} could not be fetched ({cause}).")
             except ValueError as error:  # pooch's error for a wrong checksum.
                 raise UserError(
                     f"{address} did not give the published file: its SHA-256 checksum is not {archive.sha256}. It was "
                     "deleted. Run the command again, or set data.path to a copy of your own."
                 ) from error
     raise _Unreachable(faults[0])
-
-
-def _brief(error: Exception) -> str:
-    response = getattr(error, "response", None)
-    return type(error).__name__ if response is None else f"HTTP {response.status_code}"
 
 
 def _unpack(archive: Path, folder: Path) -> None:

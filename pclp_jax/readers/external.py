@@ -33,6 +33,7 @@ def checked(reader: Any, source: str) -> Reader:
 
     return dataclasses.replace(
         reader,
+        for_pictures=True,
         recognizes=functools.partial(call, reader.recognizes, bool),
         read=functools.partial(call, reader.read, _dataset if reader.kind == "dataset" else _annotations),
     )

@@ -17,7 +17,6 @@ from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, joining, label_sources, loading, names
 from pclp_jax.readers.exports import keywords
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import rows as tables
 
 
@@ -25,19 +24,12 @@ def inputs(path: str, options: Options) -> Split:
     """Returns every row that is to be predicted. `options.width` is None for a model of pictures."""
     source = loading.context(path, options, log.warning)
     if options.width is None:
-        if (reader := _picture_reader(source)) is None:
+        if (reader := loading.reader_of(source, for_pictures=True)) is None:
             return _picture_files(source.path, options)
         if reader.read_inputs:
             return reader.read_inputs(source)
     dataset = _read(path, dataclasses.replace(options, needs_labels=False, labels=""))
     return _features_in_order(path, dataset, dataset.test or dataset.train, options)
-
-
-def _picture_reader(source: ReadingContext) -> Reader | None:
-    """Returns the reader that must be asked for the examples, unless they are plain picture files or a table."""
-    return next(
-        source.readers("dataset", lambda each: each.for_pictures and (each.prefix or source.path.exists())), None
-    )
 
 
 def _picture_files(place: Path, options: Options) -> Split:
@@ -55,12 +47,10 @@ def _read(path: str, options: Options) -> Dataset:
     """Reads a data set, and refuses one that holds another kind of input than the model takes."""
     no_table = UserError(f"The model takes a table of {options.width} features, and {path} is not one.")
     seems_pictures = Path(path).is_dir() or names.looks_like_picture(path)
-    if (
-        options.width is not None
-        and seems_pictures
-        and not _picture_reader(loading.context(path, options, log.warning))
-    ):
-        raise no_table
+    if options.width is not None and seems_pictures:
+        source = loading.context(path, options, log.warning)
+        if not loading.reader_of(source, for_pictures=True):
+            raise no_table
     dataset = loading.read_dataset(path, options)
     if isinstance(dataset.train.inputs, Pictures) != (options.width is None):
         raise UserError(f"The model takes pictures, and {path} is a table.") if options.width is None else no_table

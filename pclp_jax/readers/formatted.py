@@ -36,5 +36,4 @@ READER = Reader(
     lambda folder: folder.is_bare_folder and (folder.path / "formatted_train_labels.npy").exists(),
     _read,
     help="formatted_{train,val}_{images,labels}.npy beside the pictures",
-    for_pictures=False,
 )

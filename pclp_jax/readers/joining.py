@@ -2,34 +2,39 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pclp_jax.data import limits, tags
-from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.dataset import Dataset, Split, is_labeled
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import format_list
-from pclp_jax.readers import assemble, vocabularies
+from pclp_jax.readers import assemble
 from pclp_jax.readers.annotations import Annotations, all_classes, unnamed
 from pclp_jax.readers.names import Index
 from pclp_jax.readers.options import log
-from pclp_jax.readers.reader import Report
+from pclp_jax.readers.reader import ReadingContext, Report, WithAnswers
+from pclp_jax.readers.tables import late_tags
+
+_ROUND_WORDS = {"round", "batch", "new", "more", "later", "extra", "added", "next", "second", "third"}
+# Files that are numbered by these were made side by side.
+_PEER_WORDS = {"annotator", "ann", "rater", "worker", "labeler", "labeller", "coder", "expert", "part", "shard", "fold"}
 
 
-def join(
-    examples: Split, index: Index, files: Sequence[Annotations], report: Report, expected: Sequence[str] = ()
-) -> Dataset:
-    """Labels the examples by files that are given together.
+def join(examples: Split, source: ReadingContext, files: Sequence[Annotations]) -> WithAnswers:
+    """Labels the examples by files that are given together, and sets aside those that hold a person's answers.
 
     Args:
       examples: every picture or row. One that no file names is unlabelled.
-      index: the index of the examples' names.
+      source: the context that has their index. A row that names no single example, or that contradicts another, is
+        reported. A list of tags that never names one of a saved model's classes says that it is absent.
       files: the label files, which must agree wherever two of them know an entry.
-      report: takes a line for each row that names no single example, or that contradicts another.
-      expected: a saved model's classes. A list of tags that never names one says that it is absent.
     """
+    index, report, expected = source.index, source.report, source.options.classes
+    answers, files = [file for file in files if file.overrides], [file for file in files if not file.overrides]
     names = all_classes([file.classes for file in files])
     if any(file.exhaustive.any() for file in files) and not unnamed(expected, *files).all():
         names = all_classes([names, expected])
@@ -43,7 +48,7 @@ def join(
     by_name = _roles_by_name(files)
     for file, file_role in zip(files, by_name, strict=True):
         given = tags.in_order(file.labels, file.classes, names)
-        implied, in_list = vocabularies.left_out(names, file, files, by_name), file.from_list_over(names)
+        implied, in_list = _left_out(names, file, files, by_name), file.from_list_over(names)
         for row, example in _matched(file, index, report):
             role = file.roles[row] if file.roles else file_role
             disagrees = roles[example] != role or (np.abs(labels[example] - given[row]) == 1).any()
@@ -67,19 +72,15 @@ def join(
         [at for at in dict.fromkeys([*listed_first, *range(len(examples))]) if at not in contradicted], int
     )
     dataset = assemble.by_role(names, examples.take(order), roles[order])
-    return dataclasses.replace(dataset, schemas=tuple(file.shown() for file in files))
+    return WithAnswers(dataclasses.replace(dataset, schemas=tuple(file.shown() for file in files)), answers)
 
 
 def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, Report]]) -> Dataset:
     """Replaces labels of the training rows, which come first in `index`, by the entries that `files` know.
 
     A later file wins, and answers win over other labels. A run's copy of given labels only fills the gaps, and must
-    agree with whatever no answer has settled. A class that is new is unknown in all the other rows.
-
-    Args:
-      dataset: the labels so far.
-      index: the index of its rows' names.
-      files: each file, with the function that takes its problems.
+    agree with whatever no answer has settled. A class that is new is unknown in all the other rows. Each file
+    comes with the function that takes its problems.
     """
     answered: dict[str, list[int]] = collections.defaultdict(list)  # The examples, by normalised class name.
     for file, report in sorted(files, key=lambda each: (each[0].from_run, each[0].overrides)):
@@ -173,3 +174,69 @@ def _places(first: Annotations, first_row: int, second: Annotations, second_row:
     if not first.lines:
         return f"{first.schema.source}: two entries"
     return f"{first.schema.source}, lines {first.lines[first_row]} and {first.lines[second_row]}"
+
+
+def _left_out(
+    classes: Sequence[str], file: Annotations, files: Sequence[Annotations], roles: Sequence[str]
+) -> np.ndarray:
+    """Whether each class is one that `file` never names although it could have, and so is absent from its lists.
+
+    It could not if the class is first used in a later round, or is too common elsewhere to be missing by chance.
+    Files with no class in common are about different things, and each says nothing of the other's classes.
+
+    Args:
+      classes: the classes of all the files, and perhaps more.
+      file: one of `files`, which are given together.
+      roles: the split that each of them is named for.
+    """
+    own = set(map(normalize_name, file.classes))
+    place = next(number for number, other in enumerate(files) if other is file)
+    others = {number: set(map(normalize_name, other.classes)) for number, other in enumerate(files) if number != place}
+    if not file.exhaustive.any() or (own and others and all(map(own.isdisjoint, others.values()))):
+        return np.zeros(len(classes), bool)
+
+    def could_have_used(name: str, number: int) -> bool:
+        other = files[number]
+        if other.from_run:
+            return False
+        if roles[number] != roles[place] or _follows(files, place, number):
+            return True
+        return not _follows(files, number, place) and not _is_missed(name, file, other, len(classes))
+
+    unknown = [
+        name
+        for name in classes
+        if (users := [number for number, named in others.items() if normalize_name(name) in named])
+        and normalize_name(name) not in own
+        and not any(could_have_used(name, number) for number in users)
+    ]
+    if unknown:
+        log.info(
+            "%s was made without these tags, so they are unknown there: %s.", file.schema.source, format_list(unknown)
+        )
+    return np.array([normalize_name(name) not in own and name not in unknown for name in classes], bool)
+
+
+def _follows(files: Sequence[Annotations], later: int, earlier: int) -> bool:
+    """Whether, by their names, the one file is a later round than the other."""
+    sources = [normalize_name(files[number].schema.source) for number in (later, earlier)]
+    if sources[0] == sources[1]:
+        return False
+    words = [set(re.findall(r"[^\W\d_]+", " ".join(Path(source).parts[-2:]))) for source in sources]
+    if _PEER_WORDS & words[0] & words[1] and not _ROUND_WORDS & words[0]:
+        return False
+    if re.sub(r"\d+", "", sources[0]) == re.sub(r"\d+", "", sources[1]):  # A pattern lists round10 before round2.
+        numbers = [list(map(int, re.findall(r"\d+", source))) for source in sources]
+        return numbers[0] > numbers[1]
+    is_round = [
+        bool(_ROUND_WORDS & (words[side] - words[1 - side]) or re.search(r"\d", Path(sources[side]).stem))
+        for side in (0, 1)
+    ]
+    return is_round[0] and (later > earlier or not is_round[1])
+
+
+def _is_missed(name: str, file: Annotations, other: Annotations, tried: int) -> bool:
+    """Whether chance cannot explain that only `other` has the class."""
+    column = other.labels[:, list(map(normalize_name, other.classes)).index(normalize_name(name))]
+    positives, rows = int((column == 1).sum()), int(is_labeled(other.labels).sum())
+    return late_tags.are_bunched(positives, rows, rows + int(file.exhaustive.sum()), tried)

@@ -9,7 +9,7 @@ from typing import Any
 from pclp_jax.data import discovery
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import assemble, label_sources
-from pclp_jax.readers.exports import plain, roboflow
+from pclp_jax.readers.exports import plain
 from pclp_jax.readers.options import Options
 from pclp_jax.readers.reader import ReadingContext
 from pclp_jax.readers.tables import rows
@@ -22,9 +22,9 @@ _NOT_LABELS = ("classes", "class_names", "sample_submission")
 _USUAL_TABLES = (".csv", ".tsv", ".xlsx")
 # Files with these names are taken unopened, in this order. Any other export is found by asking its reader.
 _KNOWN = (
-    *("labels.json", "annotations.xml", roboflow.FILE_NAMES[1]),
+    *("labels.json", "annotations.xml", plain.ROBOFLOW_FILES[1]),
     *(depth + name for depth in ("", "*/", "data/*/") for name in plain.HUGGING_FACE_FILES),
-    *(f"*/{name}" for name in roboflow.FILE_NAMES),
+    *(f"*/{name}" for name in plain.ROBOFLOW_FILES),
     *("annotations/instances_*.json", "manifests/output/output.manifest"),
 )
 _SAMPLED = 200  # The number of entries of each list or object that are searched for the name of a picture.

@@ -104,4 +104,4 @@ def _in_columns(path: Path, features: Any, base: str, width: int | None) -> scip
     return scipy.sparse.csr_array((entries.data[known], places), (features.shape[0], width))
 
 
-READER = Reader("libsvm", _recognizes, _read, help="an .svm file of labels and index:value pairs", for_pictures=False)
+READER = Reader("libsvm", _recognizes, _read, help="an .svm file of labels and index:value pairs")

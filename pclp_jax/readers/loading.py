@@ -10,20 +10,16 @@ from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
-from pclp_jax.readers import answers, assemble, broken, classes, label_sources, registry
+from pclp_jax.readers import answers, assemble, broken, classes, label_sources, registry, tfds
 from pclp_jax.readers.options import Options, UnknownFormat, log
-from pclp_jax.readers.parquet_pictures import ParquetPictures
-from pclp_jax.readers.reader import ReadingContext, Report, WithAnswers
+from pclp_jax.readers.reader import Reader, ReadingContext, Report, WithAnswers
+from pclp_jax.readers.shards import ParquetPictures
 
 _SHOWN_PROBLEMS = 200
 
 
 def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
-    """Reads any supported format, and checks every picture, so that no fault waits for training.
-
-    Args:
-      path: a value of `data.path`.
-      options: the other keys that bear on reading.
+    """Reads a value of `data.path` in any format, and checks every picture, so that no fault waits for training.
 
     Raises:
       UserError: it names every faulty row and picture at once, or the key that settles an ambiguous file.
@@ -62,10 +58,16 @@ def context(path: str | Path, options: Options, report: Report) -> ReadingContex
     return ReadingContext(Path(path).expanduser(), options, report, registry.in_order(options.reader))
 
 
+def reader_of(source: ReadingContext, for_pictures: bool = False) -> Reader | None:
+    """Returns the reader of `data.path`. `for_pictures` asks only the readers that have that flag."""
+    if not source.path.exists():
+        return tfds.READER if tfds.READER.recognizes(source) else None
+    return next(source.readers("dataset", lambda each: each.for_pictures or not for_pictures), None)
+
+
 def _read(source: ReadingContext) -> WithAnswers:
     path = source.path
-    readers = source.readers("dataset", lambda each: each.prefix or path.exists())
-    if (reader := next(readers, None)) is None:
+    if (reader := reader_of(source)) is None:
         raise UnknownFormat(f"The format of {path} is not known." if path.exists() else f"{path} does not exist.")
     found = reader.read(source)
     if isinstance(found, WithAnswers):

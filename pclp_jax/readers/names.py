@@ -24,10 +24,6 @@ _PICTURE_ENDING = re.compile(rf"({'|'.join(map(re.escape, discovery.PICTURE_ENDI
 def find_pictures(folder: Path, exclude: str = "") -> list[str]:
     """Returns the pictures below `folder`, as sorted relative names. What is left out is counted in the log.
 
-    Args:
-      folder: the folder that is searched.
-      exclude: the value of `data.exclude`.
-
     Raises:
       UserError: there are none.
     """
@@ -186,6 +182,16 @@ class Index:
         own = normalize_name(f"{self.folder.absolute().name}/{self.names[row]}").split("/")[:-1]
         shared = min(len(folders), len(own))
         return shared > 0 and folders[-shared:] != own[-shared:]
+
+    def local_names(self, addresses: Sequence[str]) -> list[str]:
+        """Returns a cloud's addresses without the folders that they all share, since a local copy may lie anywhere.
+
+        As many of those folders are kept as the pictures here have too. Nothing is ever fetched.
+        """
+        paths = [(address.partition("://")[2] or address).split("/") for address in addresses]
+        shared = len(posixpath.commonprefix([path[:-1] for path in paths]))
+        readings = [["/".join(path[start:]) for path in paths] for start in range(shared + 1)]
+        return max(reversed(readings), key=lambda names: sum(len(self.find(name)) == 1 for name in names[:200]))
 
     def suffixes(self, typed: Sequence[str]) -> list[str]:
         """Returns the values of `data.name_suffix` with which one of these names would fit a picture."""

@@ -65,5 +65,4 @@ READER = Reader(
     lambda folder: folder.is_bare_folder and (folder.path / "ImageList" / "TrainImagelist.txt").exists(),
     _read,
     help="ImageList/, Groundtruth/, ConceptsList/ and Flickr/, from the National University of Singapore",
-    for_pictures=False,
 )

@@ -50,9 +50,8 @@ def _read(source: ReadingContext) -> WithAnswers:
             return WithAnswers(found_within)
         files = found_within
     examples = assemble.pictures(folder, found, np.zeros((len(found), 0)))
-    labels = [file for file in files if not file.overrides]
-    dataset = joining.join(examples, source.index, labels, source.report, options.classes)
-    return WithAnswers(split_folders.apply(dataset, options), [file for file in files if file.overrides])
+    dataset, answers = joining.join(examples, source, files)
+    return WithAnswers(split_folders.apply(dataset, options), answers)
 
 
 def _read_yolo(source: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
@@ -141,5 +140,4 @@ READER = Reader(
     lambda source: source.path.is_dir(),
     _read,
     help="a folder, with data.labels set to a table or a labelling tool's export",
-    for_pictures=False,
 )

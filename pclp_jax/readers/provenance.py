@@ -51,7 +51,6 @@ def describe(
     """Returns the `as_written` cell for one row. Each array is (classes,).
 
     Args:
-      classes: the names of the classes.
       tagged: whether each class is among the row's tags.
       probabilities: the probabilities as they are written, with NaN for a blank.
       given: a person's 1, 0 and NaN.

@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from xml.etree.ElementTree import Element
 
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import Tags
+from pclp_jax.errors import UserError
 from pclp_jax.readers import annotations, text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.names import Index
@@ -20,6 +21,7 @@ JSON_ENDINGS = (".json", ".jsonl", ".ndjson", ".manifest")
 
 Kind: TypeAlias = Literal["dataset", "labels"]
 Report: TypeAlias = Callable[[str], None]  # Takes one line about a faulty row or picture.
+Parsed = TypeVar("Parsed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Reader:
       help: a few words for the list of what `data.path` takes.
       patterns: globs for where its label files lie in a folder of pictures, if not at the top.
       searched: whether its label files are looked for when `data.labels` is empty.
-      for_pictures: whether it is asked for the pictures to predict. Otherwise every picture in a folder is taken.
+      for_pictures: whether it is asked for the pictures to predict, as every reader from outside is. Otherwise every
+        picture in a folder is taken.
       read_inputs: returns the pictures to predict, where that is less work than `read`.
-      prefix: a `data.path` that starts with this need not exist on disk.
     """
 
     name: str
@@ -46,9 +48,8 @@ class Reader:
     help: str = ""
     patterns: tuple[str, ...] = ()
     searched: bool = True
-    for_pictures: bool = True
+    for_pictures: bool = False
     read_inputs: Callable[["ReadingContext"], Split] | None = None
-    prefix: str = ""
 
 
 class WithAnswers(NamedTuple):
@@ -85,6 +86,16 @@ class ReadingContext:
         """Yields the readers of this kind that pass the test `among` and recognise the file, in order."""
         return (each for each in self.registry if each.kind == kind and among(each) and each.recognizes(self))
 
+    def parse_each(self, names: Iterable[str], parse: Callable[[str], Parsed]) -> dict[str, Parsed]:
+        """Maps each name to `parse(name)`. One that raises a `UserError` is reported and left out."""
+        parsed = {}
+        for name in names:
+            try:
+                parsed[name] = parse(name)
+            except UserError as error:
+                self.report(str(error))
+        return parsed
+
     def lines(self) -> list[tuple[int, str]]:
         """Returns the number and the stripped text of each line that is not blank, in whatever encoding it has."""
         return text.lines(self.path, self.options.encoding)
@@ -94,8 +105,12 @@ class ReadingContext:
         if wrong := [name for name, each in tags.items() if isinstance(each, str)]:
             raise TypeError(f"the tags of {wrong[0]} must be a list, and not one string")
         examples = [each if each is None or isinstance(each, Mapping) else list(each) for each in tags.values()]
-        schema = TableSchema(str(self.path), "")
-        return annotations.from_tags(schema, list(tags), examples, self.options, empty_is_explicit=True)
+        return annotations.from_tags(self.schema, list(tags), examples, self.options)
+
+    @property
+    def schema(self) -> TableSchema:
+        """The schema of a label file with no columns. Its format is left to be filled in with its reader's name."""
+        return TableSchema(str(self.path), "")
 
     @functools.cached_property
     def ending(self) -> str:

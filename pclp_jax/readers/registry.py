@@ -3,7 +3,7 @@
 from pclp_jax import _imports
 from pclp_jax.errors import UserError
 from pclp_jax.readers import arff, arrays, coco, external, formatted, libsvm, nus, own_pictures, shards, tfds, voc, yolo
-from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, roboflow, sagemaker, vertex, via
+from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, sagemaker, vertex, via
 from pclp_jax.readers.reader import Reader
 from pclp_jax.readers.tables import features, rows
 
@@ -12,7 +12,6 @@ _FEATURE_TABLE = Reader(
     lambda file: file.ending in rows.ENDINGS,
     lambda file: features.read(file.path, file.options),
     help="a .csv, .tsv, .xlsx or .parquet file of features and labels",
-    for_pictures=False,
 )
 
 READERS = (
@@ -44,7 +43,7 @@ READERS = (
     plain.JSON_READER,  # Takes any other JSON.
     via.TABLE_READER,
     vertex.TABLE_READER,
-    roboflow.READER,
+    plain.ROBOFLOW_READER,
     plain.TABLE_READER,  # Takes any other file.
 )
 

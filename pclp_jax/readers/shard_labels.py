@@ -1,16 +1,17 @@
 """The labels in the other columns of Parquet files of pictures."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pclp_jax.data.schema import Role, TableSchema
-from pclp_jax.errors import UserError, format_list
+from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.names import Index
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import Options
 from pclp_jax.readers.tables import columns, label_table, rows
 
 _Record = dict[str, Any]
@@ -43,29 +44,23 @@ def read(
     """Reads the ClassLabel columns, in which -1 and null are unlabelled. Without any, the columns are a table.
 
     Args:
-      schema: the source and format.
       names, records: each row's name, and its columns but for the pictures.
       features: Hugging Face's description of the columns.
-      index: the index of the names.
       options: `label_columns` picks among the columns.
     """
     asked = class_names(features)
     plain = dict.fromkeys(title for record in records for title in record if title not in asked)
-    titles = dict(enumerate([*asked, *plain]))
-
-    def chosen(key: str) -> list[str]:
-        return [titles[at] for at in columns.choose(schema.source, key, titles, getattr(options, key))]
-
+    titles = [*asked, *plain]
+    chosen = functools.partial(choices.pick, schema.source, titles, options)
     ignored, groups = chosen("ignore_columns"), chosen("group_column")
     used = chosen("label_columns") or [title for title in asked if title not in (*ignored, *groups)]
     has_split = chosen("split_column") if options.split_column else {"split", "subset"} & plain.keys()
     if not used or not asked.keys() >= set(used) or has_split:
         return _as_table(schema, names, records, asked, index, options)
     within = {title.partition(".")[0] for title in used}
-    if not options.label_columns and (unused := [each for each in plain if each not in (*within, *ignored, *groups)]):
-        log.warning(
-            "%s: these columns are not read as labels: %s. See data.label_columns.", schema.source, format_list(unused)
-        )
+    if not options.label_columns:
+        unused = [each for each in plain if each not in (*within, *ignored, *groups)]
+        choices.warn_unused(schema.source, "columns", unused)
     questions = choices.Questions(schema.source, {title: asked[title] for title in used}, options)
 
     def of_row(record: _Record) -> findings.Findings:
@@ -75,11 +70,11 @@ def read(
         return None if left_open == used else found + questions.left_open(left_open)
 
     roles: dict[int, Role] = {
-        at: "tags" if title in used else "group" for at, title in titles.items() if title in (*used, *groups)
+        at: "tags" if title in used else "group" for at, title in enumerate(titles) if title in (*used, *groups)
     }
-    schema = schema.with_roles(list(titles.values()), roles)
+    schema = schema.with_roles(titles, roles)
     listed = [name for title in used for name in questions.classes(title)]
-    found = findings.annotations_of(schema, names, list(map(of_row, records)), options, listed, empty_is_explicit=True)
+    found = findings.annotations_of(schema, names, list(map(of_row, records)), options, listed)
     cells = [record.get(groups[0]) for record in records] if groups else []
     return [dataclasses.replace(found, groups=["" if cell is None else str(cell) for cell in cells])]
 

@@ -1,34 +1,93 @@
 """Hugging Face's Parquet shards, such as data/train-00000-of-00002.parquet, with the pictures in a column."""
 
+import collections
 import contextlib
+import dataclasses
 import itertools
 import json
 import posixpath
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Split
+from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import (
-    assemble,
-    joining,
-    label_search,
-    label_sources,
-    names,
-    shard_labels,
-    split_folders,
-)
+from pclp_jax.readers import assemble, joining, label_search, label_sources, names, shard_labels, split_folders
 from pclp_jax.readers.options import log
-from pclp_jax.readers.parquet_pictures import ParquetPictures, Shard
 from pclp_jax.readers.reader import Reader, ReadingContext, WithAnswers
 
 _PATTERNS = ("[!.]*.parquet", "*/[!.]*.parquet", "*/*/[!.]*.parquet")
 _PICTURE_TITLES = ("image", "img", "picture", "photo", "jpg", "jpeg", "png", "webp")
+_KEPT_BYTES = 2**29  # The size of the cache of row groups. Parquet can be read only a whole group at a time.
+
+
+class Shard(NamedTuple):
+    """One Parquet file of pictures.
+
+    Attributes:
+      path: the file's absolute path.
+      column: the column of its pictures, which holds bytes, or a struct of `bytes` and `path`.
+      starts: the first row of each of its row groups.
+      modified: when it was written, so that a group that is kept is never taken for that of a newer file.
+    """
+
+    path: str
+    column: str
+    starts: tuple[int, ...]
+    modified: int
+
+
+@dataclasses.dataclass(frozen=True)
+class ParquetPictures(Pictures):
+    """Pictures in Parquet files, at (n, 2) `places` that are each a position in `shards` and a row of that file."""
+
+    shards: tuple[Shard, ...]
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def read(self, index: int) -> bytes:
+        number, row = self.places[index].tolist()
+        shard = self.shards[number]
+        group = int(np.searchsorted(shard.starts, row, side="right")) - 1
+        stored = _row_group(shard, group)[row - shard.starts[group]].as_py()
+        if not isinstance(stored, dict):
+            return stored or b""
+        if stored["bytes"] is None and stored.get("path"):  # The picture was not embedded.
+            return (Path(shard.path).parent / str(stored["path"])).read_bytes()
+        return stored["bytes"] or b""
+
+    def take(self, rows: np.ndarray) -> "ParquetPictures":
+        return ParquetPictures(self.shards, self.places[rows])
+
+
+_lock = threading.Lock()
+_groups: collections.OrderedDict[tuple[str, int, int], Any] = collections.OrderedDict()  # The last used is last.
+
+
+def _row_group(shard: Shard, group: int) -> Any:
+    import pyarrow
+    from pyarrow import parquet
+
+    key = (shard.path, shard.modified, group)
+    with _lock:
+        if key not in _groups:
+            try:
+                with parquet.ParquetFile(Path(shard.path)) as file:
+                    _groups[key] = file.read_row_group(group, [shard.column], use_threads=False).column(0)
+            except pyarrow.ArrowException as error:
+                raise OSError(f"{shard.path} is damaged: {error}") from error
+            while len(_groups) > 1 and sum(each.nbytes for each in _groups.values()) > _KEPT_BYTES:
+                _groups.popitem(last=False)
+        _groups.move_to_end(key)
+        return _groups[key]
 
 
 def _locate(source: ReadingContext) -> list[Path]:
@@ -39,10 +98,9 @@ def _locate(source: ReadingContext) -> list[Path]:
         files = [file for pattern in _PATTERNS for file in label_search.matching(place, pattern, options)]
     files = [file for file in files if _picture_column(file)]
     # A data set's repository may hold a few loose pictures, and a folder of pictures a stray data set.
-    is_stray = (
-        files and place.is_dir() and len(discovery.scan(place, options.exclude).pictures) >= sum(map(_row_count, files))
-    )
-    return [] if is_stray else files
+    if files and place.is_dir() and len(discovery.find_pictures(place, options.exclude)) >= sum(map(_row_count, files)):
+        return []
+    return files
 
 
 def _pictures(files: Sequence[Path]) -> Split:
@@ -75,17 +133,16 @@ def _read(source: ReadingContext) -> WithAnswers:
     files, options = _locate(source), source.options
     rows = _pictures(files)
     assert isinstance(rows.inputs, ParquetPictures)
-    index = names.Index(rows.names, files[0].parent)
-    given = label_sources.read_all(label_sources.label_files(options.labels), source.at(source.path, index=index))
-    labels = [file for file in given if not file.overrides]
-    if not labels and "none" not in label_sources.words_in(options.labels):
+    source = source.at(source.path, index=names.Index(rows.names, files[0].parent))
+    labels = label_sources.read_all(label_sources.label_files(options.labels), source)
+    if all(file.overrides for file in labels) and "none" not in label_sources.words_in(options.labels):
         schema = TableSchema(str(files[0] if len(files) == 1 else files[0].parent), READER.name)
         records, features = _records(files, rows.inputs.shards)
-        labels = shard_labels.read(schema, rows.names, records, features, index, options)
+        own = shard_labels.read(schema, rows.names, records, features, source.index, options)
+        labels += [dataclasses.replace(file, overrides=False) for file in own]  # Even if titled as a run's answers.
     roles = dict(zip(rows.names, _roles(files)[rows.inputs.places[:, 0]], strict=True))
-    dataset = joining.join(rows, index, labels, source.report, options.classes)
-    dataset = split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names])
-    return WithAnswers(dataset, [file for file in given if file.overrides])
+    dataset, answers = joining.join(rows, source, labels)
+    return WithAnswers(split_folders.apply(dataset, options, [roles[name] for name in dataset.train.names]), answers)
 
 
 def _roles(files: Sequence[Path]) -> np.ndarray:
@@ -158,5 +215,6 @@ READER = Reader(
     _locate,
     _read,
     help="as Hugging Face has them: a file, or their folder",
+    for_pictures=True,
     read_inputs=lambda source: _pictures(_locate(source)),
 )

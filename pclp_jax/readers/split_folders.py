@@ -37,10 +37,7 @@ def with_held_out(classes: tuple[str, ...], train: Split, *held_out: Split) -> D
 def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Dataset:
     """Sets aside the labelled pictures of val/ and test/, unless the labels or `data.split_column` give the split.
 
-    Args:
-      dataset: a data set with all its pictures as training rows.
-      options: the reading options. Any `split_column` keeps the data set as it is.
-      given: the split of each row, where something other than its folder says it.
+    `given` is the split of each row, where something other than its folder says it.
     """
     if options.split_column or dataset.val or dataset.test or any(each.having("split") for each in dataset.schemas):
         return dataset

@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import yaml
@@ -23,13 +23,6 @@ _UNPACKERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open,
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!(?i:utf))([\w-]+)""")
 _BLOCK = 2**24
 _MOST_LINES = limits.ROWS + 1000  # Titles and headers are no rows.
-
-
-class Text(NamedTuple):
-    """A file's characters, with "\\n" ending each line, and the encoding that it was read in."""
-
-    content: str
-    encoding: str
 
 
 def ending(path: Path) -> str:
@@ -67,11 +60,10 @@ def _checked_size(path: Path, rows_are_lines: bool) -> int:
     return size
 
 
-def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> Text:
-    """Reads a text file, which may be compressed.
+def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> tuple[str, str]:
+    """Returns the characters of a file that may be compressed, with "\\n" ending each line, and its encoding.
 
     Args:
-      path: the file.
       encoding: the value of `data.encoding`. A file in Unicode is read as such, since that may be meant for another.
       rows_are_lines: whether the limit on rows applies to its lines.
     """
@@ -87,12 +79,12 @@ def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> T
         raise UserError(f"{path} is not text in {encoding}. Save it as UTF-8, or set data.encoding.") from error
     if "\0" in content:
         raise UserError(f"{path} is not a text file. Is its ending right?")
-    return Text(content.replace("\r\n", "\n").replace("\r", "\n"), encoding)
+    return content.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
 def read(path: Path, encoding: str = "auto") -> str:
     """Returns the characters of a text file."""
-    return decode(path, encoding).content
+    return decode(path, encoding)[0]
 
 
 def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
@@ -103,7 +95,7 @@ def lines(path: Path, encoding: str = "auto") -> list[tuple[int, str]]:
 
 def read_json(path: Path, encoding: str = "auto") -> Any:
     """Returns a JSON document, or for JSON Lines the list of its records."""
-    content = decode(path, encoding, rows_are_lines=False).content
+    content, _ = decode(path, encoding, rows_are_lines=False)
     try:
         return json.loads(content)
     except RecursionError:
@@ -141,7 +133,7 @@ def read_xml(path: Path, encoding: str = "auto") -> Element:
     """Returns the root of an XML document, in the code page that it declares, if any. Entities are refused."""
     if encoding == "auto" and (declared := _XML_ENCODING.match(start_of(path, 200))):
         encoding = declared[1].decode()
-    content = decode(path, encoding, rows_are_lines=False).content
+    content, _ = decode(path, encoding, rows_are_lines=False)
     try:
         return ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, ValueError) as error:

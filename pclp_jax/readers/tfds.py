@@ -99,5 +99,5 @@ READER = Reader(
     lambda file: str(file.path).startswith(PREFIX),
     _read,
     help="tfds:voc/2012 or tfds:coco/2014",
-    prefix=PREFIX,
+    for_pictures=True,
 )

@@ -12,7 +12,7 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers import assemble, backgrounds, names, split_folders, text
 from pclp_jax.readers.exports import companions, findings
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.reader import Reader, ReadingContext, Report
+from pclp_jax.readers.reader import Reader, ReadingContext
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -48,7 +48,7 @@ def _read(folder: ReadingContext) -> Dataset:
     else:
         listed = [_ids(lists / f"{subset}.txt", options) for subset in held_out]
         listed.insert(0, _ids(lists / f"{training}.txt", options) or sorted(set(files).difference(*listed)))
-        classes, labels = _from_xml(root, [key for keys in listed for key in keys], options, folder.report)
+        classes, labels = _from_xml(folder.at(root), [key for keys in listed for key in keys])
         parts = [{key: labels[key] for key in keys if key in labels} for keys in listed]
 
     def split(rows: _Rows) -> Split:
@@ -60,9 +60,8 @@ def _read(folder: ReadingContext) -> Dataset:
     if "background" in classes and not (dataset.train.labels[:, classes.index("background")] == 1).any():
         log.info("The class `background`, which CVAT adds and no picture has, is left out.")
         dataset = dataset.with_classes(tuple(name for name in classes if name != "background"))
-    return dataclasses.replace(
-        backgrounds.apply(dataset, root, options), schemas=(TableSchema(str(root), READER.name),)
-    )
+    dataset = backgrounds.apply(dataset, root, options)
+    return dataclasses.replace(dataset, schemas=(TableSchema(str(root), READER.name),))
 
 
 def _subsets(lists: Path) -> tuple[str, str, str]:
@@ -97,16 +96,14 @@ def _from_lists(lists: Path, classes: tuple[str, ...], subset: str, options: Opt
     return rows
 
 
-def _from_xml(root: Path, keys: list[str], options: Options, report: Report) -> tuple[tuple[str, ...], _Rows]:
-    examples: dict[str, findings.Findings] = {}
-    for key in keys:
+def _from_xml(folder: ReadingContext, keys: list[str]) -> tuple[tuple[str, ...], _Rows]:
+    root, options = folder.path, folder.options
+
+    def objects(key: str) -> findings.Findings:
         path = root / "Annotations" / f"{key}.xml"
-        try:
-            examples[key] = (
-                companions.voc_objects(path, DIFFICULT[options.difficult], options.encoding) if path.exists() else None
-            )
-        except UserError as error:
-            report(str(error))
+        return companions.voc_objects(path, options, DIFFICULT[options.difficult]) if path.exists() else None
+
+    examples = folder.parse_each(keys, objects)
     listed = {each.tag for found in examples.values() for each in found or () if each.score is None}
     classes, labels = tags.to_matrix(findings.labels(root, list(examples.values()), options, listed), source=root)
     return classes, dict(zip(examples, labels, strict=True))
@@ -117,5 +114,4 @@ READER = Reader(
     lambda folder: folder.is_bare_folder and locate(folder.path),
     _read,
     help="VOCdevkit/VOC2012/{JPEGImages,ImageSets/Main}, from host.robots.ox.ac.uk/pascal/VOC",
-    for_pictures=False,
 )

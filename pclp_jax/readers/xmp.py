@@ -66,14 +66,6 @@ def lists_in(packet: bytes) -> dict[str, list[str]]:
     return {name: _entries(root, name) for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED, UNANSWERED)}
 
 
-def keywords(packet: bytes) -> list[str]:
-    """Returns the last level of each keyword that a person gave, once."""
-    found: dict[str, str] = {}
-    for keyword in interpret(lists_in(packet)).given:
-        found.setdefault(normalize_name(keyword[-1]), keyword[-1])
-    return list(found.values())
-
-
 def normalized(keyword: Keyword) -> Keyword:
     """Returns the form in which keywords are compared."""
     return tuple(map(normalize_name, keyword))

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.data.schema import TableSchema, two_readings
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import assemble, names, split_folders, text, yolo_names
+from pclp_jax.readers import assemble, names, split_folders, text
 from pclp_jax.readers.exports import companions, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
@@ -23,6 +24,7 @@ from pclp_jax.readers.reader import Reader, ReadingContext, WithAnswers
 from pclp_jax.readers.tables import marks
 
 _SPLITS = ("train", "val", "test")
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names")
 _SAMPLED_FILES = 200
 
 
@@ -31,10 +33,10 @@ def _has_layout(path: Path) -> bool:
     mirrors = [
         place for glob in ("labels", "*/labels") for place in path.glob(glob) if (place.parent / "images").is_dir()
     ]
-    if not mirrors and not any((path / name).exists() for name in yolo_names.NAME_FILES):
+    if not mirrors and not any((path / name).exists() for name in _NAME_FILES):
         return False
     files = [file for place in mirrors or [path] for file in discovery.walk(place) if file.suffix in companions.ENDINGS]
-    files = [file for file in files if file.name not in yolo_names.NAME_FILES]
+    files = [file for file in files if file.name not in _NAME_FILES]
     texts = [file for file in files if file.suffix == ".txt"]
     starts = [text.start_of(file, 200) for file in texts[:: 1 + len(texts) // _SAMPLED_FILES]]
     # A list of classes alone may be meant for data.classes.
@@ -42,9 +44,13 @@ def _has_layout(path: Path) -> bool:
     return has_boxes or (bool(mirrors) and not files)
 
 
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def names_classes(path: Path) -> bool:
     """Whether a file in `data.labels` is a data.yaml, or YOLO's list of classes."""
-    return yolo_names.is_yaml(path) or path.name in yolo_names.NAME_FILES
+    return _is_yaml(path) or path.name in _NAME_FILES
 
 
 def read(folder: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
@@ -57,8 +63,8 @@ def read(folder: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
     root, options = folder.path, folder.options
     home = next((path for path in named if path.is_dir()), None)
     places = [home, home / "labels", root, home.parent] if home else [root, root / "labels"]
-    classes, config = yolo_names.find(places, named, options.encoding)
-    settings = yolo_names.settings(config, options.encoding)
+    classes, config = _find_classes(places, named, options.encoding)
+    settings = _settings(config, options.encoding)
     if config and config in named and config.parent == root and not options.labels:
         start = root / settings["path"]
         root = start if start.is_dir() else root
@@ -80,6 +86,56 @@ def read(folder: ReadingContext, named: Sequence[Path] = ()) -> Dataset:
     labels[_backgrounds(root, has_no_file, is_labeled(labels), roles, options)] = 0
     rows = assemble.pictures(root, found, labels)
     return assemble.by_role(classes, rows, assemble.val_as_test(rows, roles))
+
+
+def _find_classes(places: Sequence[Path], named: Sequence[Path], encoding: str) -> tuple[tuple[str, ...], Path | None]:
+    """Returns the classes, and the data.yaml that gives the splits.
+
+    Args:
+      places: the folders to look in.
+      named: what the user named. A file among these is used, whatever others say.
+
+    Raises:
+      UserError: the files that are found differ.
+    """
+    chosen = [path for path in named if not path.is_dir()]
+    if chosen and _is_yaml(chosen[0]):
+        return _classes_in(chosen[0], encoding), chosen[0]
+    folders = list({place.resolve(): place for place in reversed(places)}.values())[::-1]
+    found = [
+        path
+        for place in folders
+        for path in (*sorted(place.glob("[!.]*.y*ml")), *(place / name for name in _NAME_FILES))
+    ]
+    lists = {path: classes for path in (*chosen, *found) if path.is_file() and (classes := _classes_in(path, encoding))}
+    if not chosen and len({tuple(map(normalize_name, classes)) for classes in lists.values()}) > 1:
+        before = "".join(f"{path}," for path in named)
+        readings = {
+            f"labels='{before}{path}'": f"numbers the classes {format_list(classes)}" for path, classes in lists.items()
+        }
+        raise two_readings(places[0], f"{' and '.join(path.name for path in lists)} name different classes", readings)
+    return next(iter(lists.values()), ()), next(filter(_is_yaml, lists), None)
+
+
+def _classes_in(path: Path, encoding: str) -> tuple[str, ...]:
+    """Returns the classes that one file names, in the order of their numbers."""
+    if not _is_yaml(path):
+        return tuple(line for _, line in text.lines(path, encoding))
+    listed = _settings(path, encoding).get("names")
+    if isinstance(listed, dict):
+        listed = [listed.get(str(number)) for number in range(len(listed))]
+    if not isinstance(listed, list):
+        return ()
+    if not all(isinstance(name, str) for name in listed):
+        raise UserError(f"{path} does not list names numbered from 0.")
+    return tuple(listed)
+
+
+def _settings(config: Path | None, encoding: str) -> dict[str, Any]:
+    """Returns the keys of data.yaml, among which `path` is always text."""
+    document = text.read_yaml(config, encoding) if config else {}
+    keys = document if isinstance(document, dict) else {}
+    return keys if isinstance(keys.get("path"), str) else keys | {"path": "."}
 
 
 def _backgrounds(
@@ -121,16 +177,13 @@ def _boxes_of_pictures(
     """Returns each picture's boxes, whose tags are numbers below `count`, or None if it has no label file."""
     root, options = folder.path, folder.options
     found = names.find_pictures(root, options.exclude)
-    texts = (path for path in discovery.walk(home) if path.suffix == ".txt" and path.name not in yolo_names.NAME_FILES)
+    texts = (path for path in discovery.walk(home) if path.suffix == ".txt" and path.name not in _NAME_FILES)
     files = {_key(path.relative_to(home).as_posix()): path for path in texts}
     shape = kpt_shape if isinstance(kpt_shape, list) else []
     keypoints = int(shape[0]) * int(shape[1]) if re.fullmatch(r"\d{1,4} \d", " ".join(map(str, shape))) else 0
-    boxes = {}
-    for name in found:
-        try:
-            boxes[name] = _boxes(files[_key(name)], count, keypoints) if _key(name) in files else None
-        except UserError as error:
-            folder.report(str(error))
+    boxes = folder.parse_each(
+        found, lambda name: _boxes(files[_key(name)], count, keypoints) if _key(name) in files else None
+    )
     unused = sorted(files.keys() - set(map(_key, discovery.find_pictures(root) if options.exclude else found)))
     if orphans := [files[key].name for key in unused if "labels" in files[key].parts]:
         log.warning("%d label files have no picture, and are passed over: %s.", len(orphans), format_list(orphans))
@@ -160,7 +213,7 @@ def _listed_roles(config: Path, root: Path, found: Sequence[str], options: Optio
     index = names.Index(found, root, exclude=options.exclude)
     roles: dict[str, str] = {}
     by_path = {os.path.realpath(root / name): name for name in found}
-    settings = yolo_names.settings(config, options.encoding)
+    settings = _settings(config, options.encoding)
     starts = (config.parent / settings["path"], config.parent, root)
     for role in reversed(_SPLITS):
         entries = settings.get(role) or []
@@ -198,12 +251,10 @@ READER = Reader(
     lambda folder: folder.is_bare_folder and _has_layout(folder.path),
     read,
     help="a folder with images/ and labels/",
-    for_pictures=False,
 )
 YAML_READER = Reader(
     "YOLO's data.yaml",
-    lambda file: yolo_names.is_yaml(file.path) and file.path.is_file(),
+    lambda file: _is_yaml(file.path) and file.path.is_file(),
     _read_yaml,
     help="the file of Ultralytics that names the classes and the splits",
-    for_pictures=False,
 )

@@ -12,7 +12,7 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers import annotations, text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.options import Options
-from pclp_jax.readers.reader import Report
+from pclp_jax.readers.reader import ReadingContext
 from pclp_jax.readers.tables import authorship, marks, separators
 
 _SMALL_WORDS = {"a", "an", "the", "is", "are", "of", "with", "there", "this", "to"}
@@ -44,18 +44,14 @@ def mention(files: Mapping[str, Path], classes: Sequence[str], options: Options)
     return not tags.isdisjoint(map(normalize_name, classes))
 
 
-def read(schema: TableSchema, files: Mapping[str, Path], options: Options, report: Report) -> Annotations:
+def read(schema: TableSchema, files: Mapping[str, Path], folder: ReadingContext) -> Annotations:
     """Reads the files of tags. An empty one, or one that says `none`, is no tags. One that says `?` is unlabelled."""
+    options = folder.options
     if are_sentences(files, options):
         raise UserError(
             f"The text files in {schema.source} hold sentences, not tags. If they are tags, set data.tag_separator."
         )
-    lines = {}
-    for name, path in files.items():
-        try:
-            lines[name] = [line for _, line in text.lines(path, options.encoding)]
-        except UserError as error:
-            report(str(error))
+    lines = folder.parse_each(files, lambda name: [line for _, line in text.lines(files[name], options.encoding)])
     separator = _separator(schema.source, [line for each in lines.values() for line in each], options)
     examples: list[list[str] | None] = []
     for each in lines.values():
@@ -63,7 +59,7 @@ def read(schema: TableSchema, files: Mapping[str, Path], options: Options, repor
         is_unknown = bool(tags) and all(marks.TAG_WORDS.meaning(tag) == "unknown" for tag in tags)
         examples.append(None if is_unknown else [tag for tag in tags if tag not in marks.TAG_WORDS])
     schema = dataclasses.replace(schema, tag_separator=separator)
-    found = annotations.from_tags(schema, list(lines), examples, options, empty_is_explicit=True, may_omit=True)
+    found = annotations.from_tags(schema, list(lines), examples, options, may_omit=True)
     authorship.refuse_scored_tags(schema.source, found.classes)
     return found
 

@@ -5,20 +5,33 @@ A question that is answered by yes or no is a class. Of any other, each choice i
 
 import collections
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from pclp_jax.data.schema import VALUES, Meaning
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.options import Options
-from pclp_jax.readers.tables import marks
+from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.tables import columns, marks
 
 _WORDS: dict[str, Meaning] = {
     **dict.fromkeys(("positive", "pos"), "present"),
     **dict.fromkeys(("negative", "neg", "not present"), "absent"),
     **dict.fromkeys(("maybe", "unsure", "not sure", "uncertain", "unclear", "can't tell", "don't know"), "unknown"),
 }
+
+
+def pick(source: object, names: Iterable[str], options: Options, key: str = "label_columns") -> list[str]:
+    """Returns those of the names that `data.<key>` picks, which are none if it is not set."""
+    titles = dict(enumerate(names))
+    return [titles[position] for position in columns.choose(source, key, titles, getattr(options, key))]
+
+
+def warn_unused(source: object, noun: str, unused: Sequence[str]) -> None:
+    """Warns of the attributes or columns that were passed over, if there are any."""
+    if unused:
+        names = format_list(unused)
+        log.warning("%s: these %s are not read as labels: %s. See data.label_columns.", source, noun, names)
 
 
 class Questions:

@@ -16,7 +16,7 @@ from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import captions, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import Options, log
-from pclp_jax.readers.reader import ReadingContext, Report
+from pclp_jax.readers.reader import ReadingContext
 
 Files = dict[str, Path]  # Maps a picture's name to its file.
 
@@ -74,37 +74,31 @@ def read(folder: ReadingContext, kinds: Mapping[str, Files]) -> list[Annotations
 
     A rarer kind labels the pictures that the others leave. Text may be a mere note, so it must share a class.
     """
-    home, options, report = folder.path, folder.options, folder.report
+    home, options = folder.path, folder.options
     found: list[Annotations] = []
     for kind, files in kinds.items():
         labeled = {name for each in found for name in each.names}
         if not (files := {name: path for name, path in files.items() if name not in labeled}):
             continue
         if kind != TEXT:
-            found.append(_of_shapes(TableSchema(str(home), kind), files, options, report))
+            found.append(_of_shapes(TableSchema(str(home), kind), files, folder))
         elif not found or captions.mention(files, [name for each in found for name in each.classes], options):
-            found.append(captions.read(TableSchema(str(home), kind), files, options, report))
+            found.append(captions.read(TableSchema(str(home), kind), files, folder))
         else:
             stray = format_list([path.name for path in files.values()], 3)
             log.warning("%s: these text files name none of the classes, and are not read: %s.", home, stray)
     return found
 
 
-def _of_shapes(schema: TableSchema, files: Files, options: Options, report: Report) -> Annotations:
-    examples: dict[str, findings.Findings] = {}
-    for name, path in files.items():
-        try:
-            examples[name] = (
-                _labelme(path, options) if schema.format == LABELME else voc_objects(path, 1.0, options.encoding)
-            )
-        except UserError as error:
-            report(str(error))
+def _of_shapes(schema: TableSchema, files: Files, folder: ReadingContext) -> Annotations:
+    parse = _labelme if schema.format == LABELME else voc_objects
+    examples = folder.parse_each(files, lambda name: parse(files[name], folder.options))
     # An unticked flag is absent. One that a file lacks had not been added to the project when the file was saved.
     flags = {each.tag for found in examples.values() for each in found or () if each.value == 0}
     for name, found in examples.items():
         if found and flags.intersection(said := {each.tag for each in found}):
             examples[name] = [*found, *(Finding(flag, math.nan) for flag in flags - said)]
-    return findings.annotations_of(schema, list(examples), list(examples.values()), options, empty_is_explicit=True)
+    return findings.annotations_of(schema, list(examples), list(examples.values()), folder.options)
 
 
 def _labelme(path: Path, options: Options) -> findings.Findings:
@@ -131,12 +125,12 @@ def _labelme(path: Path, options: Options) -> findings.Findings:
     return [each for each in (*flags, *shapes) if each.tag not in _NO_CLASSES]
 
 
-def voc_objects(path: Path, difficult: float, encoding: str) -> list[Finding]:
+def voc_objects(path: Path, options: Options, difficult: float = 1.0) -> findings.Findings:
     """Returns the objects in one PASCAL VOC file. A difficult one has the value `difficult`."""
     # Only top-level objects: a person's head and hands are <part>s.
     items = [
         {part.tag: (part.text or "").strip() for part in item}
-        for item in text.read_xml(path, encoding).findall("object")
+        for item in text.read_xml(path, options.encoding).findall("object")
     ]
     return [
         Finding(item["name"], difficult if item.get("difficult") == "1" else 1.0, score=findings.score_in(item))

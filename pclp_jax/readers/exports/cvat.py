@@ -5,16 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
-from pclp_jax.errors import format_list
 from pclp_jax.readers import assemble
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import Options
 from pclp_jax.readers.reader import Reader, ReadingContext
-from pclp_jax.readers.tables import columns
 
 # Attributes that come with an import from another format, and describe the box and not the picture.
 _BOX_ATTRIBUTES = {"difficult", "truncated", "occluded", "is_crowd", "iscrowd", "score", "confidence", "track_id"}
@@ -49,16 +46,16 @@ def _read(file: ReadingContext) -> Annotations:
         return (each._replace(by_model=shape.get("source") == "auto", score=score) for each in found)
 
     labels = [name for label in declared if (name := label.findtext("name")) and name not in carriers]
-    listed = {
-        normalize_name(name): name for name in (*labels, *(name for each in used for name in questions.classes(each)))
-    }
+    labels += [name for each in used for name in questions.classes(each)]
+    listed = {normalize_name(name): name for name in labels}
     roles = [assemble.role_in(image.get("subset", "")) for image in images]
     return findings.annotations_of(
-        TableSchema(str(path), READER.name),
+        file.schema,
         [image.get("name", "") for image in images],
         [[finding for shape in each for finding in of_shape(shape)] for each in shapes],
         options,
         listed=list(listed.values()),
+        empty_is_explicit=False,
         roles=[role or "train" for role in roles] if any(roles) else (),
     )
 
@@ -82,17 +79,13 @@ def _questions(
     for name, value in (pair for shape in shapes for pair in _attributes(shape).items()):
         if value:
             values[name].append(value)
-    names = dict(enumerate(values))
-    used = [names[position] for position in columns.choose(path, "label_columns", names, options.label_columns)]
+    used = choices.pick(path, values, options)
     if not options.label_columns:
         own = [name for name in values if normalize_name(name) not in _BOX_ATTRIBUTES]
         used = [
             name for name in own if {"true", "false", "yes", "no"}.issuperset(map(normalize_name, set(values[name])))
         ]
-        if unused := [name for name in own if name not in used]:
-            log.warning(
-                "%s: these attributes are not read as labels: %s. See data.label_columns.", path, format_list(unused)
-            )
+        choices.warn_unused(path, "attributes", [name for name in own if name not in used])
     return choices.Questions(path, {name: values[name] for name in used}, options), used
 
 

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import findings
@@ -43,8 +42,7 @@ def _read(file: ReadingContext) -> Annotations:
     examples = [
         null if each is None else list(map(finding, each if isinstance(each, list) else [each])) for each in entries
     ]
-    schema = TableSchema(str(path), READER.name)
-    return findings.annotations_of(schema, list(document["labels"]), examples, options, classes, null_is_unlabeled)
+    return findings.annotations_of(file.schema, list(document["labels"]), examples, options, classes, null_is_unlabeled)
 
 
 READER = Reader("a FiftyOne export", _recognizes, _read, "labels")

@@ -98,7 +98,7 @@ def annotations_of(
     examples: Sequence[Findings],
     options: Options,
     listed: Sequence[str] = (),
-    empty_is_explicit: bool = False,
+    empty_is_explicit: bool = True,
     roles: Sequence[str] = (),
 ) -> Annotations:
     """Calls `annotations.from_tags` for an export that may hold guesses."""

@@ -51,7 +51,7 @@ def read(source: ReadingContext, names: Sequence[str], asked: bool) -> Annotatio
     untagged: dict[str, float] | None = {} if options.empty_rows == "negative" else None
     examples = [_labels(each, hierarchy, classes) if each.given else untagged for each in found]
     schema = TableSchema(str(folder), "pictures with keywords")
-    read = annotations.from_tags(schema, names, examples, options, empty_is_explicit=True)
+    read = annotations.from_tags(schema, names, examples, options)
     # Keywords of which none is a class are a list like any other, and no `none`.
     has_keywords = np.array([bool(each.given) for each in found], bool)
     return dataclasses.replace(read, from_list=has_keywords[:, None] & ~np.isnan(read.labels))
@@ -88,9 +88,8 @@ def _of_pictures(folder: Path, names: Sequence[str], encoding: str, report: Repo
 def _of_picture(picture: Path) -> Embedded:
     """Reads one picture's keywords. A sidecar with a person's keywords replaces its own, and any other adds to them."""
     sidecar = next(filter(os.path.isfile, xmp.sidecars(picture)), None)
-    packet = sidecar.read_bytes() if sidecar else b""
-    beside = xmp.lists_in(packet)
-    if xmp.keywords(packet):
+    beside = xmp.lists_in(sidecar.read_bytes() if sidecar else b"")
+    if xmp.interpret(beside).given:
         return Embedded(beside)
     own = embedded.read(picture)
     return own._replace(lists={name: [*own.lists.get(name, ()), *entries] for name, entries in beside.items()})

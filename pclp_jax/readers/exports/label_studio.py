@@ -7,7 +7,6 @@ import collections
 import math
 from typing import Any
 
-from pclp_jax.data.schema import TableSchema
 from pclp_jax.readers import names
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
@@ -15,7 +14,6 @@ from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.hierarchy import Hierarchy
 from pclp_jax.readers.options import NothingToRead
 from pclp_jax.readers.reader import Reader, ReadingContext
-from pclp_jax.readers.tables import columns
 
 _Json = dict[str, Any]
 
@@ -40,8 +38,8 @@ def _read(file: ReadingContext) -> Annotations:
     if not made and not options.expected_classes:
         raise NothingToRead(f"{path} has no annotation that a person submitted. Predictions are not labels.")
     items = [item for _, annotation in made for item in annotation.get("result") or ()]
-    controls = dict(enumerate(sorted(set(map(_control, items)))))
-    wanted = {controls[at] for at in columns.choose(path, "label_columns", controls, options.label_columns) or controls}
+    controls = sorted(set(map(_control, items)))
+    wanted = choices.pick(path, controls, options) or controls
     asked: dict[str, list[str]] = collections.defaultdict(list)
     for item in (item for item in items if _control(item) in wanted and _choices(item)):
         asked[_control(item)] += _choices(item)
@@ -59,9 +57,8 @@ def _read(file: ReadingContext) -> Annotations:
             found += questions.left_open(name for name in questions.yes_no if name not in answered)
         return [finding._replace(by_model=True) for finding in found] if _is_copied(annotation) else found
 
-    schema, examples = TableSchema(str(path), READER.name), [of_annotation(each) for _, each in made]
-    pictures = [picture for picture, _ in made]
-    return findings.annotations_of(schema, pictures, examples, options, questions.yes_no, empty_is_explicit=True)
+    pictures, examples = [picture for picture, _ in made], [of_annotation(each) for _, each in made]
+    return findings.annotations_of(file.schema, pictures, examples, options, questions.yes_no)
 
 
 def _annotations(task: _Json) -> list[_Json]:

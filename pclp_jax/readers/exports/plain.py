@@ -1,5 +1,6 @@
-"""Label files that no other tool's reader claims: tables, JSON records and the answers of `pclp label`."""
+"""Plain label files: tables, such as Roboflow's, JSON records and the answers of `pclp label`."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -15,6 +16,9 @@ from pclp_jax.readers.tables import label_table, rows
 
 # The metadata of Hugging Face's image folders is a table with a column `file_name`, and is read as such.
 HUGGING_FACE_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+# Roboflow exports a folder for each split, with its pictures and one of these files.
+ROBOFLOW_FILES = ("_classes.csv", "_annotations.coco.json", "_annotations.csv")
+_UNLABELED = "Unlabeled"  # A column of _classes.csv that marks the pictures that have no class.
 _SQLITE = b"SQLite format 3\0"
 
 
@@ -25,9 +29,20 @@ def page_answers(file: ReadingContext, own_classes: Sequence[str] = ()) -> Annot
     return Annotations(schema, classes, names, labels, np.zeros(len(names), bool), overrides=True, from_list=from_list)
 
 
-def read_table(file: ReadingContext) -> list[Annotations]:
-    """Reads a table that names an example in each row."""
+def _read_table(file: ReadingContext) -> list[Annotations]:
     return label_table.read(*file.table, file.index, file.options)
+
+
+def _read_roboflow(file: ReadingContext) -> list[Annotations]:
+    return list(map(_without_unlabeled, _read_table(file)))
+
+
+def _without_unlabeled(table: Annotations) -> Annotations:
+    columns = tuple(each._replace(role="unused") if each.name == _UNLABELED else each for each in table.schema.columns)
+    kept = np.array([name != _UNLABELED for name in table.classes], bool)
+    classes = tuple(name for name in table.classes if name != _UNLABELED)
+    schema = dataclasses.replace(table.schema, format=ROBOFLOW_READER.name, columns=columns)
+    return dataclasses.replace(table, schema=schema, classes=classes, labels=table.labels[:, kept], from_list=None)
 
 
 def _read_json(file: ReadingContext) -> list[Annotations]:
@@ -57,4 +72,7 @@ def _is_sqlite(file: ReadingContext) -> bool:
 PAGE_READER = Reader("the answers of `pclp label`", _is_sqlite, page_answers, "labels", searched=False)
 OTHER_XML_READER = Reader("XML", lambda file: file.ending == ".xml", _refuse_xml, "labels", searched=False)
 JSON_READER = Reader("JSON records", lambda file: file.ending in JSON_ENDINGS, _read_json, "labels", searched=False)
-TABLE_READER = Reader("a table", lambda _: True, read_table, "labels", searched=False)
+ROBOFLOW_READER = Reader(
+    "a Roboflow export", lambda file: file.path.name == ROBOFLOW_FILES[0], _read_roboflow, "labels", searched=False
+)
+TABLE_READER = Reader("a table", lambda _: True, _read_table, "labels", searched=False)

@@ -5,14 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
-from pclp_jax.readers.exports import addresses, findings
+from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
 from pclp_jax.readers.options import NothingToRead
 from pclp_jax.readers.reader import Reader, ReadingContext
-from pclp_jax.readers.tables import columns
 
 _Json = dict[str, Any]
 _METADATA = "-metadata"
@@ -24,12 +22,12 @@ def _read(file: ReadingContext) -> Annotations:
     A job's classes are unknown on a picture that it did not label. `data.label_columns` picks among the jobs.
     """
     path, records, options = file.path, file.records, file.options
-    jobs = dict(enumerate(dict.fromkeys(job for record in records for job in _jobs(record))))
+    jobs = dict.fromkeys(job for record in records for job in _jobs(record))
     if not jobs:
         raise NothingToRead(
             f"{path} is a SageMaker manifest with no classification and no boxes. Give a job's output.manifest."
         )
-    wanted = {jobs[at] for at in columns.choose(path, "label_columns", jobs, options.label_columns) or jobs}
+    wanted = set(choices.pick(path, jobs, options) or jobs)
     said = [{job: _findings(path, record, job) for job in _jobs(record) if job in wanted} for record in records]
     classes: dict[str, set[str]] = collections.defaultdict(set)
     for record in records:
@@ -44,9 +42,8 @@ def _read(file: ReadingContext) -> Annotations:
         others = {name for names in classes.values() for name in names} - covered
         return [*(each for found in by_job.values() for each in found), *(Finding(name, math.nan) for name in others)]
 
-    names = addresses.as_names([str(record["source-ref"]) for record in records], file.index)
-    schema, examples = TableSchema(str(path), READER.name), list(map(of_picture, records, said))
-    return findings.annotations_of(schema, names, examples, options, empty_is_explicit=True)
+    names = file.index.local_names([str(record["source-ref"]) for record in records])
+    return findings.annotations_of(file.schema, names, list(map(of_picture, records, said)), options)
 
 
 def _jobs(record: _Json) -> list[str]:

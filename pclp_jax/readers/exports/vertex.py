@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.readers import annotations, assemble
 from pclp_jax.readers.annotations import Annotations
-from pclp_jax.readers.exports import addresses
 from pclp_jax.readers.options import NothingToRead
 from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import marks
@@ -67,14 +65,9 @@ def _annotations(file: ReadingContext, entries: Iterable[tuple[str, str, list[st
         tags.setdefault((_USES.get(normalize_name(use), "train"), address), []).extend(classes)
     examples = [[tag for tag in each if normalize_name(tag) != _NO_TAGS] if each else None for each in tags.values()]
     roles = [role for role, _ in tags]
-    return annotations.from_tags(
-        TableSchema(str(file.path), READER.name),
-        addresses.as_names([address for _, address in tags], file.index),
-        examples,
-        file.options,
-        empty_is_explicit=True,
-        roles=roles if set(roles) != {"train"} and file.options.split_column != "none" else (),
-    )
+    is_divided = set(roles) != {"train"} and file.options.split_column != "none"
+    names = file.index.local_names([address for _, address in tags])
+    return annotations.from_tags(file.schema, names, examples, file.options, roles=roles if is_divided else ())
 
 
 READER = Reader("a Vertex AI export", _recognizes, _read, "labels")

@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pclp_jax.data.schema import TableSchema
-from pclp_jax.errors import UserError, format_list
+from pclp_jax.errors import UserError
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.exports import choices, findings
 from pclp_jax.readers.exports.findings import Finding
-from pclp_jax.readers.options import Options, log
+from pclp_jax.readers.options import Options
 from pclp_jax.readers.reader import Reader, ReadingContext
 from pclp_jax.readers.tables import columns
 
@@ -35,10 +34,10 @@ def _read(file: ReadingContext) -> Annotations:
 
     VIA lists every picture, so one with no attribute may or may not have been looked at.
     """
-    path, document, options = file.path, file.document, file.options
+    document = file.document
     if "view" in document:
         typed = [each["aname"] for each in document["attribute"].values() if each["type"] == _TEXT]
-        return _annotations(path, _of_version_3(document), typed, options)
+        return _annotations(file, _of_version_3(document), typed)
     pictures: _Pictures = {}
     for entry in document.get("_via_img_metadata", document).values():
         regions = entry["regions"].values() if isinstance(entry["regions"], dict) else entry["regions"]
@@ -46,7 +45,7 @@ def _read(file: ReadingContext) -> Annotations:
         pictures.setdefault(str(entry["filename"]), []).extend(attributes)
     declared = document.get("_via_attributes", {}).values()
     typed = [name for each in declared for name, about in each.items() if about.get("type") == "text"]
-    return _annotations(path, pictures, typed, options)
+    return _annotations(file, pictures, typed)
 
 
 def _recognizes_table(file: ReadingContext) -> bool:
@@ -65,7 +64,7 @@ def _read_table(file: ReadingContext) -> Annotations:
         except (RecursionError, TypeError, ValueError) as error:
             raise UserError(f"{path}, line {row.line}: VIA's attributes are not a JSON object ({error}).") from error
         pictures.setdefault(row.get(0), []).extend(attributes)
-    return _annotations(path, pictures, (), file.options)
+    return _annotations(file, pictures, typed=())
 
 
 def _of_version_3(document: dict[str, Any]) -> _Pictures:
@@ -90,8 +89,9 @@ def _chosen(value: Any) -> list[str]:
     return [text for each in made if each is not None and (text := str(each).strip())]
 
 
-def _annotations(path: Path, pictures: _Pictures, typed: Collection[str], options: Options) -> Annotations:
+def _annotations(file: ReadingContext, pictures: _Pictures, typed: Collection[str]) -> Annotations:
     """Builds the annotations. `typed` are the attributes that the project declares to be text."""
+    path, options = file.path, file.options
     asked: dict[str, list[str]] = collections.defaultdict(list)
     for name, value in (pair for each in pictures.values() for attributes in each for pair in attributes.items()):
         asked[name] += _chosen(value)
@@ -109,15 +109,14 @@ def _annotations(path: Path, pictures: _Pictures, typed: Collection[str], option
         unanswered = [name for name in questions.yes_no if name not in answered and options.blank_cells != "negative"]
         return found + questions.left_open(unanswered)
 
-    schema, examples = TableSchema(str(path), READER.name), list(map(of_picture, pictures.values()))
-    return findings.annotations_of(schema, list(pictures), examples, options, questions.yes_no)
+    names, examples = list(pictures), list(map(of_picture, pictures.values()))
+    return findings.annotations_of(file.schema, names, examples, options, questions.yes_no, empty_is_explicit=False)
 
 
 def _used(path: Path, asked: Mapping[str, Sequence[str]], typed: Collection[str], options: Options) -> list[str]:
     """Returns the attributes that hold classes. Typed text counts only where there is nothing to choose from."""
-    names = dict(enumerate(asked))
     if options.label_columns:
-        return [names[position] for position in columns.choose(path, "label_columns", names, options.label_columns)]
+        return choices.pick(path, asked, options)
     used = [
         name
         for name, made in asked.items()
@@ -125,10 +124,7 @@ def _used(path: Path, asked: Mapping[str, Sequence[str]], typed: Collection[str]
         and all(len(each.split()) <= _MOST_WORDS and "://" not in each for each in made)
     ]
     used = [name for name in used if name not in typed or columns.is_tag_title(name)] or used
-    if unused := [name for name in asked if name not in used]:
-        log.warning(
-            "%s: these attributes are not read as labels: %s. See data.label_columns.", path, format_list(unused)
-        )
+    choices.warn_unused(path, "attributes", [name for name in asked if name not in used])
     return used
 
 
