@@ -160,6 +160,7 @@ def test_limits_are_enforced(folder, monkeypatch):
     ("cell", "separator", "message"),
     [
         ("1 0", "vector", "vectors on line 3 have fewer than 3 marks. If each row .* unset data.tag_separator"),
+        ("['1'", "vector", "line 3: .* cannot be read, since it is a list that is not closed"),
         ("['cat'", "auto", "line 3: .* cannot be read, since it is a list that is not closed"),
     ],
 )
@@ -167,3 +168,8 @@ def test_a_bad_cell_of_tags_beside_a_column_of_values_is_named(folder, cell, sep
     text = f"file,tag,value\na.jpg,0 1 1,1\nd.jpg,{cell},0\n"
     with pytest.raises(UserError, match=message):
         read(folder, text, label_columns="tag", value_column="value", tag_separator=separator)
+
+
+def test_a_column_of_vectors_with_no_marks_is_refused(folder):
+    with pytest.raises(UserError, match="no vector of marks in any row"):
+        read(folder, "file,tags\na.jpg,\nd.jpg,\n", tag_separator="vector")

@@ -107,8 +107,10 @@ def vector(cell: str) -> Sequence[str]:
 def vectors(schema: TableSchema, rows: Sequence[Row]) -> tuple[list[Sequence[str]], int]:
     """Returns each row's `vector`, and the length that all those with marks must share."""
     column = schema.position("tags")
-    found = [vector(row.get(column)) for row in rows]
+    found = [literal_in(schema, row, row.get(column)) or vector(row.get(column)) for row in rows]
     width = max(map(len, found))
+    if not width:
+        raise UserError(f"{schema.source} has no vector of marks in any row. Unset data.tag_separator.")
     if short := [row.line for row, each in zip(rows, found, strict=True) if 0 < len(each) < width]:
         hint = " If each row names the class of its value, unset data.tag_separator." if schema.having("value") else ""
         raise UserError(
