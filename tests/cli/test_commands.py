@@ -56,7 +56,7 @@ def test_keys_lists_every_key_with_its_default_and_meaning(capsys):
     page = capsys.readouterr().out
     listed = {line.partition(" = ")[0] for line in page.splitlines() if not line.startswith(" ")}
     assert listed == dict(config.flatten(config.base())).keys()
-    assert "data.download = True\n    False forbids" in page
+    assert "data.download = True\n    Whether a shipped config's data" in page
     assert main.main(["keys", "method", "--config=pard"]) == 0
     assert capsys.readouterr().out.startswith("method = pard  (default pclp)")
 

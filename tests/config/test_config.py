@@ -14,7 +14,7 @@ from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.baselines.semi.cap import Cap
-from pclp_jax.methods.baselines.supervised import Ridge
+from pclp_jax.methods.baselines.supervised import RidgeRegression
 from tests.support import fit, pclp, write, write_table
 
 MINE = '''
@@ -123,7 +123,7 @@ def test_a_method_from_outside_has_a_section_with_its_own_checks(mine):
 
 def test_an_instance_brings_its_settings():
     @dataclasses.dataclass(frozen=True)
-    class Local(Ridge):
+    class Local(RidgeRegression):
         table: np.ndarray
         size: int = 1
 
