@@ -7,7 +7,7 @@ import pytest
 
 from pclp_jax.backbones import catalog
 from pclp_jax.nets import heads, network, sagan, spectral
-from pclp_jax.ops import attention, backend, cpu_conv, init, resizing
+from pclp_jax.ops import attention, backend, conv, init, resizing
 
 RNG = np.random.default_rng(0)
 
@@ -45,36 +45,37 @@ def assert_same_with_gradients(fast, plain, *inputs):
     ],
 )
 def test_every_cpu_form_equals_the_plain_convolution(shape, size, stride, padding):
-    forms = (lambda x, k, form=form: form(x, k, stride, padding) for form in (cpu_conv.conv, cpu_conv.plain))
+    forms = (lambda x, k, form=form: conv.conv(x, k, form, stride, padding) for form in ("cpu", "plain"))
     assert_same_with_gradients(*forms, normal(*shape), normal(size, size, shape[-1], max(shape[-1], 8)))
 
 
 def test_a_large_batch_a_picture_at_a_time_equals_the_plain_convolution(monkeypatch):
-    monkeypatch.setattr(cpu_conv, "_AT_ONCE", 1)
+    monkeypatch.setattr(conv, "_AT_ONCE", 1)
     x, kernel = normal(3, 24, 23, 32), normal(3, 3, 32, 32)
-    looped, plain = (lambda x, k, form=form: form(x, k, 1, 1) for form in (cpu_conv.conv, cpu_conv.plain))
+    looped, plain = (lambda x, k, form=form: conv.conv(x, k, form, 1, 1) for form in ("cpu", "plain"))
     assert "scan" in str(jax.make_jaxpr(looped)(x, kernel))
     assert_same_with_gradients(looped, plain, x, kernel)
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 6, 3), (2, 7, 9, 3)])
 def test_the_cpu_max_pool_equals_the_plain_one_even_on_ties(shape):
-    assert_same_with_gradients(cpu_conv.max_pool, cpu_conv.plain_max_pool, normal(*shape).round())
+    forms = (functools.partial(conv.max_pool, form=form) for form in ("cpu", "plain"))
+    assert_same_with_gradients(*forms, normal(*shape).round())
 
 
 @pytest.mark.parametrize(("form", "at_once"), [("cpu", 1), ("cpu", 2**23), ("plain", 1)])
 def test_folded_resizes_equal_the_plain_ones(monkeypatch, form, at_once):
-    monkeypatch.setattr(cpu_conv, "_AT_ONCE", at_once)
+    monkeypatch.setattr(conv, "_AT_ONCE", at_once)
     x, kernel = normal(2, 6, 4, 5), normal(3, 3, 5, 7)
     assert_same_with_gradients(
         functools.partial(resizing.double_then_conv, form=form),
-        lambda x, k: cpu_conv.plain(x.repeat(2, 1).repeat(2, 2), k, 1, 1),
+        lambda x, k: conv.conv(x.repeat(2, 1).repeat(2, 2), k, "plain", 1, 1),
         x,
         kernel,
     )
     assert_same_with_gradients(
         functools.partial(resizing.conv_then_halve, form=form),
-        lambda x, k: cpu_conv.plain(x, k, 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)),
+        lambda x, k: conv.conv(x, k, "plain", 1, 1).reshape(2, 3, 2, 2, 2, 7).mean((2, 4)),
         x,
         kernel,
     )
