@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import torch_nets
 from pclp_jax import _parallel
-from pclp_jax.backbones.pixels import IMAGENET_MEAN, IMAGENET_STD
+from pclp_jax.backbones.pixels import IMAGENET
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import PictureFiles
 
@@ -169,7 +169,7 @@ def features(name: str, paths: Sequence[str], channels_last: bool, batch: int) -
             "siglip2_base": (transformers.SiglipVisionModel, "google/siglip2-base-patch16-224"),
         }[name]
         network = kind.from_pretrained(hub).to(DEVICE).eval()
-    source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET_MEAN, IMAGENET_STD], device=DEVICE)
+    source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET.mean, IMAGENET.std], device=DEVICE)
 
     def read(block: slice) -> np.ndarray:
         return np.stack([decoding.decode_square(source.read(row), 224) for row in range(block.start, block.stop)])

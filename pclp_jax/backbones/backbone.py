@@ -61,10 +61,6 @@ class Backbone:
         features, _ = _trace(self.architecture, size)
         return Features(*(getattr(features, part).shape[1:] for part in PARTS))
 
-    def gflop(self, size: int) -> float:
-        """Estimates the operations of a forward pass on one picture of side `size`, in units of 1e9."""
-        return self.architecture.gflop(size)
-
     @property
     def pretrained(self) -> bool:
         """Whether the backbone has weights to load."""

@@ -1,11 +1,9 @@
-"""Pooling a backbone's last feature map into `Features`."""
+"""Pooling a backbone's last feature map into `Features`, which the documented API imports from here."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax.features import Features
-
-__all__ = ["Features", "pool", "quarters"]
 
 
 def quarters(grid: Array) -> list[Array]:

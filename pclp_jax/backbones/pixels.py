@@ -8,9 +8,6 @@ from jax import Array
 from jax.typing import DTypeLike
 from pydantic import FiniteFloat, PositiveFloat, PositiveInt
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 """Pillow's filters, in the order of their numbers."""
 
@@ -26,8 +23,8 @@ class Preprocessing:
       size: the side in pixels that the weights were published for. A run may choose another.
     """
 
-    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = IMAGENET_MEAN
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = IMAGENET_STD
+    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = (0.485, 0.456, 0.406)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     resample: Resample = "bicubic"
     size: PositiveInt = 224
 

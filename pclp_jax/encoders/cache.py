@@ -141,7 +141,7 @@ class Cache:
 
         Args:
           rows: the rows to compute, in this order. By default all.
-          progress: called with the entries computed so far and their total, in position of a progress bar.
+          progress: called with the entries computed so far and their total, in place of a progress bar.
           stop: once it is set, the call returns after the batches in hand.
           skip_broken: note an unreadable picture in `broken` and go on, instead of raising `BrokenPicture`.
           distributed: share the work among the processes of a `jax.distributed` job, which must all make this call.

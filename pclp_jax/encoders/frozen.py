@@ -81,11 +81,11 @@ class CachedFeatures(Vectors):
 
 @dataclasses.dataclass(frozen=True)
 class FrozenEncoder(PictureEncoder):
-    """Hands the network the features of one frozen backbone, or with `second_extractor` of two."""
+    """Hands the network the features of one frozen backbone, or with `second` of two."""
 
     stored_as: ClassVar[str] = "frozen"
 
-    second_extractor: Extractor | None = None
+    second: "FrozenEncoder | None" = None
 
     @classmethod
     def from_settings(cls, settings: BackboneSettings) -> "FrozenEncoder":
@@ -100,18 +100,15 @@ class FrozenEncoder(PictureEncoder):
         if not settings.second:
             return cls(first)
         second = catalog.lookup(settings.second).at_precision(settings.precision)
-        return cls(first, Extractor(second, second.pretrained_variables(size), size))
+        return cls(first, cls(Extractor(second, second.pretrained_variables(size), size)))
 
     @classmethod
     def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "FrozenEncoder":
         first = restore_extractor(spec, record, {name: arrays[name] for name in arrays if name != _SECOND}, allow)
         if _SECOND not in record:
             return cls(first)
-        return cls(first, Extractor(Backbone.restore(record[_SECOND], allow), arrays.get(_SECOND, {}), first.size))
-
-    @property
-    def second(self) -> "FrozenEncoder | None":
-        return None if self.second_extractor is None else FrozenEncoder(self.second_extractor)
+        second = Extractor(Backbone.restore(record[_SECOND], allow), arrays.get(_SECOND, {}), first.size)
+        return cls(first, cls(second))
 
     @property
     def weights_hash(self) -> str | None:
@@ -122,7 +119,7 @@ class FrozenEncoder(PictureEncoder):
 
     def cache(self, pictures: Pictures) -> Cache:
         """Returns the cache of these pictures, not yet filled."""
-        return Cache(pictures, self.extractor, self.second_extractor)
+        return Cache(pictures, self.extractor, self.second.extractor if self.second else None)
 
     def source(self, inputs: Pictures) -> Source:
         """Computes the features that the cache lacks. The processes of a job share that work."""
@@ -147,7 +144,7 @@ class FrozenEncoder(PictureEncoder):
     def _score_uncached(
         self, network: Network, variables: Variables, pictures: Pictures, distributed: bool
     ) -> Iterator[Scored]:
-        extractors = [each for each in (self.extractor, self.second_extractor) if each]
+        extractors = [encoder.extractor for encoder in (self, self.second) if encoder]
         head = inference.compiled(network, "logits")
 
         def prepare(data: bytes) -> list[np.ndarray]:
@@ -162,7 +159,7 @@ class FrozenEncoder(PictureEncoder):
         return data_parallel.map_logits(pictures, prepare, logits, (variables, backbone_variables), distributed)
 
     def for_network(self, network: Network) -> "FrozenEncoder":
-        return self if _SECOND in network.parts else dataclasses.replace(self, second_extractor=None)
+        return self if _SECOND in network.parts else dataclasses.replace(self, second=None)
 
     def record(self) -> dict[str, Any]:
         return super().record() | ({_SECOND: self.second.backbone.record()} if self.second else {})

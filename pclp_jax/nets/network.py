@@ -34,10 +34,6 @@ class Trunk(ModuleOptions):
         """Returns the trunk in float32, for scoring."""
         return Trunk(self.backbone, form=self.form)
 
-    def module(self) -> nn.Module:
-        """Returns the module that maps (pixels, train) to `Features`."""
-        return self.backbone.module(self)
-
     def microbatch_size(self, shape: tuple[int, ...], train: bool) -> int:
         """Returns how many rows of a batch (n, H, W, 3) go through together. The features do not depend on it.
 
@@ -104,7 +100,7 @@ class Network(nn.Module):
 
     @nn.nowrap
     def _through_trunk(self, trunk: Trunk, pixels: Any, train: bool) -> Features:
-        module, rows = trunk.module(), trunk.microbatch_size(pixels.shape, train)
+        module, rows = trunk.backbone.module(trunk), trunk.microbatch_size(pixels.shape, train)
         if rows == len(pixels) or self.is_initializing():
             return module.clone(parent=self, name="trunk")(pixels, train)
         variables = {name: each["trunk"] for name, each in self.variables.items() if "trunk" in each}

@@ -20,7 +20,7 @@ _PAPER_ROWS = 5717  # The training pictures of VOC 2012.
 def gflop(settings: Settings, labeled: int, unlabeled: int) -> float:
     """Returns a rough count of the run's arithmetic, in GFLOP. A backward pass costs two forward ones."""
     backbone, train, pclp = settings.backbone, settings.train, settings.pclp
-    forward = backbone.backbone().gflop(backbone.image_size)
+    forward = backbone.backbone().architecture.gflop(backbone.image_size)
     step = forward * (3 - backbone.frozen_stages / 2)
     total = train.warmup_epochs * labeled * step
     if settings.method_name not in ("bce", "asl"):

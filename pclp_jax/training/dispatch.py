@@ -1,6 +1,5 @@
 """Steps on their way to the device: how many go at once, their batches, and the compiled program."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -33,19 +32,13 @@ def plan(batches: Batches, epochs: float) -> list[range]:
     return [range(step, min(step + most, end)) for start, end in spans for step in range(start, end, most)]
 
 
-@dataclasses.dataclass(frozen=True)
-class Loader:
-    """Stacks the batches of a dispatch. A short one is padded, so every dispatch has the same shape."""
-
-    batches: Batches
-    share: slice
-
-    def __call__(self, steps: range) -> Batch:
-        made = [self.batches.at(step, self.share) for step in steps]
-        if steps_at_once(self.batches) == 1:
-            return jax.tree.map(lambda part: part[None], made[0])
-        made += made[:1] * (steps_at_once(self.batches) - len(made))
-        return jax.tree.map(lambda *parts: np.stack(parts), *made)
+def load(batches: Batches, share: slice, steps: range) -> Batch:
+    """Stacks this process's `share` of a dispatch's batches. A short dispatch is padded, so all have one shape."""
+    made = [batches.at(step, share) for step in steps]
+    if steps_at_once(batches) == 1:
+        return jax.tree.map(lambda part: part[None], made[0])
+    made += made[:1] * (steps_at_once(batches) - len(made))
+    return jax.tree.map(lambda *parts: np.stack(parts), *made)
 
 
 def run_steps(step: Step, state: State, batches: Batch, seed: Any, first: Any, count: Any) -> tuple[State, Metrics]:

@@ -1,6 +1,7 @@
 """The one loop that runs every stage of every method."""
 
 import contextlib
+import functools
 import io
 import logging
 import math
@@ -35,10 +36,6 @@ _MOST_STEPS = 10**7  # The longest stage. Its plan is held in memory.
 Evaluator = Callable[[Network, Variables], float]
 
 log = logging.getLogger("pclp_jax")
-
-
-class Diverged(UserError):
-    """The loss or the weights are no longer finite."""
 
 
 class Loop:
@@ -161,7 +158,7 @@ class _StageRun:
         program = None
         seed = np.uint32(zlib.crc32(f"{self.loop.seed} {stage.name}".encode()))
         is_fixed = stage.batches.source.is_fixed
-        loader = dispatch.Loader(stage.batches, mesh.share(stage.batches.size))
+        loader = functools.partial(dispatch.load, stage.batches, mesh.share(stage.batches.size))
         # Vectors need no thread: their next batch is made while the device works on this one.
         threads, processes = (0, 0) if is_fixed else (_parallel.THREADS, self.loop.workers)
         batches = _parallel.prefetch(loader, todo, threads=threads, processes=processes)
@@ -231,9 +228,9 @@ class _StageRun:
         allocator.release()  # Saving leaves gaps in the heap that are too small for a step's scratch space.
         self.saved_step, self.saved_at = self.step, time.monotonic()
 
-    def _diverged(self) -> Diverged:
+    def _diverged(self) -> UserError:
         kept = f" The checkpoint of step {self.saved_step} is kept." if self.saved_step else ""
-        return Diverged(
+        return UserError(
             f"The loss is not finite by step {self.step} of the stage {self.stage.name!r}.{kept} "
             "Lower train.rate and train.head_rate, in a new workdir."
         )

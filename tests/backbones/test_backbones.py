@@ -63,7 +63,7 @@ def test_frozen_stages_get_no_gradient_and_remat_changes_none(family, stages, mo
     ("name", "published"), [("resnet18", 3.6), ("resnet50", 8.2), ("dinov2_small", 12.3), ("siglip2_base", 35.1)]
 )
 def test_the_count_of_operations_is_near_the_published_one(name, published):
-    assert catalog.lookup(name).gflop(224) == pytest.approx(published, rel=0.15)
+    assert catalog.lookup(name).architecture.gflop(224) == pytest.approx(published, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -168,9 +168,8 @@ def test_without_normalizing_the_trunk_gets_pixels_in_0_to_1(siglip):
     usual, raw = (opened(siglip, trains=True, normalize=normalize) for normalize in (True, False))
 
     def vector(encoder, pixels):
-        return jax.jit(lambda x: encoder.trunk().exact().module().apply(usual.extractor.variables, x, False))(
-            pixels
-        ).vector
+        module = encoder.backbone.module(encoder.trunk().exact())
+        return jax.jit(lambda x: module.apply(usual.extractor.variables, x, False))(pixels).vector
 
     # The usual preprocessing maps 127.5 ... 255 to 0 ... 1.
     np.testing.assert_allclose(vector(raw, pixels), vector(usual, 127.5 + pixels / 2), atol=1e-5)

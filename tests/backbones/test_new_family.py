@@ -62,7 +62,7 @@ def folder(tmp_path):
 def test_it_embeds(folder):
     expected = (PIXELS / 127.5 - 1).mean(axis=(1, 2)) @ KERNEL
     np.testing.assert_allclose(pclp_jax.embed(PIXELS, folder), expected, atol=1e-5)
-    assert catalog.lookup(str(folder)).gflop(16) > 0
+    assert catalog.lookup(str(folder)).architecture.gflop(16) > 0
 
 
 @pytest.mark.parametrize(("frozen", "weights"), [(True, ""), (False, "random")])

@@ -40,7 +40,9 @@ def test_its_vectors_are_the_modules_and_follow_its_code():
     for power in (1, 2):  # The same name and the same weights, so only the code tells the caches apart.
         ours = pclp_jax.embed(PIXELS[:3], lambda power=power: mean_colour(power), image_size=16)
         np.testing.assert_allclose(ours, ((PIXELS[:3] / 255) ** power).mean(axis=(1, 2)) @ KERNEL, rtol=1e-5)
-    assert catalog.lookup(f"{__name__}:untrained").gflop(16) == pytest.approx(2 * 16 * 48 * 4 / 1e9, rel=0.5)
+    assert catalog.lookup(f"{__name__}:untrained").architecture.gflop(16) == pytest.approx(
+        2 * 16 * 48 * 4 / 1e9, rel=0.5
+    )
 
 
 @pytest.mark.parametrize(

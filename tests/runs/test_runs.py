@@ -1,5 +1,6 @@
 """The command line, from files to files."""
 
+import functools
 import json
 import shutil
 
@@ -14,7 +15,7 @@ from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
 from pclp_jax.encoders import extractor
 from pclp_jax.runs import cost
-from pclp_jax.training.dispatch import Loader
+from pclp_jax.training import dispatch
 from tests.support import QUICK, assert_trees_close, finish, flags, pclp, picture, read_csv, spawn, write, write_table
 
 
@@ -209,7 +210,7 @@ def test_batches_are_the_same_from_worker_processes_and_in_shares(scenes):
     rows = np.arange(20)
     source = Pixels(PictureFiles(sorted(map(str, scenes.glob("*.png")))), 16)
     batches = Batches(source, np.zeros((20, 1)), ((rows[:3], 2), (rows[3:], 6)), 1, weak=True, cutout=0.5)
-    steps, loader = [range(i, i + 1) for i in range(3)], Loader(batches, slice(None))
+    steps, loader = [range(i, i + 1) for i in range(3)], functools.partial(dispatch.load, batches, slice(None))
     made = list(_parallel.prefetch(loader, steps, processes=2))
     assert_trees_close(made, list(map(loader, steps)))
     assert set(np.concatenate([batch.rows[0, 2:] for batch in made])) == set(rows[3:])

@@ -45,6 +45,7 @@ class TransformerConfig(Architecture):
     body_prefixes = ("encoder.", "embeddings.register", "blocks.", "reg_token", "norm_pre.", "fc_norm.", "attn_pool.")
     supports_bfloat16 = True
     numpy_init = True
+    batch_invariant = True
 
     width: PositiveInt
     depth: PositiveInt
@@ -78,10 +79,6 @@ class TransformerConfig(Architecture):
 
     def mixes_rows(self, options: ModuleOptions) -> bool:
         return False
-
-    @property
-    def batch_invariant(self) -> bool:
-        return True
 
     def cast_variables(self, variables: Variables, dtype: str) -> Variables:
         def cast(path: Any, leaf: Any) -> Any:
