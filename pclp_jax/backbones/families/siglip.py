@@ -36,9 +36,9 @@ WINDOW_SHARE = 2 / 7
 
 # timm's SigLIPs have the exact GELU, but for these.
 _TANH_GELU = re.compile(r"vit_(base_patch32|so400m_patch16|giantopt_patch16)_siglip_\d+|.*gelu_tanh.*")
-_TOKENS = "text_model.embeddings.token_embedding.weight"
-_POSITIONS = "text_model.embeddings.position_embedding.weight"
-_PROJECTION = "text_model.head.weight"
+_TOKENS = "embeddings.token_embedding.weight"
+_POSITIONS = "embeddings.position_embedding.weight"
+_PROJECTION = "head.weight"
 _TRANSFORMERS_SIGLIP: TensorNames = {
     "stem/positions": "embeddings.position_embedding.weight",
     "stem/projection": "embeddings.patch_embedding.{leaf}",
@@ -121,7 +121,7 @@ class SiglipConfig(transformer.TransformerConfig):
         return transformer_hub.locate(path, self, names)
 
     def text_model(self, checkpoint: Checkpoint) -> TextModel | None:
-        tensors = checkpoint.tensors()
+        tensors = Tensors(checkpoint.weight_files(), prefixes=("text_model",))
         return SiglipText(checkpoint, tensors) if {_TOKENS, _POSITIONS, _PROJECTION} <= tensors.shapes.keys() else None
 
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
@@ -224,11 +224,7 @@ class SiglipText:
     def _forward(self) -> Callable[[np.ndarray], Array]:
         given = _TransformersSiglip.model_validate(self._checkpoint.json("config.json") or {})
         module = TextModule(SiglipConfig(**given.text_config.fields()), self.width, ModuleOptions())
-
-        def locate(path: VariablePath) -> TensorSource:
-            name, convert = transformer_hub.locate(path, module.config, _TRANSFORMERS_TEXT)
-            return TensorSource(f"text_model.{name}", convert)
-
+        locate = functools.partial(transformer_hub.locate, config=module.config, names=_TRANSFORMERS_TEXT)
         embedded = jax.ShapeDtypeStruct((1, *self._tensors.shapes[_POSITIONS]), np.float32)
         wanted = jax.eval_shape(module.init, jax.random.key(0), embedded)
         variables = weights.read(self._tensors, wanted, locate, "SigLIP's text")
