@@ -7,7 +7,6 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -99,29 +98,6 @@ class TransformerConfig(Architecture):
         return features, {"params": variables["params"] | stages}
 
 
-def bicubic_matrix(new: int, old: int) -> np.ndarray:
-    """Returns the (new, old) matrix of PyTorch's bicubic resizing without antialiasing.
-
-    `jax.image.resize` will not do: its cubic has a = -0.5 where PyTorch's has -0.75, and it
-    renormalises at the edges where PyTorch repeats them.
-    """
-    a = -0.75
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    t = np.abs(taps - centres[:, None])
-    near, far = ((a + 2) * t - (a + 3)) * t * t + 1, a * (((t - 5) * t + 8) * t - 4)  # Keys' kernel.
-    matrix = np.zeros((new, old), np.float32)
-    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), np.where(t <= 1, near, far))
-    return matrix
-
-
-def _resized(positions: Array, rows: int, columns: int, antialias: bool) -> Array:
-    if antialias:  # PyTorch then uses the same kernel as JAX.
-        return jax.image.resize(positions, (rows, columns, positions.shape[-1]), "cubic")
-    down, across = bicubic_matrix(rows, len(positions)), bicubic_matrix(columns, len(positions))
-    return jnp.einsum("ri,ijd,cj->rcd", down, positions, across, precision="highest")
-
-
 class PatchEmbeddings(nn.Module):
     """Maps normalised pixels (n, H, W, 3) to tokens (n, T, width): the class token, the registers, the patches.
 
@@ -142,7 +118,9 @@ class PatchEmbeddings(nn.Module):
         x = x[:, : rows * patch, : columns * patch].reshape(count, rows, patch, columns, patch * 3)
         x = x.swapaxes(2, 3).reshape(count * rows * columns, -1)
         x = nn.Dense(width, dtype=x.dtype, name="projection")(x).reshape(count, -1, width)
-        x = x + _resized(positions, rows, columns, config.antialias).reshape(-1, width)
+        # Without antialiasing, JAX's plain "cubic" has another kernel than PyTorch's, and other edges.
+        positions = jax.image.resize(positions, (rows, columns, width), "cubic-pytorch", config.antialias)
+        x = x + positions.reshape(-1, width)
         if not self.class_token:
             return x
 
