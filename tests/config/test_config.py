@@ -71,7 +71,15 @@ def test_every_key_has_a_meaning_and_its_default():
     keys = config.documented()
     assert {key.name: key.default for key in keys} == dict(config.flatten(config.base()))
     assert [key.name for key in keys if not key.meaning] == []
-    assert config.Key("train.dropout", 0.5, "Of fixed features, in the strong view.", "from 0 to 0.95") in keys
+    assert (
+        config.Key(
+            "train.dropout",
+            0.5,
+            "The dropout rate in the strong view of a table's or a frozen backbone's features.",
+            "from 0 to 0.95",
+        )
+        in keys
+    )
 
 
 def test_no_number_may_be_negative_or_infinite():
