@@ -21,7 +21,7 @@ FORMAT = 1
 _WITH_VARIANT = re.compile(r"(?P<name>.{2,}):(?P<variant>[^:/\\]*)")
 
 
-class Source(NamedTuple):
+class ConfigFile(NamedTuple):
     """The file that a config's name stands for, and the variant that it asks for, or ""."""
 
     path: Path
@@ -40,7 +40,7 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def find(name: str) -> Source:
+def find(name: str) -> ConfigFile:
     """Resolves `voc`, `configs/voc.py`, `mine.py` or `run/config.json`, each with an optional `:variant`.
 
     Only a path that ends in .py or .json is looked for on disk, so a stray file named `fast` is never run.
@@ -50,11 +50,11 @@ def find(name: str) -> Source:
         name, variant = parts["name"], parts["variant"]
     path = Path(name).expanduser()
     if path.suffix.lower() in (".py", ".json") and path.is_file():
-        return Source(path, variant)
+        return ConfigFile(path, variant)
     short = name.replace("\\", "/").removeprefix("./").removeprefix("configs/").removesuffix(".py")
     if short not in shipped():
         raise UserError(f"--config={name} is neither a .py or .json file nor one of {', '.join(shipped())}.")
-    return Source(shipped()[short], variant)
+    return ConfigFile(shipped()[short], variant)
 
 
 def load(name: str) -> ConfigDict:
@@ -78,7 +78,7 @@ def unknown_variant(variant: str, known: Iterable[str]) -> UserError:
     return UserError(f"This config has no variant {variant!r}. It has {', '.join(filter(None, known))}.")
 
 
-def _run(source: Source) -> ConfigDict:
+def _run(source: ConfigFile) -> ConfigDict:
     path, variant = source
     try:
         get_config = runpy.run_path(str(path))["get_config"]

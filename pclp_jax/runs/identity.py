@@ -127,7 +127,7 @@ def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | Non
 class Command:
     """A command as it was typed: the file behind --config, the keys that flags set, and the settings today."""
 
-    source: config_files.Source
+    source: config_files.ConfigFile
     typed: tuple[str, ...]
     settings: Settings
 

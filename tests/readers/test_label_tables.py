@@ -159,8 +159,7 @@ def test_limits_are_enforced(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("cell", "separator", "message"),
     [
-        ("1 0", "vector", "vectors on line 3 have fewer than 3 marks. If each row .* unset data.tag_separator"),
-        ("['1'", "vector", "line 3: .* cannot be read, since it is a list that is not closed"),
+        *[(cell, "vector", "the column 'value' would be ignored") for cell in ("1 0", "1 0 0", "['1'")],
         ("['cat'", "auto", "line 3: .* cannot be read, since it is a list that is not closed"),
     ],
 )
@@ -168,6 +167,11 @@ def test_a_bad_cell_of_tags_beside_a_column_of_values_is_named(folder, cell, sep
     text = f"file,tag,value\na.jpg,0 1 1,1\nd.jpg,{cell},0\n"
     with pytest.raises(UserError, match=message):
         read(folder, text, label_columns="tag", value_column="value", tag_separator=separator)
+
+
+def test_a_vector_that_is_not_closed_is_named(folder):
+    with pytest.raises(UserError, match=r"line 3: .* cannot be read, since it is a list that is not closed"):
+        read(folder, "file,tags\na.jpg,0 1 1\nd.jpg,['1'\n", tag_separator="vector")
 
 
 def test_a_column_of_vectors_with_no_marks_is_refused(folder):

@@ -38,6 +38,11 @@ def test_only_answers_are_labels(read, text):
     assert told(read(OWN, text)) == told(read(OWN, answers=[text])) == "a: cat | b: dog | c: dog | d: cat dog"
 
 
+def test_a_runs_table_whose_class_columns_were_deleted_still_gives_its_answers(read):
+    text = "file,source,labels,answer\nc.png,predicted,cat,dog\nd.png,predicted,cat,cat;dog\ne.png,predicted,cat,\n"
+    assert told(read(OWN, text)) == "a: cat | b: dog | c: dog | d: cat dog"
+
+
 def test_yes_and_no_are_about_one_class_and_later_answers_win(read, caplog):
     mistakes = "file,class,given,probability,answer\na.png,dog,0,0.9,yes\nb.png,dog,1,0.1,\nf.png,dog,1,0.1,no\n"
     questions = "file,class,probability,answer\nc.png,cat,0.5,{}\ngone.png,cat,0.5,yes\n"

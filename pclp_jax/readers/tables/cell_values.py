@@ -105,6 +105,11 @@ def _infer_marks(
 def _for_values(schema: TableSchema, rows: Sequence[Row], options: Options) -> TableSchema:
     """Completes a table with a row for each example and class. A pair with no row is like a blank cell."""
     (value,) = schema.having("value")
+    if options.tag_separator == separators.VECTOR:
+        raise UserError(
+            f"{schema.source}: a vector holds its own values, so the column {value.name!r} would be ignored. Unset "
+            "data.tag_separator, or set data.value_column=none."
+        )
     rules = _infer_marks(schema, rows, {value: columns.filled(rows, value.position)}, options)
     blank_cells: str = options.blank_cells
     if blank_cells == "auto":

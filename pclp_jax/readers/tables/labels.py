@@ -112,10 +112,7 @@ def vectors(schema: TableSchema, rows: Sequence[Row]) -> tuple[list[Sequence[str
     if not width:
         raise UserError(f"{schema.source} has no vector of marks in any row. Unset data.tag_separator.")
     if short := [row.line for row, each in zip(rows, found, strict=True) if 0 < len(each) < width]:
-        hint = " If each row names the class of its value, unset data.tag_separator." if schema.having("value") else ""
-        raise UserError(
-            f"{schema.source}: the vectors on line {format_list(short)} have fewer than {width} marks.{hint}"
-        )
+        raise UserError(f"{schema.source}: the vectors on line {format_list(short)} have fewer than {width} marks.")
     return found, width
 
 

@@ -26,11 +26,12 @@ def read(source: str, table: PredictionColumns, rows: Sequence[Row], options: Op
     names, positions = list(table.classes), list(table.classes.values())
     values = np.array([[_value(row.get(j)) for j in positions] for row in rows]).reshape(len(rows), len(names))
     written = [table.tags(row.get(table.labels)) for row in rows]
-    tagged = np.array([[(tags or {}).get(name) == 1 for name in names] for tags in written]).reshape(values.shape)
+    tagged = np.array([[(tags or {}).get(name) == 1 for name in names] for tags in written], bool).reshape(values.shape)
     is_exact, is_guess = (values == 0) | (values == 1), (values > 0) & (values < 1)
     kinds = np.array([row.get(table.source) for row in rows])
 
-    sure = np.array([bool(tags and tags.keys() - table.classes.keys()) for tags in written])
+    # Only a person can have added a tag that has no column, unless the columns of the classes were deleted.
+    sure = np.array([bool(names and tags and tags.keys() - table.classes.keys()) for tags in written])
     sure |= _far_from_probabilities(np.where(is_guess, values, np.nan), tagged)
     doubtful = (is_exact & (tagged != (values == 1))).any(axis=1)
     is_rounded = not predictions.has_all_digits(row.get(j) for row in rows for j in positions)
