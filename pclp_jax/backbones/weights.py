@@ -8,7 +8,7 @@ import numpy as np
 from flax import traverse_util
 
 from pclp_jax.backbones.checkpoint import Tensors
-from pclp_jax.errors import UserError
+from pclp_jax.errors import UserError, format_list
 
 Variables = dict[str, Any]
 
@@ -47,21 +47,21 @@ def read(
     def mismatch(fault: str) -> UserError:
         return UserError(
             f"{tensors.origin} does not hold {name} weights: {fault}. Set backbone.name to the architecture "
-            "of the file, or leave backbone.weights empty."
+            "of the file, check backbone.image_size, or leave backbone.weights empty."
         )
 
     variables, used = {}, set()
     for path, leaf in traverse_util.flatten_dict(wanted).items():
         key, convert = locate(path[1:])
         if key not in tensors.shapes:
-            raise mismatch(f"it lacks {key}")
+            raise mismatch(f"it lacks {key}, and has {format_list(sorted(tensors.shapes), 2)}")
         stored = tensors.read(key)
         try:
             value = convert(stored)
         except (ValueError, IndexError):
             value = None
         if value is None or value.shape != leaf.shape:
-            raise mismatch(f"{key} has the shape {stored.shape}")
+            raise mismatch(f"{key} has the shape {stored.shape}, for a variable of the shape {leaf.shape}")
         variables[path] = np.ascontiguousarray(value)
         used.add(key)
     if extra := sorted(key for key in tensors.shapes.keys() - used if key.startswith(body_prefixes)):

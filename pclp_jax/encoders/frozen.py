@@ -94,7 +94,7 @@ class FrozenEncoder(PictureEncoder):
             *others, last = (name for name, preset in catalog.presets().items() if preset.pretrained)
             raise UserError(
                 f"A frozen backbone needs pretrained weights, and {backbone.name} is given none. Set backbone.name "
-                f"to {', '.join(others)} or {last}, and leave backbone.weights empty."
+                f"to {', '.join(others)} or {last}, and leave backbone.weights empty; or set that to a file."
             )
         first = load_extractor(backbone.at_precision(settings.precision), size)
         if not settings.second:

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import pclp_jax
 from pclp_jax.backbones import catalog
-from pclp_jax.backbones.architecture import Architecture, ModuleOptions
+from pclp_jax.backbones.architecture import Architecture, ModuleOptions, Preset
 from pclp_jax.backbones.families import FAMILIES
 from pclp_jax.backbones.features import pool
 from pclp_jax.backbones.pixels import SYMMETRIC, Preprocessing
@@ -32,6 +32,10 @@ class ToyConfig(Architecture):
 
     def module(self, preprocessing, options):
         return Toy(self, preprocessing, options)
+
+    @classmethod
+    def presets(cls):
+        return {"toy_5": Preset(cls(width=5), preprocessing=SYMMETRIC)}
 
     @classmethod
     def from_transformers(cls, config):
@@ -63,6 +67,16 @@ def test_it_embeds(folder):
     expected = (PIXELS / 127.5 - 1).mean(axis=(1, 2)) @ KERNEL
     np.testing.assert_allclose(pclp_jax.embed(PIXELS, folder), expected, atol=1e-5)
     assert catalog.lookup(str(folder)).architecture.gflop(16) > 0
+
+
+def test_its_preset_takes_weights_from_a_file(folder):
+    expected = (PIXELS / 127.5 - 1).mean(axis=(1, 2)) @ KERNEL
+    vectors = pclp_jax.embed(PIXELS, "toy_5", weights=folder / "model.safetensors", image_size=16)
+    np.testing.assert_allclose(vectors, expected, atol=1e-5)
+
+    safetensors.numpy.save_file({"params.mix.kernel": KERNEL}, folder / "other.safetensors")
+    with pytest.raises(UserError, match=r"lacks mix\.kernel, and has params\.mix\.kernel"):
+        pclp_jax.embed(PIXELS, "toy_5", weights=folder / "other.safetensors")
 
 
 @pytest.mark.parametrize(("frozen", "weights"), [(True, ""), (False, "random")])
