@@ -10,7 +10,6 @@ from pclp_jax import _files
 PATH = "generated:scenes"  # The value of `data.path` that asks for them.
 CLASSES = ("sun", "moon", "star", "tree", "house", "boat")
 SIZE = 64
-_TRAIN, _TEST = 800, 300
 
 # Corners of each shape in a unit square; the sun and the moon are discs.
 _OUTLINES = {
@@ -63,13 +62,13 @@ def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
     return image
 
 
-def write(folder: Path) -> None:
+def write(folder: Path, train: int = 800, test: int = 300, seed: int = 0) -> None:
     """Writes the pictures and their labels.csv to a new folder, atomically."""
-    rng, rows = np.random.default_rng(0), []
+    rng, rows = np.random.default_rng(seed), []
     with _files.atomic(folder) as scratch:
         scratch.mkdir()
-        for number in range(_TRAIN + _TEST):
+        for number in range(train + test):
             labels, name = draw_labels(rng), f"{number:04d}.png"
             paint(labels, rng).save(scratch / name)
-            rows.append([name, *labels.astype(int).tolist(), "train" if number < _TRAIN else "test"])
+            rows.append([name, *labels.astype(int).tolist(), "train" if number < train else "test"])
         _files.write_csv(scratch / "labels.csv", ["file", *CLASSES, "split"], rows)
