@@ -47,16 +47,6 @@ def page(browser):
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "photos"
-
-
-@pytest.fixture
-def truth(folder):
-    return labelling.write_pictures(folder)
-
-
-@pytest.fixture
 def serve(page, folder, truth, tiny_weights):
     """Serves the folder, teaches the model its first `taught` pictures, and opens a screen. Gives the API's client."""
     with contextlib.ExitStack() as stack:

@@ -19,16 +19,6 @@ from tests.labelling_support import TAGS, TOKEN
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "photos"
-
-
-@pytest.fixture
-def truth(folder):
-    return page.write_pictures(folder)
-
-
-@pytest.fixture
 def client(folder, truth, tiny_weights):
     with page.client(folder, {**page.tiny(tiny_weights), "data.classes": ", ".join(TAGS)}) as client:
         yield client
