@@ -1,4 +1,4 @@
-"""What the joint prior gains on real data: `prior=scm` against `prior=factorized`. Run it by `prior.py --data`."""
+"""What the joint prior gains on real data: a model with links against one without. Run it by `prior.py --data`."""
 
 import argparse
 import dataclasses
@@ -73,7 +73,7 @@ def measure(settings: Settings, dataset: Dataset, sources: pipeline.Sources, lab
     else:
         probabilities, targets = trained.probabilities[others], truth[others]
 
-    if settings.prior == "scm":
+    if settings.links:
         tags = prior.likeliest(probabilities)
     else:  # The rival is one threshold, tuned for exact sets on the labelled rows.
         tuning = trained.probabilities[given] if trained.held_out is None else trained.held_out
@@ -117,7 +117,7 @@ def compare(path: str, base: ConfigDict, flags: argparse.Namespace, store: commo
         return dataset, pipeline.open_sources(settings, dataset)
 
     def run(prior: str, seed: int) -> list[float]:
-        varied = settings.replace(prior=prior, seed=seed)
+        varied = settings.replace(prior=prior, links=prior == "scm", seed=seed)
         found = store.get(f"{Path(path).name} {prior} {seed}", lambda: measure(varied, *opened(), flags.labeled))
         return [found[name] for name in COLUMNS]
 

@@ -146,7 +146,7 @@ def markdown(runs: dict[str, dict[str, Any]]) -> str:
 
 def main(flags: argparse.Namespace) -> None:
     # The joint label prior changes none of these scores, and takes time to fit.
-    base = config.updated(config_files.load("pard"), {"prior": "none", **flags.set})
+    base = config.updated(config_files.load("pard"), {"links": False, **flags.set})
     rows = list(dict.fromkeys([*flags.methods, *flags.references]))
     for row in rows:
         config.validate(config_for(base, row))  # A mistake shows before the hours of work.

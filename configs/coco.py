@@ -6,5 +6,6 @@ from pclp_jax import config, config_files
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    changes = {"data.path": "data/coco", "train.epochs": 29, "pclp.epochs": 1, "pclp.latent": 48}
-    return config.updated(config_files.load(f"configs/voc:{variant}"), changes)
+    voc = config_files.load(f"configs/voc:{variant}")
+    changes = {"data.path": "data/coco", "train.epochs": 29, "pclp.epochs": min(voc.pclp.epochs, 1), "pclp.latent": 48}
+    return config.updated(voc, changes)

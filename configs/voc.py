@@ -1,7 +1,8 @@
 """The paper's experiment on VOC 2012, for a GPU.
 
 `configs/voc.py` is our recipe, `configs/voc.py:authors` that of the authors' code, and `configs/voc.py:paper` the
-paper as printed. docs/equations.md sets the three side by side.
+paper as printed. docs/equations.md sets the three side by side. `configs/voc.py:names` is ours with the tagger as its
+guide, which knows the class names: that is more than the paper's protocol allows.
 """
 
 from ml_collections import ConfigDict
@@ -16,11 +17,26 @@ SHARED = {
 }
 
 OURS = {
-    "backbone.train_norm": False,
-    "train": {"warmup_epochs": 12, "warmup_batch": 16},
-    "pclp": {"labeled_batch": 2, "unlabeled_batch": 6, "loss": "asl", "weight": 0.001, "guide": "pclp_direct"},
-    "pclp.guide_size": 224,  # What the weights were trained at. It matters only where backbone.image_size is smaller.
+    "backbone": {"train_norm": False, "frozen_stages": 3},
+    "train": {"warmup_epochs": 12, "warmup_batch": 16, "labeled_batch": 2, "unlabeled_batch": 14, "cutout": 0.25},
+    "pclp": {
+        "epochs": 1,
+        "labeled_batch": 2,
+        "unlabeled_batch": 6,
+        "consistency": 0,
+        "guide": "pclp_direct",
+        "guide_size": 224,  # What the weights were trained at. It matters only where backbone.image_size is smaller.
+        "guided_start": "pclp_direct",
+        "guide_share": 0,  # The classifier S starts as the guide, and sees the quarters too.
+        "quarters": True,
+        "sharpness": 1.5,
+        "mosaics": 0.75,
+        "predictor_rate": 4e-4,
+    },
 }
+
+# The tagger's soft labels are better than any that the classifier S could make, so they are the predictor's.
+NAMES = {"pclp": {"guide": "tagger", "guide_share": 1, "epochs": 0}}
 
 # What the paper and its code agree on, and we do otherwise.
 UNGUARDED = {
@@ -60,7 +76,7 @@ PAPER = {
     },
 }
 
-VARIANTS = {"": [OURS], "authors": [UNGUARDED, AUTHORS], "paper": [UNGUARDED, PAPER]}
+VARIANTS = {"": [OURS], "names": [OURS, NAMES], "authors": [UNGUARDED, AUTHORS], "paper": [UNGUARDED, PAPER]}
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from pclp_jax.estimator import MultiLabelClassifier
     from pclp_jax.model import load
     from pclp_jax.numerics.coverage import suggest
+    from pclp_jax.outputs.saved_prior import load_prior
 
 __version__ = "0.2.0"
-__all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "suggest"]
+__all__ = ["LabeledKFold", "MultiLabelClassifier", "embed", "load", "load_prior", "suggest"]
 
 # Imported on first use, so that `pclp_jax.losses` and `pclp_jax.scm` load nothing heavier than JAX.
 _EXPORTS = {
@@ -19,6 +20,7 @@ _EXPORTS = {
     "MultiLabelClassifier": "estimator",
     "embed": "encoders.embedding",
     "load": "model",
+    "load_prior": "outputs.saved_prior",
     "suggest": "numerics.coverage",
 }
 _MODULES = ("axis", "config", "errors", "losses", "metrics", "pard", "pclp", "runtime", "scm")

@@ -13,6 +13,7 @@ from pclp_jax import _files
 from pclp_jax import config as settings
 from pclp_jax.errors import UserError
 from pclp_jax.store import commits
+from pclp_jax.store.migrations.workdirs import upgrade_config
 
 FORMAT = 1
 """The format number of a run's config.json."""
@@ -70,7 +71,7 @@ def load(name: str) -> ConfigDict:
     stored = _files.read_versioned(commits.visible(source.path), FORMAT).get("config")
     if not isinstance(stored, dict):
         raise UserError(f"{source.path} is not the config.json of a run.")
-    return settings.updated(settings.base(), stored)
+    return settings.updated(settings.base(), upgrade_config(stored))
 
 
 def unknown_variant(variant: str, known: Iterable[str]) -> UserError:

@@ -10,6 +10,10 @@ class UserError(ValueError):
     """
 
 
+class Unreachable(UserError):
+    """Data or weights could not be fetched, as on a machine with no network."""
+
+
 def format_list(names: Sequence[object], count: int = 8) -> str:
     """Joins the first `count` names for a message, and says how many more there are."""
     more = f" and {len(names) - count} more" if len(names) > count else ""

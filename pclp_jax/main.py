@@ -10,7 +10,7 @@ from typing import Any
 
 from pclp_jax.cli import dispatch
 from pclp_jax.cli import flags as command_line
-from pclp_jax.errors import UserError
+from pclp_jax.errors import Unreachable, UserError
 
 # The remedies for a job that is too large, by where memory ran out.
 _HOST_MEMORY = (
@@ -22,14 +22,15 @@ _DEVICE_MEMORY = (
     "--config.train.accumulate=2, or lower backbone.image_size, in a new workdir if this one has checkpoints. "
     "See also whether another program is using the device."
 )
+_OFFLINE = "With no network, this trains PCLP on generated pictures:\n  python -m pclp_jax.main --config=demo"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, by default that of `sys.argv`.
 
     Returns:
-      The exit status: 1 if `doctor` finds a fault, 2 for a user's mistake or a lack of disk or memory, and 128 plus
-      the number of a signal.
+      The exit status: 1 if `doctor` finds a fault or a run of `compare` fails, 2 for a user's mistake or a lack of
+      disk or memory, and 128 plus the number of a signal.
     """
     flags, overrides = command_line.parse(sys.argv[1:] if arguments is None else arguments)
     try:
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _explain(error: Exception) -> str | None:
     """Returns the message for a fault that the user can mend, or None for one of ours, which needs its traceback."""
+    if isinstance(error, Unreachable):
+        return f"{error}\n{_OFFLINE}"
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:

@@ -11,7 +11,7 @@ import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, in which some weights
 import numpy as np
 import safetensors
 
-from pclp_jax.errors import UserError
+from pclp_jax.errors import Unreachable, UserError
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"  # It names the shards of a large model.
@@ -161,12 +161,14 @@ class Checkpoint:
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
                 return None
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            remedy = "Check the name, the connection and the free disk space"
+            kind: type[UserError] = UserError
             if isinstance(error, GatedRepoError):
                 remedy = f"The model is gated. Ask for access at https://huggingface.co/{repository} and {_LOG_IN}"
             elif isinstance(error, RepositoryNotFoundError):
                 remedy = f"Check the name. If the model is private or gated, {_LOG_IN}"
-            raise UserError(
+            else:
+                kind, remedy = Unreachable, "Check the name, the connection and the free disk space"
+            raise kind(
                 f"{self.source} is not a folder here, and its {name} could not be fetched from the Hugging Face hub "
                 f"({reason}). {remedy}, or fetch the model elsewhere and set backbone.name or backbone.weights to "
                 "its folder."

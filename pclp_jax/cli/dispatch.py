@@ -31,6 +31,11 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
         _print(verdict := doctor.run())
         return 0 if verdict["ok"] else 1
+    if flags.command == "compare":
+        from pclp_jax.cli import compare
+
+        _print(counts := compare.run(flags, overrides))
+        return 1 if counts["errors"] else 0
     if flags.command == "keys":
         from pclp_jax.cli import keys
 

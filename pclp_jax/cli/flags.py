@@ -11,6 +11,7 @@ COMMANDS = {
     "label": "label pictures in the browser, while a model learns from the answers",
     "predict": "tag new pictures or rows with a saved model",
     "evaluate": "score a saved model against labels",
+    "compare": "run methods over data sets, shares and seeds, and write tables and plots of their scores",
     "keys": "list every config key with its meaning and default",
     "migrate": "convert a model or an estimator that an earlier release pickled",
     "doctor": "check this machine's devices, with no data and no network",
@@ -19,6 +20,7 @@ _SWITCHES = ("--xmp", "--joint", "--no-browser", "--help", "--version")  # Every
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
 _DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
 _EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
+_EPILOGS["compare"] = "--config.KEY=VALUE changes one key in every run. The same command goes on where it stopped."
 _EPILOGS["migrate"] = (
     "This runs the code that the pickle names, as any unpickling does. Give it only files that you trust."
 )
@@ -48,6 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
         _add_model_flags(commands[name])
     for name in ("train", "predict", "evaluate"):
         _add_cluster_flags(commands[name])
+
+    _add_compare_flags(commands["compare"])
 
     label = commands["label"]
     label.add_argument(
@@ -99,6 +103,36 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="code of your own that the model may import, such as its head or backbone; may be repeated",
     )
+
+
+def _add_compare_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--config", default="fast", metavar="NAME", help="the config that every run starts from; by default fast")
+    add("--output", required=True, metavar="DIR", help="the folder for the runs, the tables and the plots")
+    add("--data", action="append", default=[], metavar="A,B", help="the data sets, each a value of data.path")
+    add(
+        "--methods",
+        metavar="A,B",
+        help="the table's rows: a method or module:Class, each with any keys of its own, as in pclp:prior=none; or "
+        "another config, as in config=voc:authors",
+    )
+    add("--seeds", metavar="1,2,3", help="the seeds of the splits and of training; by default 1,2,3")
+    add(
+        "--protocol",
+        default="labeled_share",
+        metavar="NAME",
+        help="which training labels a method gets: labeled_share (the default), single_positive, known_entries or "
+        "false_candidates",
+    )
+    add(
+        "--shares",
+        metavar="0.05,0.1",
+        help="the protocol's shares: of labelled rows, known entries or false candidates",
+    )
+    add("--sweep", action="append", default=[], metavar="KEY=A,B", help="run each row with each value; may be repeated")
+    add("--metric", default="mAP", metavar="NAME", help="the score in the tables and the plots; by default mAP")
+    add("--baseline", metavar="ROW", help="the row against which the others are tested; by default the first")
+    add("--shard", metavar="I/N", help="make only every Nth run, from number I; or slurm, for a task of an array")
 
 
 def _add_cluster_flags(command: argparse.ArgumentParser) -> None:

@@ -35,8 +35,9 @@ class RunSettings:
     method: str = "pclp"
     """The method to train: one of the library's, or package.module:Class for your own, whose keys are `custom.*`."""
     prior: Literal["scm", "factorized", "none"] = "scm"
-    """The prior over labels: the causal model, independent labels, or no generative term. Only with scm
-    does a model learn how its labels go together."""
+    """The prior that guides pseudo-labels in training: the causal model, independent labels, or no generative term."""
+    links: bool = True
+    """Whether the model learns how its labels go together, for predicting whole sets and from known labels."""
     alpha: Annotated[float, Field(ge=0, le=10**6)] = 1.0
     """The weight of pseudo-labels in the predictor's loss, Eq. 1."""
     rules: str = ""
@@ -216,6 +217,7 @@ def resolve(config: ConfigDict) -> Settings:
         seed=config.seed,
         method_name=str(config.method),
         prior=config.prior,
+        links=config.links,
         alpha=config.alpha,
         rules=config.rules,
         data=DataSettings(**config.data),

@@ -25,6 +25,7 @@ class Settings:
     seed: int
     method_name: str
     prior: str
+    links: bool
     alpha: float
     rules: str
     data: DataSettings
@@ -62,7 +63,7 @@ class Settings:
         keys = {"seed": self.seed, "method": self.method_name, "prior": self.prior, "alpha": self.alpha}
         sections = {"data": self.data, "backbone": self.backbone, "train": self.train, **self.methods}
         filled = {name: values for name, section in sections.items() if (values := fields.values(section))}
-        return keys | {"rules": self.rules} | filled
+        return keys | {"links": self.links, "rules": self.rules} | filled
 
 
 def section_of(method_name: str) -> str:

@@ -1,13 +1,14 @@
 """Generated scenes whose labels are correlated, written as a user's data would be: pictures and a table."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from pclp_jax import _files
 
-PATH = "generated:scenes"  # The value of `data.path` that asks for them.
 CLASSES = ("sun", "moon", "star", "tree", "house", "boat")
 SIZE = 64
 
@@ -42,6 +43,26 @@ def draw_labels(rng: np.random.Generator) -> np.ndarray:
     return np.array([sun, moon, star, tree, house, boat])
 
 
+def draw_tied_labels(rng: np.random.Generator) -> np.ndarray:
+    """Samples labels in two groups, each of which is nearly always whole or absent.
+
+    The sun, trees and houses are one group; the moon, stars and boats are the other.
+    """
+    day, night = rng.random(2) < 0.35
+    return rng.random(len(CLASSES)) < np.where([day, night, night, day, day, night], 0.95, 0.02)
+
+
+class Kind(NamedTuple):
+    """A kind of scene: how its labels are drawn, and the share of the things in it that are hidden from view."""
+
+    draw: Callable[[np.random.Generator], np.ndarray]
+    hidden: float = 0.0
+
+
+KINDS = {"generated:scenes": Kind(draw_labels), "generated:tied_scenes": Kind(draw_tied_labels, hidden=0.4)}
+"""The kinds of scene, by the value of `data.path` that asks for each."""
+
+
 def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
     """Paints a scene with these labels, on a background that says nothing about them."""
     sky, ground = rng.integers(20, 110, (2, 3)).tolist()
@@ -62,13 +83,16 @@ def paint(labels: np.ndarray, rng: np.random.Generator) -> Image.Image:
     return image
 
 
-def write(folder: Path, train: int = 800, test: int = 300, seed: int = 0) -> None:
+def write(
+    folder: Path, train: int = 800, test: int = 300, seed: int = 0, kind: Kind = KINDS["generated:scenes"]
+) -> None:
     """Writes the pictures and their labels.csv to a new folder, atomically."""
     rng, rows = np.random.default_rng(seed), []
     with _files.atomic(folder) as scratch:
         scratch.mkdir()
         for number in range(train + test):
-            labels, name = draw_labels(rng), f"{number:04d}.png"
-            paint(labels, rng).save(scratch / name)
+            labels, name = kind.draw(rng), f"{number:04d}.png"
+            visible = labels & (rng.random(len(labels)) >= kind.hidden) if kind.hidden else labels
+            paint(visible, rng).save(scratch / name)
             rows.append([name, *labels.astype(int).tolist(), "train" if number < train else "test"])
         _files.write_csv(scratch / "labels.csv", ["file", *CLASSES, "split"], rows)

@@ -11,7 +11,7 @@ class ReadingSettings:
     """The keys that say how files are read. What is left at "auto" or empty is inferred from the file, and shown."""
 
     path: str = ""
-    """The data to read: a folder or a file, or tfds:voc/2012, or generated:scenes."""
+    """The data to read: a folder or a file, or tfds:voc/2012, or generated:scenes or generated:tied_scenes."""
     labels: str = ""
     """The label files, with commas between them; or xmp, folders or none. If empty, the folder is searched."""
     exclude: str = ""
@@ -78,6 +78,12 @@ class DataSettings(ReadingSettings):
     """The share of the training rows that keep their labels, for benchmarks. The other labels are hidden."""
     papers_fraction: Annotated[float, Field(ge=0, le=1)] = 1.0
     """A shipped config's own labeled_fraction, which hides labels only of the papers' data sets."""
+    single_positive: bool = False
+    """Whether each labelled row keeps one of its positives and nothing else, for benchmarks."""
+    known_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the labelled rows' entries that stay known, for benchmarks."""
+    false_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the labelled rows' negatives that become false candidates, for benchmarks."""
     unknown_as_absent: bool = False
     """Whether to train as if a labelled row lacked every class that it leaves unknown, for positive-only labels."""
     test_fraction: Annotated[float, Field(ge=0, le=0.95)] = 0.0

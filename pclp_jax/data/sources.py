@@ -54,6 +54,11 @@ class Source(abc.ABC):
         return 0
 
     @property
+    def quarters(self) -> "Source | None":
+        """A source whose row 4 i + k is quarter k of row i, as large as a whole row. Only pixels have one."""
+        return None
+
+    @property
     def second(self) -> "Source | None":
         """The source of these rows as `backbone.second` sees them, if that is set."""
         return None
@@ -117,5 +122,22 @@ class Pixels(Source):
                 views[1, place] = np.asarray(augment.weak(image, rng))
         return views[0], views[1] if weak else None
 
+    @property
+    def quarters(self) -> Source:
+        return _Quarters(self.pictures, self.size, self.resample)
+
     def _load(self, row: int) -> np.ndarray:
         return self._store.get(row, lambda: decoding.decode_square(self.pictures.load(row), self.size, self.resample))
+
+
+class _Quarters(Pixels):
+    """The quarters of each picture, row by row. They are read once, so they are not kept."""
+
+    def __len__(self) -> int:
+        return 4 * len(self.pictures)
+
+    def _load(self, row: int) -> np.ndarray:
+        (picture, quarter), size = divmod(row, 4), self.size
+        doubled = decoding.decode_square(self.pictures.load(picture), 2 * size, self.resample)
+        top, left = size * (quarter // 2), size * (quarter % 2)
+        return doubled[top : top + size, left : left + size]

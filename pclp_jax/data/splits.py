@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from pclp_jax.data import copies, papers, scenes, stratify
+from pclp_jax.data import copies, papers, protocols, scenes, stratify
 from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Dataset, Split, hide_labels
 from pclp_jax.data.schema import two_readings
@@ -36,6 +36,7 @@ def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = 
         train = hide_labels(train, fraction, seed)
     if fraction == 0:
         val = None  # Its labels would calibrate a model that is said to have seen none.
+    train, val = protocols.apply(train, data, seed), val and protocols.apply(val, data, seed)
     if data.unknown_as_absent:
         train, val = _unknown_as_absent(train), val and _unknown_as_absent(val)
     if val is None and data.val_fraction:
@@ -77,7 +78,7 @@ def hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split,
 def _labeled_fraction(dataset: Dataset, data: DataSettings) -> float:
     """Returns the share of labels to keep. A shipped config's own share is meant for its own data."""
     is_shipped = data.labeled_fraction == data.papers_fraction < 1
-    if not is_shipped or data.path == scenes.PATH or papers.is_papers_data(dataset.classes, dataset.train.names):
+    if not is_shipped or data.path in scenes.KINDS or papers.is_papers_data(dataset.classes, dataset.train.names):
         return float(data.labeled_fraction)
     log.info("This is not one of the papers' data sets, so all its labels are used. data.labeled_fraction hides some.")
     return 1.0

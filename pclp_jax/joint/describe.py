@@ -38,7 +38,7 @@ def why_no_links(held_out_rows: int) -> str:
     """Explains why a prior that was fitted to this many rows has no edges."""
     if held_out_rows < FEWEST_ROWS:
         return (
-            f"The prior adds no links between labels. It needs prior=scm, and held-out scores for {FEWEST_ROWS} or "
+            f"The prior adds no links between labels. It needs links=True, and held-out scores for {FEWEST_ROWS} or "
             "more labelled rows. A backbone with random weights gets those from data.val_fraction."
         )
     return (

@@ -12,7 +12,7 @@ from pclp_jax.methods.adversarial.method import Pclp
 from pclp_jax.methods.base import Method
 from pclp_jax.methods.baselines import supervised
 from pclp_jax.methods.baselines.partial import fpml, mili_pml, particle, pml_gan, pml_md, pml_ni, upml
-from pclp_jax.methods.baselines.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc
+from pclp_jax.methods.baselines.semi import adsh, cap, d2l, dicap, drml, freematch, instance, large_loss, plc, role
 from pclp_jax.methods.closed_form import direct
 from pclp_jax.methods.closed_form.tagger.method import Tagger
 from pclp_jax.methods.pard.method import Pard
@@ -31,6 +31,7 @@ METHODS: dict[str, type[Method]] = {
     "ll_r": large_loss.Reject,
     "ll_ct": large_loss.CorrectForNow,
     "ll_cp": large_loss.CorrectForGood,
+    "role": role.Role,
     "plc": plc.Plc,
     "adsh": adsh.Adsh,
     "freematch": freematch.FreeMatch,

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from pclp_jax import scm
 from pclp_jax.data.batches import Batches
 from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.sources import Source
@@ -57,8 +58,8 @@ class Runner(Protocol):
 GUIDE_CHECKPOINT = "guide"  # The name under which a runner keeps the guide's "probabilities".
 
 
-def _no_guide(name: str) -> np.ndarray:
-    raise ValueError(f"This task was made without a way to reach the guide {name}.")
+def _no_guide(_: Any) -> Any:
+    raise ValueError("This task was made without a way to reach a guide.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +78,10 @@ class Task:
       descriptions: the user's words for each class, "" where there are none; or empty if no class has any.
       encoder: the encoder that turned the inputs into `source`.
       guide: maps a value of `pclp.guide` to that model's (n, c) probabilities for the training rows.
+      fit_direct: maps (n, c) labels, or None for the run's own, to the variables and the calibration of `pclp_direct`
+        on the frozen backbone.
       clean_val: whether the validation labels are the true ones, although the training labels are candidates.
+      tags_per_row: where the labels hold only yeses, an estimate of how many true tags a row has, if there is one.
       groups: (n,) numbers. Labelled rows that share one, such as copies, must be held out together.
       label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
     """
@@ -93,7 +97,9 @@ class Task:
     descriptions: tuple[str, ...] = ()
     encoder: Encoder | None = None
     guide: Callable[[str], np.ndarray] = _no_guide
+    fit_direct: Callable[[np.ndarray | None], tuple[Variables, Calibration]] = _no_guide
     clean_val: bool = False
+    tags_per_row: float | None = None
     groups: np.ndarray | None = None
     label_free: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -106,6 +112,11 @@ class Task:
     def unlabeled_rows(self) -> np.ndarray:
         """The indices of the rows that have an unknown entry. A partly labelled row is in `labeled` too."""
         return np.flatnonzero(np.isnan(self.labels).any(axis=1))
+
+    @functools.cached_property
+    def has_only_positives(self) -> bool:
+        """Whether no label is a no, as under the single-positive protocol."""
+        return not (self.labels == 0).any()
 
     @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:
@@ -222,6 +233,8 @@ class FitResult:
       baseline: a fit to the labelled rows alone, for the report to compare with.
       recalibrate: gives the method's own calibration for labels that leave tags out, from held-out scores, the
         probabilities of those rows' true labels, and the labels among them that somebody stated. Each is (m, c).
+      stages: the network and its variables at the "start" and after each stage, by name, for results.json to score.
+      prior: the parameters of PCLP's prior F, if it was trained.
     """
 
     network: Network
@@ -236,6 +249,8 @@ class FitResult:
     calibration: Calibration | None = None
     baseline: "FitResult | None" = None
     recalibrate: Callable[[np.ndarray, np.ndarray, np.ndarray], Calibration] | None = None
+    stages: Mapping[str, tuple[Network, Variables]] = dataclasses.field(default_factory=dict)
+    prior: scm.Params | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -248,6 +263,7 @@ class Method:
     needs_vectors: ClassVar[bool] = False  # Whether it cannot train a backbone.
     needs_labels: ClassVar[bool] = True  # Whether it cannot start from the class names alone.
     reads_candidates: ClassVar[bool] = False  # Whether it takes positive labels as candidates.
+    reads_positives: ClassVar[bool] = False  # Whether it takes labels of only yeses as they are, and not completed.
     reads_second: ClassVar[bool] = False  # Whether it uses `backbone.second`, if that is set.
     solves: ClassVar[bool] = False  # Whether it gives held-out scores and no checkpoint, so can be fitted twice.
 

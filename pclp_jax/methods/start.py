@@ -24,9 +24,10 @@ def linear_variables(task: Task, kernel: np.ndarray, bias: np.ndarray) -> Variab
     return {"params": {"head": {"linear": head}}, "scaling": task.scaled[0]}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _new_head(network: Network, width: int, key: jax.Array) -> Any:
-    return network.init(key, Features(np.zeros((1, width), np.float32)))
+@functools.partial(jax.jit, static_argnums=(0, 1, 3))
+def _new_head(network: Network, width: int, key: jax.Array, patches: tuple[int, ...] | None = None) -> Any:
+    zeros = None if patches is None else np.zeros((1, *patches), np.float32)
+    return network.init(key, Features(np.zeros((1, width), np.float32), patches=zeros))
 
 
 def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
@@ -35,7 +36,9 @@ def init_variables(task: Task, network: Network, purpose: int = 0) -> Variables:
         return jax.device_get(_new_head(network, task.source.row_shape[0], task.key(purpose)))
     assert network.trunk is not None
     backbone, size = network.trunk.backbone, task.source.row_shape[0]
-    variables = _new_head(network, backbone.shapes(size).vector[0], task.key(purpose))
+    shapes = backbone.shapes(size)
+    patches = shapes.patches if "patches" in network.parts else None
+    variables = _new_head(network, shapes.vector[0], task.key(purpose), patches)
     trunk = task.pretrained or backbone.random_variables(task.rng(purpose), size)
     for collection, values in trunk.items():
         variables.setdefault(collection, {})["trunk"] = values

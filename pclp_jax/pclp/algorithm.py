@@ -48,7 +48,7 @@ class PclpState(NamedTuple):
 
     @property
     def prior(self) -> scm.Params:
-        """The parameters of the prior F, for the functions of `pclp_jax.scm`."""
+        """The parameters of the prior F: for the functions of `pclp_jax.scm`, or those of your own module."""
         if self.generator is None:
             raise ValueError("This state has no generator, and so no prior.")
         return self.generator.variables["params"]["prior"]
@@ -80,7 +80,7 @@ class Algorithm(NamedTuple):
     Attributes:
       init: `init(key, batch, *, steps=1, encoder=None, generator=None, discriminator=None, prior=None)` gives a
         `PclpState`. `steps` is the length of the run, which `hold` needs. The others are variables to start from,
-        such as pretrained ones, and F's parameters from `scm.init` or `scm.fit`; what is not given is random.
+        such as pretrained ones, and F's parameters, such as those of `scm.fit`; what is not given is random.
       step: `step(state, batch, key)` gives the next state and a `PclpInfo`. Under `pmap`, give every device the
         same state and key.
     """
@@ -115,6 +115,7 @@ def build(
     ema_ramp: bool = True,
     fused: bool = True,
     axis_name: Hashable | None = None,
+    prior: nn.Module | None = None,
 ) -> Algorithm:
     """Builds PCLP's adversarial stage for these networks. There are c labels, as many as a batch has.
 
@@ -145,7 +146,11 @@ def build(
       fused: use `gradients.fused`. False uses `gradients.plain`, which a D with batch norm needs.
       axis_name: the mapped axis that divides the batch, over which gradients are averaged; `()` if none does. By
         default it is the only axis of an enclosing named `pmap` or `shard_map`. Among several, it must be given.
+      prior: F, in place of the paper's causal model. `prior(eps)` maps standard normal (n, c) to label logits (n, c).
+        One with no parameters stays as it is.
     """
+    if prior is not None and not learn_h:
+        raise ValueError("learn_h is about the paper's prior. In your own, stop the gradient of what is not to learn.")
     _check_choices(reduction=reduction, rows=rows, order=order, codes=codes)
     generator_optimizer = generator_optimizer or optimizer
     discriminator_optimizer = discriminator_optimizer or optimizer
@@ -153,7 +158,9 @@ def build(
 
     def networks_for(batch: Batch) -> PclpNetworks:
         classes = batch.labels.shape[1]
-        return PclpNetworks(encoder, generator, discriminator, classes, latent, codes, learn_h, labeled_first, observe)
+        return PclpNetworks(
+            encoder, generator, discriminator, classes, latent, codes, learn_h, labeled_first, observe, prior
+        )
 
     @axis.named(())  # It reads only the batch's shapes, and may run outside the step's mapping.
     def init(key: Array, batch: Batch, *, steps: int = 1, prior: scm.Params | None = None, **given: Any) -> PclpState:
@@ -262,7 +269,7 @@ def _starting_variables(
     encoder = start("encoder", batch.x, False)
     codes = jnp.zeros((len(batch.labels), networks.classes + networks.latent))
     generator = start("generator", codes, False)
-    prior = scm.init(keys["prior"], networks.classes) if prior is None else prior
+    prior = networks.init_prior(keys["prior"]) if prior is None else prior
     generator["params"] = {"generator": generator["params"], "prior": prior}
     x = None
     if not given.get("discriminator"):

@@ -65,6 +65,7 @@ class PclpNetworks:
     learn_h: bool = True
     labeled_first: int | None = None
     observe: Callable[[Any, Any], Array] | None = None
+    prior: nn.Module | None = None
 
     def encode(self, variables: Variables, x: Any, weak: Any, key: Array) -> tuple[Encoded, tuple[Array, Variables]]:
         """Runs S and E in training mode. Also returns x as D is to see it, and the running statistics."""
@@ -98,10 +99,7 @@ class PclpNetworks:
         """
         draws_key, noise_key = jax.random.split(key)
         eps, z = jnp.split(axis.normal(draws_key, (count, self.classes + self.latent)), [self.classes], axis=1)
-        prior = variables["params"]["prior"]
-        if not self.learn_h:
-            prior = {**prior, "h": jax.lax.stop_gradient(prior["h"])}
-        codes = self._as_seen(jnp.hstack([scm.transform(prior, eps), z]))
+        codes = self._as_seen(jnp.hstack([self._label_logits(variables["params"]["prior"], eps), z]))
         own = {**variables, "params": variables["params"]["generator"]}
         x, statistics = _apply(self.generator, own, codes, True, rngs=random_streams(noise_key, "noise"))
         return Joint(x, codes), statistics
@@ -112,6 +110,26 @@ class PclpNetworks:
         if scores.size != len(joint.codes):
             raise ValueError(f"The discriminator must give one score a row, and gave the shape {scores.shape}.")
         return scores.reshape(-1), statistics
+
+    def init_prior(self, key: Array) -> Any:
+        """Random parameters for the prior F."""
+        if self.prior is None:
+            return scm.init(key, self.classes)
+        variables = self.prior.init(key, jnp.zeros((1, self.classes)))
+        if others := variables.keys() - {"params"}:
+            raise ValueError(f"The prior may have parameters alone, and has the collection {min(others)!r}.")
+        return variables.get("params", {})
+
+    def _label_logits(self, params: Any, eps: Array) -> Array:
+        """d = F(eps), (n, c)."""
+        if self.prior is None:
+            return scm.transform(params if self.learn_h else {**params, "h": jax.lax.stop_gradient(params["h"])}, eps)
+        logits: Any = self.prior.apply({"params": params}, eps)
+        if logits.shape != eps.shape:
+            raise ValueError(
+                f"The prior must give {self.classes} label logits a row, and gave the shape {logits.shape}."
+            )
+        return logits
 
     def _encoder_pass(self, variables: Variables, x: Any, key: Array) -> tuple[Mapping[str, Array], Variables]:
         outputs, statistics = _apply(self.encoder, variables, x, True, rngs=random_streams(key, "dropout"))

@@ -28,11 +28,11 @@ def read(data: DataSettings, workdir: Path | None = None, answers: Sequence[Path
       answers: a run's own lists, oldest first. What a person answered in them is laid over the training rows.
     """
     options = options_from(dataclasses.asdict(data), answers=tuple(map(str, answers)))
-    if data.path != scenes.PATH:
+    if data.path not in scenes.KINDS:
         return read_dataset(download.locate(data.path, allowed=data.download), options)
-    folder = (workdir or _files.cache_root()) / "scenes"
+    folder = (workdir or _files.cache_root()) / data.path.removeprefix("generated:")
     if not folder.exists():
-        scenes.write(folder)
+        scenes.write(folder, kind=scenes.KINDS[data.path])
     return read_dataset(folder, options)
 
 

@@ -67,12 +67,10 @@ class Evidence:
         return curve._replace(thresholds=np.where(is_named, curve.thresholds, 1))
 
     def prior(self, curve: Calibration, rules: Constraints) -> LabelPrior:
-        """The model's label prior. It has only the rules if `prior` is not `scm`, or no held-out scores can be had."""
+        """The model's label prior, with its links. It has only the rules if no held-out scores can be had."""
         task = self.task
         # Omitted tags are drawn, or lists would teach it that tags avoid each other.
         labels, held_out = self._labels(Omission.drawn)
-        if task.config.prior != "scm":
-            return LabelPrior.independent(labels.shape[1], rules)
         own = [] if held_out is None else [held_out._replace(scores=curve.probabilities(held_out.scores))]
         is_enough = held_out is not None and len(held_out.scores) >= min(_ENOUGH_ROWS, len(task.labeled))
         borrowed = [] if is_enough else _stand_in(task, labels)

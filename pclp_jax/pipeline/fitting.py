@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.data import copies
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.sources import Source
-from pclp_jax.errors import UserError
-from pclp_jax.joint import Constraints
+from pclp_jax.errors import UserError, format_list
+from pclp_jax.joint import Constraints, LabelPrior
 from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.model import Model
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.numerics.omission import Omission
 from pclp_jax.pipeline import guide, incomplete
 from pclp_jax.pipeline.evidence import Evidence
@@ -26,6 +28,8 @@ from pclp_jax.store.migrations.workdirs import upgrade_checkpoint
 from pclp_jax.training.loop import Evaluator, Loop
 
 _BLOCK_CELLS = 2**20  # Probabilities are worked out in float64, this many at a time.
+
+log = logging.getLogger("pclp_jax")
 
 
 def _evaluator(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> Evaluator:
@@ -38,11 +42,18 @@ def _evaluator(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> 
     return evaluate
 
 
-def _fit_guide(settings: Settings, dataset: Dataset) -> np.ndarray:
-    return train(settings, dataset, open_sources(settings, dataset)).probabilities
+def _guides(settings: Settings, dataset: Dataset) -> guide.Guides:
+    def fit(settings: Settings, dataset: Dataset) -> tuple[Model, np.ndarray]:
+        trained = train(settings, dataset, open_sources(settings, dataset))
+        return trained.model, trained.probabilities
+
+    visible = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, truth=None), val=None, test=None)
+    return guide.Guides(settings, visible, fit)
 
 
-def make_task(settings: Settings, dataset: Dataset, sources: Sources, loop: Loop) -> Task:
+def make_task(
+    settings: Settings, dataset: Dataset, sources: Sources, loop: Loop, guides: guide.Guides | None = None
+) -> Task:
     """Makes the task: all that a method may see of `dataset`. With `train.select`, `loop` is given `validate`."""
     network = network_for(settings.train, len(dataset.classes), sources.encoder)
     val = (sources.val, dataset.val.labels) if dataset.val and sources.val else None
@@ -50,7 +61,7 @@ def make_task(settings: Settings, dataset: Dataset, sources: Sources, loop: Loop
         if val is None:
             raise UserError("train.select needs validation rows. Mark some in the table, or set data.val_fraction.")
         loop.validate = _evaluator(loop, *val, settings.train.select)
-    visible = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, truth=None), val=None, test=None)
+    guides = guides or _guides(settings, dataset)
     return Task(
         config=settings.for_methods,
         source=sources.train,
@@ -62,7 +73,8 @@ def make_task(settings: Settings, dataset: Dataset, sources: Sources, loop: Loop
         classes=dataset.classes,
         descriptions=dataset.descriptions,
         encoder=sources.encoder,
-        guide=functools.partial(guide.probabilities, settings, visible, _fit_guide),
+        guide=guides.probabilities,
+        fit_direct=guides.fit_direct,
         clean_val=settings.data.clean_val,
         groups=copies.groups_of_labeled(dataset.train),
     )
@@ -75,6 +87,7 @@ class Trained:
     Attributes:
       scores: the network's (n, c) raw scores for the training rows.
       loop: the training loop, with its logged metrics and its times.
+      guides: the means to ask the run's guide.
       guidance: what the run's guide gave, if that is another run's model.
       estimated_omission: what the training rows' lists may leave out, clearly or not.
       omission: that estimate, if it was clear, so that the fit allowed for it.
@@ -84,6 +97,7 @@ class Trained:
     fit: FitResult
     scores: np.ndarray
     loop: Loop
+    guides: guide.Guides
     guidance: guide.Guidance | None
     estimated_omission: Omission | None
     omission: Omission | None
@@ -131,11 +145,12 @@ def train(
     """
     loop = Loop(settings.train, settings.seed, folder, settings.data.workers, upgrade_checkpoint)
     rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding) if rules is None else rules
-    task = make_task(settings, dataset, sources, loop)
+    guides = _guides(settings, dataset)
+    task = make_task(settings, dataset, sources, loop, guides)
     if label_free is not None:
         task = dataclasses.replace(task, label_free=label_free)
     seen = copies.learned_from(dataset)
-    if guidance := guidance or guide.of_saved_model(settings, dataset, loop):
+    if guidance := guidance or guides.of_saved_model(loop):
         soft_labels = guidance.probabilities
         task = dataclasses.replace(task, guide=lambda _: soft_labels)
         if guidance.seen:
@@ -150,7 +165,9 @@ def train(
     trusts_val = settings.data.clean_val or not settings.method.reads_candidates
     evidence = Evidence(task, fit, scores, omission, val_omission, trusts_val)
     curve = evidence.calibration()
-    prior = evidence.prior(curve, rules)
+    if guides.name and not len(task.labeled):
+        curve = _withholding(curve, guidance.withheld if guidance else guides.withheld(), dataset)
+    prior = evidence.prior(curve, rules) if settings.links else LabelPrior.independent(len(dataset.classes), rules)
     if fit.held_out is not None:  # Unlabelled rows may have stood in for noes.
         fit = dataclasses.replace(fit, held_out=fit.held_out[dataset.train.labeled[task.labeled]])
     if fit.cleaned is not None:
@@ -166,4 +183,12 @@ def train(
         seen=seen,
         precision_curves=evidence.precision_curves(curve),
     )
-    return Trained(model, fit, scores, loop, guidance, estimated, omission)
+    return Trained(model, fit, scores, loop, guides, guidance, estimated, omission)
+
+
+def _withholding(curve: Calibration, withheld: np.ndarray, dataset: Dataset) -> Calibration:
+    """Withholds the classes that the guide does. A student with no labels knows them no better."""
+    if withheld.any():
+        names = format_list(np.array(dataset.classes)[withheld].tolist(), 50)
+        log.warning("The guide gives no tags for these classes, so neither does this model: %s.", names)
+    return curve._replace(thresholds=np.where(withheld, 1, curve.thresholds))

@@ -49,16 +49,22 @@ def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
         return Fitted(task, method.fit(task))
     count, as_absent = len(task.labels), _relabeled(task, lists.labels[: len(task.labels)])
     first = None if method.reads_candidates else method.fit(as_absent) if method.solves else start.probe(as_absent)
+    keeps_positives = method.reads_positives and task.has_only_positives
     if first is None:
-        _refuse_if_declared(lists, task, settings)
+        if not keeps_positives:
+            _refuse_if_declared(lists, task, settings)
         return Fitted(task, method.fit(task))
     found = omission.estimate(_held_out_scores(as_absent, first), *lists)
     if not found.is_clear:
         return Fitted(task, first if method.solves else method.fit(task), found.take(slice(count)))
 
-    log.info("The labels leave tags out, so the model is fitted to completed ones.")
     completed = _relabeled(task, found.truth[:count].round())
-    result = method.fit(completed)
+    if keeps_positives:  # The completed labels then serve only to calibrate.
+        tags_per_row = float(found.truth[task.labeled].sum(axis=1).mean())
+        result = method.fit(dataclasses.replace(task, tags_per_row=tags_per_row))
+    else:
+        log.info("The labels leave tags out, so the model is fitted to completed ones.")
+        result = method.fit(completed)
     if method.solves:
         found = omission.estimate(_held_out_scores(completed, result), *lists._replace(declared=True))
     return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
@@ -108,7 +114,7 @@ def _held_out_scores(task: Task, fit: FitResult) -> np.ndarray:
 
 def _refuse_if_declared(lists: _Lists, task: Task, settings: Settings) -> None:
     """Refuses lists that are known to leave tags out, where the method cannot allow for that."""
-    if not (task.labels == 0).any():
+    if task.has_only_positives:
         cause = "The labels hold only positives and unknowns"
     elif lists.declared and settings.data.tag_lists == "incomplete":
         cause = "data.tag_lists says that the lists leave tags out"

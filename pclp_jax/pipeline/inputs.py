@@ -37,9 +37,14 @@ def open_encoder(settings: Settings, dataset: Dataset) -> Encoder:
     """The run's encoder, with its pretrained weights loaded."""
     backbone = settings.backbone if settings.method.reads_second else dataclasses.replace(settings.backbone, second="")
     encoder = encoder_class(settings, dataset).open(dataset, backbone)
+    check_backbone(settings, encoder)
+    return encoder
+
+
+def check_backbone(settings: Settings, encoder: Encoder) -> None:
+    """Refuses an encoder whose backbone the run's method cannot use."""
     if encoder.spec.backbone:
         settings.method.check_backbone(encoder)
-    return encoder
 
 
 def open_sources(settings: Settings, dataset: Dataset, encoder: Encoder | None = None) -> Sources:

@@ -57,8 +57,22 @@ def summarize(model: Model, targets: np.ndarray, scores: np.ndarray, left_out: S
     return Predictions.of(model, scores, targets).summary(model, targets) | counts
 
 
+class TestScores(NamedTuple):
+    """The test rows that are new to a model: their (n, c) targets, its raw scores, and the names of the other rows."""
+
+    targets: np.ndarray
+    scores: np.ndarray
+    left_out: Sequence[str]
+
+
 def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] | None:
     """The `test` object of results.json. It is None if the model has learned from every row of `test`."""
+    found = score_new_rows(trained, source, test)
+    return summarize(trained.model, *found) if found else None
+
+
+def score_new_rows(trained: Trained, source: Source, test: Split) -> TestScores | None:
+    """Runs the network on the rows of `test` that it has not learned from, if there are any."""
     seen = trained.model.has_seen(test)
     rows, left_out = np.flatnonzero(~seen), test.take(np.flatnonzero(seen)).names
     if left_out:
@@ -70,7 +84,25 @@ def score_test(trained: Trained, source: Source, test: Split) -> dict[str, Any] 
     if not len(rows):
         return None
     scores = trained.loop.score(trained.fit.network, trained.fit.variables, source, rows)
-    return summarize(trained.model, test.targets[rows], scores, left_out)
+    return TestScores(test.targets[rows], scores, left_out)
+
+
+def score_stages(trained: Trained, source: Source, test: Split, final: float) -> dict[str, float | None]:
+    """The `stages` object of results.json: the mAP of the guide, of the start and after each stage.
+
+    All are on the test rows that the model's own score, `final`, is from. A guide that can no longer be had is None.
+    """
+    rows = np.flatnonzero(~trained.model.has_seen(test))
+    targets, found = test.targets[rows], dict[str, float | None]()
+    if trained.guides.name:
+        probabilities = trained.guides.predict(test.take(rows), trained.guidance)
+        found["guide"] = None if probabilities is None else metrics.supported_map(targets, probabilities)
+    for name, (network, variables) in trained.fit.stages.items():
+        is_final = variables is trained.fit.variables
+        found[name] = (
+            final if is_final else metrics.supported_map(targets, trained.loop.score(network, variables, source, rows))
+        )
+    return found
 
 
 class CrossValidation(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from pclp_jax import _files
-from pclp_jax.errors import UserError
+from pclp_jax.errors import Unreachable, UserError
 
 log = logging.getLogger("pclp_jax")
 
@@ -88,10 +88,6 @@ DOWNLOADS = {
 }
 
 
-class _Unreachable(Exception):
-    """The failure of every address of an archive."""
-
-
 def locate(path: str, allowed: bool = True) -> str:
     """Returns where the data of `data.path` lies, after fetching it if need be.
 
@@ -100,18 +96,14 @@ def locate(path: str, allowed: bool = True) -> str:
       allowed: the value of `data.download`. Without it, a copy that was fetched earlier is still used.
 
     Returns:
-      The folder in the cache; or `path` itself if there is nothing to fetch, or no way to, so that the reader can say
-      what it expected there.
+      The folder in the cache; or `path` itself if nothing is to be fetched, so that the reader can say what it
+      expected there.
     """
     place = cached(path)
     if place is None or not (allowed or place.is_dir()):
         return path
     if not place.is_dir():
-        try:
-            _fetch(path, DOWNLOADS[Path(path).as_posix()])
-        except _Unreachable as error:
-            log.warning("%s", error)
-            return path
+        _fetch(path, DOWNLOADS[Path(path).as_posix()])
     log.info("%s does not exist, so the copy in %s is used.", path, place)
     return str(place)
 
@@ -187,7 +179,7 @@ def _retrieve(archive: Archive, store: Path) -> Path:
                     f"{address} did not give the published file: its SHA-256 checksum is not {archive.sha256}. It was "
                     "deleted. Run the command again, or set data.path to a copy of your own."
                 ) from error
-    raise _Unreachable(faults[0])
+    raise Unreachable(f"{faults[0]} Fetch and unpack it elsewhere, and set data.path to your copy.")
 
 
 def _unpack(archive: Path, folder: Path) -> None:

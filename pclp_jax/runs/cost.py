@@ -23,9 +23,11 @@ def gflop(settings: Settings, labeled: int, unlabeled: int) -> float:
     forward = backbone.backbone().architecture.gflop(backbone.image_size)
     step = forward * (3 - backbone.frozen_stages / 2)
     total = train.warmup_epochs * labeled * step
+    pictures = train.epochs * unlabeled * (1 + train.labeled_batch / train.unlabeled_batch)
     if settings.method_name not in ("bce", "asl"):
-        total += train.epochs * unlabeled * (step * (1 + train.labeled_batch / train.unlabeled_batch) + forward)
+        total += pictures * step + train.epochs * unlabeled * forward
     if settings.method_name == "pclp":
+        total += pclp.mosaics * pictures * step + (4 * unlabeled * forward if pclp.quarters else 0)
         if pclp.guide:
             total += 2 * (labeled + unlabeled) * forward  # One pass for the guide, and one for the start.
         side = pclp.resolution or sagan.resolution(backbone.image_size)

@@ -14,6 +14,7 @@ from pclp_jax.backbones.catalog import presets
 from pclp_jax.config.settings import Settings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
+from pclp_jax.methods.adversarial.settings import FITTED_GUIDES
 from pclp_jax.readers.label_sources import WORDS, label_files
 from pclp_jax.store import commits
 from pclp_jax.store.migrations import workdirs as old_workdirs
@@ -43,7 +44,7 @@ _RESERVED = {
     "backbone.name": presets(),
     "backbone.second": presets(),
     "backbone.weights": ("random",),
-    "pclp.guide": ("pclp_direct",),
+    "pclp.guide": FITTED_GUIDES,
 }
 RUNS = Path("runs")
 """The folder of the default workdirs."""
@@ -87,6 +88,7 @@ def _absolute(key: str, value: Any) -> Any:
 
 
 def _is_other_methods_key(key: str, method: str) -> bool:
+    """Whether the key lies in the section of a method that the run does not use."""
     section = key.partition(".")[0]
     return section in METHODS and section != method
 
@@ -120,7 +122,7 @@ def read_record(folder: Path, name: str = "config.json") -> dict[str, Any] | Non
         "pclp-jax" not in record["versions"]
     ):
         raise UserError(f"{path} was not written by pclp-jax, and a run would replace it. Choose another --workdir.")
-    return record
+    return record | {"config": old_workdirs.upgrade_config(record["config"])}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pclp_jax.data import scenes, schema, splits
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.ops.devices import Devices, is_main_process
-from pclp_jax.outputs import report, run_tables
+from pclp_jax.outputs import report, run_tables, saved_prior
 from pclp_jax.readers import download, tfds
 from pclp_jax.readers.rules import read_rules
 from pclp_jax.runs import corrections, cost, identity, results, workdir
@@ -65,6 +65,10 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
         summary = results.advise(settings, folder, dataset, sources, trained, scores, held_out)
         with workdir.finishing(folder, record) as staged:
             trained.model.save(staged / "model")
+            if trained.fit.prior:
+                saved_prior.SavedPrior(dataset.classes, trained.fit.prior, trained.fit.link).save(
+                    staged / saved_prior.NAME
+                )
             report.write(staged, summary)
             _files.write_json(staged / "results.json", summary.results)
             run_tables.stage(folder, staged, trained.model, dataset, summary)  # Last, to see the latest edits.
@@ -108,4 +112,4 @@ def _read_for_training(settings: Settings, folder: Path) -> Dataset:
 
 def _is_local(path: str) -> bool:
     place = download.cached(path) or Path(path).expanduser()
-    return path.startswith((scenes.PATH, tfds.PREFIX)) or place.exists()
+    return path in scenes.KINDS or path.startswith(tfds.PREFIX) or place.exists()

@@ -21,7 +21,7 @@ from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
-from pclp_jax.outputs import run_tables
+from pclp_jax.outputs import run_tables, saved_prior
 from pclp_jax.runs import identity
 from pclp_jax.runs.identity import NEXT_CONFIG
 from pclp_jax.store import commits, model_files
@@ -29,7 +29,16 @@ from pclp_jax.store.migrations.workdirs import LegacyReading, classes_of
 
 LISTS = ("label_next.csv", "likely_mistakes.csv", "missing_tags.csv", "all_labels.csv")
 """The tables that have a column for answers."""
-OUTPUTS = ("config.json", "metrics.jsonl", "checkpoints", "model", "results.json", "report.html", *run_tables.NAMES)
+OUTPUTS = (
+    "config.json",
+    "metrics.jsonl",
+    "checkpoints",
+    "model",
+    "results.json",
+    "report.html",
+    saved_prior.NAME,
+    *run_tables.NAMES,
+)
 RESULTS_FORMAT = 1
 
 _NO_ROOM = "Free some room or allow writing there, or choose another --workdir."
@@ -110,7 +119,7 @@ def begin(folder: Path, record: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def finishing(folder: Path, record: dict[str, Any]) -> Iterator[Path]:
     """Yields an empty folder for the run's outputs. With its record, they replace the earlier run's all at once."""
-    with commits.together(folder, outdated=(*run_tables.NAMES, NEXT_CONFIG)) as staged:
+    with commits.together(folder, outdated=(*run_tables.NAMES, saved_prior.NAME, NEXT_CONFIG)) as staged:
         yield staged
         _files.write_json(staged / "config.json", record)
         if os.name == "nt":  # A table that was opened during the fit could not be replaced with the rest.
@@ -147,26 +156,30 @@ def fingerprint(dataset: Dataset) -> str:
     return digest.hexdigest()
 
 
+def config_record(settings: Settings) -> dict[str, Any]:
+    """Returns the part of config.json from which --config repeats a run."""
+    nested = traverse_util.unflatten_dict(identity.flat_config(settings.as_dict()), sep=".")
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"pclp-jax": pclp_jax.__version__}
+    return {"format": config_files.FORMAT, "config": nested, "versions": versions}
+
+
 def describe(
     settings: Settings, command: identity.Command | None, dataset: Dataset, weights: str | None, folder: Path
 ) -> dict[str, Any]:
     """Returns the contents of config.json for a run in `folder`. `weights` is the hash of the pretrained weights."""
-    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES} | {"pclp-jax": pclp_jax.__version__}
     return {
-        "format": config_files.FORMAT,
-        "config": traverse_util.unflatten_dict(identity.flat_config(settings.as_dict()), sep="."),
+        **config_record(settings),
         "command": command and command.as_json(),
-        "versions": versions,
         "data": fingerprint(dataset),
         **legacy_reading(folder).as_json(),
         "classes": list(dataset.classes),
         "layouts": [schema.as_json() for schema in dataset.schemas],
         "weights": weights,
-        "guide": _guide_checksum(settings),
+        "guide": guide_checksum(settings),
     }
 
 
-def _guide_checksum(settings: Settings) -> str | None:
+def guide_checksum(settings: Settings) -> str | None:
     """Returns the checksum of the model in pclp.guide. If there is none, training says so when it needs one."""
     for path in identity.named_files("pclp.guide", settings.pclp.guide) if settings.method_name == "pclp" else ():
         with contextlib.suppress(UserError):
@@ -197,7 +210,7 @@ def check_same_run(folder: Path, new: dict[str, Any], command: identity.Command 
         return  # A start that failed, for want of memory say, leaves nothing to mix with.
     changes = identity.differences(identity.flat_config(old["config"]), identity.flat_config(new["config"]))
     same_inputs = (old.get("data"), old.get("weights")) == (new["data"], new["weights"])
-    may_change: tuple[str, ...] = ("rules",)  # They enter no training step.
+    may_change: tuple[str, ...] = ("rules", "links")  # They enter no training step.
     if old.get("data") == new["data"]:
         may_change += ("data.path", *_LABEL_KEYS)
     if new["weights"] and old.get("weights") == new["weights"]:

@@ -3,6 +3,7 @@
 Each gives the label "logits", and as "mean" those logits beside z, which has `latent` numbers.
 """
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from jax import Array
 
 from pclp_jax import axis
 from pclp_jax.features import Features
+from pclp_jax.methods.closed_form import patches
 from pclp_jax.nets.heads import GAIN, Head, Outputs, zero_dense
 
 LOG_VARIANCE = -2.0  # `RidgeEncoder` starts with noise of 0.37, which blurs a logit for D and hides no label.
@@ -22,13 +24,60 @@ def _norm(x: Array, train: bool, name: str) -> Array:
     return nn.BatchNorm(not train, momentum=_MOMENTUM, axis_name=axis.bound(), name=name)(x)
 
 
+class BestPatches(nn.Module):
+    """A term that scores every patch, and averages each class's best ones. `DirectHead` explains the fields."""
+
+    classes: int
+    top: int
+    pool: int
+    root: bool
+
+    @nn.compact
+    def __call__(self, x: Features) -> Array:
+        regions = patches.regions(x.patches, self.root, self.pool)
+        params = {
+            "patch_kernel": self.param("kernel", nn.initializers.zeros, (regions.shape[-1], self.classes)),
+            "patch_mix": self.param("mix", lambda _: jnp.eye(self.classes)),
+        }
+        return patches.patch_term(params, "patch", regions, self.top)
+
+
+class PatchLinear(Head):
+    """The predictor's head where it starts as `pclp_direct`: a linear read-out, plus `BestPatches`."""
+
+    stored_as: ClassVar[str] = "patch_linear"
+
+    top: int
+    pool: int
+    root: bool
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ("patches",)
+
+    @nn.compact
+    def __call__(self, x: Features, train: bool) -> Outputs:
+        best = BestPatches(self.classes, self.top, self.pool, self.root, name="patches")
+        return {"logits": self.linear(x.vector) + best(x)}
+
+
 class RidgeEncoder(Head):
-    """The default head: ridge regression's read-out, plus an MLP of `width` that starts at zero. It is Gaussian."""
+    """The default head: ridge regression's read-out, plus an MLP of `width` that starts at zero. It is Gaussian.
+
+    With a `top` above 0 it adds `BestPatches`, as `PatchLinear` does.
+    """
 
     stored_as: ClassVar[str] = "encoder"
 
     width: int
     latent: int
+    top: int = 0
+    pool: int = 1
+    root: bool = False
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return ("patches",) if self.top else ()
 
     @nn.compact
     def __call__(self, x: Features, train: bool) -> Outputs:
@@ -38,6 +87,8 @@ class RidgeEncoder(Head):
         hidden = nn.relu(hidden + nn.Dense(self.width, name="block_b")(inner))
         # The factor keeps a step of the wide layer from moving the logits further than the linear part's.
         logits = self.linear(x.vector) + zero_dense(self.classes, "labels")(hidden / self.width**0.5)
+        if self.top:
+            logits += BestPatches(self.classes, self.top, self.pool, self.root, name="patches")(x)
         latent = nn.Dense(self.latent, name="latent")(hidden)
         log_variance = zero_dense(self.classes + self.latent, "log_variance")(hidden / self.width**0.5)
         return {"logits": logits, "mean": jnp.hstack([logits, latent]), "log_variance": log_variance + LOG_VARIANCE}
@@ -96,4 +147,8 @@ class RandomLinear(Head):
 
 
 # The head for each value of `pclp.head`.
-ENCODER_HEADS = {"ridge": RidgeEncoder, "authors": AuthorsEncoder, "paper": PaperEncoder}
+ENCODER_HEADS: dict[str, Callable[..., Head]] = {
+    "ridge": RidgeEncoder,
+    "authors": AuthorsEncoder,
+    "paper": PaperEncoder,
+}

@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from pclp_jax import scm
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
-from pclp_jax.methods.adversarial import heads
-from pclp_jax.methods.adversarial.predictor import OnePassStep, Predictor, matched_logits
+from pclp_jax.methods.adversarial import direct_start, heads
+from pclp_jax.methods.adversarial.predictor import MosaicStep, OnePassStep, Predictor, matched_logits, with_quarters
 from pclp_jax.methods.adversarial.settings import PclpSettings
 from pclp_jax.methods.adversarial.step import AdversarialStep
 from pclp_jax.methods.base import GUIDE_CHECKPOINT, FitResult, Method, Stage, State, Task
@@ -36,26 +36,38 @@ class Pclp(PclpSettings, Method):
 
     @property
     def needs_labels(self) -> bool:  # type: ignore[override]
-        """Whether labels are needed. Another run's model, as the guide, can stand in for them."""
+        """Whether labels are needed. The tagger or another run's model, as the guide, can stand in for them."""
         return self.guide in ("", "pclp_direct")
+
+    def faults(self) -> list[str]:
+        return ["mosaics needs pclp.passes=joint"] if self.mosaics and self.passes == "authors" else []
 
     def fit(self, task: Task) -> FitResult:
         if self.passes == "authors" and task.config.train.labeled_view != "weak":
             raise UserError("pclp.passes=authors needs train.labeled_view=weak.")
         step = self.step(task)
         variables = self._start(task, step.encoder, purpose=0)
-        variables = warm_up(task, Asl() if self.loss == "asl" else Bce(), step.encoder, variables)
-        encoder = step.optimizer.start(variables, 1)
-        details: dict[str, np.ndarray] = {}
+        stages = {"start": (step.encoder, variables)}
+        if task.config.train.warmup_epochs and len(task.labeled) and not self._starts_as_direct(task):
+            variables = warm_up(task, Asl() if self.loss == "asl" else Bce(), step.encoder, variables)
+            stages["warmup"] = step.encoder, variables
+        encoder, generator = step.optimizer.start(variables, 1), None
         if self.epochs:
-            encoder, details = self._adversarial_stage(task, step, variables)
+            encoder, generator = self._adversarial_stage(task, step, variables)
+            stages["adversarial"] = step.encoder, encoder.average
         network, variables = self._predictor_stage(task, step.encoder, encoder)
+        if task.config.train.epochs:
+            stages["predictor"] = network, variables
+        result = FitResult(network, variables, self.loss, stages=stages)
+        if generator:
+            details = jax.device_get(step.details(generator, task.key(2)))
+            result = dataclasses.replace(result, details=details, prior=generator["params"]["prior"])
         if len(task.labeled):
-            return FitResult(network, variables, self.loss, details=details)
+            return result
         # With no label at all, the guide says how frequent each class is.
         scores = task.score(network, variables, task.unlabeled_rows)
         curve = calibration.calibrate(scores, self._guided_labels(task), self.loss, None)
-        return FitResult(network, variables, self.loss, details=details, scores=scores, calibration=curve)
+        return dataclasses.replace(result, scores=scores, calibration=curve)
 
     def step(self, task: Task) -> AdversarialStep:
         """The adversarial step for the task's inputs: SAGAN for pixels, and MLPs for vectors."""
@@ -64,7 +76,8 @@ class Pclp(PclpSettings, Method):
             side = self.resolution or sagan.resolution(shape[0])
             shape = (side, side, 3)
         options = (self.width, trunk.dtype, trunk.remat, trunk.form) if trunk else (self.width,)
-        head = heads.ENCODER_HEADS[self.head](task.network.classes, self.head_width, self.latent)
+        patch_fields = direct_start.patch_fields(task) if self._starts_as_direct(task) else {}
+        head = heads.ENCODER_HEADS[self.head](task.network.classes, self.head_width, self.latent, **patch_fields)
         optimizer = task.optimizer()
         gan_optimizer = Optimizer(
             self.rate, accumulate=optimizer.accumulate, beta1=self.beta1, cycle_beta1=optimizer.cycle_beta1
@@ -83,15 +96,24 @@ class Pclp(PclpSettings, Method):
         """The network of the predictor f."""
         if self.predictor == "same":
             return self.step(task).encoder
+        if self._starts_as_direct(task):
+            return self._network(task, heads.PatchLinear(task.network.classes, **direct_start.patch_fields(task)))
         return task.network if self.head == "ridge" else self._network(task, heads.RandomLinear(task.network.classes))
 
     def predictor_step(self, task: Task, network: Network) -> RuleStep:
         """The step of the predictor's stage."""
         rule = Predictor(self.loss, self.consistency)
         labeled = self._labeled_first(task, task.config.train.labeled_batch)
-        if labeled is None:
-            return RuleStep(rule, network, task.optimizer())
-        return OnePassStep(rule, network, task.optimizer(), labeled)
+        optimizer = task.optimizer(trunk_learning_rate=self.predictor_rate or task.config.train.rate)
+        if labeled is not None:
+            return OnePassStep(rule, network, optimizer, labeled)
+        if self.mosaics and network.trunk:
+            return MosaicStep(rule, network, optimizer, self.mosaics)
+        return RuleStep(rule, network, optimizer)
+
+    def _starts_as_direct(self, task: Task) -> bool:
+        is_asked = self.guided_start == "pclp_direct" and self.head == "ridge"
+        return is_asked and bool(self.guide) and task.pretrained is not None
 
     def _labeled_first(self, task: Task, batch: int) -> int | None:
         """The labelled rows of one step, where the authors' passes need to know them."""
@@ -107,10 +129,19 @@ class Pclp(PclpSettings, Method):
         if self.head != "ridge":
             variables = start.init_variables(task, network, purpose)
             return variables if network.trunk else {**variables, "scaling": task.scaled[0]}
+        if self._starts_as_direct(task):
+            fitted = task.runner.remember("direct_start", lambda: self._fit_direct(task))
+            return direct_start.copy_of(fitted, task, network, self.loss, purpose)
         if self.guide:
             guided = dataclasses.replace(task, labels=self._guided_labels(task))
             return start.initial(guided, network, self.loss, purpose, name="guided_start")
         return start.initial(task, network, self.loss, purpose)
+
+    def _fit_direct(self, task: Task) -> dict[str, np.ndarray]:
+        if self.guide == "pclp_direct":
+            return direct_start.fit(task, None)
+        tags = direct_start.likeliest_tags(self._guided_labels(task))
+        return direct_start.fit(task, np.where(np.isnan(task.labels), tags, task.labels))
 
     def _guided_labels(self, task: Task) -> np.ndarray:
         """The labels, with the guide's probabilities in their unknown entries."""
@@ -132,16 +163,14 @@ class Pclp(PclpSettings, Method):
 
     def _adversarial_stage(
         self, task: Task, step: AdversarialStep, encoder: Variables
-    ) -> tuple[TrainState, dict[str, np.ndarray]]:
-        """Runs lines 1 to 15 of Algorithm 1. Returns the state of S and E, and what the report shows of G and F."""
+    ) -> tuple[TrainState, Variables | None]:
+        """Runs lines 1 to 15 of Algorithm 1. Returns the state of S and E, and any variables of G and F."""
         prior = self._starting_prior(task, step.encoder, encoder)
         streams = (task.labeled, self.labeled_batch), (task.unlabeled_rows, self.unlabeled_batch)
         batches = task.batches(step.encoder, *streams, weak=self.consistency > 0)
         state = step.start(encoder, prior, batches.steps(self.epochs), task.rng(1))
         state = jax.device_get(task.runner.run(Stage("adversarial", step.encoder, step, state, batches, self.epochs)))
-        if prior is None:
-            return state.learner, {}
-        return state.learner, jax.device_get(step.details(state.memory["generator"].variables, task.key(2)))
+        return state.learner, None if prior is None else state.memory["generator"].variables
 
     def _soft_labels(self, task: Task, network: Network, encoder: Variables) -> dict[str, np.ndarray]:
         targets, rows = np.zeros(task.labels.shape, np.float32), task.unlabeled_rows
@@ -151,6 +180,9 @@ class Pclp(PclpSettings, Method):
         logits = share * logit(labels[rows].clip(_SUREST, 1 - _SUREST)) if share else 0.0
         if share < 1:
             scores = task.score(network, encoder, rows)
+            if self.quarters and (quarters := task.source.quarters):
+                each = task.runner.score(network, encoder, quarters, (4 * rows[:, None] + np.arange(4)).ravel())
+                scores = with_quarters(scores, each.reshape(len(rows), 4, -1))
             own = scores if self.targets == "plain" else matched_logits(scores, labels, self.loss, self.sharpness)
             logits += (1 - share) * own
         targets[rows] = expit(logits)
@@ -160,9 +192,11 @@ class Pclp(PclpSettings, Method):
         network = self.predictor_network(task)
         variables = self._start(task, network, purpose=3)
         if self.predictor == "trunk":
-            # The linear part of S's head comes too: no other head fits the features of that trunk.
+            # The fitted part of S's head comes too: no other head fits the features of that trunk.
             if self.head == "ridge":
-                variables["params"]["head"]["linear"] = encoder["params"]["head"]["linear"]
+                variables["params"]["head"] = {
+                    name: encoder["params"]["head"][name] for name in variables["params"]["head"]
+                }
             for collection in variables:
                 if "trunk" in variables[collection]:
                     variables[collection]["trunk"] = encoder[collection]["trunk"]

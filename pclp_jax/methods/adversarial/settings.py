@@ -7,6 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from pclp_jax._ranges import Width
 
+FITTED_GUIDES = ("pclp_direct", "tagger")
+"""The values of `pclp.guide` that a run fits for itself. Any other names a stored model."""
+
 
 @dataclasses.dataclass(frozen=True)
 class PclpSettings:
@@ -51,9 +54,20 @@ class PclpSettings:
     """The factor by which the logits of the classifier S are sharpened for "matched" soft labels."""
     targets: Literal["matched", "plain"] = "matched"
     """The predictor's soft labels: sharpened and "matched" to each class's frequency, or the "plain" probabilities."""
+    quarters: bool = False
+    """Whether the classifier S makes its soft labels from a picture's four quarters too, each enlarged to the image
+    size. That finds small objects, at five times the cost. It applies where a backbone trains."""
+    mosaics: Annotated[float, Field(ge=0, le=4)] = 0.0
+    """The mosaics that join the predictor's batch, for each picture in it. A mosaic has four of those pictures at half
+    their size, and all their labels. It applies where a backbone trains."""
+    predictor_rate: NonNegativeFloat = 0.0
+    """The peak learning rate of the backbone in the predictor's stage. 0 takes `train.rate`."""
     guide: str = ""
-    """Another source of soft labels: "pclp_direct" on the frozen backbone, or the workdir or model of another run.
-    The classifier S starts as a fit to them, and they join its own soft labels in the predictor's stage."""
+    """Another source of soft labels: "pclp_direct" on the frozen backbone, "tagger" from the class names, or the
+    workdir or model of another run. The classifier S starts as a fit to them, and they join its own soft labels."""
+    guided_start: Literal["ridge", "pclp_direct"] = "ridge"
+    """The fit to the guide as which a pretrained backbone's head starts. "pclp_direct" reads each class's best patches
+    too, and takes the place of the warm-up. Where that is the guide, the start is an exact copy."""
     guide_share: Annotated[float, Field(ge=0, le=1)] = 0.5
     """The guide's share in the predictor's soft labels, as logits. The rest comes from the classifier S."""
     guide_size: Annotated[int, Field(ge=0, le=2048)] = 0

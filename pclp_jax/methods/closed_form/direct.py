@@ -5,7 +5,6 @@ Folds of the labelled rows choose among each step's candidates, of which plain r
 
 import dataclasses
 import functools
-import math
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -102,8 +101,7 @@ class PclpDirect(self_training.SelfTraining):
     def _on_pictures(self, task: Task) -> FitResult:
         selection = ModelSelection(task, self.folds, MOST_PICTURES)
         folds, x = selection.folds, task.scaled[1]
-        root, pool = task.network.scaling == "root", patches.pool_for(task.source.patch_count)
-        top = math.ceil(min(self.top, task.source.patch_count) / pool**2)
+        root, (top, pool) = task.network.scaling == "root", patches.pooling(task.source.patch_count, self.top)
         space = self_training.whitened_space(selection, "vectors", x, self.level)
         best, plain, ridge = self_training.ridge_generator(folds, x, space)
 

@@ -20,6 +20,7 @@ _FINE_GRID = 12  # From this many patches on a side they are merged into regions
 _COMPARED_CHANNELS = 96  # This many channels are enough to tell which region a patch is like.
 _SOFTNESS = 0.02  # That choice's temperature, as a share of the patches' variance. A hard one could turn on rounding.
 _OWN_BLOCK = 0.01  # The weight that a region gives its own block, so that one which wins no patch has a value.
+_ROOT_OFFSET = 1e-4
 
 _FEWEST_AXES, _MOST_AXES = 64, 512  # Patches are kept in memory along half of their axes, within these bounds.
 _CELLS_FOR_AXES = 2**26  # The axes come from as many pictures as have this many numbers.
@@ -35,6 +36,21 @@ def pool_for(patches: int) -> int:
     return 2 if side * side == patches and side >= _FINE_GRID and side % 2 == 0 else 1
 
 
+@jax.custom_jvp
+def _square_root(x: jax.Array) -> jax.Array:
+    """The root of the absolute value, with a slope that stays finite at 0, so that a backbone can train through it."""
+    return jnp.sqrt(jnp.abs(x))
+
+
+_square_root.defjvps(lambda tangent, _, x: tangent * jnp.sign(x) / (2 * jnp.sqrt(jnp.abs(x) + _ROOT_OFFSET)))
+
+
+def pooling(patches: int, top: int) -> tuple[int, int]:
+    """Returns the `top` of `patch_term` and the `pool` of `regions`, by which that many of a map's patches count."""
+    pool = pool_for(patches)
+    return math.ceil(min(top, patches) / pool**2), pool
+
+
 def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
     """Merges patches (n, P, C) into P / pool² float32 regions, after a square root if `root`.
 
@@ -42,7 +58,7 @@ def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
     that are most like it, so that it does not straddle an object's edge.
     """
     patches = patches.astype(jnp.float32)
-    patches = jnp.where(root, jnp.sqrt(jnp.abs(patches)), patches)
+    patches = jnp.where(root, _square_root(patches), patches)
     if pool == 1:
         return patches
     side = math.isqrt(patches.shape[1])

@@ -38,6 +38,8 @@ def in_brief(results: Mapping[str, Any]) -> list[str]:
     test, estimate = results["test"], results.get("estimate")
     if test and test["mAP"] is not None:
         sentences.append(f"mAP on {test['rows']} test examples: {test['mAP']:.1f}.")
+        if stages := [f"{name} {value:.1f}" for name, value in results.get("stages", {}).items() if value is not None]:
+            sentences.append(f"On the way there: {', '.join(stages)}.")
     elif estimate and estimate["mAP"] is not None:
         sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
         sentences.append(f"Can you stop labelling? {estimate['advice']}")

@@ -43,6 +43,11 @@ class LegacyReading(NamedTuple):
         return dataset.map(lambda split: dataclasses.replace(split, from_list=None)) if self.complete_lists else dataset
 
 
+def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Adds the key `links` to a stored config that lacks it. Only `prior=scm` used to give a model links."""
+    return {"links": config.get("prior", "scm") == "scm", **config}
+
+
 def is_first_release(record: dict[str, Any]) -> bool:
     """Whether the first release began the run. It recorded neither the command nor which tables it wrote."""
     return "command" not in record

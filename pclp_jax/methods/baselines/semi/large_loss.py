@@ -10,27 +10,31 @@ from jax import Array
 
 from pclp_jax._ranges import Probability
 from pclp_jax.methods.base import Task
-from pclp_jax.methods.rule import BatchOutputs, Loss, Memory, Rule, Teacher
+from pclp_jax.methods.baselines.semi.positives import PositivesRule
+from pclp_jax.methods.rule import BatchOutputs, Loss, Memory, Teacher
 
 _ROUNDING = 1e-4  # Keeps a product that is whole but for float32's error from being rounded up.
 
 
 @dataclasses.dataclass(frozen=True)
-class LargeLoss(Rule):
+class LargeLoss(PositivesRule):
     """The base of the three large-loss rules. The memory's "share" of a batch's unknown entries is flagged."""
 
-    link: ClassVar[str] = "bce"
+    # The authors' best on VOC: by this share of a batch's entries, the flagged ones grow in each epoch.
+    authors_growth: ClassVar[float] = 0.002
 
     share: Probability = 0.0
-    """The share of the unknown entries that the last epoch flags as false negatives. The source reaches 0.018 after
-    ten epochs; 0 takes the labelled examples' share of positives, which is what is there to be found."""
+    """The share of the unknown entries that the last epoch flags as false negatives. 0 takes the labelled
+    examples' share of positives, which is what is there to be found; or with only positives, the authors' schedule."""
 
     def memory(self, task: Task) -> Memory:
         return {"share": np.float32(0)}
 
     def refresh(self, task: Task, teacher: Teacher, memory: Memory, epoch: int) -> Memory:
-        final = self.share or float(np.nanmean(task.labels))
-        growth = final / max(task.config.train.epochs - 1, 1)
+        if task.has_only_positives and not self.share:
+            growth = self.authors_growth / np.isnan(task.labels).mean()
+        else:
+            growth = (self.share or float(np.nanmean(task.labels))) / max(task.config.train.epochs - 1, 1)
         return {**memory, "share": np.float32(epoch * growth)}
 
     def flag(self, batch: BatchOutputs, memory: Memory, eligible: Array) -> Array:
@@ -63,6 +67,8 @@ class CorrectForNow(LargeLoss):
 @dataclasses.dataclass(frozen=True)
 class CorrectForGood(LargeLoss):
     """LL-Cp: a flagged entry is a positive from then on. The memory's "corrected", (n, c), marks those."""
+
+    authors_growth: ClassVar[float] = 0.001
 
     def memory(self, task: Task) -> Memory:
         return {**super().memory(task), "corrected": np.zeros(task.labels.shape, bool)}

@@ -1,0 +1,99 @@
+"""Runs what a comparison lacks, and keeps its tables up to date meanwhile."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pclp_jax import _files
+from pclp_jax.compare import cells, plots, tables
+from pclp_jax.compare.grid import Grid
+from pclp_jax.compare.scores import Scores
+from pclp_jax.errors import UserError
+
+_MARKER = "comparison.json"  # Says that the folder's tables and plots are ours to replace.
+_OUTPUTS = (*tables.NAMES, "plots", "cells")
+
+log = logging.getLogger("pclp_jax")
+
+
+class Shard(NamedTuple):
+    """One of `total` processes among which the cells are dealt out, with its `number` from 0."""
+
+    number: int = 0
+    total: int = 1
+
+    @classmethod
+    def parse(cls, text: str, environment: Mapping[str, str]) -> "Shard":
+        """Reads I/N, or for "slurm" the place of this task in its array."""
+        if text == "slurm":
+            return cls._of_array(environment)
+        number, _, count = text.partition("/")
+        if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
+            raise UserError(f"--shard={text} must be slurm, or I/N with I from 0 to N - 1.")
+        return cls(int(number), int(count))
+
+    @classmethod
+    def _of_array(cls, environment: Mapping[str, str]) -> "Shard":
+        try:
+            task, first, last, count = (
+                int(environment[f"SLURM_ARRAY_TASK_{part}"]) for part in ("ID", "MIN", "MAX", "COUNT")
+            )
+        except KeyError as error:
+            raise UserError(f"--shard=slurm needs a job from sbatch --array, and {error} is not set.") from error
+        if last - first + 1 != count:
+            raise UserError("--shard=slurm needs an array with no gaps, such as --array=0-7. Or give --shard=I/N.")
+        return cls(task - first, count)
+
+
+def run(grid: Grid, output: Path, shard: Shard) -> dict[str, Any]:
+    """Makes the shard's runs that are not finished, and writes the tables and plots of all that are."""
+    _check_output(output)
+    store = cells.Cells(output)
+    folders = [store.folder(cell.settings) for cell in grid.cells]
+    _files.check_writable(output, "Free some room or allow writing there, or choose another --output.")
+    _files.write_json(output / _MARKER, {"format": cells.FORMAT})
+
+    # Rows that differ only in a key that their method does not have share one run.
+    distinct = list(dict(zip(folders, grid.cells, strict=True)).items())
+    mine = distinct[shard.number :: shard.total]
+    todo = [(folder, cell) for folder, cell in mine if "scores" not in cells.stored(folder)]
+    log.info("%d of %d runs are finished already.", len(mine) - len(todo), len(mine))
+    # Runs that were begun before go last, so that one which kills the process cannot hold up the rest.
+    for number, (folder, cell) in enumerate(sorted(todo, key=lambda each: each[0].exists()), 1):
+        log.info("Run %d of %d: %s.", number, len(todo), grid.describe(cell))
+        result = store.run(cell.settings, folder)
+        if result is None:
+            log.info("Another process is making it.")
+        elif "error" in result:
+            log.warning("It failed, and %s has the traceback. %s", folder / "error.txt", result["error"])
+        with _files.folder_lock(output, wait=True):
+            tables.write(output, _scores(grid, folders), folders)
+
+    with _files.folder_lock(output, wait=True):
+        scores = _scores(grid, folders)
+        log.info("\n%s", tables.write(output, scores, folders))
+        plots.write(output / "plots", scores)
+    statuses = [tables.status(result) for result in scores.results]
+    return {
+        "output": str(output),
+        **{status: statuses.count(status) for status in ("finished", "failed", "pending")},
+        "errors": {
+            grid.describe(cell): result["error"] for folder, cell in mine if "error" in (result := cells.stored(folder))
+        },
+    }
+
+
+def _scores(grid: Grid, folders: list[Path]) -> Scores:
+    return Scores(grid, [cells.stored(folder) for folder in folders])
+
+
+def _check_output(output: Path) -> None:
+    if output.is_file():
+        raise UserError(f"--output={output} is a file. Name a folder.")
+    taken = [name for name in _OUTPUTS if (output / name).exists()]  # First: another shard may be starting too.
+    if (output / _MARKER).exists():
+        _files.read_versioned(output / _MARKER, cells.FORMAT)
+        _files.check_closed(output / "results.csv")
+    elif taken:
+        raise UserError(f"{output} has {', '.join(taken)}, which a comparison would replace. Choose another --output.")
