@@ -17,10 +17,27 @@ from pclp_jax.ops.devices import Devices
 
 Run = Callable[[], Any]
 
+# The work of the authors' steps, which the baseline does too: the whole trunk trains, on two views and no mosaics.
+_AS_AUTHORS = {
+    "backbone.frozen_stages": 0,
+    "pclp": {
+        "labeled_batch": 2,
+        "unlabeled_batch": 6,
+        "loss": "asl",
+        "consistency": 0.1,
+        "mosaics": 0,
+        "weight": 0.001,
+        "hold": 0,
+        "bound": 0,
+        "pieces": 1,
+        "learn_h": False,
+    },
+}
+
 
 def voc(size: int, remat: bool = False) -> Settings:
-    """Returns the settings of `configs/voc.py` at this image size, with the authors' adversarial batch."""
-    changes = {"backbone.image_size": size, "backbone.remat": remat, "pclp.labeled_batch": 2, "pclp.unlabeled_batch": 6}
+    """Returns the settings that are timed: `configs/voc.py` with `_AS_AUTHORS`, at this image size."""
+    changes = {**_AS_AUTHORS, "backbone.image_size": size, "backbone.remat": remat}
     return config.resolve(config.updated(config_files.load("configs/voc"), changes))
 
 

@@ -67,21 +67,25 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
 
     size = _CPU_SIZES[part] if backend.on_cpu() else _PAPER_SIZE
     formats = _FORMATS if backend.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
+    settings = jax_steps.voc(size)
     if part == "adversarial":
-        case = synthetic.adversarial(jax_steps.voc(size))
-        runs = {f"PyTorch, {name}": torch_steps.adversarial(size, last, "released") for name, last in formats.items()}
-        runs["PyTorch with our schedule"] = torch_steps.adversarial(size, True, "lean")
+        case = synthetic.adversarial(settings)
     else:
-        case = synthetic.predictor(jax_steps.voc(size), rows=(2, 6) if backend.on_cpu() else (16, 48))
-        rows = len(case.batch.rows)
-        runs = {f"PyTorch, {name}": torch_steps.predictor(size, last, rows) for name, last in formats.items()}
+        case = synthetic.predictor(settings, rows=(2, 6) if backend.on_cpu() else (16, 48))
+
+    def baseline(channels_last: bool, lean: bool = False, compiled: bool = False) -> Callable[[], Any]:
+        if part == "predictor":
+            targets = case.state.memory["targets"]
+            return torch_steps.Predictor(settings, case.batch, targets, channels_last, compiled).step
+        step = torch_steps.Adversarial(settings, case.batch, channels_last, compiled)
+        return step.lean if lean else step.released
+
+    runs = {f"PyTorch, {name}": baseline(last) for name, last in formats.items()}
+    if part == "adversarial":
+        runs["PyTorch with our schedule"] = baseline(True, lean=True)
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
     if "compile" in flags.extras:
-        runs["torch.compile"] = (
-            torch_steps.adversarial(size, True, "lean", True)
-            if part == "adversarial"
-            else torch_steps.predictor(size, True, rows, True)
-        )
+        runs["torch.compile"] = baseline(True, lean=True, compiled=True)
     runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
     if backend.on_cpu():
         facts["ours"]["gflop"] = jax_steps.gflop(case)

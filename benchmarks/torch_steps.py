@@ -1,4 +1,7 @@
-"""The PyTorch side of the throughput benchmark. Each builder gives a function that does one step, and waits for it."""
+"""The PyTorch side of the throughput benchmark.
+
+Each step waits for its result. tests/test_torch_baseline.py checks that it gives our losses and gradients.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -13,11 +16,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import torch_nets
 from pclp_jax import _parallel
 from pclp_jax.backbones.pixels import IMAGENET
+from pclp_jax.config.settings import Settings
 from pclp_jax.data import decoding
+from pclp_jax.data.batches import Batch
+from pclp_jax.data.dataset import is_labeled
 from pclp_jax.data.pictures import PictureFiles
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CLASSES, CODES = 20, 32
 torch.backends.cudnn.benchmark = True  # XLA tunes its convolutions too.
 
 Run = Callable[[], Any]
@@ -67,94 +72,125 @@ def _ema_updater(module: nn.Module) -> Run:
     return lambda: torch._foreach_lerp_(old, new, 3e-4)
 
 
-def adversarial(size: int, channels_last: bool, schedule: str, compiled: bool = False) -> Run:
-    """Builds PCLP's adversarial step. `schedule` is "released", or "lean" for one pass of each network."""
-    parts = (
-        torch_nets.encoder(CODES, 1024),
-        torch_nets.generator(size, CODES, 32),
-        torch_nets.Discriminator(size, CODES, 32),
-    )
-    parts[0][0].eval()  # As in `voc`, the trunk's batch norm keeps its pretrained statistics.
-    encoder, generator, discriminator = (
-        _mixed(torch.compile(_placed(part, channels_last)) if compiled else _placed(part, channels_last))
-        for part in parts
-    )
-    prior, update_ema = torch_nets.Prior(CLASSES).to(DEVICE), _ema_updater(parts[0])
-    optimizers = _optimizer(parts[0]), _optimizer(parts[1], prior), _optimizer(parts[2])
-    weak, strong = (_placed(torch.randn(8, 3, size, size), channels_last) for _ in range(2))
-    labels = torch.ones(2, CLASSES, device=DEVICE)
+class _Step:
+    """The settings and the batch of one of our steps, as PyTorch takes them. Its labelled rows come first."""
 
-    def drawn(output: Tensor) -> Tensor:
-        return output[:, :CODES] + (output[:, CODES:] / 2).exp() * torch.randn(8, CODES, device=DEVICE)
-
-    def generated() -> tuple[Tensor, Tensor]:
-        codes = prior(torch.randn(8, CODES, device=DEVICE))
-        return generator(codes), codes
-
-    def supervised(on_strong: Tensor, on_weak: Tensor) -> Tensor:
-        agreement = functional.binary_cross_entropy_with_logits(
-            on_strong[2:, :CLASSES], on_weak[2:, :CLASSES].detach().sigmoid()
+    def __init__(self, settings: Settings, batch: Batch, channels_last: bool, compiled: bool) -> None:
+        self.settings, self._channels_last, self._compiled = settings, channels_last, compiled
+        self.weak, self.strong = (
+            _placed(torch.tensor(view).float().permute(0, 3, 1, 2), channels_last)
+            for view in (batch.weak, batch.strong)
         )
-        return _asymmetric(on_strong[:2, :CLASSES], labels) + 0.1 * agreement
+        self.labels = torch.tensor(batch.labels[is_labeled(batch.labels)], device=DEVICE)
+        self.labeled, self.classes = self.labels.shape
 
-    def released() -> float:
+    def callable(self, module: nn.Module) -> Callable[..., Tensor]:
+        placed = _placed(module, self._channels_last)
+        return _mixed(torch.compile(placed) if self._compiled else placed)
+
+    def supervised(self, on_strong: Tensor, on_weak: Tensor) -> Tensor:
+        """The loss on the labels, plus the consistency of the other rows, each summed over the classes."""
+        given, others = on_strong[: self.labeled, : self.classes], on_strong[self.labeled :, : self.classes]
+        targets = on_weak[self.labeled :, : self.classes].detach().sigmoid()
+        agreement = functional.binary_cross_entropy_with_logits(others, targets)
+        return self.classes * (_asymmetric(given, self.labels) + self.settings.pclp.consistency * agreement)
+
+
+class Adversarial(_Step):
+    """PCLP's adversarial step, on two schedules. Each makes one update, and leaves the gradients with the modules."""
+
+    def __init__(self, settings: Settings, batch: Batch, channels_last: bool = True, compiled: bool = False) -> None:
+        super().__init__(settings, batch, channels_last, compiled)
+        pclp, size, self.codes = settings.pclp, settings.backbone.image_size, self.classes + settings.pclp.latent
+        self.encoder = torch_nets.Encoder(settings.backbone.name, self.classes, pclp.latent, pclp.head_width)
+        self.generator = torch_nets.Generator(size, self.codes, pclp.width)
+        self.discriminator = torch_nets.Discriminator(size, self.codes, pclp.width)
+        self.prior = torch_nets.Prior(self.classes).to(DEVICE)
+        self._encode, self._generate, self._score = map(
+            self.callable, (self.encoder, self.generator, self.discriminator)
+        )
+        self.optimizers = (
+            _optimizer(self.encoder),
+            _optimizer(self.generator, self.prior),
+            _optimizer(self.discriminator),
+        )
+        self._update_ema = _ema_updater(self.encoder)
+
+    def encoder_noise(self) -> Tensor:
+        return torch.randn(len(self.weak), self.codes, device=DEVICE)
+
+    def prior_noise(self) -> Tensor:
+        return torch.randn(len(self.weak), self.codes, device=DEVICE)
+
+    def released(self) -> dict[str, float]:
         """The trunk and G run four times each, and D's gradients are computed and dropped for the other two updates."""
+        of_encoder, of_generator, of_discriminator = self.optimizers
         with torch.no_grad():
-            real, fake = drawn(encoder(weak)), generated()
-            generator(real), generated()
-        _descend(
-            functional.softplus(-discriminator(weak, real)).mean() + functional.softplus(discriminator(*fake)).mean(),
-            optimizers[2],
-        )
+            real, fake = self._real(self._encode(self.weak)), self._fake()
+            self._generate(real[1]), self._fake()
+        _descend(critic_loss := _discriminator_loss(self._score(*real), self._score(*fake)), of_discriminator)
         with torch.no_grad():
-            target = encoder(weak)
+            target = self._encode(self.weak)
+        loss = self.supervised(self._encode(self.strong), target)
         _descend(
-            supervised(encoder(strong), target) + 1e-3 * discriminator(weak, drawn(encoder(weak))).mean(), optimizers[0]
+            loss + self.settings.pclp.weight * self._score(*self._real(self._encode(self.weak))).mean(), of_encoder
         )
-        scores = discriminator(*generated())
-        _descend(loss := -(scores.detach().exp().clamp(0.5, 2) * scores).mean(), optimizers[1])
-        update_ema()
-        return float(loss.detach())
+        scores = self._score(*self._fake())
+        _descend(-(scores.detach().exp().clamp(0.5, 2) * scores).mean(), of_generator)
+        self._update_ema()
+        return {"loss": float(loss.detach()), "critic_loss": float(critic_loss.detach())}
 
-    def lean() -> float:
-        on_strong, on_weak = encoder(torch.cat([strong, weak])).chunk(2)
-        x, codes = generated()
-        inputs = torch.cat([weak, x]), torch.cat([drawn(on_weak), codes])
+    def lean(self) -> dict[str, float]:
+        """Each network runs once, as in our step."""
+        of_encoder, of_generator, of_discriminator = self.optimizers
+        on_strong, on_weak = self._encode(torch.cat([self.strong, self.weak])).chunk(2)
+        inputs = [torch.cat(both) for both in zip(self._real(on_weak), self._fake(), strict=True)]
         cut = [part.detach().requires_grad_() for part in inputs]
-        real, fake = discriminator(*cut).chunk(2)
-        _descend(loss := functional.softplus(-real).mean() + functional.softplus(fake).mean(), optimizers[2])
+        real, fake = self._score(*cut).chunk(2)
+        _descend(critic_loss := _discriminator_loss(real, fake), of_discriminator)
         real, fake = real.detach().clamp(-20, 20), fake.detach().clamp(-20, 20)
-        factor = torch.cat([-1e-3 / (-real).sigmoid(), -fake.exp().clamp(0.5, 2) / fake.sigmoid()])
+        factor = torch.cat([-self.settings.pclp.weight / (-real).sigmoid(), -fake.exp().clamp(0.5, 2) / fake.sigmoid()])
         pulled = sum(
             (factor * (part * leaf.grad).flatten(1).sum(dim=1)).sum() for part, leaf in zip(inputs, cut, strict=True)
         )
-        optimizers[1].zero_grad()
-        _descend(supervised(on_strong, on_weak) + pulled, optimizers[0])
-        optimizers[1].step()
-        update_ema()
-        return float(loss.detach())
+        of_generator.zero_grad()
+        _descend((loss := self.supervised(on_strong, on_weak)) + pulled, of_encoder)
+        of_generator.step()
+        self._update_ema()
+        return {"loss": float(loss.detach()), "critic_loss": float(critic_loss.detach())}
 
-    return released if schedule == "released" else lean
+    def _real(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_variance = encoded.chunk(2, dim=1)
+        return self.weak / 127.5 - 1, mean + (log_variance / 2).exp() * self.encoder_noise()
+
+    def _fake(self) -> tuple[Tensor, Tensor]:
+        codes = self.prior(self.prior_noise())
+        return self._generate(codes), codes
 
 
-def predictor(size: int, channels_last: bool, rows: int, compiled: bool = False) -> Run:
-    """Builds the predictor's step as in `voc`: pretrained batch statistics, and no gradients for the weak view."""
-    module = _placed(nn.Sequential(torch_nets.timm_model("resnet50"), nn.Linear(2048, CLASSES)), channels_last).eval()
-    network = _mixed(torch.compile(module) if compiled else module)
-    optimizer, update_ema = _optimizer(module), _ema_updater(module)
-    weak, strong = (_placed(torch.randn(rows, 3, size, size), channels_last) for _ in range(2))
-    labels = torch.ones(rows, CLASSES, device=DEVICE)
+class Predictor(_Step):
+    """The predictor's step, with the (rows, c) soft labels `targets`. The weak view gets no gradient."""
 
-    def step() -> float:
+    def __init__(
+        self, settings: Settings, batch: Batch, targets: np.ndarray, channels_last: bool = True, compiled: bool = False
+    ) -> None:
+        super().__init__(settings, batch, channels_last, compiled)
+        self.network = torch_nets.Predictor(settings.backbone.name, self.classes)
+        self._predict, self._targets = self.callable(self.network), torch.tensor(targets[self.labeled :], device=DEVICE)
+        self._optimizer, self._update_ema = _optimizer(self.network), _ema_updater(self.network)
+
+    def step(self) -> dict[str, float]:
         with torch.no_grad():
-            targets = network(weak).sigmoid()
-        logits = network(strong)
-        loss = _asymmetric(logits, labels) + 0.1 * functional.binary_cross_entropy_with_logits(logits, targets)
-        _descend(loss, optimizer)
-        update_ema()
-        return float(loss.detach())
+            on_weak = self._predict(self.weak)
+        logits = self._predict(self.strong)
+        soft = self.classes * _asymmetric(logits[self.labeled :], self._targets)
+        _descend(loss := self.supervised(logits, on_weak) + self.settings.alpha * soft, self._optimizer)
+        self._update_ema()
+        return {"loss": float(loss.detach())}
 
-    return step
+
+def _discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
+    return functional.softplus(-real).mean() + functional.softplus(fake).mean()
 
 
 def features(name: str, paths: Sequence[str], channels_last: bool, batch: int) -> Run:

@@ -3,43 +3,9 @@
 import json
 
 import numpy as np
-import pytest
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from benchmarks import accuracy, partial_labels, step_throughput
-from pclp_jax.errors import UserError
-from tests.support import table, write_table
-
-
-def test_the_accuracy_grid_resumes_and_refuses_another_protocol(tmp_path, monkeypatch):
-    arguments = [f"--data={write_table(tmp_path / 't.npz')}", f"--output={tmp_path}", "--shares=0.3", "--seeds=1,2"]
-    arguments += ["--methods", "ridge", "pclp_direct:prior=none"]
-    accuracy.main(accuracy.parser().parse_args(arguments))
-    scores = [
-        run["mAP"]
-        for name, run in json.loads((tmp_path / "results.json").read_text())["runs"].items()
-        if "ridge" in name
-    ]
-    assert (
-        f"| `ridge` | {np.mean(scores):.1f} ± {np.std(scores, ddof=1):.1f} |" in (tmp_path / "methods.md").read_text()
-    )
-    assert (tmp_path / "methods.png").exists()
-
-    monkeypatch.setattr(accuracy.pipeline, "train", None)
-    accuracy.main(accuracy.parser().parse_args(arguments))
-    with pytest.raises(UserError, match="another alpha"):
-        accuracy.main(accuracy.parser().parse_args([*arguments, "--set=alpha=0.5"]))
-
-
-def test_a_table_and_its_plot_show_one_deviation_and_name_it(tmp_path, monkeypatch):
-    bars, cells = [], {"ridge": [[{"mAP": value, "seconds": 1} for value in (40, 48)]]}
-    monkeypatch.setattr(Axes, "errorbar", lambda axes, x, y, yerr, **_: bars.extend([*yerr, axes.get_xlabel()]))
-    monkeypatch.setattr(Figure, "legend", lambda *_, **__: None)
-    accuracy.plot(cells, [0.1], tmp_path / "plot.png")
-    text = accuracy.markdown(cells, [0.1], "mAP")
-    assert "44.0 ± 5.7" in text and bars[0] == pytest.approx(32**0.5)
-    assert "sample standard deviation" in text and "sample standard deviation" in bars[1]
+from benchmarks import partial_labels, step_throughput
+from tests.support import table
 
 
 def test_synthetic_candidates_hold_the_truth_and_the_right_number_more():

@@ -188,3 +188,35 @@ def test_mistakes_in_building_are_named():
         trace(pclp.build(Encoder(), Mixing(), Discriminator(), optax.sgd(1), latent=1)._replace(init=build().init))
     with pytest.raises(ValueError, match="fused=False"):
         trace(pclp.build(Encoder(), Generator(), Mixing(), optax.sgd(1), latent=K))
+
+
+class Affine(nn.Module):
+    """The paper's prior with `prior()` for its parameters, as a user would write it."""
+
+    @nn.compact
+    def __call__(self, eps):
+        g, h, edges = (self.param(name, lambda _, name=name: prior()[name]) for name in ("g", "h", "adjacency"))
+        mixed = (h["shift"] + jnp.exp(h["log_slopes"][:, 0]) * eps) @ jnp.linalg.inv(jnp.eye(C) - jnp.triu(edges, 1))
+        return g["shift"] + jnp.exp(g["log_slopes"][:, 0]) * mixed
+
+
+def test_a_prior_of_ones_own_takes_the_place_of_the_papers():
+    algorithm = build(prior=Affine())
+    ours, _ = jax.jit(build().step)(started(), batch(), KEY)
+    own, _ = jax.jit(algorithm.step)(algorithm.init(jax.random.key(0), batch(), steps=10), batch(), KEY)
+    assert_trees_close(parameters(own), parameters(ours), atol=1e-4)
+    assert np.abs(own.prior["adjacency"] - prior()["adjacency"]).max() > 0.01
+
+
+def test_a_prior_may_be_fixed_and_must_give_a_logit_for_each_label():
+    class Fixed(nn.Module):
+        width: int
+
+        def __call__(self, eps):
+            return eps[:, : self.width] - 2
+
+    algorithm = build(prior=Fixed(C))
+    state, info = jax.jit(algorithm.step)(algorithm.init(KEY, batch()), batch(), KEY)
+    assert state.prior == {} and info.adversarial_share > 0
+    with pytest.raises(ValueError, match="must give 3 label logits"):
+        build(prior=Fixed(2)).init(KEY, batch())

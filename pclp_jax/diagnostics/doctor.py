@@ -26,7 +26,7 @@ from pclp_jax.training.checkpoints import Checkpoints
 
 # The networks of `voc`, small enough for a CPU to compile in seconds. G and D keep their attention.
 SMALL = {
-    "backbone": {"name": "tiny", "image_size": 32},
+    "backbone": {"name": "tiny", "image_size": 32, "frozen_stages": 0},
     "train": {"labeled_batch": 2, "unlabeled_batch": 6},
     "pclp": {"labeled_batch": 2, "unlabeled_batch": 6, "width": 8, "head_width": 32},
 }

@@ -17,7 +17,7 @@ from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.encoders.text_tower import TextTower
 from pclp_jax.encoders.trainable import TrainableEncoder
-from pclp_jax.errors import UserError
+from pclp_jax.errors import Unreachable, UserError
 from tests import tiny_backbones
 from tests.support import assert_trees_close
 
@@ -142,7 +142,7 @@ def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypat
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     shipped = [backbone.source for backbone in catalog.presets().values() if backbone.source]
     for source in [*shipped, "somebody/something@v2"]:
-        with pytest.raises(UserError, match=r"no route.*backbone\.weights"):
+        with pytest.raises(Unreachable, match=r"no route.*backbone\.weights"):
             families.open_checkpoint(source).tensors()
     assert [len(revision) for revision in asked[:-1]] == [40] * len(shipped)
     assert asked[-1] == "v2"

@@ -9,11 +9,11 @@ CLASSES = ("aeroplane", "bird", "car", "cat", "dog", "train")
 EACH = 12  # Pictures of each class in each split.
 
 
-def voc(root, split):
+def voc(root, split, each=EACH):
     """The first pictures of each class, and which of the classes each has."""
     lists = [np.loadtxt(root / f"ImageSets/Main/{name}_{split}.txt", str) for name in CLASSES]
     labels = np.column_stack([lines[:, 1] == "1" for lines in lists])
-    rows = np.unique([np.flatnonzero(column)[:EACH] for column in labels.T])
+    rows = np.unique([np.flatnonzero(column)[:each] for column in labels.T])
     return [root / f"JPEGImages/{name}.jpg" for name in lists[0][rows, 0]], labels[rows]
 
 
@@ -28,3 +28,10 @@ def test_a_few_labelled_photographs_give_good_tags_on_new_ones(shared_data, tmp_
     # Chance is 0.17 on both. With these 36 labelled pictures they were measured at 0.83 and 0.77.
     assert average_precision_score(truth, model.predict_proba(new_pictures)) > 0.78
     assert f1_score(truth, model.predict(new_pictures), average="macro") > 0.68
+
+
+def test_the_real_tagger_needs_only_the_names(shared_data):
+    pictures, truth = voc(shared_data / "VOCdevkit/VOC2007", "val", each=5)
+    tagger = pclp_jax.MultiLabelClassifier("tagger", classes=list(CLASSES)).fit(pictures)
+    assert average_precision_score(truth, tagger.predict_proba(pictures)) > 0.9  # Chance is 0.17.
+    assert f1_score(truth, tagger.predict(pictures), average="macro") > 0.75

@@ -27,7 +27,7 @@ def relabeled(dataset, labels, split="train"):
 
 
 @pytest.mark.parametrize("method", TABLE_METHODS)
-def test_it_learns_saves_and_never_sees_hidden_or_test_labels(method, table, tmp_path):
+def test_it_predicts_saves_and_never_sees_hidden_or_test_labels(method, table, tmp_path):
     trained, scores = fit(table, method=method, **SHARE)
     assert scores["mAP"] > (75 if method == "particle_vls" else 90)  # Chance is 30; its votes are coarse.
     assert scores["micro_f1"] > 70
@@ -141,3 +141,14 @@ def test_the_librarys_heads_are_collected_and_no_other():
     assert len(found) == len(methods.HEADS), "two heads have the same stored_as"
     stored = {"linear", "encoder", "authors_encoder", "paper_encoder", "random_linear", "readouts", "tags"}
     assert methods.HEADS.keys() >= stored | {"relation", "regions", "embeddings", "votes", "blend"}
+
+
+@pytest.mark.parametrize("method", ["role", "ll_r", "ll_ct", "ll_cp"])
+def test_a_single_positive_reaches_its_methods_as_it_is(method, table, monkeypatch):
+    stages, run = [], loop.Loop.run
+    monkeypatch.setattr(loop.Loop, "run", lambda self, stage: stages.append(stage) or run(self, stage))
+    trained, scores = fit(table, method=method, **{"data.single_positive": True})
+    (stage,) = stages  # No warm-up.
+    assert not (stage.batches.labels == 0).any() and np.nansum(stage.batches.labels, axis=1).max() == 1
+    assert scores["mAP"] > 85 and scores["micro_f1"] > 70
+    assert trained.model.predict(table.test.inputs.matrix).mean() == pytest.approx(0.3, abs=0.1)

@@ -1,6 +1,7 @@
 """The method `pclp`: that its settings reach the step, its recipes, its precision and its guides."""
 
 import dataclasses
+import json
 import re
 
 import flax.linen as nn
@@ -14,7 +15,7 @@ from pclp_jax.backbones import catalog
 from pclp_jax.data.dataset import hide_labels
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
-from pclp_jax.diagnostics import doctor, synthetic
+from pclp_jax.diagnostics import synthetic
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
 from pclp_jax.methods.adversarial.method import Pclp
@@ -84,7 +85,24 @@ def test_each_prior(prior):
     assert np.any(trained.fit.details.get("adjacency", 0)) == (prior == "scm")
 
 
-def test_a_run_with_no_labels_learns_from_another_runs_model(tmp_path):
+@pytest.mark.parametrize(("prior", "links"), [("none", True), ("scm", False)])
+def test_the_links_have_their_own_key(prior, links):
+    dataset = table()
+    dataset.train.labels[:, 3] = dataset.train.labels[:, 2] = np.random.default_rng(0).random(400) < 0.5
+    model = fit(dataset, method="ridge", prior=prior, links=links)[0].model
+    given = model.predict_proba(dataset.test.inputs.matrix, known=np.tile([np.nan, np.nan, 1, np.nan], (200, 1)))
+    assert (given[:, 3].mean() > 0.8) == links
+
+
+@pytest.mark.parametrize(
+    ("stored", "links"), [({"prior": "none"}, False), ({}, True), ({"prior": "none", "links": True}, True)]
+)
+def test_a_config_from_before_that_key_keeps_its_meaning(stored, links, tmp_path):
+    path = support.write(tmp_path / "config.json", json.dumps({"format": 1, "config": stored}))
+    assert config_files.load(str(path)).links == links
+
+
+def test_a_run_with_no_labels_follows_another_runs_model(tmp_path):
     fit(table(), method="ridge")[0].model.save(tmp_path / "guide")
     changes = {"pclp.guide": str(tmp_path / "guide"), "pclp.epochs": 0, "data.labeled_fraction": 0}
     reordered = table()
@@ -110,7 +128,7 @@ def test_labelled_rows_can_keep_the_weak_view(scenes):
 
 
 @pytest.mark.parametrize("variant", ["", ":authors", ":paper"])
-def test_each_recipe_learns_and_its_model_stands_alone(variant, tmp_path, capsys):
+def test_each_recipe_runs_and_its_model_stands_alone(variant, tmp_path, capsys):
     """On a table, where it compiles in seconds. What differs on pixels is traced below."""
     path = support.write_table(tmp_path / "t.npz")
     changes = {
@@ -127,16 +145,13 @@ def test_each_recipe_learns_and_its_model_stands_alone(variant, tmp_path, capsys
     assert scores["mAP"] == pytest.approx(results["test"]["mAP"], abs=0.01)
 
 
-@pytest.mark.parametrize("variant", ["", ":authors", ":paper"])
+@pytest.mark.parametrize("variant", ["", ":names", ":authors", ":paper"])
 def test_the_three_data_sets_share_each_recipe(variant):
     voc, coco, nus = (dict(config.flatten(config_files.load(name + variant))) for name in ("voc", "coco", "nus"))
     for other in (coco, nus):
-        assert {key for key in voc if voc[key] != other[key]} == {
-            "data.path",
-            "train.epochs",
-            "pclp.epochs",
-            "pclp.latent",
-        }
+        differing = {key for key in voc if voc[key] != other[key]} - {"pclp.epochs"}
+        assert differing == {"data.path", "train.epochs", "pclp.latent"}
+        assert other["pclp.epochs"] == (0 if variant == ":names" else 1)
 
 
 def in_plain_form(step):
@@ -162,15 +177,6 @@ def test_the_paper_size_steps_lower_for_cuda_with_no_sum_in_bfloat16(name, class
         sums = re.findall(r"stablehlo\.reduce\(.*applies stablehlo\.add.*-> tensor<(.*)>", text)
         assert len(sums) > 50
         assert [shape for shape in sums if shape.endswith("bf16")] == []
-
-
-def test_the_adversarial_step_in_bfloat16_follows_float32():
-    found = doctor.against_float32(
-        synthetic.adversarial, config.resolve(config.updated(config_files.load("voc"), doctor.SMALL))
-    )
-    assert 0 < found["loss_error"] < 0.02
-    assert found["gradient_cosines"].keys() == {"encoder", "generator", "critic"}
-    assert min(found["gradient_cosines"].values()) > 0.95
 
 
 def test_accumulated_steps_equal_one_large_one():

@@ -69,10 +69,38 @@ def test_large_loss_rules():
     first = METHODS["ll_cp"]().loss(batch, memory).memory
     assert first["corrected"].tolist() == [[0, 0], [1, 0], [0, 0]]
     assert METHODS["ll_cp"]().loss(batch, first).memory["corrected"].tolist() == [[0, 0], [1, 0], [1, 0]]
-    task = types.SimpleNamespace(config=types.SimpleNamespace(train=types.SimpleNamespace(epochs=5)))
+    task = types.SimpleNamespace(
+        config=types.SimpleNamespace(train=types.SimpleNamespace(epochs=5)), has_only_positives=False
+    )
     assert [METHODS["ll_r"](0.08).refresh(task, None, {}, e)["share"] for e in (0, 1, 4)] == pytest.approx(
         [0, 0.02, 0.08]
     )
+
+
+@pytest.mark.parametrize(
+    ("method", "flagged"), [("ll_r", [0, 2, 4, 18]), ("ll_ct", [0, 2, 4, 18]), ("ll_cp", [0, 1, 1, 1])]
+)
+def test_with_a_single_positive_the_large_loss_rules_follow_their_authors_schedule(method, flagged):
+    """They flag 0.2% of a batch's 1,000 entries for each epoch that has passed. LL-Cp adds 0.1% in each."""
+    labels = np.where(np.arange(10) == 0, 1, np.full((100, 10), NAN))
+    batch, rule = seen(np.random.default_rng(0).normal(size=labels.shape), labels), METHODS[method]()
+    task = types.SimpleNamespace(labels=labels, has_only_positives=True)
+    found = [rule.flag(batch, rule.refresh(task, None, {}, epoch), batch.unknown).sum() for epoch in (0, 1, 2, 9)]
+    assert found == flagged
+
+
+def test_role_pulls_the_network_and_the_table_together():
+    labels, rule = np.array([[1, NAN], [NAN, NAN]], np.float32), METHODS["role"](rate=0.1)
+    memory = rule.memory(types.SimpleNamespace(labels=labels, tags_per_row=1.5))
+    memory["estimates"] = logit(np.array([[0.75, 0.25], [0.5, 0.5]], np.float32))
+    batch = seen([[0.0, 0.0]], labels[:1])
+    loss = rule.loss(batch, memory)
+    # Each side expects one positive, so its regulariser is ((1 - 1.5) / 2) ** 2.
+    of_network, of_table = 1.5 * np.log(2) + 1 / 16, -np.log(0.75) / 2 - np.log(0.75 * 0.25) / 2 + 1 / 16
+    assert loss.value == pytest.approx((of_network + of_table) / 2, abs=1e-5)
+    np.testing.assert_allclose(loss.memory["estimates"] - memory["estimates"], [[0.1, 0.1], [0, 0]], atol=1e-4)
+    gradient = jax.grad(lambda z: rule.loss(batch._replace(strong={"logits": z}), memory).value)(batch.logits)
+    np.testing.assert_allclose(gradient, (np.array([[-0.5 - 0.25, 0.25]]) / 2 - 1 / 16) / 2, atol=1e-6)
 
 
 def test_plc_averages_over_sure_entries_and_an_empty_mask_adds_nothing():

@@ -131,16 +131,3 @@ def test_the_players_fit_together_at_every_size(size):
         return x, sagan.Discriminator(8).init_with_output(key, x, codes)[0]
 
     assert [part.shape for part in jax.eval_shape(play, jax.random.key(0))] == [(2, size, size, 3), (2,)]
-
-
-@pytest.mark.needs("torch")
-def test_the_baseline_has_our_generator_and_discriminator():
-    from benchmarks import torch_nets
-
-    codes, x = np.zeros((1, 32), np.float32), np.zeros((1, 64, 64, 3), np.float32)
-    ours = (
-        init.variables(sagan.Generator((64, 64, 3), 8), RNG, codes, False),
-        init.variables(sagan.Discriminator(8), RNG, x, codes),
-    )
-    for mine, theirs in zip(ours, (torch_nets.generator(64, 32, 8), torch_nets.Discriminator(64, 32, 8)), strict=True):
-        assert sum(leaf.size for leaf in jax.tree.leaves(mine["params"])) == sum(p.numel() for p in theirs.parameters())

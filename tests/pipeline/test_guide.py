@@ -21,7 +21,7 @@ def test_features_and_classes_are_matched_by_name(tmp_path):
     def guided(inputs, columns):
         train = dataclasses.replace(dataset.train, inputs=Table(inputs))
         other = dataclasses.replace(dataset, classes=("D", "a"), train=train, columns=columns)
-        return guide.probabilities(settings(), other, None, str(tmp_path))
+        return guide.Guides(settings(), other, None).probabilities(str(tmp_path))
 
     x = dataset.train.inputs.matrix
     np.testing.assert_allclose(guided(x[:, ::-1], FEATURES[::-1]), model.predict_proba(x)[:, [3, 0]], atol=1e-6)
@@ -29,3 +29,10 @@ def test_features_and_classes_are_matched_by_name(tmp_path):
         guided(x[:, 1:], FEATURES[1:])
     with pytest.raises(UserError, match="takes 12 features, and the data has 11"):
         guided(x[:, 1:], None)
+
+
+def test_with_no_labels_a_class_that_the_guide_withholds_stays_withheld(tmp_path):
+    fit(table(), method="ridge")[0].model.with_thresholds({"c": 1}).save(tmp_path)
+    changes = {"pclp": {"guide": str(tmp_path), "epochs": 0}, "train.epochs": 0, "train.warmup_epochs": 0}
+    assert fit(table(), **changes, **{"data.labeled_fraction": 0})[0].model.withheld == ("c",)
+    assert fit(table(), **changes, **{"data.labeled_fraction": 0.3})[0].model.withheld == ()

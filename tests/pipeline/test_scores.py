@@ -143,12 +143,14 @@ def test_a_resumed_run_knows_what_its_first_guide_learned_from(capsys, tmp_path,
     table = write(tmp_path / "t.csv", x, labels, split=["train"] * 40 + ["test"] * 60)
     changes = {"method": "pclp", "pclp.guide": tmp_path / "guide", "pclp.epochs": 0}
     changes |= {"train.epochs": 0, "train.warmup_epochs": 0}
-    first = run(capsys, tmp_path / "run", table, **changes)["test"]
+    first = run(capsys, tmp_path / "run", table, **changes)
+    assert first["stages"]["guide"] > 0
     shutil.rmtree(tmp_path / "guide")
     if fate == "refitted":
         run(capsys, tmp_path / "guide", write(tmp_path / "g.csv", x[:20], labels[:20]), method="ridge")
-    assert run(capsys, tmp_path / "run", table, **changes)["test"] == first
-    assert (first["rows"], first["left_out"]) == (30, 30)
+    again = run(capsys, tmp_path / "run", table, **changes)
+    assert (again["test"], again["stages"]["guide"]) == (first["test"], None)
+    assert (first["test"]["rows"], first["test"]["left_out"]) == (30, 30)
 
 
 @pytest.fixture(scope="module")

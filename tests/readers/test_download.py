@@ -11,6 +11,7 @@ import zipfile
 
 import pytest
 
+from pclp_jax import config, config_files
 from pclp_jax.errors import UserError
 from pclp_jax.readers import download
 from tests.support import pclp, picture, write
@@ -97,11 +98,15 @@ def test_nothing_is_fetched_if_forbidden_or_for_another_path(mirror, voc, capsys
     assert not mirror.served
 
 
-def test_with_no_archive_to_be_had_the_reader_says_what_it_expects(mirror, capsys, caplog, monkeypatch):
+def test_with_no_archive_to_be_had_the_message_ends_with_a_command_that_needs_none(mirror, capsys, caplog, monkeypatch):
     monkeypatch.setattr(download, "_check_room", lambda *_: None)
-    assert "VOC2012 does not exist" in pclp(capsys, *CHECK, status=2)
-    assert all(words in caplog.text for words in ("Fetching 2.0 GB", "HTTP 404"))
-    assert "ox.ac.uk" not in caplog.text
+    message = pclp(capsys, *CHECK, status=2)
+    assert "HTTP 404" in message and "set data.path" in message
+    assert "Fetching 2.0 GB" in caplog.text and "ox.ac.uk" not in caplog.text + message
+    *python, argument = message.splitlines()[-1].split()
+    assert python == ["python", "-m", "pclp_jax.main"]
+    offered = config.resolve(config_files.load(argument.removeprefix("--config=")))
+    assert offered.data.path.startswith("generated:") and not offered.backbone.backbone().pretrained
 
 
 def test_a_wrong_checksum_leaves_nothing(mirror, voc):

@@ -32,6 +32,9 @@ def test_the_demo_trains_both_stages_on_pixels_and_its_model_stands_alone(tmp_pa
         finish(spawn("-m", "pclp_jax.main", "--config=configs/demo.py", f"--workdir={run}", XLA_FLAGS=""))
     )
     assert results["test"]["mAP"] > 80
+    # The start knows nothing, and a stage that made no step would repeat the score before it.
+    start, warm, adversarial, final = results["stages"].values()
+    assert start < 40 < 70 < warm != adversarial < final
     assert np.mean(list(results["data"]["positives"].values())) / results["data"]["labeled"] < 0.35
     assert results == json.loads((run / "results.json").read_text())
     assert {json.loads(line)["stage"] for line in (run / "metrics.jsonl").read_text().splitlines()} == {
