@@ -135,6 +135,6 @@ def main(flags: argparse.Namespace) -> None:
         [name, *(f"{before:.{n}f}, {after:.{n}f}" for before, after, n in zip(*pair, digits, strict=True))]
         for name, pair in means.items()
     ]
-    text = common.table(["`factorized`, then `scm`", *(title for title, _ in COLUMNS.values())], lines)
+    text = common.table(["Without links, then with", *(title for title, _ in COLUMNS.values())], lines)
     _files.write_text(flags.output / "joint.md", text)
     print(text)

@@ -88,11 +88,15 @@ def _sweeps(given: Sequence[str]) -> list[list[tuple[str, str]]]:
 def _data_sets(given: Sequence[str]) -> dict[str, str]:
     """Each value of `data.path` by its name in the table: the last part of the path, if that tells them apart."""
     # A comma divides paths, unless a file has it in its name.
-    parts = ([text] if Path(text).expanduser().exists() else _listed("data", text, str) for text in given if text)
+    parts = ([text] if _exists(text) else _listed("data", text, str) for text in given if text)
     paths = list(dict.fromkeys(itertools.chain.from_iterable(parts)))
     places = [Path(path).expanduser() for path in paths]
     names = [(place.stem if place.is_file() else place.name) or path for place, path in zip(places, paths, strict=True)]
     return dict(zip(names if len(set(names)) == len(names) else paths, paths, strict=True))
+
+
+def _exists(text: str) -> bool:
+    return os.path.exists(Path(text).expanduser())  # noqa: PTH110 - a list of paths may be too long for Path's test.
 
 
 def _parse_method(entry: str) -> dict[str, str]:

@@ -51,6 +51,8 @@ class Cells:
         """The folder of the run with these settings. It reads the data, the first time that it meets it."""
         flat = identity.flat_config(settings.as_dict())
         changed = {key: new for key, (_, new) in identity.differences({}, flat).items() if key not in _PLACES}
+        if settings.data.papers_fraction < 1:  # It decides whether data.labeled_fraction holds.
+            changed["data.papers_fraction"] = settings.data.papers_fraction
         files = [path for key, value in changed.items() for path in identity.named_files(key, value) if path.is_file()]
         if _imports.is_name(settings.method_name):
             files += _source_files(type(settings.method))

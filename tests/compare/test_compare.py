@@ -98,6 +98,14 @@ def test_only_runs_whose_settings_or_labels_are_new_are_made(here, capsys, fits,
     assert len(fits) == 4
 
 
+def test_a_share_that_was_asked_for_is_not_the_run_of_a_config_that_has_it_for_other_data(here, capsys, no_plots):
+    labeled = []
+    for shares in ([], ["--shares=0.05"]):
+        compare(capsys, "--config=voc", "--data=a.npz", "--methods=ridge", "--seeds=1", *shares)
+        labeled.append(read_csv("out/results.csv")[0]["labeled"])
+    assert labeled == ["400", "20"]
+
+
 def test_a_run_that_fails_spares_the_others_and_is_tried_again(here, capsys, fits, no_plots):
     source = write(here / "compared_method.py", OWN)
     arguments = ["--data=a.npz", "--methods=compared_method:Own,ridge", "--seeds=1,2", "--config.custom.bad_seed=1"]
