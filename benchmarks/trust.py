@@ -23,7 +23,7 @@ SURE = 0.9
 ANSWERS = 20
 PRECISION, LABELS, KEPT_FROM, FEWEST_TAGS = 0.9, 300, 0.85, 10
 SHOWN = 5  # The tags shown for each picture, when the recall of real keywords is measured.
-NO_EDGES = {"prior": "factorized", "links": False}
+NO_EDGES: dict[str, Any] = {"prior": "factorized", "links": False}
 VOC_NAMES = {
     "German": "Flugzeug, Fahrrad, Vogel, Boot, Flasche, Bus, Auto, Katze, Stuhl, Kuh, Esstisch, Hund, Pferd, Motorrad, "
     "Person, Topfpflanze, Schaf, Sofa, Zug, Fernseher",

@@ -5,6 +5,8 @@ paper as printed. docs/equations.md sets the three side by side. `configs/voc.py
 guide, which knows the class names: that is more than the paper's protocol allows.
 """
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from pclp_jax import config, config_files
@@ -76,7 +78,12 @@ PAPER = {
     },
 }
 
-VARIANTS = {"": [OURS], "names": [OURS, NAMES], "authors": [UNGUARDED, AUTHORS], "paper": [UNGUARDED, PAPER]}
+VARIANTS: dict[str, list[dict[str, Any]]] = {
+    "": [OURS],
+    "names": [OURS, NAMES],
+    "authors": [UNGUARDED, AUTHORS],
+    "paper": [UNGUARDED, PAPER],
+}
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -126,7 +126,7 @@ def _without_custom(changes: Mapping[str, Any]) -> dict[str, Any]:
 def _row_config(name: str, shared: Mapping[str, Any], row: Row) -> ConfigDict:
     """The config of a row. Of the keys `custom.*` that all rows are given, it takes those that its method has."""
     own, swept = _parse_method(row.method), dict(row.swept)
-    base = config_files.load(own.pop("config", None) or swept.pop("config", name))
+    base = config_files.load(own.pop("config", "") or swept.pop("config", name))
     chosen = config.updated(base, _without_custom({**shared, **own, **swept}))
     known = dict(config.flatten(chosen))
     changes = {key: value for key, value in {**shared, **own, **swept}.items() if key in known or key in own}

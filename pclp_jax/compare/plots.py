@@ -59,7 +59,8 @@ def _line_plot(scores: Scores, ticks: Sequence[str], lines: dict[str, dict[str, 
         axes.set_xticks(range(len(ticks)), ticks)
         axes.set(ylabel=scores.grid.metric, xlim=(-0.4, len(ticks) - 0.6))
         axes.grid(axis="y", alpha=0.3)
-    figure.legend(panels[0].containers, names, loc="outside right upper", frameon=False)
+    handles: Any = panels[0].containers
+    figure.legend(handles, names, loc="outside right upper", frameon=False)
     if len(scores.grid.seeds) > 1:
         figure.supxlabel(f"Bars: {DEVIATION}", fontsize="small")
     return figure

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -59,7 +60,10 @@ class SavedPrior:
         axes.set_title("Blue labels go together, and red ones avoid each other", fontsize="medium")
         for name, (x, y) in zip(self.classes, graph.places, strict=True):
             axes.plot(x, y, "o", color="0.3", markersize=4)
-            outward = {"rotation": np.degrees(np.arctan(-y / x)) if x else 90, "rotation_mode": "anchor"}
+            outward: dict[str, Any] = {
+                "rotation": np.degrees(np.arctan(-y / x)) if x else 90,
+                "rotation_mode": "anchor",
+            }
             axes.text(
                 1.06 * x, 1.06 * y, name, ha="left" if x >= 0 else "right", va="center", parse_math=False, **outward
             )
