@@ -63,7 +63,10 @@ def test_the_methods_for_candidates(method, with_and_without):
     rate = {"pard": "train.head_rate", "pml_gan": "pml_gan.predictor_rate"}.get(method, f"{method}.rate")
     changes = {rate: 0.01, f"{method}.epochs": 30, "pard.refit": 0}
     (_, learned), (_, skipped) = with_and_without(None, method=method, **changes)
-    assert learned["mAP"] > LEARNED and skipped["mAP"] < CHANCE
+    if method in ("pml_md", "upml_rl"):  # Their losses rank the labels within a row, and mAP ranks the rows.
+        assert learned["ranking_loss"] < 0.1 and skipped["ranking_loss"] > 0.4
+    else:
+        assert learned["mAP"] > LEARNED and skipped["mAP"] < CHANCE
 
 
 @pytest.mark.parametrize(

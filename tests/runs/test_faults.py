@@ -156,7 +156,9 @@ def test_a_checkpoint_that_the_machine_fails_to_read_is_not_called_damaged(argum
             patched.setattr(ocp.CheckpointManager, "restore", failing)
             message = pclp(capsys, *arguments, status=2)
         assert cause in message
-        assert "damaged" not in message + caplog.text
+        # asyncio may log what an earlier test left behind, with that test's name in a path.
+        ours = [record.getMessage() for record in caplog.records if record.name == "pclp_jax"]
+        assert "damaged" not in " ".join([message, *ours])
         assert sorted(path.name for path in (tmp_path / "run/checkpoints/train").iterdir()) == ["12", "18"]
     assert pclp(capsys, *arguments)["test"] == first
 
