@@ -119,16 +119,20 @@ def _check_axes(flags: argparse.Namespace, overrides: Mapping[str, str], rows: S
             raise UserError(f"In a comparison, {key} comes from --{flag} alone.")
 
 
+def _is_custom(key: str) -> bool:
+    return key.startswith(f"{CUSTOM}.")
+
+
 def _without_custom(changes: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in changes.items() if not key.startswith(f"{CUSTOM}.")}
+    return {key: value for key, value in changes.items() if not _is_custom(key)}
 
 
 def _row_config(name: str, shared: Mapping[str, Any], row: Row) -> ConfigDict:
     """The config of a row. Of the keys `custom.*` that all rows are given, it takes those that its method has."""
     own, swept = _parse_method(row.method), dict(row.swept)
     base = config_files.load(own.pop("config", "") or swept.pop("config", name))
-    chosen = config.updated(base, _without_custom({**shared, **own, **swept}))
-    known = dict(config.flatten(chosen))
-    changes = {key: value for key, value in {**shared, **own, **swept}.items() if key in known or key in own}
-    chosen = config.updated(chosen, {key: changes[key] for key in changes.keys() - _without_custom(changes).keys()})
+    changes = {**shared, **own, **swept}
+    chosen = config.updated(base, _without_custom(changes))  # First, since the method decides which there are.
+    taken = dict(config.flatten(chosen)).keys() | own.keys()
+    chosen = config.updated(chosen, {key: changes[key] for key in changes if _is_custom(key) and key in taken})
     return chosen if chosen.data.test_fraction else config.updated(chosen, {"data.test_fraction": _TEST_FRACTION})

@@ -97,11 +97,11 @@ class Cells:
         if not (test := pipeline.score_new_rows(trained, sources.test, dataset.test)):
             raise UserError("Every test row is a copy of a labelled training row, so none can be scored.")
 
-        model, logged = trained.model, trained.loop.metrics_log
+        model = trained.model
         scores = pipeline.summarize(model, *test)
         if settings.train.best_on_test and scores["mAP"] is not None:
-            scores["best_on_test"] = max([*logged.values("test_mAP"), scores["mAP"]])
-        shares = [share for share in logged.values("adversarial_share") if share]
+            scores["best_on_test"] = trained.best_on_test(scores["mAP"])
+        shares = [share for share in trained.loop.metrics_log.values("adversarial_share") if share]
         tags = model.prior.tags(model.probabilities(test.scores), model.thresholds)
         return {
             "scores": {name: scores.get(name) for name in METRICS},

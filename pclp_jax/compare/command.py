@@ -54,6 +54,13 @@ def run(grid: Grid, output: Path, shard: Shard) -> dict[str, Any]:
     _files.check_writable(output, "Free some room or allow writing there, or choose another --output.")
     _files.write_json(output / _MARKER, {"format": cells.FORMAT})
 
+    results: dict[Path, cells.Result] = {folder: {} for folder in folders}
+
+    def latest_scores() -> Scores:
+        """Reads what any process has ended since the last call. A finished run never changes."""
+        results.update({folder: cells.stored(folder) for folder, result in results.items() if "scores" not in result})
+        return Scores(grid, [results[folder] for folder in folders])
+
     # Rows that differ only in a key that their method does not have share one run.
     distinct = list(dict(zip(folders, grid.cells, strict=True)).items())
     mine = distinct[shard.number :: shard.total]
@@ -68,10 +75,10 @@ def run(grid: Grid, output: Path, shard: Shard) -> dict[str, Any]:
         elif "error" in result:
             log.warning("It failed, and %s has the traceback. %s", folder / "error.txt", result["error"])
         with _files.folder_lock(output, wait=True):
-            tables.write(output, _scores(grid, folders), folders)
+            tables.write(output, latest_scores(), folders)
 
     with _files.folder_lock(output, wait=True):
-        scores = _scores(grid, folders)
+        scores = latest_scores()
         log.info("\n%s", tables.write(output, scores, folders))
         plots.write(output / "plots", scores)
     statuses = [tables.status(result) for result in scores.results]
@@ -79,13 +86,9 @@ def run(grid: Grid, output: Path, shard: Shard) -> dict[str, Any]:
         "output": str(output),
         **{status: statuses.count(status) for status in ("finished", "failed", "pending")},
         "errors": {
-            grid.describe(cell): result["error"] for folder, cell in mine if "error" in (result := cells.stored(folder))
+            grid.describe(cell): results[folder]["error"] for folder, cell in mine if "error" in results[folder]
         },
     }
-
-
-def _scores(grid: Grid, folders: list[Path]) -> Scores:
-    return Scores(grid, [cells.stored(folder) for folder in folders])
 
 
 def _check_output(output: Path) -> None:

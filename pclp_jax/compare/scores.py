@@ -30,12 +30,12 @@ def paired(differences: np.ndarray) -> Difference | None:
     found = differences[~np.isnan(differences)]
     if len(found) < 2:
         return Difference(float(found[0]), None, None, None, 1) if len(found) else None
-    mean, error = float(found.mean()), float(found.std(ddof=1) / np.sqrt(len(found)))
-    if not error:  # The statistic is not defined, and pairs that agree to the last bit are no sample.
+    mean = float(found.mean())
+    if not found.std():  # The statistic is not defined, and pairs that agree to the last bit are no sample.
         return Difference(mean, mean, mean, None, len(found))
-    t = scipy.stats.t(len(found) - 1)
-    margin = float(t.ppf((1 + CONFIDENCE) / 2)) * error
-    return Difference(mean, mean - margin, mean + margin, float(2 * t.sf(abs(mean) / error)), len(found))
+    test = scipy.stats.ttest_1samp(found, 0)
+    low, high = test.confidence_interval(CONFIDENCE)
+    return Difference(mean, float(low), float(high), float(test.pvalue), len(found))
 
 
 @dataclasses.dataclass(frozen=True)

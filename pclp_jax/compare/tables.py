@@ -75,13 +75,14 @@ def _digits(scores: Scores) -> int:
 
 def _means(scores: Scores) -> Table:
     grid, digits = scores.grid, _digits(scores)
+    in_bold = {column: scores.best(column, digits) for column in grid.columns}
 
     def entry(row: Row, column: Column) -> Entry:
         count, (mean, deviation) = len(scores.of(row, column)), scores.mean_and_deviation(row, column)
         if not count:
             return Entry(_MISSING)
         text = f"{mean:.{digits}f}" + (f" ± {deviation:.{digits}f}" if count > 1 else "")
-        return Entry(text + _seed_count(scores, count), row in scores.best(column, digits))
+        return Entry(text + _seed_count(scores, count), row in in_bold[column])
 
     seeds, best = ", ".join(map(str, grid.seeds)), "lowest" if grid.metric in LOWER_IS_BETTER else "highest"
     over = f"as the mean of seeds {seeds}. ± is {DEVIATION}" if len(grid.seeds) > 1 else f"with seed {seeds}"

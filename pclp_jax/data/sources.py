@@ -131,13 +131,15 @@ class Pixels(Source):
 
 
 class _Quarters(Pixels):
-    """The quarters of each picture, row by row. They are read once, so they are not kept."""
+    """The quarters of each picture, row by row. They are only scored, and once, so they are not kept."""
 
     def __len__(self) -> int:
         return 4 * len(self.pictures)
 
-    def _load(self, row: int) -> np.ndarray:
-        (picture, quarter), size = divmod(row, 4), self.size
-        doubled = decoding.decode_square(self.pictures.load(picture), 2 * size, self.resample)
-        top, left = size * (quarter // 2), size * (quarter % 2)
-        return doubled[top : top + size, left : left + size]
+    def plain(self, rows: np.ndarray, parts: Sequence[str] = ()) -> np.ndarray:
+        of_picture = {picture: self._quarters_of(picture) for picture in np.unique(rows // 4).tolist()}
+        return np.stack([of_picture[row // 4][row % 4] for row in rows.tolist()])
+
+    def _quarters_of(self, picture: int) -> np.ndarray:
+        doubled = decoding.decode_square(self.pictures.load(picture), 2 * self.size, self.resample)
+        return doubled.reshape(2, self.size, 2, self.size, 3).swapaxes(1, 2).reshape(4, *self.row_shape)

@@ -22,7 +22,7 @@ from pclp_jax import _parallel
 Statistics = dict[str, Any]
 
 _BLOCK = 8192  # The rows worked on at once.
-_ROOT_OFFSET = 1e-4  # Bounds the root's gradient at 0.
+ROOT_OFFSET = 1e-4  # Bounds the root's gradient at 0.
 _TAIL = 0.02  # A column's usual range leaves out this share of its values at each end, and at least one.
 # A dense value is an outlier this many usual ranges beyond the range: 43 deviations, if it is normal.
 _OUTLIER_RANGES = 10
@@ -37,7 +37,7 @@ def unit(x: Any, xp: Any = np) -> Any:
 
 
 def _normalized(kind: str, x: Any, xp: Any) -> Any:
-    return unit(xp.sqrt(x + _ROOT_OFFSET) - _ROOT_OFFSET**0.5 if kind == "root" else x, xp)
+    return unit(xp.sqrt(x + ROOT_OFFSET) - ROOT_OFFSET**0.5 if kind == "root" else x, xp)
 
 
 def _soft_clip(x: Any, scale: Any, xp: Any) -> Any:

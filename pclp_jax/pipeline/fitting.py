@@ -120,6 +120,10 @@ class Trained:
         """The columns of the classes that the method withholds until labels show what they look like."""
         return [self.model.classes.index(name) for name in self.fit.chosen.get("withheld", ())]
 
+    def best_on_test(self, final: float) -> float:
+        """The papers' figure: the best test mAP of any epoch that `train.best_on_test` logged, or the `final` one."""
+        return max([*self.loop.metrics_log.values("test_mAP"), final])
+
     def predict(self, source: Source) -> np.ndarray:
         """The probabilities of every row of `source`."""
         scores = self.loop.score(self.fit.network, self.fit.variables, source, np.arange(len(source)))

@@ -38,8 +38,8 @@ def measure(
     held_out = trained.held_out
     if dataset.test and sources.test:
         results["test"] = test = pipeline.score_test(trained, sources.test, dataset.test)
-        if test and test["mAP"] is not None and (monitored := trained.loop.metrics_log.values("test_mAP")):
-            results["best_on_test"] = {"mAP": max(*monitored, test["mAP"])}
+        if test and test["mAP"] is not None and trained.loop.metrics_log.values("test_mAP"):
+            results["best_on_test"] = {"mAP": trained.best_on_test(test["mAP"])}
         if test and test["mAP"] is not None and trained.fit.stages:
             results["stages"] = pipeline.score_stages(trained, sources.test, dataset.test, test["mAP"])
         if test and (fit := trained.fit.baseline):

@@ -6,6 +6,7 @@ import numpy as np
 
 from pclp_jax.methods import start
 from pclp_jax.methods.base import Task
+from pclp_jax.methods.baselines.semi.instance import ranks
 from pclp_jax.methods.closed_form import patches
 from pclp_jax.methods.closed_form.direct import PclpDirect
 from pclp_jax.nets.heads import GAIN
@@ -23,8 +24,7 @@ def patch_fields(task: Task) -> dict[str, Any]:
 
 def likeliest_tags(probabilities: np.ndarray) -> np.ndarray:
     """Gives each class to its likeliest rows, as many as its (n, c) probabilities add up to, and at least one."""
-    ranks = np.argsort(np.argsort(-probabilities, axis=0, kind="stable"), axis=0)
-    return (ranks < np.maximum(probabilities.sum(axis=0).round(), 1)).astype(np.float32)
+    return (ranks(probabilities, axis=0) < np.maximum(probabilities.sum(axis=0).round(), 1)).astype(np.float32)
 
 
 def fit(task: Task, labels: np.ndarray | None) -> dict[str, np.ndarray]:

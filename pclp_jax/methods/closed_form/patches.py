@@ -14,13 +14,12 @@ from pclp_jax import _parallel
 from pclp_jax.data.sources import Source
 from pclp_jax.methods.closed_form.readouts import Readout
 from pclp_jax.methods.closed_form.spaces import PcaSpace, WeightedRidge
-from pclp_jax.numerics import linear
+from pclp_jax.numerics import linear, scaling
 
 _FINE_GRID = 12  # From this many patches on a side they are merged into regions, which leaves a quarter of the work.
 _COMPARED_CHANNELS = 96  # This many channels are enough to tell which region a patch is like.
 _SOFTNESS = 0.02  # That choice's temperature, as a share of the patches' variance. A hard one could turn on rounding.
 _OWN_BLOCK = 0.01  # The weight that a region gives its own block, so that one which wins no patch has a value.
-_ROOT_OFFSET = 1e-4
 
 _FEWEST_AXES, _MOST_AXES = 64, 512  # Patches are kept in memory along half of their axes, within these bounds.
 _CELLS_FOR_AXES = 2**26  # The axes come from as many pictures as have this many numbers.
@@ -42,7 +41,7 @@ def _square_root(x: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.abs(x))
 
 
-_square_root.defjvps(lambda tangent, _, x: tangent * jnp.sign(x) / (2 * jnp.sqrt(jnp.abs(x) + _ROOT_OFFSET)))
+_square_root.defjvps(lambda tangent, _, x: tangent * jnp.sign(x) / (2 * jnp.sqrt(jnp.abs(x) + scaling.ROOT_OFFSET)))
 
 
 def pooling(patches: int, top: int) -> tuple[int, int]:

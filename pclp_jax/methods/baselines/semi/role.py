@@ -62,9 +62,7 @@ class Role(PositivesRule):
 
     def loss(self, batch: BatchOutputs, memory: Memory) -> Loss:
         def of_table(estimates: Array) -> Array:
-            return one_sided_loss(
-                estimates[batch.rows], jax.lax.stop_gradient(batch.logits), batch.labels, memory["positives"]
-            )
+            return one_sided_loss(estimates[batch.rows], batch.logits, batch.labels, memory["positives"])
 
         estimates = jnp.asarray(memory["estimates"])
         table_loss, gradient = jax.value_and_grad(of_table)(estimates)
