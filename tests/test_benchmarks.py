@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import pytest
 
-from benchmarks import partial_labels, step_throughput
+from benchmarks import common, partial_labels, step_throughput
+from pclp_jax.errors import UserError
 from tests.support import table
 
 
@@ -36,3 +38,10 @@ def test_a_ratio_is_against_the_baselines_best_form():
         "ours": {"seconds": 2},
     }
     assert step_throughput.ratio(rows, "PyTorch,") == 2
+
+
+def test_a_store_resumes_and_refuses_another_protocol(tmp_path):
+    common.Store(tmp_path, {"alpha": 1}).get("run", lambda: {"mAP": 40})
+    assert common.Store(tmp_path, {"alpha": 1}).get("run", None) == {"mAP": 40}
+    with pytest.raises(UserError, match="another alpha"):
+        common.Store(tmp_path, {"alpha": 0.5})
