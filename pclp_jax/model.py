@@ -152,6 +152,16 @@ class Model:
             return self.likeliest(probabilities, known).astype(int)
         return self.prior.tags(self.prior.condition(probabilities, known), self.thresholds, known).astype(int)
 
+    def explain(self, x: Any) -> np.ndarray:
+        """Returns each class's evidence over each picture, as (n, c, rows, columns). Higher is more.
+
+        The cells divide the whole upright picture evenly. Each holds the calibrated logit that the model gives when
+        the features of that place fill the picture, before any rule. A model of a table raises `UserError`.
+        """
+        encoder = self.encoder.for_network(self.network)
+        scores = encoder.explain(self.network, self.variables, encoder.coerce(x))
+        return np.moveaxis(self.calibration.logits(np.moveaxis(scores, 1, -1)), -1, 1).astype(np.float32)
+
     def likeliest(self, probabilities: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
         """Returns each row's likeliest whole set of tags under (n, c) `probabilities`, less the `withheld` classes."""
         is_guess = True if known is None else np.isnan(known)

@@ -143,6 +143,17 @@ class Architecture(abc.ABC):
         """Whether a picture's features on a CPU have the same bits at any place in a batch."""
         return False
 
+    def patch_centres(self, size: int, side: int) -> np.ndarray:
+        """Returns where the `side` patches of a row or a column have their centres, from 0 to 1 of `size` pixels."""
+        return (np.arange(side) + 0.5) / side
+
+    def vector_of_patch(self, vector: jax.Array, patch: jax.Array) -> jax.Array:
+        """Returns what a picture's (D,) `vector` would be if its whole map were this (C,) `patch`.
+
+        By default the vector ends in the pooled patches, and what is before them, such as a class token, is kept.
+        """
+        return vector.at[-len(patch) :].set(patch) if len(patch) <= len(vector) else vector
+
     def cast_variables(self, variables: Variables, dtype: str) -> Variables:
         """Casts, once and for all, the variables that the module would cast to `dtype` for each batch."""
         return variables

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -60,6 +61,15 @@ class Backbone:
         """Returns the shape of each kind of feature, for one picture of side `size`."""
         features, _ = _trace(self.architecture, size)
         return Features(*(getattr(features, part).shape[1:] for part in PARTS))
+
+    def patch_centres(self, size: int) -> np.ndarray:
+        """Returns the centres of its patches along a side of the picture, from 0 to 1.
+
+        Patches that form no square have no known places, and count as one that is the whole picture.
+        """
+        count = self.shapes(size).patches[0]
+        side = math.isqrt(count)
+        return self.architecture.patch_centres(size, side if side * side == count else 1)
 
     @property
     def pretrained(self) -> bool:

@@ -15,6 +15,7 @@ from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
 from pclp_jax.data.table import Matrix
 from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.errors import UserError
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Trunk, Variables
 from pclp_jax.ops.devices import Devices
@@ -53,12 +54,14 @@ class Encoder(abc.ABC):
       stored_as: its name in model.json.
       takes: the kind of input.
       is_trainable: whether it has a backbone that trains as part of the network.
+      explains: whether it has `explain`.
       scaling: the kind of `numerics.scaling` that suits its vectors.
     """
 
     stored_as: ClassVar[str]
     takes: ClassVar[type[Inputs]]
     is_trainable: ClassVar[bool] = False
+    explains: ClassVar[bool] = False
     scaling: str
 
     @classmethod
@@ -113,6 +116,13 @@ class Encoder(abc.ABC):
         for block in _parallel.blocks(len(inputs), _SCORED_TOGETHER):
             source = self.source(inputs.take(np.arange(block.start, block.stop)))
             yield inference.score(network, variables, source, np.arange(len(source)), Devices.first_local())
+
+    def explain(self, network: Network, variables: Variables, inputs: Any) -> np.ndarray:
+        """Returns each class's evidence over the parts of each input, (n, c, ...), in the units of `score`.
+
+        Raises `UserError` unless it `explains`, and for an input that cannot be read.
+        """
+        raise UserError(f"Evidence is a map over a picture, and this is a model of {self.takes.kind}.")
 
     def comparable_vectors(self, source: Source) -> Matrix | None:
         """Returns (n, d) vectors by which examples can be compared, or None if they change in training."""

@@ -11,7 +11,9 @@ from jax.experimental import multihost_utils
 from pclp_jax import _parallel
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
+from pclp_jax.encoders.extractor import Extractor, compiled
 from pclp_jax.errors import UserError
+from pclp_jax.features import Features
 from pclp_jax.ops import backend
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
@@ -68,6 +70,27 @@ def map_logits(
 
     for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed):
         yield result if isinstance(result, str) else np.frombuffer(result, np.float32)[None]
+
+
+def map_features(pictures: Pictures, rows: Sequence[int], extractor: Extractor, exact: bool) -> Iterator[Features]:
+    """Yields the float32 vector and patches of each of `rows`, with n = 1. An unreadable picture raises its error.
+
+    Unless `exact`, they are first rounded as the cache would round them.
+    """
+    shapes = extractor.backbone.shapes(extractor.size)
+    run = compiled(extractor.backbone) if exact else extractor.features
+
+    def as_bytes(variables: Any, pixels: np.ndarray) -> list[bytes]:
+        batch = run(variables, pixels)
+        flat = np.hstack([batch.vector, np.reshape(batch.patches, (len(pixels), -1))], dtype=np.float32)
+        return [row.tobytes() for row in flat]
+
+    results = map_pictures(pictures, rows, extractor.pixels, as_bytes, extractor.rounded_variables)
+    for row, result in zip(rows, results, strict=True):
+        if isinstance(result, str):
+            raise pictures.unreadable(row, result)
+        vector, patches = np.split(np.frombuffer(result, np.float32), shapes.vector)
+        yield Features(vector[None], patches=patches.reshape(1, *shapes.patches))
 
 
 def require_same_count(count: int) -> None:

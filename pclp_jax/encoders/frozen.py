@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -157,6 +158,22 @@ class FrozenEncoder(PictureEncoder):
 
         backbone_variables = [extractor.rounded_variables for extractor in extractors]
         return data_parallel.map_logits(pictures, prepare, logits, (variables, backbone_variables), distributed)
+
+    def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
+        """Reads what the cache has and computes the rest. It stores nothing, so it disturbs no thread that fills it."""
+        cache = Cache(pictures, self.extractor)
+        done = cache.done
+        computed = data_parallel.map_features(pictures, np.flatnonzero(~done).tolist(), self.extractor, exact=False)
+        second = self.second.features(variables, pictures) if self.second else itertools.repeat(None)
+        for row in range(len(pictures)):
+            if done[row]:
+                first = Features(cache.read([row], "vector"), patches=cache.read([row], "patches").astype(np.float32))
+            else:
+                first = next(computed)
+            yield first._replace(second=next(second))
+
+    def _backbones(self) -> tuple[Backbone, ...]:
+        return (self.backbone, self.second.backbone) if self.second else (self.backbone,)
 
     def for_network(self, network: Network) -> "FrozenEncoder":
         return self if _SECOND in network.parts else dataclasses.replace(self, second=None)

@@ -3,7 +3,10 @@
 import abc
 import dataclasses
 import logging
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from pclp_jax import _imports
 from pclp_jax.backbones import catalog
@@ -14,7 +17,9 @@ from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders.base import Encoder, InputSpec
 from pclp_jax.encoders.extractor import Extractor
-from pclp_jax.nets.network import Variables
+from pclp_jax.features import Features
+from pclp_jax.nets import evidence
+from pclp_jax.nets.network import Network, Variables
 
 log = logging.getLogger("pclp_jax")
 
@@ -24,6 +29,7 @@ class PictureEncoder(Encoder):
     """Reads pictures through the backbone of `extractor`, whose variables are empty if it has no pretrained ones."""
 
     takes: ClassVar[type[Inputs]] = Pictures  # type: ignore[type-abstract]
+    explains: ClassVar[bool] = True
 
     extractor: Extractor
 
@@ -60,6 +66,22 @@ class PictureEncoder(Encoder):
     @property
     def weights_hash(self) -> str | None:
         return self.extractor.weights_hash if self.pretrained else None
+
+    @abc.abstractmethod
+    def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
+        """Yields the `Features` of each picture alone, as a network with these `variables` has them. None is stored."""
+
+    def explain(self, network: Network, variables: Variables, inputs: Pictures) -> np.ndarray:
+        """Returns (n, c, side, side) maps, whose cells divide each picture evenly. `nets.evidence` defines them."""
+        backbones, size = self._backbones(), self.extractor.size
+        side, of_picture = evidence.grid_side(backbones, size), evidence.compiled(network, backbones, size)
+        maps = np.empty((len(inputs), network.classes, side, side), np.float32)
+        for row, features in enumerate(self.features(variables, inputs)):
+            maps[row] = of_picture(variables, features)
+        return maps
+
+    def _backbones(self) -> tuple[Backbone, ...]:
+        return (self.backbone,)
 
     def record(self) -> dict[str, Any]:
         return self.backbone.record() | {"image_size": self.extractor.size, "frozen": not self.is_trainable}

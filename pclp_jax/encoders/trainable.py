@@ -11,6 +11,7 @@ from pclp_jax.data.sources import Pixels, Source
 from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.base import InputSpec, Scored
 from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
+from pclp_jax.features import Features
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Trunk, Variables
 from pclp_jax.ops import backend
@@ -51,3 +52,8 @@ class TrainableEncoder(PictureEncoder):
     ) -> Iterator[Scored]:
         logits = inference.compiled(network, "logits")
         return data_parallel.map_logits(inputs, self.extractor.pixels, logits, variables, distributed)
+
+    def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
+        of_trunk = {name: collection["trunk"] for name, collection in variables.items() if "trunk" in collection}
+        trained = dataclasses.replace(self.extractor, variables=of_trunk)
+        return data_parallel.map_features(pictures, range(len(pictures)), trained, exact=True)

@@ -26,9 +26,14 @@ class Head(nn.Module):
     """A head maps scaled `Features` and `train` to "logits" (n, classes) and whatever else its method needs.
 
     A saved model records `stored_as` and the head's fields, which must therefore be plain JSON values.
+
+    Attributes:
+      takes_one_patch: whether one patch alone gets the logits of a map that has it everywhere. Evidence is then
+        cheaper to compute. It matters only to a head that reads patches.
     """
 
     stored_as: ClassVar[str]
+    takes_one_patch: ClassVar[bool] = False
 
     classes: int
 

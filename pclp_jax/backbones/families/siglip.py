@@ -124,6 +124,10 @@ class SiglipConfig(transformer.TransformerConfig):
         tensors = Tensors(checkpoint.weight_files(), prefixes=("text_model",))
         return SiglipText(checkpoint, tensors) if {_TOKENS, _POSITIONS, _PROJECTION} <= tensors.shapes.keys() else None
 
+    def patch_centres(self, size: int, side: int) -> np.ndarray:
+        tokens = size // self.patch
+        return window_matrix(tokens) @ super().patch_centres(size, tokens)
+
     def frozen_modules(self, frozen_stages: int) -> tuple[str, ...]:
         return super().frozen_modules(frozen_stages) + (("pooling",) if frozen_stages == STAGES else ())
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -78,6 +79,9 @@ class TransformerConfig(Architecture):
 
     def mixes_rows(self, options: ModuleOptions) -> bool:
         return False
+
+    def patch_centres(self, size: int, side: int) -> np.ndarray:
+        return (np.arange(side) + 0.5) * self.patch / size  # Pixels past the last whole patch are dropped.
 
     def cast_variables(self, variables: Variables, dtype: str) -> Variables:
         def cast(path: Any, leaf: Any) -> Any:

@@ -46,6 +46,7 @@ class PatchLinear(Head):
     """The predictor's head where it starts as `pclp_direct`: a linear read-out, plus `BestPatches`."""
 
     stored_as: ClassVar[str] = "patch_linear"
+    takes_one_patch: ClassVar[bool] = True
 
     top: int
     pool: int
@@ -68,6 +69,7 @@ class RidgeEncoder(Head):
     """
 
     stored_as: ClassVar[str] = "encoder"
+    takes_one_patch: ClassVar[bool] = True
 
     width: int
     latent: int

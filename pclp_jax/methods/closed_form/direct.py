@@ -45,6 +45,7 @@ class DirectHead(Head):
     """
 
     stored_as: ClassVar[str] = "readouts"
+    takes_one_patch: ClassVar[bool] = True
 
     top: int
     pool: int = 1

@@ -58,7 +58,7 @@ def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
     """
     patches = patches.astype(jnp.float32)
     patches = jnp.where(root, _square_root(patches), patches)
-    if pool == 1:
+    if pool == 1 or patches.shape[1] == 1:
         return patches
     side = math.isqrt(patches.shape[1])
     along = np.repeat(np.eye(side // pool, dtype=np.float32), pool, axis=1) / pool
@@ -75,6 +75,7 @@ def regions(patches: jax.Array, root: Any, pool: int) -> jax.Array:
 def patch_term(params: Mapping[str, Any], name: str, patches: jax.Array, top: int) -> jax.Array:
     """Top-k pools the scores of patches (n, P, C) into (n, c), with the parameters `name`_kernel and `name`_mix."""
     scores = (patches @ params[f"{name}_kernel"]).swapaxes(1, 2)
+    top = min(top, patches.shape[1])
     best = scores.max(axis=-1) if top == 1 else jax.lax.top_k(scores, top)[0].mean(axis=-1)
     mix = params[f"{name}_mix"]
     return best * mix if mix.ndim == 1 else best @ mix

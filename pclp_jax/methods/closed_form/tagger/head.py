@@ -34,6 +34,7 @@ class TaggerHead(Head):
     """
 
     stored_as: ClassVar[str] = "tags"
+    takes_one_patch: ClassVar[bool] = True
 
     second: str = ""
     pool: int = 1
