@@ -1,5 +1,6 @@
 """Running a network over many pictures: on every core and device of a process, and divided among processes."""
 
+import math
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders.extractor import Extractor, compiled
 from pclp_jax.errors import UserError
-from pclp_jax.features import Features
+from pclp_jax.features import PARTS, Features
 from pclp_jax.ops import backend
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
@@ -73,24 +74,25 @@ def map_logits(
 
 
 def map_features(pictures: Pictures, rows: Sequence[int], extractor: Extractor, exact: bool) -> Iterator[Features]:
-    """Yields the float32 vector and patches of each of `rows`, with n = 1. An unreadable picture raises its error.
+    """Yields the float32 `Features` of each of `rows`, with n = 1. An unreadable picture raises its error.
 
     Unless `exact`, they are first rounded as the cache would round them.
     """
-    shapes = extractor.backbone.shapes(extractor.size)
+    shapes = extractor.backbone.shapes(extractor.size)[: len(PARTS)]
+    starts = np.cumsum([math.prod(shape) for shape in shapes[:-1]])
     run = compiled(extractor.backbone) if exact else extractor.features
 
     def as_bytes(variables: Any, pixels: np.ndarray) -> list[bytes]:
         batch = run(variables, pixels)
-        flat = np.hstack([batch.vector, np.reshape(batch.patches, (len(pixels), -1))], dtype=np.float32)
+        flat = np.hstack([np.reshape(getattr(batch, part), (len(pixels), -1)) for part in PARTS], dtype=np.float32)
         return [row.tobytes() for row in flat]
 
     results = map_pictures(pictures, rows, extractor.pixels, as_bytes, extractor.rounded_variables)
     for row, result in zip(rows, results, strict=True):
         if isinstance(result, str):
             raise pictures.unreadable(row, result)
-        vector, patches = np.split(np.frombuffer(result, np.float32), shapes.vector)
-        yield Features(vector[None], patches=patches.reshape(1, *shapes.patches))
+        parts = np.split(np.frombuffer(result, np.float32), starts)
+        yield Features(*(part.reshape(1, *shape) for part, shape in zip(parts, shapes, strict=True)))
 
 
 def require_same_count(count: int) -> None:

@@ -167,7 +167,7 @@ class FrozenEncoder(PictureEncoder):
         second = self.second.features(variables, pictures) if self.second else itertools.repeat(None)
         for row in range(len(pictures)):
             if done[row]:
-                first = Features(cache.read([row], "vector"), patches=cache.read([row], "patches").astype(np.float32))
+                first = Features(*(cache.read([row], part).astype(np.float32) for part in PARTS))
             else:
                 first = next(computed)
             yield first._replace(second=next(second))

@@ -6,7 +6,6 @@ gradient, and so serves any head.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -73,8 +72,8 @@ def _patch_logits(
         )
         return logits(filled)
 
-    together: Any = count if takes_one_patch else _PATCHES_AT_ONCE
-    return jax.lax.map(of_patch, features.patches[0].astype(jnp.float32), batch_size=together)
+    together = count if takes_one_patch else _PATCHES_AT_ONCE
+    return jax.lax.map(of_patch, features.patches[0], batch_size=together)
 
 
 def _interpolation(centres: np.ndarray, side: int) -> np.ndarray:
