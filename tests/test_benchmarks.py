@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import common, partial_labels, step_throughput
+from benchmarks import common, explain, partial_labels, step_throughput
 from pclp_jax.errors import UserError
 from tests.support import table
 
@@ -45,3 +45,17 @@ def test_a_store_resumes_and_refuses_another_protocol(tmp_path):
     assert common.Store(tmp_path, {"alpha": 1}).get("run", None) == {"mAP": 40}
     with pytest.raises(UserError, match="another alpha"):
         common.Store(tmp_path, {"alpha": 0.5})
+
+
+def test_the_pointing_game_has_no_tolerance_and_counts_classes_as_vocs_labels_do(tmp_path):
+    def thing(name, difficult, *corners):
+        box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*corners)
+        return f"<object><name>{name}</name><difficult>{difficult}</difficult><bndbox>{box}</bndbox></object>"
+
+    things = thing("dog", 0, 151, 1, 200, 50) + thing("cat", 1, 1, 1, 200, 100)
+    (tmp_path / "a.xml").write_text(f"<a><size><width>200</width><height>100</height></size>{things}</a>")
+    boxes = explain.read_boxes(tmp_path / "a.xml")
+    assert {name: each.tolist() for name, each in boxes.items()} == {"dog": [[0.75, 0, 1, 0.5]]}
+    assert explain.strongest_point(np.array([[0, 0, 0, 1], [0, 0, 0, 0]])) == (0.875, 0.25)
+    hits = [explain.is_hit(point, boxes["dog"]) for point in ((0.875, 0.25), (0.749, 0.25), (0.875, 0.501))]
+    assert hits == [True, False, False]

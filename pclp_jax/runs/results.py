@@ -128,6 +128,7 @@ def advise(
     advisor = Advisor(train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
+    results["picture_folder"] = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
     # Against candidates, some of them false, an estimate would not be of the true labels.
     if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder))):
         results["estimate"] = estimate
@@ -152,6 +153,7 @@ def advise(
         breaches=breaches(dataset, prior.rules),
         takes_answers=not workdir.has_progress(folder),
         constraints=prior.rules,
+        explain=model.explain if model.encoder.explains else None,
     )
 
 

@@ -1,17 +1,23 @@
 """What report.html says, and in what order."""
 
+import dataclasses
 import re
+from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score
 
 from pclp_jax.active.advisor import Entry
 from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.table import Table
 from pclp_jax.outputs import report
 from pclp_jax.readers.rules import read_rules
-from tests.support import pclp, table, write_table
+from tests.labelling_support import tiny
+from tests.readers.test_shards import PETS, shard
+from tests.support import flags, pclp, picture, table, write_table
 
 
 def test_a_run_shows_its_baseline_and_puts_the_lists_before_the_plots(tmp_path, capsys):
@@ -59,3 +65,36 @@ def test_a_guided_run_shows_only_tags_that_the_rules_allow(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall(r"<h3>(\w+)|>row (\d)", page) == [("day", ""), ("", "2"), ("", "0"), ("night", ""), ("", "1")]
     assert ("guide" in page, "class names" in page) == (True, False)
+
+
+def test_the_page_is_not_suggested_for_pictures_that_are_no_files(tmp_path, capsys, tiny_weights):
+    labels = [[0], [1], [0, 1], []] * 3 + [None] * 8
+    shard(tmp_path / "data/train-00000-of-00001.parquet", "abcdefghijklmnopqrst", {"labels": [PETS]}, labels=labels)
+    changes = {"data.path": tmp_path / "data", **tiny(tiny_weights)}
+    results = pclp(capsys, "--config=fast", *flags(changes), f"--workdir={tmp_path}/run")
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "Most worth labelling next" in page
+    assert "data:image/jpeg" in page
+    assert "pclp label" not in page
+
+    unlabeled = results | {"method": "tagger", "data": {"labeled": 0}}
+    assert report.in_brief(unlabeled)[0].endswith("from label_next.csv.")
+    assert report.in_brief(unlabeled | {"picture_folder": True})[0].endswith("or with pclp label.")
+
+
+@pytest.mark.parametrize(("goes_late", "side", "overlays"), [(False, 2, 1), (True, 2, 0), (False, 1, 0)])
+def test_evidence_is_left_out_where_a_picture_has_gone_or_there_is_no_map(tmp_path, goes_late, side, overlays):
+    def explain(pictures):
+        if goes_late:
+            Path(pictures.paths[0]).unlink()
+        pictures.check_readable()
+        return np.ones((len(pictures), 1, side, side))
+
+    files = PictureFiles([str(tmp_path / "gone.png"), str(picture(tmp_path / "here.png"))])
+    train = Split(["gone.png", "here.png"], files, np.zeros((2, 1)))
+    results = {"method": "ridge", "data": Dataset(("dog",), train).summary(), "test": None}
+    summary = report.RunSummary(("dog",), train, np.full((2, 1), 0.9), np.full(1, 0.5), None, None, {}, [], results)
+    report.write(tmp_path, dataclasses.replace(summary, mistakes=[Entry(0, 0, 0.9), Entry(1, 0, 0.9)], explain=explain))
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall(r"\w+\.png", page) == ["gone.png", "here.png"]
+    assert (page.count("<img"), page.count("The evidence for dog")) == (1 + overlays, overlays)

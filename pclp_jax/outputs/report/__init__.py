@@ -1,8 +1,6 @@
 """A run's report.html, one file that opens offline: report.html.j2, filled in from a `RunSummary`."""
 
-import base64
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +9,12 @@ import numpy as np
 from PIL import Image
 
 from pclp_jax import _files
-from pclp_jax.active.advisor import Entry
 from pclp_jax.errors import format_list
-from pclp_jax.outputs.report import plots
+from pclp_jax.outputs.report import cards, plots
 from pclp_jax.outputs.report.summary import FEW_POSITIVES, RunSummary, co_occurrence, surest_tags
 
 _PLOTTED = 24  # This many of the commonest classes are in the figures and among the surest tags.
-_CARDS = 16  # The examples that are shown of each list.
 _CARDS_PER_CLASS = 8
-_THUMBNAIL = 160  # The side of a thumbnail, in pixels.
 
 
 def write(folder: Path, summary: RunSummary) -> None:
@@ -64,34 +59,11 @@ def _unchecked_notice(results: Mapping[str, Any]) -> str:
     if not results["data"]["labeled"] and results["method"] != "tagger":
         return f"{subject} these tags: with no labels, they can only be as good as the guide that they come from."
     if not results["data"]["labeled"]:
-        return f"{subject} these tags: {risk} Label about 30 pictures, from label_next.csv or with pclp label."
+        page = " or with pclp label" if results.get("picture_folder") else ""
+        return f"{subject} these tags: {risk} Label about 30 pictures, from label_next.csv{page}."
     if unchecked := results.get("chosen", {}).get("unchecked"):
         return f"{subject} the tags {format_list(unchecked, 20)}: {risk} Label a few pictures that have them."
     return ""
-
-
-def _data_uri(data: bytes, kind: str = "svg+xml") -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
-
-
-def _thumbnail(image: Image.Image) -> str:
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    return _data_uri(jpeg.getvalue(), "jpeg")
-
-
-def _cards(summary: RunSummary, entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    train = summary.train
-    return [
-        {
-            "name": train.names[row],
-            "picture": _thumbnail(preview) if (preview := train.inputs.preview(row, _THUMBNAIL)) else None,
-            "label": summary.classes[column],
-            "given": train.labels[row, column],
-            "probability": probability,
-        }
-        for row, column, probability in entries[:_CARDS]
-    ]
 
 
 def _class_rows(summary: RunSummary, positives: np.ndarray) -> list[dict[str, Any]]:
@@ -117,12 +89,13 @@ def _figures(summary: RunSummary, shown: np.ndarray) -> dict[str, Any]:
     adjacency = details["adjacency"][np.ix_(shown, shown)] if "adjacency" in details else np.zeros(1)
     correlations = co_occurrence(summary, shown) if len(shown) > 1 else {}
     return {
-        "curves": [_data_uri(svg) for svg in plots.curves(summary.logged_metrics)],
+        "curves": [cards.data_uri(svg) for svg in plots.curves(summary.logged_metrics)],
         "plotted": [summary.classes[j] for j in shown],
+        "axis": plots.axis([summary.classes[j] for j in shown]),
         "correlations": {title: matrix.tolist() for title, matrix in correlations.items()},
         "colour_limit": plots.colour_limit(correlations),
         "graph": plots.graph(adjacency) if adjacency.any() else None,
-        "samples": [_thumbnail(Image.fromarray(sample)) for sample in details.get("samples", ())],
+        "samples": [cards.thumbnail(Image.fromarray(sample)) for sample in details.get("samples", ())],
     }
 
 
@@ -144,14 +117,14 @@ def _contents(summary: RunSummary) -> dict[str, Any]:
         "held_out": summary.held_out is not None,
         "classes": _class_rows(summary, positives),
         "few": FEW_POSITIVES,
-        "wanted": _cards(summary, summary.label_next),
-        "mistakes": _cards(summary, summary.mistakes),
+        "wanted": cards.of(summary, summary.label_next),
+        "mistakes": cards.of(summary, summary.mistakes, with_evidence=True),
         "mistake_count": len(summary.mistakes),
-        "missing": _cards(summary, summary.missing or ()),
+        "missing": cards.of(summary, summary.missing or (), with_evidence=True),
         "missing_count": len(summary.missing or ()),
-        "breaches": summary.breaches[:_CARDS],
+        "breaches": summary.breaches[: cards.MOST],
         "breach_count": len(summary.breaches),
-        "surest": {name: _cards(summary, best) for name, best in surest.items() if best},
+        "surest": {name: cards.of(summary, best) for name, best in surest.items() if best},
         "precision_plots": plots.precision_against_recall(summary.precision_curves, summary.thresholds),
         **_figures(summary, shown),
     }

@@ -6,6 +6,7 @@ longer to import than a run on cached features takes to fit.
 
 import io
 import itertools
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ _MIN_COLOUR_LIMIT = 0.1  # The colour scale spans at least this, so that noise i
 _WEAKEST_EDGE = 0.1  # The weakest edge that is drawn, as a share of the strongest.
 _MAX_EDGES = 20
 _EDGE_GAP = 0.05  # The gap between an arrow's end and its label's dot, in radii.
+_NAME_ROOM = 96  # The most room for a name in a figure, whose type is 10 units high.
 
 
 class Edge(NamedTuple):
@@ -35,6 +37,20 @@ class Graph(NamedTuple):
 
     places: list[tuple[float, float]]
     edges: list[Edge]
+
+
+class Axis(NamedTuple):
+    """The classes' names as a figure shows them.
+
+    Attributes:
+      labels: each name, or if it is too long its beginning and a number.
+      key: the whole name for each of those numbers.
+      width: the room that the longest label needs.
+    """
+
+    labels: list[str]
+    key: dict[int, str]
+    width: int
 
 
 class PrecisionPlot(NamedTuple):
@@ -63,6 +79,33 @@ def precision_against_recall(curves: PrecisionCurves | None, thresholds: np.ndar
         now = expected[passed - 1] if passed else None
         found[column] = PrecisionPlot(line(expected), line(points(column, curves.supported)), now)
     return found
+
+
+def axis(names: Sequence[str]) -> Axis:
+    """Fits the names of the classes into a figure."""
+    labels, key = [], dict[int, str]()
+    for name in names:
+        label, length = name, len(name)
+        if _text_width(name) > _NAME_ROOM:
+            key[len(key) + 1] = name
+        while _text_width(label) > _NAME_ROOM:
+            length = min(length - 1, _NAME_ROOM)
+            label = f"{name[:length]}… [{len(key)}]"
+        labels.append(label)
+    return Axis(labels, key, max(map(_text_width, labels)))
+
+
+def _text_width(text: str) -> int:
+    """Estimates a text's width in type of 10 units, generously, since the font is the reader's."""
+
+    def width(letter: str) -> int:
+        if unicodedata.east_asian_width(letter) in "WF" or letter in "mwMW…@%&":
+            return 11
+        if letter in "fijlrt .,-[]()":
+            return 4
+        return 7 if letter.isascii() and not letter.isupper() else 8
+
+    return sum(map(width, text))
 
 
 def colour_limit(correlations: Mapping[str, np.ndarray]) -> float:

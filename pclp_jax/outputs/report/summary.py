@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pclp_jax.active.advisor import Entry
 from pclp_jax.data.dataset import Split, impute_means
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.joint import Constraints
 from pclp_jax.numerics.omission import Omission
 from pclp_jax.numerics.precision import PrecisionCurves
@@ -36,6 +37,7 @@ class RunSummary:
       takes_answers: whether the same command would learn from answers typed into the run's lists.
       missing: the tags that labelled rows probably lack, surest first. None if the labels are no lists.
       omission: the estimate of what the labels leave out, if they leave tags out.
+      explain: the model's `explain`, if it has evidence to give.
     """
 
     classes: Sequence[str]
@@ -55,6 +57,7 @@ class RunSummary:
     missing: Sequence[Entry] | None = None
     omission: Omission | None = None
     precision_curves: PrecisionCurves | None = None
+    explain: Callable[[Inputs], np.ndarray] | None = None
 
     @functools.cached_property
     def tags(self) -> np.ndarray:
