@@ -75,7 +75,7 @@ def test_the_page_is_not_suggested_for_pictures_that_are_no_files(tmp_path, caps
     page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert "Most worth labelling next" in page
     assert "data:image/jpeg" in page
-    assert "pclp label" not in page
+    assert page.count("pclp label") == 0
 
     unlabeled = results | {"method": "tagger", "data": {"labeled": 0}}
     assert report.in_brief(unlabeled)[0].endswith("from label_next.csv.")
@@ -83,7 +83,8 @@ def test_the_page_is_not_suggested_for_pictures_that_are_no_files(tmp_path, caps
 
 
 @pytest.mark.parametrize(("goes_late", "side", "overlays"), [(False, 2, 1), (True, 2, 0), (False, 1, 0)])
-def test_evidence_is_left_out_where_a_picture_has_gone_or_there_is_no_map(tmp_path, goes_late, side, overlays):
+@pytest.mark.parametrize("listed", ["mistakes", "missing"])
+def test_evidence_is_left_out_where_a_picture_has_gone_or_there_is_no_map(tmp_path, listed, goes_late, side, overlays):
     def explain(pictures):
         if goes_late:
             Path(pictures.paths[0]).unlink()
@@ -93,8 +94,11 @@ def test_evidence_is_left_out_where_a_picture_has_gone_or_there_is_no_map(tmp_pa
     files = PictureFiles([str(tmp_path / "gone.png"), str(picture(tmp_path / "here.png"))])
     train = Split(["gone.png", "here.png"], files, np.zeros((2, 1)))
     results = {"method": "ridge", "data": Dataset(("dog",), train).summary(), "test": None}
+    results["omission"] = {"incomplete": False, "sentences": []}
     summary = report.RunSummary(("dog",), train, np.full((2, 1), 0.9), np.full(1, 0.5), None, None, {}, [], results)
-    report.write(tmp_path, dataclasses.replace(summary, mistakes=[Entry(0, 0, 0.9), Entry(1, 0, 0.9)], explain=explain))
+    report.write(
+        tmp_path, dataclasses.replace(summary, explain=explain, **{listed: [Entry(0, 0, 0.9), Entry(1, 0, 0.9)]})
+    )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall(r"\w+\.png", page) == ["gone.png", "here.png"]
     assert (page.count("<img"), page.count("The evidence for dog")) == (1 + overlays, overlays)
