@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pclp_jax.active import stopping
-from pclp_jax.data.dataset import is_labeled
+from pclp_jax.data.dataset import is_checked, is_labeled
 from pclp_jax.numerics import coverage, estimate, importance, mistakes, omission
 from pclp_jax.numerics.omission import Omission
 
@@ -96,18 +96,21 @@ class Advisor:
             found = mistakes.listed(doubts * ~np.isnan(labels))
         return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j in found]
 
-    def estimate(self, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
+    def estimate(
+        self, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = (), remaining: int | None = None
+    ) -> dict[str, Any] | None:
         """Returns what `stopping.describe` gives, or None if no class has both a held-out positive and a negative."""
         # With an omission, unlabelled rows that stood in for noes have no held-out scores here.
         labels = self.labels if self.omission is None else self._of_labeled(self.omission.lists.as_absent)
-        if self.held_out is None or not ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any():
+        if self.held_out is None or not is_checked(self.labels).any():
             return None
         unseen = self.probabilities.copy()
         unseen[is_labeled(self.labels)] = self.held_out
         weights = importance.entry_weights(self._features, labels)
         readings = [self._of_labeled(self.omission.drawn(by)) for by in omission.DOUBTS] if self.omission else [labels]
-        found = [estimate.estimate(unseen, each, self.thresholds, weights, bool(self.omission)) for each in readings]
-        return stopping.describe(estimate.widest(found), labels, classes, history)
+        inferred = bool(self.omission)
+        found = [estimate.estimate(unseen, each, self.thresholds, weights, inferred, self.labels) for each in readings]
+        return stopping.describe(estimate.widest(found), self.labels, classes, history, remaining)
 
     def _of_labeled(self, labels: np.ndarray) -> np.ndarray:
         return np.where(is_labeled(self.labels)[:, None], labels, np.float32(np.nan))

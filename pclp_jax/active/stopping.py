@@ -18,7 +18,7 @@ _GOOD = 90.0
 _EARLIER_SHARE = 2 / 3
 # A smaller gain in mAP since then is a plateau, provided that the interval is no wider than this.
 _SMALL_GAIN, _NARROW = 1.0, 10.0
-_NAMED = 4  # The advice names this many of the tags that have too few examples.
+NAMED = 4  # The advice names this many of the tags that have too few examples.
 
 
 class Verdict(NamedTuple):
@@ -30,7 +30,11 @@ class Verdict(NamedTuple):
 
 
 def describe(
-    estimate: Estimate, labels: np.ndarray, classes: Sequence[str], history: Sequence[Mapping[str, Any]] = ()
+    estimate: Estimate,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    history: Sequence[Mapping[str, Any]] = (),
+    remaining: int | None = None,
 ) -> dict[str, Any]:
     """Returns the `estimate` object of results.json. A figure that does not exist is None.
 
@@ -39,6 +43,7 @@ def describe(
       labels: (n, c), the labels that it was fitted to.
       classes: the names of the label columns.
       history: the `history` of the previous such object. Its rounds with as many answers as now, or more, are dropped.
+      remaining: how many examples are left to answer. By default those with an unknown entry in `labels`.
     """
     known = ~np.isnan(labels)
     labeled, answers = int(known.any(axis=1).sum()), int(known.sum())
@@ -57,35 +62,39 @@ def describe(
     }
     earlier = [dict(past) for past in history if past["answers"] < answers and past["mAP"] is not None]
     scarce = [name for j, name in enumerate(classes) if min(positives[j], negatives[j]) < FEW_EXAMPLES]
-    verdict = can_stop(now, earlier, scarce, finished=bool(known.all()))
+    verdict = can_stop(now, earlier, scarce, int((~known.all(axis=1)).sum()) if remaining is None else remaining)
     return {**now, "level": LEVEL, **verdict._asdict(), "scarce": scarce, "classes": tags, "history": [*earlier, now]}
 
 
 def can_stop(
-    now: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]], scarce: Sequence[str], finished: bool
+    now: Mapping[str, Any], earlier: Sequence[Mapping[str, Any]], scarce: Sequence[str], remaining: int
 ) -> Verdict:
-    """Weighs the present round against earlier ones. `scarce` names the tags that have too few examples."""
+    """Weighs the present round against earlier ones. `scarce` names the tags that have too few examples.
+
+    Figures are made whole by `round`, as they are wherever the estimate is shown beside the advice.
+    """
     labeled = now["labeled"]
-    if finished:
+    if not remaining:
         return Verdict(True, "finished", "Everything is labelled. Only a look at the likely mistakes is left.")
     if labeled < ENOUGH_LABELS or now["mAP"] is None:
         advice = f"Not yet. The estimate is rough below {ENOUGH_LABELS} labelled examples, and you have {labeled}."
         return Verdict(False, "too_early", advice)
     if scarce:
-        names = format_list(scarce, _NAMED)
+        names = format_list(scarce, NAMED)
         advice = f"Not yet. A tag needs {FEW_EXAMPLES} examples with it and {FEW_EXAMPLES} without. Too few: {names}."
         return Verdict(False, "scarce_tags", advice)
     if now["low"] >= _GOOD:
-        advice = f"Yes. The mAP is very probably above {int(now['low'])}, so more labels have little to add."
+        advice = f"Yes. The mAP is very probably above {_GOOD:.0f}, so more labels have little to add."
         return Verdict(True, "good", advice)
 
     comparable = [past for past in earlier if past["answers"] <= _EARLIER_SHARE * now["answers"]]
     if not comparable:
-        advice = f"Too soon to say. Label about {labeled // 2} more, to see whether the estimate still rises."
+        advice = f"Too soon to say. Label about {min(labeled // 2, remaining)} more, to see whether the estimate still rises."
         return Verdict(False, "no_history", advice)
     gain, since = now["mAP"] - comparable[-1]["mAP"], f"since {comparable[-1]['labeled']} labelled examples"
     if gain >= _SMALL_GAIN:
-        return Verdict(False, "rising", f"Not yet. The estimate has risen by {gain:.0f} {since}, so labels still pay.")
+        span = f"from {comparable[-1]['mAP']:.0f} to {now['mAP']:.0f}"
+        return Verdict(False, "rising", f"Not yet. The estimate has risen {span} {since}, so labels still pay.")
     if now["high"] - now["low"] > _NARROW:
         span = f"{now['low']:.0f} to {now['high']:.0f}"
         return Verdict(False, "uncertain", f"Not yet. The mAP may be anywhere from {span}; labels will narrow that.")

@@ -32,7 +32,7 @@ class FileFingerprint(NamedTuple):
 
 
 class StoredPicture(NamedTuple):
-    """A picture as it was last seen. One that no person looked at, such as in a merge of tags, has only its name."""
+    """A picture as it was last seen. One whose file could not be read at the time has only its name."""
 
     name: str
     fingerprint: FileFingerprint | None
@@ -51,11 +51,20 @@ def fingerprint(path: Path) -> FileFingerprint | None:
     return FileFingerprint(len(data), stamp, hashlib.sha256(data).hexdigest(), sketch)
 
 
+def renewed(before: FileFingerprint | None, path: Path) -> FileFingerprint | None:
+    """Returns a file's fingerprint now, or `before` if the file is unchanged or cannot be read."""
+    try:
+        is_unchanged = before is not None and _stamp(path) == before.stamp
+    except OSError:
+        return before
+    return before if is_unchanged else fingerprint(path) or before
+
+
 def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dict[int, StoredPicture]:
     """Matches the `known` pictures to `files`, and returns those found as they are now. No file is matched twice.
 
     A picture is the file of its name if that has the same bytes; else any file that has; else the file of its name
-    if that still looks the same.
+    if that still looks the same, turned or not.
     """
     free = {name: path for name, path in files.items() if path.is_file()}
     found: dict[int, StoredPicture] = {}
@@ -67,7 +76,7 @@ def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dic
 
     for key, (name, before) in known.items():
         if before and name in free:
-            current = before if _stamp(free[name]) == before.stamp else now(name)
+            current = renewed(before, free[name])
             if current and current.digest == before.digest:
                 claim(key, name, current)
 
@@ -83,7 +92,7 @@ def locate(known: Mapping[int, StoredPicture], files: Mapping[str, Path]) -> dic
             claim(key, name, now(name))
 
     for key, (name, before) in known.items():
-        if key not in found and name in free and (before is None or _looks_the_same(before, now(name))):
+        if key not in found and name in free and (before is None or looks_the_same(before, now(name))):
             claim(key, name, before and now(name))
     return found
 
@@ -93,8 +102,12 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
 
 
-def _looks_the_same(before: FileFingerprint, after: FileFingerprint | None) -> bool:
+def looks_the_same(before: FileFingerprint, after: FileFingerprint | None) -> bool:
+    """Whether two fingerprints are of one picture, which may have been saved again, resized or turned."""
+    if after is not None and after.digest == before.digest:
+        return True
     if after is None or not before.sketch or not after.sketch:
         return False
-    first, second = (np.frombuffer(each.sketch, np.uint8).astype(int) for each in (before, after))
-    return bool(np.abs(first - second).mean() <= _SAME_PICTURE)
+    shape = (_SKETCH_SIDE, _SKETCH_SIDE, -1)
+    first, second = (np.frombuffer(each.sketch, np.uint8).astype(int).reshape(shape) for each in (before, after))
+    return any(np.abs(first - np.rot90(second, turns)).mean() <= _SAME_PICTURE for turns in range(4))

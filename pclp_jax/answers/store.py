@@ -10,28 +10,20 @@ from importlib import resources
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from pclp_jax.answers import migrations
 from pclp_jax.answers.matching import FileFingerprint, StoredPicture
+from pclp_jax.answers.naming import Tag
 from pclp_jax.errors import UserError
 
-FORMAT = 2
+FORMAT = 3
 _APPLICATION_ID = int.from_bytes(b"PCLP")
-_FROM_FORMAT_1 = "CREATE TABLE lists (name BLOB PRIMARY KEY, tags TEXT NOT NULL); PRAGMA user_version = 2;"
 _ROUND_FIELDS = ("answers", "labeled", "mAP", "low", "high")
-
-
-class Tag(NamedTuple):
-    """A row of `tags`. `origin` is its first name, and `removed_by` the action that removed it, unless undone."""
-
-    id: int
-    name: str
-    description: str
-    origin: str
-    removed_by: int | None
 
 
 class Answer(NamedTuple):
     """A row of `answers`, with the kind of its action. No `tag` is a skip, and no `value` is unsure."""
 
+    action: int
     kind: str
     picture: int
     tag: int | None
@@ -47,6 +39,14 @@ class TableLabels(NamedTuple):
     from_list: Sequence[int] = ()
 
 
+class TableRow(NamedTuple):
+    """A picture's group in the user's own table, and whether that table marks it for validation or testing."""
+
+    name: str
+    group: str = ""
+    set_aside: bool = False
+
+
 def file_uri(path: PurePath) -> str:
     """Returns an absolute path as a URI for SQLite. That takes no host, so a Windows share's server joins the path."""
     place = path.as_posix()
@@ -54,7 +54,10 @@ def file_uri(path: PurePath) -> str:
 
 
 class AnswerStore:
-    """A connection to the file. Its owner lets one thread in at a time, and makes each change inside `transaction`."""
+    """A connection to the file. Its owner lets one thread in at a time, and makes each change inside `transaction`.
+
+    With `create`, the file is made or upgraded. Without, the store is a copy in memory, and the file stays as it is.
+    """
 
     def __init__(self, path: Path, create: bool = False) -> None:
         self.path = path
@@ -62,6 +65,10 @@ class AnswerStore:
             # Even a reader opens it for writing where it may, to roll back what a killed process left half done.
             address = f"{file_uri(path.resolve())}?mode={'rwc' if create else 'rw'}"
             self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            if not create:
+                with contextlib.closing(self._db) as original:
+                    self._db = sqlite3.connect(":memory:", isolation_level=None)
+                    original.backup(self._db)
             self._db.execute("PRAGMA synchronous = EXTRA")
             self._db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops at the drive's own cache.
             self._db.execute("PRAGMA foreign_keys = ON")
@@ -70,8 +77,9 @@ class AnswerStore:
                 marks = f"PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
                 self._db.executescript(f"BEGIN; {schema} {marks} COMMIT;")
             self._check()
-            if create and self._value("PRAGMA user_version") == 1:
-                self._db.executescript(f"BEGIN; {_FROM_FORMAT_1} COMMIT;")
+            for old in range(max(1, self._value("PRAGMA user_version")), FORMAT):
+                self._db.executescript(f"BEGIN; {migrations.SCRIPTS[old]} PRAGMA user_version = {old + 1}; COMMIT;")
+            self.project_id: str = self._value("SELECT id FROM project")
         except sqlite3.Error as error:
             raise UserError(f"{path} cannot be opened as a file of answers ({error}). It is left as it is.") from error
 
@@ -105,21 +113,25 @@ class AnswerStore:
 
     def tags(self) -> list[Tag]:
         """Returns every tag there has been, oldest first."""
-        query = """SELECT tags.id, name, description, origin, actions.id FROM tags
+        query = """SELECT tags.id, name, description, former_names, table_names, table_description, actions.id,
+                   merged_into, merge_rule FROM tags
                    LEFT JOIN actions ON actions.id = removed_by AND NOT undone ORDER BY tags.id"""
-        return [Tag(*row) for row in self._db.execute(query)]
+        found = []
+        for key, name, description, former, in_table, described, removed_by, *merge in self._db.execute(query):
+            tag = Tag(key, name, description, tuple(former.splitlines()), tuple(in_table.splitlines()), described)
+            found.append(
+                tag._replace(removed_by=removed_by, merged_into=merge[0], merge_rule=merge[1]) if removed_by else tag
+            )
+        return found
 
-    def add_tag(self, name: str, description: str) -> int:
-        """Adds a tag, and returns its id."""
-        return self._insert("INSERT INTO tags (name, description, origin) VALUES (?, ?, ?)", name, description, name)
-
-    def edit_tag(self, tag: int, name: str, description: str) -> None:
-        """Sets a tag's name and description. Its `origin` stays."""
-        self._db.execute("UPDATE tags SET name = ?, description = ? WHERE id = ?", (name, description, tag))
-
-    def remove_tag(self, tag: int, action: int) -> None:
-        """Marks a tag as removed, for as long as that action is not undone."""
-        self._db.execute("UPDATE tags SET removed_by = ? WHERE id = ?", (action, tag))
+    def put_tag(self, tag: Tag) -> None:
+        """Adds a tag, or updates the one with its id."""
+        row = tag._asdict() | {"former_names": "\n".join(tag.former_names), "table_names": "\n".join(tag.table_names)}
+        changes = ", ".join(f"{column} = excluded.{column}" for column in row)
+        query = (
+            f"INSERT INTO tags ({', '.join(row)}) VALUES (:{', :'.join(row)}) ON CONFLICT (id) DO UPDATE SET {changes}"
+        )
+        self._db.execute(query, row)
 
     def pictures(self, only_present: bool = False) -> dict[int, StoredPicture]:
         """Returns the pictures by id. Those last present come first, so that they keep a name that two have had."""
@@ -144,27 +156,46 @@ class AnswerStore:
         for key, picture in found.items():
             self.put_picture(key, picture)
 
-    def answers(self) -> Iterator[Answer]:
-        """Yields the answers that have not been undone, oldest first."""
-        query = """SELECT kind, picture, tag, value FROM answers JOIN actions ON actions.id = action
-                   WHERE NOT undone ORDER BY answers.rowid"""
-        return map(Answer._make, self._db.execute(query))
+    def set_absent(self, key: int) -> None:
+        """Marks one picture as gone."""
+        self._db.execute("UPDATE pictures SET present = 0 WHERE id = ?", (key,))
 
-    def add_action(self, kind: str, answers: Iterable[Answer]) -> int:
-        """Adds an action with its answers, and returns its id."""
-        action = self._insert("INSERT INTO actions (kind) VALUES (?)", kind)
-        rows = ((action, answer.picture, answer.tag, answer.value) for answer in answers)
+    def answers(self) -> list[Answer]:
+        """Returns the answers that have not been undone, oldest first."""
+        query = """SELECT action, kind, picture, tag, value FROM answers JOIN actions ON actions.id = action
+                   WHERE NOT undone ORDER BY answers.rowid"""
+        return list(map(Answer._make, self._db.execute(query)))
+
+    def add_answers(self, answers: Iterable[Answer]) -> None:
+        """Adds the answers of an action."""
+        rows = ((answer.action, answer.picture, answer.tag, answer.value) for answer in answers)
         self._db.executemany("INSERT INTO answers VALUES (?, ?, ?, ?)", rows)
-        return action
+
+    def add_action(self, kind: str, request: str | None) -> int:
+        """Adds an action, and returns its id."""
+        return self._insert("INSERT INTO actions (kind, request) VALUES (?, ?)", kind, request)
+
+    def action_for(self, request: str | None) -> int | None:
+        """Returns the id of the action that a request has already brought about, if any."""
+        found = self._db.execute("SELECT id FROM actions WHERE request = ?", (request,)).fetchone()
+        return found[0] if found else None
+
+    def answered_again(self, action: int) -> str | None:
+        """Returns the name of a picture on which a later answer has replaced one of this action's, if there is one."""
+        query = """SELECT name FROM answers JOIN actions ON actions.id = action JOIN pictures ON pictures.id = picture
+                   WHERE action > :action AND NOT undone AND kind != 'merge'
+                   AND (picture, tag) IN (SELECT picture, tag FROM answers WHERE action = :action)"""
+        found = self._db.execute(query, {"action": action}).fetchone()
+        return os.fsdecode(found[0]) if found else None
 
     def undo(self, action: int) -> bool:
-        """Marks an action as undone, and returns whether there is such an action."""
-        return self._db.execute("UPDATE actions SET undone = 1 WHERE id = ?", (action,)).rowcount > 0
+        """Marks an action as undone, and returns whether there is such an action that can be."""
+        query = "UPDATE actions SET undone = 1 WHERE id = ? AND kind NOT IN ('add', 'edit', 'undo')"
+        return self._db.execute(query, (action,)).rowcount > 0
 
     def given(self) -> list[TableLabels]:
         """Returns the stored copy of the user's table."""
-        has_lists = self._value("PRAGMA user_version") > 1  # A file that is only read stays in its format.
-        lists = dict(self._db.execute("SELECT name, tags FROM lists")) if has_lists else {}
+        lists = dict(self._db.execute("SELECT name, tags FROM lists"))
         return [
             TableLabels(os.fsdecode(name), *map(json.loads, (yes, no, lists.get(name, "[]"))))
             for name, yes, no in self._db.execute("SELECT name, yes, no FROM given")
@@ -179,6 +210,17 @@ class AnswerStore:
             self._insert("INSERT OR REPLACE INTO given VALUES (?, ?, ?)", key, json.dumps(yes), json.dumps(no))
             if from_list:
                 self._insert("INSERT OR REPLACE INTO lists VALUES (?, ?)", key, json.dumps(from_list))
+
+    def table_rows(self) -> list[TableRow]:
+        """Returns the pictures that the user's table puts in a group or sets aside."""
+        rows = self._db.execute("SELECT name, group_name, set_aside FROM table_rows")
+        return [TableRow(os.fsdecode(name), group, bool(set_aside)) for name, group, set_aside in rows]
+
+    def set_table_rows(self, rows: Iterable[TableRow]) -> None:
+        """Replaces what `table_rows` returns."""
+        self._db.execute("DELETE FROM table_rows")
+        encoded = ((os.fsencode(name), group, set_aside) for name, group, set_aside in rows)
+        self._db.executemany("INSERT OR REPLACE INTO table_rows VALUES (?, ?, ?)", encoded)
 
     def rounds(self) -> list[dict[str, Any]]:
         """Returns the estimate's history, oldest first."""

@@ -55,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     label = commands["label"]
     label.add_argument(
-        "--port", type=int, default=0, metavar="N", help="the port to listen on; by default any free one"
+        "--port", type=int, default=0, metavar="N", help="the port to listen on; by default the last one, if it is free"
     )
     label.add_argument("--no-browser", action="store_true", help="print the address without opening it")
 

@@ -29,6 +29,7 @@ def serve(settings: Settings, workdir: Path | None, port: int, browser: bool) ->
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         listener.run()
         listener.close()
-        log.info("Stopped. The same command goes on from here. To train on the answers:\n%s", opened.training_command())
+        training = opened.training_command(settings.precision, only_checked=True)
+        log.info("Stopped. The same command goes on from here. To train on the answers:\n%s", training)
         state = opened.state()
     return {"answers": str(answers), "pictures": state["pictures"], "labeled": state["labeled"]}

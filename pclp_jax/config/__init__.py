@@ -42,6 +42,10 @@ class RunSettings:
     """The weight of pseudo-labels in the predictor's loss, Eq. 1."""
     rules: str = ""
     """Constraints that hold in every output, such as "ship implies water; day excludes night", or a file of them."""
+    precision: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each class's tags that must be right, such as 0.95. With 0, the thresholds give the best F1."""
+    unchecked: Literal["predict", "withhold"] = "predict"
+    """Whether the model gives tags for a class that has no labelled yes, or no labelled no."""
 
     def faults(self) -> list[str]:
         if self.method in METHODS or _imports.is_name(self.method):
@@ -220,6 +224,8 @@ def resolve(config: ConfigDict) -> Settings:
         links=config.links,
         alpha=config.alpha,
         rules=config.rules,
+        precision=config.precision,
+        unchecked=config.unchecked,
         data=DataSettings(**config.data),
         backbone=BackboneSettings(**config.backbone),
         train=TrainSettings(**config.train),

@@ -28,6 +28,8 @@ class Settings:
     links: bool
     alpha: float
     rules: str
+    precision: float
+    unchecked: str
     data: DataSettings
     backbone: BackboneSettings
     train: TrainSettings
@@ -63,7 +65,8 @@ class Settings:
         keys = {"seed": self.seed, "method": self.method_name, "prior": self.prior, "alpha": self.alpha}
         sections = {"data": self.data, "backbone": self.backbone, "train": self.train, **self.methods}
         filled = {name: values for name, section in sections.items() if (values := fields.values(section))}
-        return keys | {"links": self.links, "rules": self.rules} | filled
+        keys |= {"links": self.links, "rules": self.rules, "precision": self.precision, "unchecked": self.unchecked}
+        return keys | filled
 
 
 def section_of(method_name: str) -> str:

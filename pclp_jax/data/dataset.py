@@ -4,7 +4,7 @@ Labels are a float32 matrix of 1, 0 and NaN for unknown. An unlabelled row is al
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,8 @@ class Dataset:
       test: rows that are only scored.
       columns: the names of a table's features, where its file gives them.
       descriptions: a text for each class, from `data.classes`. A text may be empty; semicolons part its synonyms.
+      former_names: for rules that use them, the normalised names that classes had before they were changed on the
+        labelling page. Each maps to today's name, or to None if no class means the same.
       schemas: how each file was understood.
       index_base: the index of the first feature in a libsvm file.
     """
@@ -91,6 +93,7 @@ class Dataset:
     descriptions: tuple[str, ...] = ()
     schemas: tuple[TableSchema, ...] = ()
     index_base: str = "auto"
+    former_names: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
     def columns_for(self, *roles: Role) -> list[str]:
         """Returns the names of the columns that have one of these roles in any of the data's tables."""
@@ -137,6 +140,11 @@ def impute_means(labels: np.ndarray) -> np.ndarray:
 def is_labeled(labels: np.ndarray) -> np.ndarray:
     """Whether each row has at least one known entry."""
     return ~np.isnan(labels).all(axis=1)
+
+
+def is_checked(labels: np.ndarray) -> np.ndarray:
+    """Whether each class has both a yes and a no. Without those, nothing has checked a model's guesses for it."""
+    return (labels == 1).any(axis=0) & (labels == 0).any(axis=0)
 
 
 def hide_labels(split: Split, fraction: float, seed: int) -> Split:

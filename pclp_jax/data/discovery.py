@@ -177,3 +177,8 @@ def count_pictures(path: Path) -> int:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def name_below(folder: Path, path: str) -> str:
+    """Returns a file's path below a folder, with slashes on every system."""
+    return os.path.relpath(path, folder).replace(os.sep, "/")

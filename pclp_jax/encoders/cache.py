@@ -120,6 +120,12 @@ class Cache:
         taken.second = None if self.second is None else self.second.take(rows)
         return taken
 
+    def retry(self, rows: Rows) -> None:
+        """Forgets that these rows are `broken`, and hashes their files again."""
+        for row in rows:
+            self._faults.pop(self._keys[row], None)
+            self._keys[row] = self._hash_file(row)
+
     def has_room(self, distributed: bool = False) -> bool:
         """Whether what is missing fits in half of the free space; if `distributed`, in every process."""
         needed = sum(cache._entry_bytes() * len(set(cache._keys) - cache._stored) for cache in self._with_second())
@@ -213,16 +219,16 @@ class Cache:
     def _with_second(self) -> list["Cache"]:
         return [self] if self.second is None else [self, self.second]
 
-    def _hash_files(self) -> list[str]:
-        def key(row: int) -> str:
-            try:
-                return _key(self._pictures.load(row)).hex()
-            except decoding.BrokenPicture as error:
-                self._faults[f"unread-{row}"] = str(error)
-                return f"unread-{row}"
+    def _hash_file(self, row: int) -> str:
+        try:
+            return _key(self._pictures.load(row)).hex()
+        except decoding.BrokenPicture as error:
+            self._faults[f"unread-{row}"] = str(error)
+            return f"unread-{row}"
 
+    def _hash_files(self) -> list[str]:
         def keys(block: slice) -> list[str]:
-            return [key(row) for row in range(block.start, block.stop)]
+            return [self._hash_file(row) for row in range(block.start, block.stop)]
 
         with ThreadPoolExecutor() as threads:
             blocks = threads.map(keys, _parallel.blocks(len(self._pictures), _HASHED_TOGETHER))

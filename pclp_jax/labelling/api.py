@@ -7,8 +7,9 @@ from typing import TypeVar
 import flask
 from pydantic import BaseModel
 
-from pclp_jax.labelling import export, messages
-from pclp_jax.labelling.editor import LabelEdit
+from pclp_jax.labelling import commands, messages
+from pclp_jax.labelling.editor import AlreadyDone, LabelEdit
+from pclp_jax.labelling.export import Export
 from pclp_jax.labelling.project import Project
 from pclp_jax.labelling.screens import MISTAKES_PAGE, Json
 
@@ -60,7 +61,8 @@ def glimpses() -> Json:
 @api.get("/next")
 def next_picture() -> Json:
     asked = query(messages.NextQuery)
-    return project().screens().next(row(asked.prefer) if asked.prefer else None, asked.revisit)
+    prefer = project().collection.rows([asked.prefer] if asked.prefer else [])
+    return project().screens().next(prefer[0] if prefer else None, asked.revisit)
 
 
 @api.get("/pictures/<key>")
@@ -75,30 +77,36 @@ def guesses() -> Json:
     return project().screens().picture(row(ticked.picture), {mark.tag: mark.value for mark in ticked.known})
 
 
+@api.errorhandler(AlreadyDone)
+def repeat_reply(done: AlreadyDone) -> Json:
+    """Answers a change that is sent again as it was answered the first time."""
+    return {"action": done.action}
+
+
 @api.post("/answers")
 def answers() -> Json:
     """Saves answers, and returns the action that `undo` takes."""
     sent = body(messages.Answers)
     marks = [LabelEdit(row(mark.picture), mark.tag, mark.value, mark.was) for mark in sent.marks]
-    return {"action": project().editor.answer(sent.kind, marks)}
+    return {"action": project().editor.answer(sent.kind, marks, sent.request)}
 
 
 @api.post("/skip")
 def skip() -> Json:
-    return {"action": project().editor.skip(row(body(messages.Picture).picture))}
+    sent = body(messages.Skip)
+    return {"action": project().editor.skip(row(sent.picture), sent.request)}
 
 
 @api.post("/undo")
 def undo() -> Json:
-    project().editor.undo(body(messages.Undo).action)
-    return {}
+    sent = body(messages.Undo)
+    return {"action": project().editor.undo(sent.action, sent.request)}
 
 
 @api.get("/review")
 def review() -> Json:
     asked = query(messages.ReviewQuery)
-    rows = [row(key) for key in asked.pictures.split(",")] if asked.pictures else None
-    return project().screens().review(asked.tag, asked.order, rows)
+    return project().screens().review(asked.tag, asked.order, project().collection.rows(asked.first))
 
 
 @api.get("/mistakes")
@@ -111,31 +119,35 @@ def browse() -> Json:
     """Returns a page of the pictures of a tag or a phrase."""
     asked, screens = query(messages.BrowseQuery), project().screens()
     rows = project().features.nearest(asked.phrase) if asked.phrase else screens.matching(asked.tag, asked.source)
-    return screens.gallery(rows, asked.offset)
+    return screens.gallery(rows, project().collection.rows(asked.shown), asked.more)
 
 
 @api.post("/tags")
 def add_tags() -> Json:
-    project().editor.add_tags([(tag.name, tag.description) for tag in body(messages.NewTags).tags])
-    return {}
+    sent = body(messages.NewTags)
+    return {"action": project().editor.add_tags([(tag.name, tag.description) for tag in sent.tags], sent.request)}
 
 
 @api.post("/tags/<int:tag>")
 def edit_tag(tag: int) -> Json:
-    text = body(messages.TagText)
-    project().editor.edit_tag(tag, text.name, text.description)
-    return {}
+    sent = body(messages.EditedTag)
+    return {"action": project().editor.edit_tag(tag, sent.name, sent.description, sent.was, sent.request)}
+
+
+@api.get("/tags/<int:tag>/merge")
+def preview_merge(tag: int) -> Json:
+    return project().screens().merge_outcomes(tag, query(messages.Merge).into)
 
 
 @api.post("/tags/<int:tag>/merge")
 def merge_tags(tag: int) -> Json:
-    merge = body(messages.Merge)
-    return {"action": project().editor.merge_tags(tag, merge.into, merge.synonyms)}
+    sent = body(messages.Merge)
+    return {"action": project().editor.merge_tags(tag, sent.into, sent.rule, sent.request)}
 
 
 @api.post("/tags/<int:tag>/remove")
 def remove_tag(tag: int) -> Json:
-    return {"action": project().editor.remove_tag(tag)}
+    return {"action": project().editor.remove_tag(tag, body(messages.Change).request)}
 
 
 @api.get("/progress")
@@ -143,9 +155,16 @@ def progress() -> Json:
     return project().screens().progress()
 
 
+def export(choices: messages.ExportChoices) -> Export:
+    return project().export(choices.precision, only_checked=not choices.unchecked)
+
+
 @api.get("/export")
-def commands() -> Json:
-    return {"train": project().training_command()}
+def preview_export() -> Json:
+    """Returns what an export would hold, and the command that writes the same tags."""
+    choices = query(messages.ExportChoices)
+    train = project().training_command(choices.precision, only_checked=not choices.unchecked)
+    return {**export(choices).summary(), "train": train}
 
 
 @api.get("/export/all_labels.<any(csv, xlsx, jsonl):ending>")
@@ -153,17 +172,19 @@ def table(ending: str) -> flask.Response:
     """Sends the table of all tags as a download, so that no file which a person may have edited is replaced."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"all_labels.{ending}")
-        export.write_table(path, project().collection, project().trainer.settled(score_all=True))
+        export(query(messages.ExportChoices)).write_table(path)
         headers = {"Content-Disposition": f"attachment; filename={path.name}"}
         return flask.Response(path.read_bytes(), headers=headers, mimetype="application/octet-stream")
 
 
 @api.post("/export/xmp")
 def sidecars() -> Json:
-    predicted = body(messages.Sidecars).predicted
-    return export.write_sidecars(project().collection, project().trainer.settled(score_all=predicted), predicted)
+    sent = body(messages.Sidecars)
+    return export(sent).write_sidecars(sent.predicted)
 
 
 @api.post("/export/model")
 def model() -> Json:
-    return project().save_model()
+    folder = project().model_folder
+    export(body(messages.ExportChoices)).save_model(folder)
+    return {"folder": str(folder), "predict": commands.predict(folder)}

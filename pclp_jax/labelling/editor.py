@@ -1,173 +1,209 @@
 """Every change to the labels. Each is on disk before `LabelEditor.snapshot` shows it."""
 
+import contextlib
 import threading
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from pclp_jax.answers import matching
+from pclp_jax.answers import matching, naming
 from pclp_jax.answers.matching import StoredPicture
-from pclp_jax.answers.snapshot import Conflict, LabelSnapshot
-from pclp_jax.answers.store import Answer, AnswerStore, TableLabels, Tag
+from pclp_jax.answers.naming import MergeRule, Tag
+from pclp_jax.answers.snapshot import Conflict, LabelSnapshot, State
+from pclp_jax.answers.store import Answer, AnswerStore
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.table_copy import TableCopy
 from pclp_jax.outputs.tables import NO_TAGS, TAG_SEPARATOR
 
 _MAX_NAME_LENGTH = 100
 
+Request = str | None
+"""The page's name for a change. It sends a change again under the same name when no reply came."""
+
+
+class AlreadyDone(Exception):
+    """Raised in place of a change whose request was carried out before, as this `action`."""
+
+    def __init__(self, action: int) -> None:
+        super().__init__(action)
+        self.action = action
+
 
 class LabelEdit(NamedTuple):
-    """A person's answer for one entry: 1, 0, or None for unsure. `was` is the label that their page showed."""
+    """A person's answer for one entry: 1, 0, or None for unsure. `was` is what their page showed as saved."""
 
     row: int
     tag: int
     value: int | None
-    was: int | None = None
+    was: State = None
 
 
 class LabelEditor:
     """The one writer of a project's labels and tags. Safe to share between threads.
 
+    Each change is one action, whose id it returns. It is made whole or not at all, and once for each `Request`.
+
+    Args:
+      dataset: whatever labels and tag names the user's own files give.
+      check_tags: raises a `UserError` if the user's rules could not hold for these tags.
+
     Attributes:
       snapshot: the labels now.
-      removed: the tags that were removed or merged away, and can be brought back.
+      tags: every tag there has been. Those that were removed or merged away can be brought back.
       changed: an event that is set at every change to the labels or tags, for the trainer to clear.
       gone: how many answered pictures were not found. Their answers are kept for their return.
     """
 
     snapshot: LabelSnapshot
-    removed: list[Tag]
+    tags: list[Tag]
 
-    def __init__(self, store: AnswerStore, collection: PictureCollection, dataset: Dataset) -> None:
-        """Opens the answers over `dataset`, which has whatever labels and tag names the user's own files give."""
-        self.collection, self.changed, self.path = collection, threading.Event(), store.path
-        self._store, self._lock = store, threading.Lock()
+    def __init__(
+        self,
+        store: AnswerStore,
+        collection: PictureCollection,
+        dataset: Dataset,
+        check_tags: Callable[[Sequence[Tag]], None],
+    ) -> None:
+        self.collection, self.changed = collection, threading.Event()
+        self.path, self.project_id = store.path, store.project_id
+        self._store, self._lock, self._check_tags = store, threading.Lock(), check_tags
         known = store.pictures()
         self._pictures = matching.locate(known, dict(zip(collection.names, collection.paths, strict=True)))
         self.gone = len(known) - len(self._pictures)
         position = {name: row for row, name in enumerate(collection.names)}
         self._row_of = {key: position[picture.name] for key, picture in self._pictures.items()}
         self._key_of = {row: key for key, row in self._row_of.items()}
+        self._table = TableCopy(store, collection, dataset)
         with store.transaction():
             store.set_present(self._pictures)
-            self._import_table(dataset)
-        self._given = store.given()
+            self._table.write()
         self._reload()
 
-    def _import_table(self, dataset: Dataset) -> None:
-        """Stores the user's table. A class is the tag that began under its name, even if since renamed or removed."""
-        tags, ids = self._store.tags(), []
-        known = {normalize_name(tag.name): tag for tag in tags}
-        known |= {normalize_name(tag.origin): tag for tag in reversed(tags)}
-        for name, description in zip(dataset.classes, dataset.descriptions or [""] * len(dataset.classes), strict=True):
-            tag = known.get(normalize_name(name))
-            if tag and description and not tag.description:
-                self._store.edit_tag(tag.id, tag.name, description)
-            ids.append(tag.id if tag else self._store.add_tag(name, description))
-        labels, by_column = dataset.train.labels, np.array(ids, int)
-        if len(rows := np.flatnonzero(dataset.train.labeled)):
-            kinds = labels == 1, labels == 0, dataset.train.is_from_list
-            self._store.set_given(
-                TableLabels(self.collection.names[i], *(by_column[kind[i]].tolist() for kind in kinds)) for i in rows
-            )
-
     def _reload(self) -> None:
-        tags = self._store.tags()
-        self.removed = [tag for tag in tags if tag.removed_by is not None]
-        table = LabelSnapshot.from_table(tags, self.collection.names, self._given)
-        self.snapshot = table.answered(self._store.answers(), self._row_of)
+        self.tags = self._store.tags()
+        table = self._table.labels(self.tags)
+        self.snapshot = LabelSnapshot.replay(self.tags, table, self._store.answers(), self._row_of)
         self.changed.set()
 
-    def answer(self, kind: str, edits: Sequence[LabelEdit]) -> int:
-        """Saves answers of the kind label, review or check as one action, and returns its id."""
-        with self._lock:
-            for row, tag, value, was in edits:
-                if self.snapshot.value(row, self.snapshot.column(tag)) not in (was, value):
-                    raise Conflict(f"{self.collection.names[row]} was answered in another tab. Look at it again.")
-            action = self._record(kind, [edit[:3] for edit in edits])
-        self.changed.set()
-        return action
-
-    def skip(self, row: int) -> int:
-        """Notes that a picture was passed over, and returns the action's id."""
-        with self._lock:
-            return self._record("skip", [(row, None, None)])
-
-    def _record(self, kind: str, entries: Sequence[tuple[Any, ...]], removes: int | None = None) -> int:
-        """Writes (row, tag, value) entries, with the pictures that they are the first to mention."""
-        seen: dict[int, tuple[int, StoredPicture]] = {}
+    @contextlib.contextmanager
+    def _action(self, kind: str, request: Request) -> Iterator[int]:
+        """Runs a block that writes one action, and gives it the action's id. The caller holds the lock."""
+        if done := self._store.action_for(request):
+            raise AlreadyDone(done)
         with self._store.transaction():
-            for row in dict.fromkeys(entry[0] for entry in entries):
-                key = self._key_of.get(row)
-                # A merge may touch every picture, and reading them all would take too long.
-                if key is None or (kind != "merge" and self._pictures[key].fingerprint is None):
-                    fingerprint = None if kind == "merge" else matching.fingerprint(self.collection.paths[row])
-                    picture = StoredPicture(self.collection.names[row], fingerprint)
-                    seen[row] = self._store.put_picture(key, picture), picture
-            keys = {row: key for row, (key, _) in seen.items()}
-            answers = [Answer(kind, keys.get(row) or self._key_of[row], tag, value) for row, tag, value in entries]
-            action = self._store.add_action(kind, answers)
-            if removes is not None:
-                self._store.remove_tag(removes, action)
-        for row, (key, picture) in seen.items():
-            self._key_of[row], self._row_of[key], self._pictures[key] = key, row, picture
-        self.snapshot = self.snapshot.answered(answers, self._row_of)
+            yield self._store.add_action(kind, request)
+
+    @contextlib.contextmanager
+    def _action_on_tags(self, kind: str, request: Request) -> Iterator[int]:
+        """Runs a block that may change the tags, and then has the table, the rules and the snapshot follow."""
+        with self._lock:
+            with self._action(kind, request) as action:
+                yield action
+                if self._store.tags() != self.tags:
+                    self._table.follow(self.tags)
+                    self._check_tags(self._store.tags())
+            self._reload()
+
+    def answer(self, kind: str, edits: Sequence[LabelEdit], request: Request = None) -> int:
+        """Saves answers of the kind label, review or check. It refuses to replace any that the page did not show."""
+        action = self._record(kind, request, [edit[:3] for edit in edits], edits)
+        self.changed.set()
         return action
 
-    def undo(self, action: int) -> None:
-        """Takes back one action. Later answers to the same entries stand."""
+    def skip(self, row: int, request: Request = None) -> int:
+        """Notes that a picture was passed over."""
+        return self._record("skip", request, [(row, None, None)])
+
+    def _record(
+        self, kind: str, request: Request, entries: Sequence[tuple[Any, ...]], edits: Sequence[LabelEdit] = ()
+    ) -> int:
+        """Writes (row, tag, value) entries, with their pictures' files as they are now."""
         with self._lock:
-            for tag in self.removed:
+            with self._action(kind, request) as action:
+                for row, tag, value, was in edits:
+                    now = self.snapshot.state(row, self.snapshot.column(tag))
+                    if now not in (was, "unsure" if value is None else value):
+                        raise Conflict(f"{self.collection.names[row]} was answered in another tab.")
+                seen = {row: self._put_picture(row) for row in dict.fromkeys(entry[0] for entry in entries)}
+                answers = [Answer(action, kind, seen[row][0], tag, value) for row, tag, value in entries]
+                self._store.add_answers(answers)
+            replaced = [self._key_of[row] for row, (key, _) in seen.items() if self._key_of.get(row, key) != key]
+            for key in replaced:
+                del self._row_of[key]
+            for row, (key, picture) in seen.items():
+                self._key_of[row], self._row_of[key], self._pictures[key] = key, row, picture
+            if replaced:
+                self.gone += len(replaced)
+                self._reload()
+            else:
+                self.snapshot = self.snapshot.with_answers(answers, self._row_of)
+        return action
+
+    def _put_picture(self, row: int) -> tuple[int, StoredPicture]:
+        """Stores a row's picture, and returns its id. A file that shows another picture by now gets a new id."""
+        key = self._key_of.get(row)
+        before = None if key is None else self._pictures[key].fingerprint
+        picture = StoredPicture(self.collection.names[row], matching.renewed(before, self.collection.paths[row]))
+        if key is not None and before and not matching.looks_the_same(before, picture.fingerprint):
+            self._store.set_absent(key)
+            key = None
+        return self._store.put_picture(key, picture), picture
+
+    def undo(self, action: int, request: Request = None) -> int:
+        """Takes back one action, unless some of its entries have been answered again since."""
+        with self._action_on_tags("undo", request) as undoing:
+            for tag in self.tags:
                 if tag.removed_by == action:
                     _check_name(tag.name, self.snapshot.names)
-            with self._store.transaction():
-                if not self._store.undo(action):
-                    raise UserError("There is no such step to undo.")
-            self._reload()
+            if name := self._store.answered_again(action):
+                raise Conflict(f"{name} has been answered again since, perhaps in another tab.")
+            if not self._store.undo(action):
+                raise UserError("There is no such step to undo.")
+        return undoing
 
-    def add_tags(self, described: Sequence[tuple[str, str]]) -> None:
+    def add_tags(self, described: Sequence[tuple[str, str]], request: Request = None) -> int:
         """Adds all of these (name, description) pairs or none. They are unknown on every picture."""
-        with self._lock:
+        with self._action_on_tags("add", request) as action:
             names = list(self.snapshot.names)
-            with self._store.transaction():
-                for name, description in described:
-                    names.append(_check_name(name, names))
-                    self._store.add_tag(names[-1], description)
-            self._reload()
-
-    def edit_tag(self, tag: int, name: str, description: str) -> None:
-        """Renames or describes a tag. Its answers stay with it under the new name."""
-        with self._lock:
-            others = list(self.snapshot.names)
-            del others[self.snapshot.column(tag)]
-            with self._store.transaction():
-                self._store.edit_tag(tag, _check_name(name, others), description)
-            self._reload()
-
-    def remove_tag(self, tag: int) -> int:
-        """Removes a tag. Its answers stay in the file, so undoing this brings them back."""
-        with self._lock:
-            self.snapshot.column(tag)
-            action = self._record("remove", [], removes=tag)
-            self._reload()
+            for key, (name, description) in enumerate(described, naming.next_id(self.tags)):
+                names.append(_check_name(name, names))
+                self._store.put_tag(Tag(key, names[-1], description))
         return action
 
-    def merge_tags(self, source: int, target: int, synonyms: bool) -> int:
-        """Merges `source` into `target` as `_merged` says, and removes it."""
-        with self._lock:
+    def edit_tag(
+        self, tag: int, name: str, description: str, was: tuple[str, str] | None = None, request: Request = None
+    ) -> int:
+        """Renames or describes a tag, which keeps its answers. `was` are the name and description that the page showed."""
+        with self._action_on_tags("edit", request) as action:
+            old = self._tag(tag)
+            if was and (old.name, old.description) not in (was, (name, description)):
+                now = f"{old.name}: {old.description}" if old.description else old.name
+                raise Conflict(f"Another tab has changed this tag to “{now}”. Save again to replace that.")
+            name = _check_name(name, [other for other in self.snapshot.names if other != old.name])
+            former_names = tuple(dict.fromkeys([*old.former_names, normalize_name(old.name)]))
+            self._store.put_tag(old._replace(name=name, description=description, former_names=former_names))
+        return action
+
+    def remove_tag(self, tag: int, request: Request = None) -> int:
+        """Removes a tag. Its answers stay in the file, so undoing this brings them back."""
+        with self._action_on_tags("remove", request) as action:
+            self._store.put_tag(self._tag(tag)._replace(removed_by=action))
+        return action
+
+    def merge_tags(self, source: int, target: int, rule: MergeRule, request: Request = None) -> int:
+        """Merges `source` into `target`, and removes it."""
+        with self._action_on_tags("merge", request) as action:
             if source == target:
                 raise UserError("A tag cannot be merged into itself.")
-            source_labels, before = (self.snapshot.labels[:, self.snapshot.column(tag)] for tag in (source, target))
-            after = _merged(source_labels, before, synonyms)
-            rows = np.flatnonzero(~np.isclose(after, before, equal_nan=True)).tolist()
-            entries = [(row, target, None if np.isnan(after[row]) else int(after[row])) for row in rows]
-            action = self._record("merge", entries, removes=source)
-            self._reload()
+            into = self._tag(target).id
+            self._store.put_tag(self._tag(source)._replace(removed_by=action, merged_into=into, merge_rule=rule))
         return action
+
+    def _tag(self, tag: int) -> Tag:
+        return self.snapshot.tags[self.snapshot.column(tag)]
 
     def rounds(self) -> list[dict[str, Any]]:
         """Returns the estimate's history, oldest first."""
@@ -199,12 +235,3 @@ def _check_name(name: str, others: Iterable[str]) -> str:
     if normalize_name(name) in map(normalize_name, others):
         raise UserError(f"There is a tag called “{name}” already. Choose another name, or merge the two.")
     return name
-
-
-def _merged(first: np.ndarray, second: np.ndarray, synonyms: bool) -> np.ndarray:
-    """Merges two columns of 1, 0 and NaN into one, which is yes where either is.
-
-    It is no only where both are: "not a cat" does not make "not a pet". Between `synonyms`, one no is enough.
-    """
-    either = np.fmax(first, second)
-    return either if synonyms else np.where(either == 1, 1, np.maximum(first, second))

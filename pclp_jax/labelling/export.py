@@ -1,65 +1,137 @@
-"""The page's exports: the table of all tags, and XMP sidecars. A person's answers override the model's."""
+"""What leaves the page: the table of all tags, XMP sidecars and the model. All three come from one `Export`."""
 
+import collections
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.trainer import FitSnapshot
+from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables, xmp
 from pclp_jax.outputs.predictions import Tagged
+from pclp_jax.readers import provenance
 
 _PROBLEMS_SHOWN = 5
 
 
-def write_table(path: Path, collection: PictureCollection, fit: FitSnapshot) -> None:
-    """Writes a row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
-    header = predictions.header_of_all(fit.snapshot.names, ["file"])
-    tables.check(path, len(collection), len(header))
-    tables.write(path, header, _rows(collection, fit))
+class Export:
+    """The tags of every picture: a person's answers, and the model's guesses for what nobody was asked.
 
+    Args:
+      precision: the share of each tag's guesses that must be right, or 0 for the model's own thresholds.
+      only_checked: whether to withhold the guesses for tags that lack a yes or a no.
+    """
 
-def _rows(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Sequence[Any]]:
-    for labels, each in zip(fit.stated, _tagged(collection, fit), strict=True):
-        unknown, blank = np.isnan(labels), np.isnan(each.probabilities)
-        cells = [None if np.isnan(value) else value for value in each.probabilities.tolist()]
-        if blank.all():
-            yield [each.name, None, None, None, *cells, None]
-        else:
-            as_given = np.array_equal(labels, each.probabilities, equal_nan=True)  # A rule may have overruled one.
-            source = "given" if as_given else "predicted" if unknown.all() else "completed"
-            tags = each.tags + [f"{fit.snapshot.names[j]}?" for j in np.flatnonzero(blank)]
-            yield [each.name, source, tags or tables.NO_TAGS, None, *cells, each.as_written]
+    def __init__(self, collection: PictureCollection, fit: FitSnapshot, precision: float, only_checked: bool) -> None:
+        self._collection, self._fit, self._snapshot = collection, fit, fit.snapshot
+        self._precision, self._only_checked = precision, only_checked
 
+    @functools.cached_property
+    def model(self) -> Model | None:
+        """The model with the thresholds that were asked for, or None if there is none yet."""
+        trained = self._fit.trained
+        return trained and trained.limited(self._snapshot.labels, self._precision, self._only_checked).model
 
-def write_sidecars(collection: PictureCollection, fit: FitSnapshot, predicted: bool) -> dict[str, Any]:
-    """Adds each picture's given tags to its sidecar, and with `predicted` the model's. One failure stops no other."""
-    written, problems = 0, []
-    constraints = fit.trained.model.prior.rules if fit.trained else None
-    for path, each in zip(collection.paths, _tagged(collection, fit), strict=True):
-        tags = each.tags if predicted else each.given
-        try:
-            if tags and path.exists():
-                guessed = set(tags) - set(each.given)
-                if xmp.add_keywords(path, tags, guessed, constraints, fit.snapshot.names, each.unanswered):
+    def summary(self) -> dict[str, Any]:
+        """Returns how many tags would be written, and for each tag why its guesses are withheld, if they are."""
+        given, guessed = collections.Counter[str](), collections.Counter[str]()
+        for each in self._tagged():
+            given.update(name for name in each.tags if name in each.given)
+            guessed.update(name for name in each.tags if name not in each.given)
+        tags = [
+            {"id": tag.id, "given": given[tag.name], "guessed": guessed[tag.name], "withheld": self._why_withheld(j)}
+            for j, tag in enumerate(self._snapshot.tags)
+        ]
+        totals = {"given": given.total(), "guessed": guessed.total(), "unsure": int(self._snapshot.unsure.sum())}
+        return {**totals, "tags": tags}
+
+    def _why_withheld(self, column: int) -> str | None:
+        if self.model and self.model.thresholds[column] < 1:
+            return None
+        if not self._snapshot.is_checked[column]:
+            return "unchecked"
+        return "precision" if self._fit.trained and self._fit.trained.is_learned[column] else "unlearned"
+
+    def write_table(self, path: Path) -> None:
+        """Writes a row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
+        header = predictions.header_of_all(self._snapshot.names, ["file"])
+        tables.check(path, len(self._collection), len(header))
+        tables.write(path, header, self._rows())
+
+    def _rows(self) -> Iterator[Sequence[Any]]:
+        names, unchecked = self._snapshot.names, np.flatnonzero(~self._snapshot.is_checked).tolist()
+        withheld = [j for j in unchecked if self._why_withheld(j)]
+        for labels, unsure, each in zip(self._fit.stated, self._snapshot.unsure, self._tagged(), strict=True):
+            values, blank = each.probabilities.copy(), np.isnan(each.probabilities)
+            cells: list[Any] = [None if np.isnan(value) else value for value in values.tolist()]
+            if blank.all() and not unsure.any():
+                yield [each.name, None, None, None, *cells, None]
+                continue
+            for j in withheld:
+                if 0 < values[j] < 1 and names[j] not in each.tags:
+                    cells[j], values[j] = provenance.NOT_CHECKED, np.nan
+            if np.isnan(labels).all():
+                source = "predicted"
+            else:  # A rule may have overruled a label.
+                source = "given" if np.array_equal(labels, values, equal_nan=True) else "completed"
+            tags = each.tags + [f"{names[j]}?" for j in np.flatnonzero(blank)]
+            on_trust = [names[j] for j in unchecked if names[j] in each.tags and 0 < values[j] < 1]
+            as_written = provenance.with_unchecked(each.as_written, on_trust)
+            yield [each.name, source, tags or tables.NO_TAGS, None, *cells, as_written]
+
+    def write_sidecars(self, predicted: bool) -> dict[str, Any]:
+        """Brings each sidecar up to date with the answers, and with `predicted` the guesses. A failure stops no other."""
+        written, problems = 0, []
+        for row, each in enumerate(self._tagged()):
+            try:
+                if self._write_sidecar(row, each, predicted):
                     written += 1
-        except (UserError, OSError) as error:
-            problems.append(str(error))
-    if len(problems) > _PROBLEMS_SHOWN:
-        problems[_PROBLEMS_SHOWN:] = [f"{len(problems) - _PROBLEMS_SHOWN} more could not be written."]
-    return {"written": written, "problems": problems}
+            except UserError as error:
+                problems.append(f"{each.name}: {error}")
+            except OSError as error:
+                problems.append(f"{each.name}: {error.strerror or error}.")
+        return {"written": written, "failed": len(problems), "problems": problems[:_PROBLEMS_SHOWN]}
 
+    def _write_sidecar(self, row: int, each: Tagged, predicted: bool) -> bool:
+        """Returns whether the sidecar changed."""
+        snapshot, path, tags = self._snapshot, self._collection.paths[row], each.tags if predicted else each.given
+        if not path.exists():
+            if tags:
+                raise UserError("the picture is missing.")
+            return False
+        unsure = list(itertools.compress(snapshot.names, snapshot.unsure[row]))
+        denied = [name for name in itertools.compress(snapshot.names, self._fit.stated[row] == 0) if name not in tags]
+        labels = {*snapshot.former_names, *map(normalize_name, [*denied, *unsure])}
+        guesses = labels
+        if predicted and not np.isnan(self._fit.probabilities[row]).any():
+            guesses = labels | {normalize_name(name) for name in snapshot.names if name not in tags}
+        changes = [xmp.withdraw_keywords(path, guesses, labels)]
+        if tags:
+            guessed, rules = set(tags) - set(each.given), self.model.prior.rules if self.model else None
+            changes.append(xmp.add_keywords(path, tags, guessed, rules, snapshot.names, each.unanswered))
+        return any([*changes, xmp.mark_unknown(path, unsure)])
 
-def _tagged(collection: PictureCollection, fit: FitSnapshot) -> Iterator[Tagged]:
-    """Yields every picture in order. One that the model has not scored has its labels for probabilities."""
-    labels, is_scored = fit.stated, ~np.isnan(fit.probabilities).any(axis=1)
-    rows = np.flatnonzero(is_scored)
-    guessed = fit.trained and predictions.tag_rows(fit.trained.model, collection.names, fit.probabilities, rows, labels)
-    for name, given, scored in zip(collection.names, labels, is_scored, strict=True):
-        if guessed and scored:
-            yield next(guessed)
-        else:
-            yield predictions.example(fit.snapshot.names, name, given, given == 1, given)
+    def save_model(self, folder: Path) -> None:
+        """Saves the model, with the thresholds that were asked for."""
+        if self.model is None:
+            raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")
+        self.model.save(folder)
+
+    def _tagged(self) -> Iterator[Tagged]:
+        """Yields every picture in order. One that the model has not scored has its labels for probabilities."""
+        fit, names, unsure = self._fit, self._collection.names, self._snapshot.unsure
+        labels, is_scored = fit.stated, ~np.isnan(fit.probabilities).any(axis=1)
+        rows = np.flatnonzero(is_scored)
+        guessed = self.model and predictions.tag_rows(self.model, names, fit.probabilities, rows, labels, unsure)
+        for name, given, scored in zip(names, labels, is_scored, strict=True):
+            if guessed and scored:
+                yield next(guessed)
+            else:
+                yield predictions.example(self._snapshot.names, name, given, given == 1, given)

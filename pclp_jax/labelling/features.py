@@ -20,6 +20,7 @@ from pclp_jax.numerics import scaling
 
 # Pictures are handed to the trainer this many at a time.
 _CHUNK = 64
+_WAIT = 0.5  # The seconds between two looks for pictures that are missing.
 
 log = logging.getLogger("pclp_jax")
 
@@ -53,6 +54,7 @@ class FeatureFiller:
         self._settings, self._dataset, self._editor, self._stop = settings, dataset, editor, threading.Event()
         self._thread = threading.Thread()
         self._in_chunk = 0
+        self._failed_once: set[int] = set()
         self._phrase_lock = threading.Lock()
         self._unit_vectors = np.zeros((0, 0), np.float32)
 
@@ -78,15 +80,30 @@ class FeatureFiller:
             encoder, pictures = pipeline.open_encoder(self._settings, self._dataset), self._dataset.train.inputs
             assert isinstance(encoder, FrozenEncoder) and isinstance(pictures, Pictures)
             self.encoder, self.cache = encoder, encoder.cache(pictures)
-            while len(pending := self._update_pending()) and not self._stop.is_set():
-                self.stage = "computing"
-                self._editor.changed.set()
-                chunk = pending[:_CHUNK]
-                progress = functools.partial(self._on_progress, len(chunk))
-                self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
-            self.stage = "ready"
+            self._fill()
         except Exception as error:  # Labelling goes on without guesses.
             self.stage, self.error = "failed", report_error(error)
+        self._editor.changed.set()
+
+    def _fill(self) -> None:
+        """Computes all that can be. It goes on for as long as a picture that has no features is missing."""
+        collection = self._editor.collection
+        while not self._stop.is_set():
+            if collection.is_away:
+                self._stop.wait(_WAIT)
+            elif len(chunk := self._update_pending()[:_CHUNK]):
+                self._enter("computing")
+                progress = functools.partial(self._on_progress, len(chunk))
+                self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
+            else:
+                self._enter("ready")
+                if not (absent := self.cache.broken.keys() - collection.errors.keys()):
+                    return
+                while not any(map(collection.is_there, absent)) and not self._stop.wait(_WAIT):
+                    pass
+
+    def _enter(self, stage: str) -> None:
+        self.stage = stage
         self._editor.changed.set()
 
     def _on_progress(self, pictures: int, entries_done: int, entries: int) -> None:
@@ -94,13 +111,21 @@ class FeatureFiller:
 
     def _update_pending(self) -> np.ndarray:
         """Updates `done`, and returns the rows that are still to do, in order."""
-        collection, broken = self._editor.collection, self.cache.broken
-        self._in_chunk, self.done = 0, self.cache.done
+        collection, broken, again = self._editor.collection, self.cache.broken, []
         for row in broken.keys() - collection.errors.keys():
-            log.warning("%s is left out: %s.", collection.names[row], broken[row])
-        collection.errors.update(broken)
+            if not collection.is_there(row):
+                collection.missing.add(row)
+                self._failed_once.discard(row)
+            elif row in self._failed_once:
+                log.warning("%s is left out: %s.", collection.names[row], broken[row])
+                collection.errors[row] = broken[row]
+            else:  # It may have been away just then.
+                self._failed_once.add(row)
+                again.append(row)
+        self.cache.retry(again)
+        self._in_chunk, self.done = 0, self.cache.done
         settled = self.done.copy()
-        settled[list(broken)] = True
+        settled[list(broken.keys() - again)] = True
         pending = collection.shuffled[~settled[collection.shuffled]]
         return pending[np.argsort(~is_labeled(self._editor.snapshot.labels)[pending], kind="stable")]
 

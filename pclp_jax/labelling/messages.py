@@ -3,28 +3,42 @@
 from typing import Annotated, Literal
 
 import pydantic
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel, Field
+
+from pclp_jax.answers.snapshot import State
 
 _MAX_TEXT_LENGTH = 2000
 
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=_MAX_TEXT_LENGTH)]
 Value = Literal[0, 1] | None
+# In a query, pictures' keys have commas between them.
+Keys = Annotated[list[str], pydantic.BeforeValidator(lambda text: list(dict.fromkeys(filter(None, text.split(",")))))]
+
+
+class Change(BaseModel):
+    """A request that writes. Sent again under the same name in `request`, it is still carried out once."""
+
+    request: Annotated[str, Field(min_length=1, max_length=100)] | None = None
 
 
 class Picture(BaseModel):
     picture: str
 
 
+class Skip(Picture, Change):
+    pass
+
+
 class Mark(Picture):
-    """One answer; None is unsure. `was` is the label that the page showed, which guards against a second tab."""
+    """One answer; None is unsure. `was` is what the page showed as saved, which guards against a second tab."""
 
     tag: Id
     value: Value
-    was: Value = None
+    was: State = None
 
 
-class Answers(BaseModel):
+class Answers(Change):
     kind: Literal["label", "review", "check"]
     marks: list[Mark] = Field(min_length=1)
 
@@ -33,7 +47,7 @@ class Ticked(Picture):
     known: list[Mark]
 
 
-class Undo(BaseModel):
+class Undo(Change):
     action: Id
 
 
@@ -42,16 +56,27 @@ class TagText(BaseModel):
     description: Text = ""
 
 
-class NewTags(BaseModel):
-    tags: list[TagText]
+class EditedTag(TagText, Change):
+    was: tuple[str, str] | None = None
 
 
-class Merge(BaseModel):
+class NewTags(Change):
+    tags: list[TagText] = Field(min_length=1)
+
+
+class Merge(Change):
     into: Id
-    synonyms: bool = False
+    rule: Literal["same", "either"] = "same"
 
 
-class Sidecars(BaseModel):
+class ExportChoices(BaseModel):
+    """The thresholds of an export: the `precision` to keep, or 0; and whether to guess tags that are `unchecked`."""
+
+    precision: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    unchecked: bool = False
+
+
+class Sidecars(ExportChoices):
     predicted: bool
 
 
@@ -61,18 +86,19 @@ class NextQuery(BaseModel):
 
 
 class ReviewQuery(BaseModel):
-    """A request for a page of Review. `pictures` are keys with commas between them."""
+    """A request for a page of Review. `first` are the pictures that it begins with."""
 
     tag: Id
-    order: Literal["likely", "unsure"] = "likely"
-    pictures: str | None = None
+    order: Literal["likely", "unsure", "random"] = "likely"
+    first: Keys = []
 
 
 class BrowseQuery(BaseModel):
     tag: Id | None = None
-    source: Literal["any", "given", "predicted"] = "any"
+    source: Literal["any", "given", "predicted", "unsure", "skipped"] = "any"
     phrase: Text = ""
-    offset: NonNegativeInt = 0
+    shown: Keys = []
+    more: bool = False
 
 
 class PictureQuery(BaseModel):

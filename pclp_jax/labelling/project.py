@@ -2,24 +2,31 @@
 
 import contextlib
 import dataclasses
-import shlex
-from collections.abc import Iterator
+import functools
+import io
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
+from PIL import Image
 
-from pclp_jax import config, config_files, readers
+from pclp_jax import readers
+from pclp_jax.answers import naming
+from pclp_jax.answers.naming import Tag
 from pclp_jax.answers.store import AnswerStore
 from pclp_jax.config.settings import Settings
 from pclp_jax.data import splits
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling import commands
+from pclp_jax.labelling.collection import PictureCollection, as_jpeg
 from pclp_jax.labelling.editor import LabelEditor
+from pclp_jax.labelling.export import Export
 from pclp_jax.labelling.features import FeatureFiller
 from pclp_jax.labelling.screens import ScreenPresenter
 from pclp_jax.labelling.trainer import BackgroundTrainer
+from pclp_jax.outputs import evidence
 from pclp_jax.readers.rules import read_rules
 from pclp_jax.runs.corrections import PAGE_ANSWERS, page_workdir
 
@@ -45,21 +52,24 @@ class Project:
 
     def state(self) -> dict[str, Any]:
         """Returns the tags, the counts and the progress, which the page asks for every second."""
-        screens = self.screens()
+        screens, is_away = self.screens(), self.collection.is_away
         collection, snapshot, fit = screens.collection, screens.snapshot, screens.fit
-        tags = [
-            {"id": tag.id, "name": tag.name, "description": tag.description, "yes": int(yes), "no": int(no)}
-            for tag, yes, no in zip(snapshot.tags, *snapshot.counts, strict=True)
-        ]
+        if not is_away and collection.look_again():
+            self.editor.changed.set()
+        labeled = is_labeled(snapshot.labels)
+        removed = [tag for tag in self.editor.tags if tag.removed_by]
         return {
             "folder": collection.folder.resolve().name,
+            "away": is_away,
             "pictures": len(collection),
-            "labeled": int(snapshot.labeled.sum()),
+            "labeled": int(labeled.sum()),
+            "in_part": int((labeled & snapshot.unasked.any(axis=1)).sum()),
             "unreadable": len(collection.errors),
+            "missing": len(collection.missing),
             "gone": self.editor.gone,
             "set_aside": self.set_aside,
-            "tags": tags,
-            "removed": [{"name": tag.name, "action": tag.removed_by} for tag in self.editor.removed],
+            "tags": screens.tags(),
+            "removed": [{"name": tag.name, "action": tag.removed_by} for tag in removed],
             "features": self.features.status(),
             "model": {
                 "number": fit.number,
@@ -71,30 +81,42 @@ class Project:
             "mistakes": len(screens.mistakes()),
             "uses_names": not self.settings.method.needs_labels,
             "phrases": self.features.reads_text,
+            "precision": self.settings.precision,
         }
 
-    def save_model(self) -> dict[str, str]:
-        """Saves the model beside the answers, under a name that no training run writes to."""
-        folder = self.editor.path.resolve().with_name(f"{self.editor.path.stem}-model")
-        if (trained := self.trainer.settled().trained) is None:
-            raise UserError("There is no model yet. It needs the first features, and a tag with both a yes and a no.")
-        trained.model.save(folder)
-        command = ["pclp", "predict", f"--model={folder}", "--input=PICTURES", "--output=tags.csv"]
-        return {"folder": str(folder), "predict": shlex.join(command)}
+    def evidence(self, row: int, tag: int) -> bytes:
+        """Returns a picture as a JPEG that shows where the model finds evidence for a tag."""
+        fit, name = self.trainer.fit, self.editor.snapshot.names[self.editor.snapshot.column(tag)]
+        if fit.trained is None or not fit.ranks(tag):
+            raise UserError(
+                f"The model has not learned “{name}” yet. It needs a picture with the tag, and one without."
+            )
+        picture = Image.open(io.BytesIO(self.collection.jpeg(row, "large")))
+        maps = fit.trained.model.explain([self.collection.paths[row]])
+        return as_jpeg(evidence.overlay(picture, maps[0, fit.snapshot.columns[tag]]))
 
-    def training_command(self) -> str:
-        """Returns the command that trains on these answers, with the method and the backbone that the page uses."""
-        name = "fast" if self.settings.method.needs_labels else "tagger"
-        defaults = dict(config.flatten(config_files.load(name)))
-        chosen = {
-            key: value
-            for key, value in config.flatten(self.settings.as_dict())
-            if value != defaults.get(key) and (key == "data.exclude" or not key.startswith("data."))
+    def export(self, precision: float, only_checked: bool) -> Export:
+        """Waits for the model of every answer and every picture, and returns what would be exported with it."""
+        self.collection.require_present()
+        return Export(self.collection, self.trainer.complete(), precision, only_checked)
+
+    @property
+    def model_folder(self) -> Path:
+        """Where the model is saved: beside the answers, under a name that no training run writes to."""
+        return self.editor.path.resolve().with_name(f"{self.editor.path.stem}-model")
+
+    def training_command(self, precision: float, only_checked: bool) -> str:
+        """Returns the command that fits the model of `export`, and writes the same tags."""
+        snapshot, folder = self.editor.snapshot, self.collection.folder.resolve()
+        withholds = only_checked and not snapshot.is_checked.all()
+        changes = {
+            "data.path": str(folder),
+            "data.labels": str(self.editor.path.resolve()),
+            "data.skip_bad": not self.collection.readable.all(),
+            "precision": precision,
+            "unchecked": "withhold" if withholds else "predict",
         }
-        chosen |= {"data.path": self.collection.folder.resolve(), "data.labels": self.editor.path.resolve()}
-        if self.collection.errors:
-            chosen["data.skip_bad"] = True
-        return shlex.join(["pclp", f"--config={name}", *(f"--config.{key}={value}" for key, value in chosen.items())])
+        return commands.train(self.settings, snapshot, changes)
 
 
 def locate_answers(settings: Settings, workdir: Path | None) -> tuple[Settings, Path]:
@@ -123,6 +145,12 @@ def _picture_folder(settings: Settings) -> Path:
     return folder
 
 
+def _check_rules(settings: Settings, tags: Sequence[Tag]) -> None:
+    """Refuses tags for which the user's rules would contradict each other, as a merge can bring about."""
+    names = [tag.name for tag in tags if tag.removed_by is None]
+    read_rules(settings.rules, names, True, settings.data.encoding, naming.former_names(tags))
+
+
 def read(settings: Settings) -> Dataset:
     """Reads the folder and its labels, if any. No picture is decoded, and one that has gone is only a warning."""
     options = readers.options_from(
@@ -149,7 +177,8 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
             stack.enter_context(filelock.FileLock(answers.with_name(f".{answers.name}.lock")).acquire(timeout=0))
         except filelock.Timeout as error:
             raise UserError(f"Another `pclp label` has {answers} open. Use its page, or stop it first.") from error
-        editor = LabelEditor(AnswerStore(answers, create=True), collection, dataset)
+        check_tags = functools.partial(_check_rules, settings)
+        editor = LabelEditor(AnswerStore(answers, create=True), collection, dataset, check_tags)
         stack.callback(editor.close)
         features = FeatureFiller(settings, dataset, editor)
         trainer = BackgroundTrainer(settings, editor, features)

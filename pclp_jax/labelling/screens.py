@@ -2,20 +2,34 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pclp_jax.active import stopping
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.trainer import FitSnapshot
 
 # Pictures on one page of Review, of Browse and of Mistakes. The first two fill rows of 2, 3, 4 or 6.
 REVIEW_PAGE, BROWSE_PAGE, MISTAKES_PAGE = 24, 48, 60
+_WHOLE_FIGURES = ("mAP", "value", "low", "high")
 
 Json = dict[str, Any]
-_Labels = Mapping[int, int | None]  # A picture's labels, by tag id.
-_Predictions = dict[int, tuple[float, bool]]  # A probability, and whether the tag is guessed, by tag id.
+
+
+class _Guesses(NamedTuple):
+    """What the model says of some rows, given their labels. Each array has a column for each of today's tags.
+
+    Attributes:
+      probabilities: NaN where the model has nothing to say.
+      tagged: whether it guesses the tag.
+      ruled: whether the user's rules settle the entry.
+    """
+
+    probabilities: np.ndarray
+    tagged: np.ndarray
+    ruled: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +40,30 @@ class ScreenPresenter:
     snapshot: LabelSnapshot
     fit: FitSnapshot
 
-    def picture(self, row: int, ticked: _Labels | None = None) -> Json:
+    def tags(self) -> list[Json]:
+        """Returns each tag with its counts. `needs_noes` marks one whose answers do not show what it is not."""
+        snapshot, trained = self.snapshot, self.fit.trained
+        picked = {self.fit.snapshot.tags[j].id for j in np.flatnonzero(trained.is_picked)} if trained else set()
+        yeses, noes = (each.tolist() for each in snapshot.counts)
+        return [
+            {
+                "id": tag.id,
+                "name": tag.name,
+                "description": tag.description,
+                "yes": yeses[j],
+                "no": noes[j],
+                "checked": bool(snapshot.is_checked[j]),
+                "needs_noes": tag.id in picked or (yeses[j] > 0 and noes[j] == 0),
+            }
+            for j, tag in enumerate(snapshot.tags)
+        ]
+
+    def picture(self, row: int, ticked: Mapping[int, int | None] | None = None) -> Json:
         """Returns a picture with an entry for each tag id. Guesses are conditioned on its labels, or on `ticked`."""
-        (predictions,) = self._predictions([row], ticked)
-        return {**self._name(row), "entries": self._entries(row, predictions)}
+        known = None if ticked is None else np.array([[ticked.get(tag) for tag in self.snapshot.columns]], np.float32)
+        guesses = self._guesses([row], known)
+        entries = {tag: self._entry(row, j, guesses, 0) for tag, j in self.snapshot.columns.items()}
+        return {**self._name(row), "entries": entries}
 
     def next(self, prefer: int | None, revisit: bool) -> Json:
         """Returns the picture to label, and the key of the next, for the browser to prefetch and then `prefer`.
@@ -37,14 +71,15 @@ class ScreenPresenter:
         Suggestions come first, then other unlabelled pictures, then labelled ones that lack a newer tag. Skipped
         ones come only with `revisit`, and then in the order in which they were last passed over.
         """
-        snapshot = self.snapshot
-        is_open = snapshot.unasked.any(axis=1) & self.collection.readable
+        snapshot, readable = self.snapshot, self.collection.readable
+        is_unanswered = snapshot.unasked.any(axis=1)
+        is_open = is_unanswered & readable
         fresh = is_open & ~snapshot.skipped
         order, skipped = self._in_order(), np.flatnonzero(is_open & snapshot.skipped)
         queues: list[Any] = [
             [prefer] if prefer is not None and fresh[prefer] else [],
-            order[(fresh & ~snapshot.labeled)[order]],
-            order[(fresh & snapshot.labeled)[order]],
+            order[(fresh & ~snapshot.judged)[order]],
+            order[(fresh & snapshot.judged)[order]],
             skipped[np.argsort(snapshot.recency[skipped], kind="stable")] if revisit else [],
         ]
         rows = list(dict.fromkeys(int(row) for queue in queues for row in queue[:2]))
@@ -52,73 +87,109 @@ class ScreenPresenter:
             "picture": self.picture(rows[0]) if rows else None,
             "upcoming": self.collection.keys[rows[1]] if len(rows) > 1 else None,
             "skipped": len(skipped),
+            "unreadable": int((is_unanswered & ~readable).sum()),
         }
 
-    def review(self, tag: int, order: str, rows: Sequence[int] | None = None) -> Json:
-        """Returns a page of pictures unanswered for one tag: the `likely` ones or the `unsure`; or just `rows`."""
-        if rows is None:
-            wanted = self.snapshot.unasked[:, self.snapshot.column(tag)] & self.collection.readable
-            candidates = self._in_order()
-            candidates = candidates[wanted[candidates]]
-            probabilities = self._probabilities(tag)[candidates]
+    def review(self, tag: int, order: str, first: Sequence[int] = ()) -> Json:
+        """Returns a page for one tag: the rows `first`, and then unanswered ones: `likely`, `unsure` or `random`."""
+        column = self.snapshot.column(tag)
+        wanted = self.snapshot.unasked[:, column] & self.collection.readable
+        wanted[list(first)] = False
+        candidates = self.collection.shuffled if order == "random" else self._in_order()
+        candidates = candidates[wanted[candidates]]
+        if order != "random":
+            probabilities = self._ranking(tag)[candidates]
             keys = -probabilities if order == "likely" else np.abs(probabilities - 0.5)
-            rows = candidates[np.argsort(keys, kind="stable")[:REVIEW_PAGE]].tolist()
-        page = zip(rows, self._predictions(rows), strict=True)
-        return {"pictures": [{**self._name(row), "entry": self._entry(row, tag, each)} for row, each in page]}
+            candidates = candidates[np.argsort(keys, kind="stable")]
+        rows = [*first, *candidates[: max(0, REVIEW_PAGE - len(first))].tolist()]
+        guesses = self._guesses(rows)
+        page = [{**self._name(row), "entry": self._entry(row, column, guesses, i)} for i, row in enumerate(rows)]
+        return {"pictures": page}
 
     def mistakes(self) -> list[Json]:
-        """Returns the fit's likely mistakes whose labels have not changed since, and that nobody has checked."""
+        """Returns the fit's likely mistakes whose labels have not changed since, and that nobody has settled."""
         found = []
         for row, fitted_column, probability in self.fit.mistakes:
-            tag, value = self.fit.snapshot.tags[fitted_column].id, self.fit.snapshot.value(row, fitted_column)
+            tag, value = self.fit.snapshot.tags[fitted_column].id, self.fit.snapshot.state(row, fitted_column)
             column = self.snapshot.columns.get(tag)
             if (
                 column is not None
-                and self.snapshot.value(row, column) == value
-                and not self.snapshot.checked[row, column]
+                and self.snapshot.state(row, column) == value
+                and not self.snapshot.settled[row, column]
             ):
                 found.append({**self._name(row), "tag": tag, "value": value, "probability": probability})
         return found
 
     def matching(self, tag: int | None, source: str) -> np.ndarray:
-        """Returns the rows for Browse: given ones with the latest first, then predicted ones with the surest first."""
-        snapshot = self.snapshot
-        if tag is None:
-            given = ~snapshot.unasked.all(axis=1)
-            predicted, confidence = ~given, np.zeros(len(self.collection))
-        else:
-            labels, confidence = snapshot.labels[:, snapshot.column(tag)], self._probabilities(tag)
-            given, predicted = labels == 1, np.isnan(labels) & (confidence > self._threshold(tag))
-        first = np.flatnonzero(given & (source != "predicted"))
-        second = np.flatnonzero(predicted & (source != "given"))
-        latest, surest = (np.argsort(-keys, kind="stable") for keys in (snapshot.recency[first], confidence[second]))
-        return np.concatenate([first[latest], second[surest]])
+        """Returns the rows for Browse: answered ones with the latest first, then predicted ones with the surest first."""
+        snapshot, predicted = self.snapshot, np.zeros(0, int)
+        columns = slice(None) if tag is None else [snapshot.column(tag)]
+        is_open = snapshot.unasked[:, columns].all(axis=1)
+        chosen = {
+            "unsure": snapshot.unsure[:, columns].any(axis=1),
+            "skipped": snapshot.skipped,
+            "predicted": np.zeros(len(is_open), bool),
+        }.get(source, ~is_open if tag is None else snapshot.labels[:, snapshot.column(tag)] == 1)
+        if source in ("any", "predicted") and tag is None:
+            predicted = np.flatnonzero(is_open)
+        elif source in ("any", "predicted") and tag is not None:
+            column = snapshot.column(tag)
+            rows = np.flatnonzero(np.isnan(self._stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
+            probabilities, tagged, _ = (each[:, column] for each in self._guesses(rows))
+            predicted = rows[tagged][np.argsort(-probabilities[tagged], kind="stable")]
+        answered = np.flatnonzero(chosen)
+        return np.concatenate([answered[np.argsort(-snapshot.recency[answered], kind="stable")], predicted])
 
-    def gallery(self, rows: np.ndarray, offset: int) -> Json:
-        """Returns a page of `rows`, each with its tags. A predicted tag has a probability, and a given one has none."""
+    def gallery(self, rows: np.ndarray, shown: Sequence[int], more: bool) -> Json:
+        """Returns pictures of `rows`, each with the tags that it has, is guessed to have, or may have.
+
+        Args:
+          shown: the rows that the page has, or had. They keep their order, however the model has changed.
+          more: whether to return the next page in place of those.
+        """
         rows = rows[self.collection.readable[rows]]
-        page = rows[offset : offset + BROWSE_PAGE].tolist()
-        pictures = []
-        for row, predictions in zip(page, self._predictions(page), strict=True):
-            tags = [
-                {"tag": tag, "probability": entry["probability"]}
-                for tag, entry in self._entries(row, predictions).items()
-                if entry["value"] == 1 or entry["guess"]
-            ]
-            pictures.append({**self._name(row), "tags": tags})
-        return {"total": len(rows), "pictures": pictures}
+        kept, others = np.array(shown, int)[np.isin(shown, rows)], rows[~np.isin(rows, shown)]
+        is_new_page = more or not len(kept)
+        page = (others[:BROWSE_PAGE] if is_new_page else kept).tolist()
+        guesses, pictures, stated = self._guesses(page), [], self._stated(page)
+        for i, row in enumerate(page):
+            columns = np.flatnonzero(
+                (stated[i] == 1) | self.snapshot.unsure[row] | (guesses.tagged[i] & (stated[i] != 0))
+            )
+            tags = [{"tag": self.snapshot.tags[j].id, **self._entry(row, j, guesses, i)} for j in columns]
+            pictures.append({**self._name(row), "tags": tags, "skipped": bool(self.snapshot.skipped[row])})
+        return {"total": len(rows), "more": len(others) > (len(page) if is_new_page else 0), "pictures": pictures}
 
     def progress(self) -> Json:
-        """Returns the estimate, with its classes as a list of the tags that still exist."""
-        estimate = self.fit.estimate
+        """Returns the estimate in whole numbers, with the figures of each checked tag by its id.
+
+        `scarce` are the tags that have too few examples, and `named` how many of those the advice names.
+        """
+        estimate, tags = self.fit.estimate, self.fit.snapshot.tags
         if estimate is None:
-            return {"estimate": None, "tags": []}
-        tags = [
-            {"id": tag.id, "name": tag.name, "scarce": tag.name in estimate["scarce"], **estimate["classes"][tag.name]}
-            for tag in self.fit.snapshot.tags
-            if tag.id in self.snapshot.columns
-        ]
-        return {"estimate": {key: value for key, value in estimate.items() if key != "classes"}, "tags": tags}
+            return {"estimate": None}
+        by_tag = {tag.id: estimate["classes"][tag.name] for tag in tags}
+        ids = {tag.name: tag.id for tag in tags}
+        shown = {
+            "classes": {tag: figures for tag, figures in by_tag.items() if self._is_checked(tag)},
+            "by_chance": [
+                tag for tag, each in by_tag.items() if not each["positives"] and each["AP"]["value"] is not None
+            ],
+            "scarce": [ids[name] for name in estimate["scarce"]],
+            "named": stopping.NAMED,
+        }
+        return {"estimate": _in_whole_numbers(estimate | shown)}
+
+    def merge_outcomes(self, source: int, target: int) -> Json:
+        """Returns the counts that each rule of merging would give, and how many pictures would lose a label by it."""
+        columns = self.snapshot.column(source), self.snapshot.column(target)
+        had_label = ~np.isnan(self.snapshot.labels[:, columns]).all(axis=1)
+
+        def counts(labels: np.ndarray) -> Json:
+            kinds = {"yes": labels == 1, "no": labels == 0, "lost": had_label & np.isnan(labels)}
+            return {name: int(mask.sum()) for name, mask in kinds.items()}
+
+        return {rule: counts(self.snapshot.merged(*columns, rule).values) for rule in ("same", "either")}
 
     def _in_order(self) -> np.ndarray:
         """Returns every row: the suggestions, and then the others at random."""
@@ -128,43 +199,71 @@ class ScreenPresenter:
     def _name(self, row: int) -> Json:
         return {"key": self.collection.keys[row], "name": self.collection.names[row]}
 
-    def _entries(self, row: int, predictions: _Predictions) -> dict[int, Json]:
-        return {tag: self._entry(row, tag, predictions) for tag in self.snapshot.columns}
+    def _entry(self, row: int, column: int, guesses: _Guesses, position: int) -> Json:
+        """Returns what is saved, and the model's `guess` if it has one. Only a checked tag's has a `probability`."""
+        probability, tagged, ruled = (each[position, column].item() for each in guesses)
+        has_guess = not np.isnan(probability)
+        is_supported = has_guess and self._is_checked(self.snapshot.tags[column].id)
+        return {
+            "saved": self.snapshot.state(row, column),
+            "guess": tagged if has_guess else None,
+            "probability": probability if is_supported else None,
+            "ruled": ruled,
+        }
 
-    def _entry(self, row: int, tag: int, predictions: _Predictions) -> Json:
-        column = self.snapshot.column(tag)
-        probability, guess = predictions.get(tag, (None, False))
-        value, unsure = self.snapshot.value(row, column), bool(self.snapshot.unsure[row, column])
-        if value is not None:
-            probability, guess = None, False
-        return {"value": value, "unsure": unsure, "probability": probability, "guess": guess}
+    def _is_checked(self, tag: int) -> bool:
+        """Whether a tag has a yes and a no, and had when the model was fitted."""
+        return all(
+            tag in each.columns and each.is_checked[each.columns[tag]] for each in (self.snapshot, self.fit.snapshot)
+        )
 
-    def _predictions(self, rows: Sequence[int], ticked: _Labels | None = None) -> list[_Predictions]:
-        """Returns each row's predictions, conditioned on its labels, or else on `ticked`."""
-        known = [self.snapshot.values(row) if ticked is None else ticked for row in rows]
-        predictions: list[_Predictions] = [{} for _ in rows]
-        tags, probabilities = self.fit.snapshot.tags, self.fit.probabilities[np.array(rows, int)]
-        scored = np.flatnonzero(~np.isnan(probabilities).any(axis=1)).tolist()
-        if self.fit.trained is None or not scored:
-            return predictions
-        model = self.fit.trained.model
-        matrix = np.array([[known[i].get(tag.id) for tag in tags] for i in scored], np.float32)
-        conditioned = model.prior.condition(probabilities[scored], matrix)
-        guesses = model.prior.tags(conditioned, model.thresholds, matrix)
-        for i, row_probabilities, row_guesses in zip(scored, conditioned.tolist(), guesses.tolist(), strict=True):
-            for tag, probability, guess in zip(tags, row_probabilities, row_guesses, strict=True):
-                # Of a tag that it has not learned, the model has nothing to say unless a rule does.
-                if guess or self._threshold(tag.id) < 1:
-                    predictions[i][tag.id] = probability, bool(guess)
-        return predictions
+    def _shared_columns(self) -> tuple[list[int], list[int]]:
+        """Returns the columns of the tags that the model knows and that still exist: today's, and the model's."""
+        tags = [tag for tag in self.snapshot.columns if tag in self.fit.snapshot.columns]
+        return [self.snapshot.columns[tag] for tag in tags], [self.fit.snapshot.columns[tag] for tag in tags]
 
-    def _threshold(self, tag: int) -> float:
-        """Returns a tag's threshold, which is 1 if the model has not learned it."""
-        column = self.fit.snapshot.columns.get(tag)
-        return 1.0 if column is None or self.fit.trained is None else float(self.fit.trained.model.thresholds[column])
+    def _stated(self, rows: Any) -> np.ndarray:
+        """Returns some rows' labels, with NaN for what incomplete lists left out and nobody has answered since."""
+        labels = self.snapshot.labels[rows].copy()
+        if self.fit.left_out is not None:
+            now, then = self._shared_columns()
+            left_out = np.zeros(labels.shape, bool)
+            left_out[:, now] = self.fit.left_out[rows][:, then]
+            labels[left_out & (labels == 0) & ~self.snapshot.answered[rows]] = np.nan
+        return labels
 
-    def _probabilities(self, tag: int) -> np.ndarray:
+    def _guesses(self, rows: Any, known: np.ndarray | None = None) -> _Guesses:
+        """Returns the guesses for some rows, conditioned on their labels, or else on `known`."""
+        rows = np.array(rows, int)
+        known = self._stated(rows) if known is None else known
+        guesses = _Guesses(np.full(known.shape, np.nan), *np.zeros((2, *known.shape), bool))
+        probabilities = self.fit.probabilities[rows]
+        scored = np.flatnonzero(~np.isnan(probabilities).any(axis=1))
+        if self.fit.trained is None or not len(scored):
+            return guesses
+        model, (now, then) = self.fit.trained.model, self._shared_columns()
+        given = np.full((len(scored), len(model.classes)), np.nan, np.float32)
+        given[:, then] = known[scored][:, now]
+        conditioned = model.prior.condition(probabilities[scored], given)
+        tagged = model.prior.tags(conditioned, model.thresholds, given).astype(bool)
+        ruled = np.isnan(given) & ~np.isnan(model.prior.rules.deduce(given))
+        # Of a tag that it has not learned, the model has nothing to say unless a rule does.
+        conditioned = np.where(np.isnan(given) & (tagged | (model.thresholds < 1)), conditioned, np.nan)
+        for whole, part in zip(guesses, (conditioned, tagged, ruled), strict=True):
+            whole[np.ix_(scored, now)] = part[:, then]
+        return guesses
+
+    def _ranking(self, tag: int) -> np.ndarray:
         """Returns a tag's (n,) probabilities. They are NaN where the model has none, which sorts last."""
-        if self._threshold(tag) >= 1:
+        if not self.fit.ranks(tag):
             return np.full(len(self.collection), np.nan)
         return self.fit.probabilities[:, self.fit.snapshot.columns[tag]]
+
+
+def _in_whole_numbers(value: Any, key: object = None) -> Any:
+    """Rounds the scores within an estimate as its advice does, so that the two agree."""
+    if isinstance(value, dict):
+        return {name: _in_whole_numbers(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_in_whole_numbers(each) for each in value]
+    return round(value) if key in _WHOLE_FIGURES and value is not None else value

@@ -10,12 +10,13 @@ from pclp_jax import pipeline
 from pclp_jax.active.advisor import Advisor, Entry
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.config.settings import Settings
-from pclp_jax.data.dataset import Dataset, Split, is_labeled
+from pclp_jax.data.dataset import Dataset, Split, is_checked, is_labeled
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.encoders.frozen import CachedFeatures
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller, report_error
 from pclp_jax.numerics import coverage
+from pclp_jax.outputs import predictions
 
 # A refit learns from the answered pictures and at most this many others, so its time does not grow with the folder.
 # The rest are scored between refits, a block at a time.
@@ -42,6 +43,7 @@ class FitSnapshot:
       estimate: the estimated scores, as `Advisor.estimate` gives them.
       mistakes: the labels that the model disputes, and then the tags that lists probably left out.
       left_out: (n, c), the entries that are taken as unknown, since their lists are incomplete.
+      in_full: the number of pictures that it was fitted to with the method's full settings; 0 with the quick ones.
     """
 
     snapshot: LabelSnapshot
@@ -53,11 +55,19 @@ class FitSnapshot:
     estimate: dict[str, Any] | None = None
     mistakes: tuple[Entry, ...] = ()
     left_out: np.ndarray | None = None
+    in_full: int = 0
 
     @property
     def stated(self) -> np.ndarray:
         """The snapshot's labels, with NaN for what incomplete lists left out."""
         return self.snapshot.labels if self.left_out is None else np.where(self.left_out, np.nan, self.snapshot.labels)
+
+    def ranks(self, tag: int) -> bool:
+        """Whether the model's scores say anything of the tag with this id. Even a name that it withholds ranks."""
+        column = self.snapshot.columns.get(tag)
+        if self.trained is None or column is None:
+            return False
+        return bool(self.trained.is_learned[column]) or column in self.trained.unverified
 
     @classmethod
     def blank(cls, snapshot: LabelSnapshot) -> "FitSnapshot":
@@ -77,7 +87,9 @@ class BackgroundTrainer:
     def __init__(self, settings: Settings, editor: LabelEditor, features: FeatureFiller) -> None:
         self.fit, self.fitting = FitSnapshot.blank(editor.snapshot), False
         self.error: str | None = None
-        self._settings, self._editor, self._features = settings, editor, features
+        # An export applies these two keys itself.
+        self._settings = settings.replace(precision=0.0, unchecked="predict")
+        self._editor, self._features = editor, features
         self._pool = np.zeros(0, int)
         self._session: pipeline.Session | None = None
         self._fitted_session: pipeline.Session | None = None
@@ -101,14 +113,20 @@ class BackgroundTrainer:
         if self._session is None or self._session is not self._fitted_session:
             return False
         same_labels = np.array_equal(fitted.labels, snapshot.labels, equal_nan=True)
-        return fitted.tags == snapshot.tags and same_labels and np.array_equal(fitted.from_list, snapshot.from_list)
+        same_doubts = np.array_equal(fitted.from_list, snapshot.from_list) and np.array_equal(
+            fitted.unsure, snapshot.unsure
+        )
+        return (
+            (fitted.tags, fitted.former_names) == (snapshot.tags, snapshot.former_names) and same_labels and same_doubts
+        )
 
-    def settled(self, score_all: bool = False) -> FitSnapshot:
-        """Waits for the fit to every answer so far, and with `score_all` for all its probabilities, and returns it."""
+    def complete(self) -> FitSnapshot:
+        """Waits for the fit that a run would make, of every answer and picture so far. The screens then show it too."""
         with self._lock:
             self._refit()
-            while score_all and self.fit.stale.any():
-                self._score_block()
+            rows = np.flatnonzero(self._features.done)
+            if self.fit.trained and self.fit.in_full < len(rows):
+                self.fit = self._fit(self._open(rows), rows, self.fit.snapshot, quick=False)
             return self.fit
 
     def _run(self) -> None:
@@ -132,7 +150,8 @@ class BackgroundTrainer:
         try:
             self._update_pool(snapshot)
             if self._session is not None and not self.is_current(snapshot):
-                self.fit, self._fitted_session = self._fit(self._session, snapshot), self._session
+                quick = len(self._pool) > _QUICK_ABOVE
+                self.fit, self._fitted_session = self._fit(self._session, self._pool, snapshot, quick), self._session
             elif self.fit.trained:
                 # Pictures whose features have come since the fit.
                 self.fit.stale[:] |= self._features.done & np.isnan(self.fit.probabilities[:, 0])
@@ -149,8 +168,10 @@ class BackgroundTrainer:
         answered, others = np.flatnonzero(is_labeled(snapshot.labels) & done), shuffled[done[shuffled]][:POOL]
         has_grown = len(others) >= 2 * len(self._pool) or len(self._pool) < len(others) == POOL or is_final
         rows = np.union1d(answered, others)
-        if np.isin(rows if has_grown else answered, self._pool).all():
-            return
+        if not np.isin(rows if has_grown else answered, self._pool).all():
+            self._pool, self._session = rows, self._open(rows)
+
+    def _open(self, rows: np.ndarray) -> pipeline.Session:
         collection = self._editor.collection
         files = PictureFiles([str(collection.paths[row]) for row in rows])
         names = [collection.names[row] for row in rows]
@@ -159,30 +180,34 @@ class BackgroundTrainer:
         sources = pipeline.Sources(
             CachedFeatures.of(self._features.cache.take(rows)), None, None, self._features.encoder
         )
-        self._pool, self._session = rows, pipeline.Session(self._settings, dataset, sources)
+        return pipeline.Session(self._settings, dataset, sources)
 
-    def _fit(self, session: pipeline.Session, snapshot: LabelSnapshot) -> FitSnapshot:
-        pool, labels = self._pool, snapshot.labels[self._pool]
-        passed = (snapshot.labeled | snapshot.skipped)[pool]
+    def _fit(self, session: pipeline.Session, pool: np.ndarray, snapshot: LabelSnapshot, quick: bool) -> FitSnapshot:
+        labels = snapshot.labels[pool]
+        passed = (snapshot.judged | snapshot.skipped)[pool]
         if not self._can_learn(labels):
             return dataclasses.replace(
                 FitSnapshot.blank(snapshot), queue=pool[coverage.suggest(session.features, _QUEUE, passed)]
             )
 
         descriptions = [tag.description for tag in snapshot.tags]
-        trained = session.fit(labels, snapshot.names, len(pool) > _QUICK_ABOVE, descriptions, snapshot.from_list[pool])
+        trained = session.fit(
+            labels, snapshot.names, quick, descriptions, snapshot.from_list[pool], snapshot.former_names
+        )
         probabilities = np.full(snapshot.labels.shape, np.nan, np.float32)
         if self.fit.snapshot.tags == snapshot.tags:
             probabilities[:] = self.fit.probabilities
-        probabilities[pool], left_out = trained.probabilities, np.zeros(snapshot.labels.shape, bool)
-        if omission := trained.omission:
-            probabilities[pool] = omission.with_posterior(trained.probabilities)
+        omission, held_out, left_out = trained.omission, trained.held_out, np.zeros(snapshot.labels.shape, bool)
+        probabilities[pool] = predictions.for_training_rows(
+            trained.probabilities, is_labeled(labels), held_out, omission
+        )
+        if omission:
             left_out[pool] = omission.lists.left_out
         stale = self._features.done.copy()
         stale[pool] = False
 
         model = trained.model
-        advisor = Advisor(labels, trained.probabilities, model.thresholds, trained.held_out, session.features, omission)
+        advisor = Advisor(labels, trained.probabilities, model.thresholds, held_out, session.features, omission)
         can_estimate = is_labeled(labels).sum() >= min(_FIRST_ESTIMATE, len(pool))
         mistakes = advisor.likely_mistakes(model.prior) if can_estimate else []
         if found := trained.estimated_omission if can_estimate else omission:
@@ -196,6 +221,7 @@ class BackgroundTrainer:
             stale,
             queue=pool[[entry.row for entry in advisor.label_next(_QUEUE, trained.unverified, passed)]],
             left_out=left_out,
+            in_full=0 if quick else len(pool),
             number=self._fit_count,
             trained=trained,
             estimate=self._estimate(advisor, snapshot) if can_estimate else None,
@@ -205,12 +231,12 @@ class BackgroundTrainer:
     def _can_learn(self, labels: np.ndarray) -> bool:
         if not labels.shape[1]:
             return False
-        has_contrast = ((labels == 1).any(axis=0) & (labels == 0).any(axis=0)).any()
-        return bool(has_contrast or not self._settings.method.needs_labels)
+        return bool(is_checked(labels).any() or not self._settings.method.needs_labels)
 
     def _estimate(self, advisor: Advisor, snapshot: LabelSnapshot) -> dict[str, Any] | None:
         """Estimates the scores, and stores them as a round if enough has been answered since the last one."""
-        estimate = advisor.estimate(snapshot.names, self._editor.rounds())
+        remaining = int((snapshot.unasked.any(axis=1) & self._editor.collection.readable).sum())
+        estimate = advisor.estimate(snapshot.names, self._editor.rounds(), remaining)
         if estimate and estimate["mAP"] is not None:
             *earlier, now = estimate["history"]
             if not earlier or now["answers"] >= earlier[-1]["answers"] + _ROUND * len(snapshot.tags):

@@ -82,6 +82,7 @@ class Task:
         on the frozen backbone.
       clean_val: whether the validation labels are the true ones, although the training labels are candidates.
       tags_per_row: where the labels hold only yeses, an estimate of how many true tags a row has, if there is one.
+      stand_ins: (n, c), the noes in `labels` that nobody gave, if there are any. See `numerics.picked`.
       groups: (n,) numbers. Labelled rows that share one, such as copies, must be held out together.
       label_free: results that do not depend on the labels. A `pipeline.Session` keeps them from fit to fit.
     """
@@ -100,6 +101,7 @@ class Task:
     fit_direct: Callable[[np.ndarray | None], tuple[Variables, Calibration]] = _no_guide
     clean_val: bool = False
     tags_per_row: float | None = None
+    stand_ins: np.ndarray | None = None
     groups: np.ndarray | None = None
     label_free: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -117,6 +119,11 @@ class Task:
     def has_only_positives(self) -> bool:
         """Whether no label is a no, as under the single-positive protocol."""
         return not (self.labels == 0).any()
+
+    @property
+    def is_picked(self) -> np.ndarray:
+        """A (c,) mask of the classes whose answers were picked as likely yeses, and do not say how common they are."""
+        return np.zeros(self.labels.shape[1], bool) if self.stand_ins is None else self.stand_ins.any(axis=0)
 
     @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:

@@ -51,6 +51,7 @@ def estimate(
     thresholds: np.ndarray,
     weights: np.ndarray | None = None,
     inferred: bool = False,
+    given: np.ndarray | None = None,
 ) -> Estimate:
     """Estimates a model's scores with no test set.
 
@@ -60,6 +61,7 @@ def estimate(
       thresholds: (c,). A class whose threshold is 1 is never predicted, and is taken to be ranked at random.
       weights: (n, c), the labels' importance weights, from `importance.entry_weights`.
       inferred: whether many of the labels are a model's. They then only teach the curves, and are not scored.
+      given: (n, c), the labels as people gave them, if those are not `labels`.
     """
     rng, classes = np.random.default_rng(0), labels.shape[1]
     weights = np.broadcast_to(1.0, labels.shape) if weights is None else weights
@@ -88,8 +90,10 @@ def estimate(
     # Real labels leave the curves nothing to get wrong.
     deviation = _MODEL_ERROR * max(1, _SETTLED_FROM / len(labeled)) * np.isnan(ranked.given).mean()
     drawn = expit(logit(drawn.clip(0, 1)) + deviation * rng.standard_normal((draws, 1, 1)))
-    # With no positive or no negative, nothing has checked a class's scores. One that is never predicted still counts.
-    unchecked = ~((labels == 1).any(axis=0) & (labels == 0).any(axis=0)) & (thresholds < 1)
+    # With no positive or no negative, nothing has checked a class's scores. One that was looked for in vain, and so is
+    # never predicted, still counts.
+    given = labels if given is None else given
+    unchecked = ~((given == 0).any(axis=0) & ((given == 1).any(axis=0) | (thresholds >= 1)))
     expected[:, unchecked], drawn[..., unchecked] = np.nan, np.nan
     by_class = (_interval(expected[measure], drawn[:, measure]) for measure in range(3))
     return Estimate(_interval(_nanmean(expected[0]), _nanmean(drawn[:, 0])), *by_class)

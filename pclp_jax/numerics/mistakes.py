@@ -3,7 +3,7 @@
 That a model disagrees with a label says little: with few labels it is the model that is usually wrong. So the given
 labels are taken to be true ones, drawn from a logistic curve of the held-out probability and then flipped at two
 rates: a tag given by mistake, and a tag left out. The rates are fitted with the curves. Where the labels are clean
-they come out near 0, and next to nothing is listed.
+they come out near 0, and little is listed.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,8 @@ _PRIOR = platt.CurvePrior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.
 # one as if by that many more.
 _ENTRIES_PER_FLIP, _ENTRIES_AT_COMMON_RATE = 50, 300
 # Nobody is taken to be more careful than this, or a lone slip among clean labels would never be listed.
-_LOWEST_RATE = 0.005
+# Overlooking a tag is far easier than adding one, and that rate counts only the entries that are present.
+_LOWEST_ADDED, _LOWEST_LEFT_OUT = 0.005, 0.04
 # A label is judged only among this many of its value in its class: the fit that held it out must have seen some.
 _FEWEST_ALIKE = 3
 # Expectation-maximisation: fits of the curves, and after each the cheap updates of the rates.
@@ -95,6 +96,6 @@ def _updated_rates(flipped: np.ndarray, labels: np.ndarray) -> _Rates:
     common = (added + left_out + 1) / (len(yes) + len(no) + _ENTRIES_PER_FLIP)
 
     def rate(flips: float, entries: float) -> float:
-        return max(_LOWEST_RATE, float(flips + _ENTRIES_AT_COMMON_RATE * common) / (entries + _ENTRIES_AT_COMMON_RATE))
+        return float(flips + _ENTRIES_AT_COMMON_RATE * common) / (entries + _ENTRIES_AT_COMMON_RATE)
 
-    return _Rates(rate(added, truly_absent), rate(left_out, truly_present))
+    return _Rates(max(_LOWEST_ADDED, rate(added, truly_absent)), max(_LOWEST_LEFT_OUT, rate(left_out, truly_present)))

@@ -56,6 +56,11 @@ class Omission:
         """Returns (n, c) `probabilities`, but `truth` where a list left a class out, since that weighs the list too."""
         return np.where(self.lists.left_out, self.truth, probabilities)
 
+    def without_noes(self, entries: np.ndarray) -> "Omission":
+        """Returns the omission with the noes in an (n, c) mask unknown again."""
+        lists = self.lists._replace(no=self.lists.no & ~entries)
+        return Omission(lists, np.where(entries, np.float32(np.nan), self.truth), self.is_clear)
+
     def take(self, rows: np.ndarray | slice) -> "Omission":
         """Returns the omission of some rows."""
         return Omission(self.lists.take(rows), self.truth[rows], self.is_clear)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pclp_jax import _parallel
 from pclp_jax.model import Model
+from pclp_jax.numerics.omission import Omission
 from pclp_jax.outputs import tables
 from pclp_jax.readers import provenance
 
@@ -40,8 +41,27 @@ def block_rows(model: Model) -> int:
     return max(1, _BLOCK_ENTRIES // len(model.classes))
 
 
+def for_training_rows(
+    probabilities: np.ndarray, labeled: np.ndarray, held_out: np.ndarray | None, omission: Omission | None
+) -> np.ndarray:
+    """Returns the (n, c) probabilities by which the unknown entries of the training rows are guessed.
+
+    A fit is drawn towards its own rows' labels, and towards the class frequencies where they have none. So the
+    `labeled` rows take their `held_out` probabilities, if there are any.
+    """
+    if held_out is not None:
+        probabilities = probabilities.copy()
+        probabilities[labeled] = held_out
+    return omission.with_posterior(probabilities) if omission else probabilities
+
+
 def tag(
-    model: Model, names: Sequence[str], probabilities: np.ndarray, known: np.ndarray | None = None, joint: bool = False
+    model: Model,
+    names: Sequence[str],
+    probabilities: np.ndarray,
+    known: np.ndarray | None = None,
+    joint: bool = False,
+    unsure: np.ndarray | None = None,
 ) -> Iterator[Tagged]:
     """Decides the tags of a block of n named rows, by the model's thresholds, prior and rules.
 
@@ -49,6 +69,7 @@ def tag(
       probabilities: the model's (n, c) probabilities.
       known: (n, c) labels of 1, 0 and NaN. The known entries are kept, and inform the others.
       joint: whether to choose the likeliest whole set instead of each tag by its threshold.
+      unsure: (n, c), the entries that a person could not decide. They get no tag and no probability.
     """
     prior = model.prior
     conditioned = prior.condition(probabilities, known)
@@ -61,6 +82,8 @@ def tag(
     # What the rules deduce from the given labels is as certain as they are, or the numbers would break the rules.
     deduced = prior.rules.deduce(known)
     conditioned = np.where(np.isnan(deduced), conditioned, deduced)
+    if unsure is not None:
+        flags, conditioned, deduced = np.where(unsure, 0, flags), *np.where(unsure, np.nan, [conditioned, deduced])
     for row, name in enumerate(names):
         yield example(model.classes, name, conditioned[row], flags[row], known[row], deduced[row])
 
@@ -90,13 +113,18 @@ def example(
 
 
 def tag_rows(
-    model: Model, names: Sequence[str], probabilities: np.ndarray, rows: np.ndarray, known: np.ndarray | None = None
+    model: Model,
+    names: Sequence[str],
+    probabilities: np.ndarray,
+    rows: np.ndarray,
+    known: np.ndarray | None = None,
+    unsure: np.ndarray | None = None,
 ) -> Iterator[Tagged]:
     """Decides the tags of some `rows` of what `tag` takes, a block at a time."""
     for part in _parallel.blocks(len(rows), block_rows(model)):
         block = rows[part]
-        given = None if known is None else known[block]
-        yield from tag(model, [names[row] for row in block], probabilities[block], given)
+        given, left_open = (None if each is None else each[block] for each in (known, unsure))
+        yield from tag(model, [names[row] for row in block], probabilities[block], given, unsure=left_open)
 
 
 def class_titles(classes: Sequence[str], own: Sequence[str]) -> list[str]:

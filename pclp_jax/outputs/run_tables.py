@@ -25,17 +25,14 @@ _CLEANED_FROM = 0.5  # A candidate is kept if it is more likely true than false.
 
 def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: RunSummary) -> None:
     """Writes into `staged` every table that applies to the run, and copies of the edited tables of `folder`."""
+    probabilities = predictions.for_training_rows(
+        summary.probabilities, dataset.train.labeled, summary.held_out, summary.omission
+    )
     if summary.omission:  # What a list leaves out is then predicted, like any unknown entry.
         dataset = dataclasses.replace(dataset, train=dataclasses.replace(dataset.train, labels=summary.omission.stated))
-    train, probabilities, key = dataset.train, summary.probabilities, model.encoder.takes.name_column
+    train, key = dataset.train, model.encoder.takes.name_column
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
-    if len(partly) and summary.held_out is not None:
-        # A fit is drawn towards its own rows' labels, and towards the class frequencies where they have none.
-        probabilities = probabilities.copy()
-        probabilities[labeled] = summary.held_out
-    if summary.omission:
-        probabilities = summary.omission.with_posterior(probabilities)
 
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))

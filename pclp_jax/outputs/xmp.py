@@ -12,7 +12,7 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
 from pclp_jax.readers import embedded, encodings, xmp
-from pclp_jax.readers.xmp import HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
+from pclp_jax.readers.xmp import ADDED, HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
 
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}"/></x:xmpmeta>'.encode()
 
@@ -41,7 +41,7 @@ def add_keywords(
     Raises:
       UserError: the sidecar is not XMP, or would hide keywords that cannot be copied. It is left as it is.
     """
-    sidecar = next((path for path in xmp.sidecars(picture) if path.exists()), xmp.sidecars(picture)[0])
+    sidecar = _sidecar_of(picture)
     rdf = _parse(sidecar)
     if not _keywords(rdf).given:  # The sidecar's keywords are shown in place of the picture's own, once it has any.
         for name, entries in _embedded_lists(picture).items():
@@ -72,6 +72,8 @@ def add_keywords(
         item.getparent().remove(item)
     _append(rdf, SUBJECT, new)
     _append(rdf, PREDICTED, guesses)
+    ours = [tag for tag in given if tag in new or normalize_name(tag) in guessed]
+    _append(rdf, ADDED, [tag for tag in ours if normalize_name(tag) not in _normalized(rdf, ADDED)])
     if before.given:
         _append(rdf, UNLISTED, guesses)
     elif given:
@@ -80,6 +82,51 @@ def add_keywords(
     for name in HIERARCHIES:
         if listed := _normalized(rdf, name):
             _append(rdf, name, [tag for tag in (*new, *of_other_models) if normalize_name(tag) not in listed])
+    return _save(rdf, sidecar)
+
+
+def withdraw_keywords(picture: Path, guesses: Collection[str], labels: Collection[str]) -> Path | None:
+    """Takes out of a sidecar keywords that we put there. One that a person added, or filed under another, stays.
+
+    Args:
+      guesses: the normalised keywords that go if a model added them.
+      labels: those that go if we added them for a person's label.
+
+    Returns:
+      The sidecar, or None if there was nothing to take out.
+    """
+    if not (sidecar := _sidecar_of(picture)).exists():
+        return None
+    rdf = _parse(sidecar)
+    ours = _normalized(rdf, PREDICTED).intersection(guesses) | _normalized(rdf, ADDED).intersection(labels)
+    keywords = _keywords(rdf)
+    filed = {name for each in (*keywords.given, *keywords.guessed) if len(each) > 1 for name in xmp.normalized(each)}
+    if not (outdated := (ours & _normalized(rdf, SUBJECT)) - filed):
+        return None
+    for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED, ADDED):
+        for item in _items(rdf, name):
+            if normalize_name(item.text or "") in outdated:
+                item.getparent().remove(item)
+    return _save(rdf, sidecar)
+
+
+def mark_unknown(picture: Path, classes: Sequence[str]) -> Path | None:
+    """Notes in a sidecar, if there is one, that these classes are unknown and not absent. Returns it if it changed."""
+    if not classes or not (sidecar := _sidecar_of(picture)).exists():
+        return None
+    rdf = _parse(sidecar)
+    marked = _normalized(rdf, UNANSWERED) | _normalized(rdf, SUBJECT)
+    if not (new := [name for name in map(_files.xml_text, classes) if normalize_name(name) not in marked]):
+        return None
+    _append(rdf, UNANSWERED, new)
+    return _save(rdf, sidecar)
+
+
+def _sidecar_of(picture: Path) -> Path:
+    return next((path for path in xmp.sidecars(picture) if path.exists()), xmp.sidecars(picture)[0])
+
+
+def _save(rdf: etree._Element, sidecar: Path) -> Path:
     with _files.atomic(sidecar.resolve()) as scratch:
         scratch.write_bytes(etree.tostring(rdf.getroottree(), encoding="utf-8", pretty_print=True))
         if sidecar.exists():

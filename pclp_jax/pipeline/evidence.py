@@ -85,7 +85,10 @@ class Evidence:
         labels, held_out = self._labels(lambda found: found.drawn(_PROMISED_ODDS))
         if held_out is None:
             return PrecisionCurves.unsupported(labels.shape[1]) if np.isnan(labels).all() else None
-        return precision.fit(curve.logits(self._unseen), curve.logits(held_out.scores), held_out.labels.round())
+        answers = held_out.labels.round()
+        if self.task.stand_ins is not None and self.fit.held_out is not None:  # They check nothing.
+            answers[: len(self.task.labeled)][self.task.stand_ins[self.task.labeled]] = np.nan
+        return precision.fit(curve.logits(self._unseen), curve.logits(held_out.scores), answers)
 
     def _labels(self, complete: Callable[[Omission], np.ndarray]) -> tuple[np.ndarray, HeldOut | None]:
         """The (n, c) labels as the method believes them; and, if there are any, held-out scores with their labels.

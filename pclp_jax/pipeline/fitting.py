@@ -11,7 +11,7 @@ import numpy as np
 from pclp_jax import _parallel, metrics
 from pclp_jax.config.settings import Settings
 from pclp_jax.data import copies
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, is_checked
 from pclp_jax.data.sources import Source
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.joint import Constraints, LabelPrior
@@ -23,7 +23,7 @@ from pclp_jax.numerics.omission import Omission
 from pclp_jax.pipeline import guide, incomplete
 from pclp_jax.pipeline.evidence import Evidence
 from pclp_jax.pipeline.inputs import Sources, network_for, open_sources
-from pclp_jax.readers.rules import read_rules
+from pclp_jax.readers.rules import rules_for
 from pclp_jax.store.migrations.workdirs import upgrade_checkpoint
 from pclp_jax.training.loop import Evaluator, Loop
 
@@ -91,6 +91,8 @@ class Trained:
       guidance: what the run's guide gave, if that is another run's model.
       estimated_omission: what the training rows' lists may leave out, clearly or not.
       omission: that estimate, if it was clear, so that the fit allowed for it.
+      is_picked: (c,), the classes whose answers were picked as likely yeses, and still lack a fair sample.
+      is_learned: (c,), the classes that the model predicts unless it is `limited`.
     """
 
     model: Model
@@ -101,6 +103,20 @@ class Trained:
     guidance: guide.Guidance | None
     estimated_omission: Omission | None
     omission: Omission | None
+    is_picked: np.ndarray
+    is_learned: np.ndarray
+
+    def limited(self, labels: np.ndarray, precision: float, only_checked: bool) -> "Trained":
+        """Returns a copy whose model gives fewer tags, as the keys `precision` and `unchecked` say."""
+        model = self.model.at_precision(precision) if precision else self.model
+        if only_checked:
+            model = model.with_thresholds(np.where(is_checked(labels), model.thresholds, 1))
+        return dataclasses.replace(self, model=model)
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The model's (c,) thresholds, but just below 1 for a class that `limited` withholds, as its ranking stands."""
+        return np.where(self.is_learned, np.minimum(self.model.thresholds, np.nextafter(1, 0)), 1)
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -148,7 +164,7 @@ def train(
       guidance: an earlier fit's guidance for these rows, to use in place of the model that `pclp.guide` names.
     """
     loop = Loop(settings.train, settings.seed, folder, settings.data.workers, upgrade_checkpoint)
-    rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding) if rules is None else rules
+    rules = rules_for(settings.rules, dataset, settings.data.encoding) if rules is None else rules
     guides = _guides(settings, dataset)
     task = make_task(settings, dataset, sources, loop, guides)
     if label_free is not None:
@@ -187,7 +203,12 @@ def train(
         seen=seen,
         precision_curves=evidence.precision_curves(curve),
     )
-    return Trained(model, fit, scores, loop, guides, guidance, estimated, omission)
+    if task.stand_ins is not None:
+        estimated, omission = (each and each.without_noes(task.stand_ins) for each in (estimated, omission))
+    trained = Trained(
+        model, fit, scores, loop, guides, guidance, estimated, omission, task.is_picked, curve.thresholds < 1
+    )
+    return trained.limited(dataset.train.labels, settings.precision, settings.unchecked == "withhold")
 
 
 def _withholding(curve: Calibration, withheld: np.ndarray, dataset: Dataset) -> Calibration:

@@ -18,7 +18,7 @@ from pclp_jax.data.settings import DataSettings
 from pclp_jax.errors import UserError
 from pclp_jax.methods import start
 from pclp_jax.methods.base import FitResult, Task
-from pclp_jax.numerics import omission
+from pclp_jax.numerics import omission, picked
 from pclp_jax.numerics.omission import Omission
 
 log = logging.getLogger("pclp_jax")
@@ -43,8 +43,9 @@ class _Lists(NamedTuple):
 
 def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
     """Fits the method to `task` as it is, unless the labels of `dataset`, which are the task's, leave tags out."""
-    method = settings.method
-    lists = _lists_in(settings.data, [dataset.train, *([dataset.val] if task.val and dataset.val else [])])
+    method, task = settings.method, _with_stand_ins(settings, task, dataset.train)
+    train = dataclasses.replace(dataset.train, labels=task.labels)
+    lists = _lists_in(settings.data, [train, *([dataset.val] if task.val and dataset.val else [])])
     if lists is None:
         return Fitted(task, method.fit(task))
     count, as_absent = len(task.labels), _relabeled(task, lists.labels[: len(task.labels)])
@@ -68,6 +69,19 @@ def fit(settings: Settings, task: Task, dataset: Dataset) -> Fitted:
     if method.solves:
         found = omission.estimate(_held_out_scores(completed, result), *lists._replace(declared=True))
     return Fitted(completed, result, found.take(slice(count)), found.take(slice(count, None)) if task.val else None)
+
+
+def _with_stand_ins(settings: Settings, task: Task, train: Split) -> Task:
+    """Adds noes for the classes whose answers were picked as likely yeses. See `numerics.picked`."""
+    if settings.method.reads_candidates or not task.source.is_fixed:
+        return task
+    chosen = picked.stand_in_noes(task.source.vectors(), task.labels, task.groups_of(np.arange(len(task.labels))))
+    chosen &= ~train.is_from_list.any(axis=0)
+    if settings.method.needs_labels:  # With no name to say how common it is, a class of yeses alone is taken as a list.
+        chosen &= (task.labels == 0).any(axis=0)
+    if not chosen.any():
+        return task
+    return dataclasses.replace(task, labels=np.where(chosen, np.float32(0), task.labels), stand_ins=chosen)
 
 
 def _lists_in(data: DataSettings, splits: Sequence[Split]) -> _Lists | None:

@@ -1,7 +1,7 @@
 """Many fits to the same rows, as their labels come in."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class Session:
         quick: bool = False,
         descriptions: Sequence[str] | None = None,
         from_list: np.ndarray | None = None,
+        former_names: Mapping[str, str | None] | None = None,
     ) -> Trained:
         """Fits a model to these labels.
 
@@ -52,6 +53,7 @@ class Session:
           quick: use the method's `quick` settings.
           descriptions: one for each class. By default a class keeps the one that the data set gives its name.
           from_list: as in `Split`, if some of the labels come from lists that may leave tags out.
+          former_names: as in `Dataset`, if classes that the rules name were renamed.
         """
         dataset = self.dataset
         classes = dataset.classes if classes is None else tuple(classes)
@@ -72,5 +74,8 @@ class Session:
         )
         settings = self.settings.with_method(self.settings.method.quick()) if quick else self.settings
         # Classes come and go.
-        rules = read_rules(settings.rules, classes, skip_unknown=True, encoding=settings.data.encoding)
+        former_names = dataset.former_names if former_names is None else former_names
+        rules = read_rules(
+            settings.rules, classes, skip_unknown=True, encoding=settings.data.encoding, former_names=former_names
+        )
         return train(settings, dataset, self.sources, label_free=self._label_free, rules=rules)

@@ -29,6 +29,7 @@ class Annotations:
       sets_order: the examples are to come in this file's order, on which a published split may depend.
       from_run: these are the copies of given labels in one of our own tables. They may be older or newer than the rest.
       from_list: (names, classes) booleans for the labels that only a list of tags gave, as in `Split`.
+      withdrawn: (names, classes) booleans for the answers that make a label unknown, as "unsure" does.
     """
 
     schema: TableSchema
@@ -43,6 +44,7 @@ class Annotations:
     groups: Sequence[str] = ()
     from_run: bool = False
     from_list: np.ndarray | None = None
+    withdrawn: np.ndarray | None = None
 
     def place(self, row: int) -> str:
         """Returns where a row stands in the file, for a message."""

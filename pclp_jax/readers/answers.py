@@ -7,9 +7,8 @@ from pathlib import Path
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.errors import format_list
-from pclp_jax.readers import joining, label_sources
-from pclp_jax.readers.annotations import Annotations
-from pclp_jax.readers.exports import plain
+from pclp_jax.readers import joining, label_sources, page
+from pclp_jax.readers.annotations import Annotations, all_classes
 from pclp_jax.readers.names import Index
 from pclp_jax.readers.options import NothingToRead, Options, log
 from pclp_jax.readers.reader import ReadingContext, WithAnswers
@@ -33,16 +32,28 @@ def apply(dataset: Dataset, named: Sequence[Annotations], source: ReadingContext
     options = source.options
     if not named and not options.answers:
         return dataset
-    index = _index_of(dataset, source)
     stale: list[str] = []
-    files = [(file, source.report) for file in named]
-    has_labels = dataset.train.labeled.any() or any(file.names for file in named)
-    classes = tuple(dict.fromkeys([*dataset.classes, *(name for file in named for name in file.classes)]))
+    # The page's file is read again, since its merges join its answers with the data set's labels.
+    of_page = [Path(file.schema.source) for file in named if file.schema.format == page.READER.name]
+    of_page += [path for path in map(Path, options.answers) if path.suffix == ".sqlite"]
+    folder = source.path if source.path.is_dir() else source.path.parent
+    pages, page_answers = {path: page.Page(path, folder, options.classes) for path in of_page}, {}
+    for path, each in pages.items():
+        has_labels = dataset.train.labeled.any() or any(file.from_run for file in named)
+        dataset, page_answers[path] = each.follow(dataset, uses_copy=not has_labels)
+
+    def as_on_page(file: Annotations) -> Annotations:
+        for each in pages.values():
+            file = each.translated(file)
+        return file
+
+    index = _index_of(dataset, source)
+    files = [(page_answers.get(Path(file.schema.source)) or as_on_page(file), source.report) for file in named]
     for path in map(Path, options.answers):
-        if path.suffix == ".sqlite":
-            of_page = plain.page_answers(source.at(path, index=index), classes if has_labels else ())
-            files.append((of_page, stale.append))
+        if path in page_answers:
+            files.append((page_answers[path], stale.append))
             continue
+        classes = all_classes([dataset.classes, *(file.classes for file, _ in files)])
         try:
             # The keys describe the user's own table, not ours. But their spreadsheet saves both in one encoding.
             keys = Options(classes=classes, encoding=options.encoding, skip_bad=True)
@@ -50,8 +61,7 @@ def apply(dataset: Dataset, named: Sequence[Annotations], source: ReadingContext
         except NothingToRead as error:
             log.warning("%s is not used. %s", path, error)
             continue
-        files += [(file, stale.append) for file in read if file.overrides and not file.from_run]
-        classes = tuple(dict.fromkeys([*classes, *(name for file in read for name in file.classes)]))
+        files += [(as_on_page(file), stale.append) for file in read if file.overrides and not file.from_run]
     dataset = joining.lay_over(dataset, index, files)
     if stale:
         log.warning("%d answers are not used: %s.", len(stale), format_list(stale, 3))

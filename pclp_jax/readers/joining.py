@@ -90,6 +90,9 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
         train, given = dataset.train, file.over(dataset.classes)
         labels, is_answer = train.labels.copy(), np.zeros(train.labels.shape, bool)
         from_list, in_list = train.is_from_list, file.from_list_over(dataset.classes)
+        is_said = ~np.isnan(given)
+        if file.withdrawn is not None:
+            is_said |= tags.in_order(file.withdrawn, file.classes, dataset.classes) == 1
         for column, name in enumerate(dataset.classes):
             is_answer[answered[normalize_name(name)], column] = True
         groups = np.full(len(train), "", object) if train.groups is None else train.groups.astype(object)
@@ -98,9 +101,9 @@ def lay_over(dataset: Dataset, index: Index, files: Sequence[tuple[Annotations, 
             if example >= len(train) or (file.roles and file.roles[row] != "train"):
                 held_out.append(file.names[row])
                 continue
-            known = ~np.isnan(given[row])
+            known = is_said[row]
             if file.from_run:
-                known &= ~is_answer[example]
+                known = known & ~is_answer[example]
                 if (np.abs(labels[example] - given[row])[known] == 1).any():
                     report(f"{file.place(row)} was written with other labels for {index.names[example]}")
                     continue

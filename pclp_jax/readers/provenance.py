@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 TITLE = "as_written"
+NOT_CHECKED = "not checked"
+"""What the page's export says of a class that has no labelled yes, or no labelled no."""
 TINY = 9e-7
 """A guess below this may become 0 even where six decimals are kept."""
 
@@ -73,6 +75,11 @@ def describe(
         parts["tiny"] = [str(tiny)]
     shown = named(tagged) + [f"{name}?" for name in named(np.isnan(probabilities))]
     return _written({"shown": shown} | {title: names for title, names in parts.items() if names})
+
+
+def with_unchecked(cell: str, names: Sequence[str]) -> str:
+    """Adds to a cell the guessed tags of classes that are `NOT_CHECKED`."""
+    return f"{cell[:-1]} | {_written({NOT_CHECKED: list(names)})[1:]}" if names else cell
 
 
 def _written(parts: dict[str, list[str]]) -> str:

@@ -2,7 +2,21 @@
 
 from pclp_jax import _imports
 from pclp_jax.errors import UserError
-from pclp_jax.readers import arff, arrays, coco, external, formatted, libsvm, nus, own_pictures, shards, tfds, voc, yolo
+from pclp_jax.readers import (
+    arff,
+    arrays,
+    coco,
+    external,
+    formatted,
+    libsvm,
+    nus,
+    own_pictures,
+    page,
+    shards,
+    tfds,
+    voc,
+    yolo,
+)
 from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, sagemaker, vertex, via
 from pclp_jax.readers.reader import Reader
 from pclp_jax.readers.tables import features, rows
@@ -30,7 +44,7 @@ READERS = (
     libsvm.READER,
     _FEATURE_TABLE,
     # Label files.
-    plain.PAGE_READER,
+    page.READER,
     cvat.READER,
     plain.OTHER_XML_READER,  # Refuses any other XML.
     sagemaker.READER,

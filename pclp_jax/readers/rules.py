@@ -16,9 +16,10 @@ import difflib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
@@ -44,7 +45,13 @@ class _Statement:
     verbs: list[str] = dataclasses.field(default_factory=list)
 
 
-def read_rules(source: str, classes: Sequence[str], skip_unknown: bool = False, encoding: str = "auto") -> Constraints:
+def read_rules(
+    source: str,
+    classes: Sequence[str],
+    skip_unknown: bool = False,
+    encoding: str = "auto",
+    former_names: Mapping[str, str | None] | None = None,
+) -> Constraints:
     """Reads the rules in a text such as "ship implies water; day excludes night", or in the file of that name.
 
     Args:
@@ -52,27 +59,38 @@ def read_rules(source: str, classes: Sequence[str], skip_unknown: bool = False, 
       classes: the names of the label columns.
       skip_unknown: leave out what is said of a name that is no class, rather than refuse it.
       encoding: the encoding of a file that is not Unicode.
+      former_names: as in `Dataset`. A rule follows a class that was renamed, and lapses with one that was removed.
 
     Raises:
       UserError: a rule cannot be read, or the rules leave a class no row that could have it.
     """
+    former_names = former_names or {}
     where, lines = "rules", list(enumerate(source.splitlines(), 1))
     if os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113  (`Path` raises on a long text.)
-        where, lines = path, _lines(Path(path), classes, encoding)
+        where, lines = path, _lines(Path(path), [*classes, *former_names], encoding)
     elif source.strip() and not re.search(rf"\n|{_SIGNS}", source, re.IGNORECASE):
         raise UserError(f"rules={source} is neither a file nor a rule. {_FORMS}")
 
-    parser = _RuleParser(classes, skip_unknown)
+    parser = _RuleParser(classes, skip_unknown, former_names)
     for number, line in lines:
         try:
             parser.add_line(line)
         except UserError as error:
             raise UserError(f"{where}, line {number} ({line.strip()[:80]}): {error}") from error
-    if parser.outline and not (parser.implies or parser.excludes or skip_unknown):
+    if parser.outline and not (parser.implies or parser.excludes or skip_unknown or former_names):
         raise UserError(f"{where} names classes, and states no rule. {_FORMS}")
-    rules = Constraints(tuple(dict.fromkeys(parser.implies)), tuple(dict.fromkeys(parser.excludes)))
+    # A rule between two classes says nothing once they are merged.
+    kept = (
+        [(a, b) for a, b in pairs if a != b or a not in parser.renamed] for pairs in (parser.implies, parser.excludes)
+    )
+    rules = Constraints(*(tuple(dict.fromkeys(pairs)) for pairs in kept))
     rules.refuse_contradictions(classes)
     return rules
+
+
+def rules_for(source: str, dataset: Dataset, encoding: str) -> Constraints:
+    """Reads the rules about a data set's classes, by the names that those have or had."""
+    return read_rules(source, dataset.classes, encoding=encoding, former_names=dataset.former_names)
 
 
 def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int, str]]:
@@ -93,8 +111,9 @@ def _lines(path: Path, classes: Sequence[str], encoding: str) -> list[tuple[int,
 class _RuleParser:
     """Gathers the pairs of classes that imply or exclude each other, a line at a time."""
 
-    def __init__(self, classes: Sequence[str], skip_unknown: bool) -> None:
-        self.classes, self.skip_unknown = list(classes), skip_unknown
+    def __init__(self, classes: Sequence[str], skip_unknown: bool, former_names: Mapping[str, str | None]) -> None:
+        self.classes, self.skip_unknown, self.former_names = list(classes), skip_unknown, former_names
+        self.renamed: set[int] = set()  # The columns that were named by a former name.
         self.normalized = [normalize_name(name) for name in classes]
         # Where classes are hashtags, only a # that stands alone begins a comment.
         comment = r"(?<!\S)#(?!\S).*" if any("#" in name for name in classes) else r"(?<!\S)#.*"
@@ -161,6 +180,10 @@ class _RuleParser:
                 columns.append(self.classes.index(name))
             elif self.normalized.count(normalized) == 1:
                 columns.append(self.normalized.index(normalized))
+            elif normalized in self.former_names:
+                if (now := self.former_names[normalized]) in self.classes:
+                    columns.append(self.classes.index(now))
+                    self.renamed.add(columns[-1])
             elif not self.skip_unknown:
                 close = difflib.get_close_matches(normalized, self.normalized, 1)
                 hint = f"Did you mean {self.classes[self.normalized.index(close[0])]!r}? " if close else ""

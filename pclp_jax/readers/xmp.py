@@ -22,6 +22,8 @@ HIERARCHIES = {"lr:hierarchicalSubject": "|", "digiKam:TagsList": "/"}
 """The lists of hierarchical keywords, each with what parts its levels."""
 PREDICTED = "pclp:predicted"
 """The keywords that our model added."""
+ADDED = "pclp:added"
+"""The keywords that we added for a person's labels, and may take out again when those change."""
 UNLISTED = "pclp:unlisted"
 """The predicted keywords that were added to a person's keywords, and that the person had therefore left out."""
 UNANSWERED = "pclp:unanswered"

@@ -125,7 +125,7 @@ def advise(
     """Adds the estimate and the lists to what `measure` gave. The history of rounds comes from `folder`."""
     train, fit, model = dataset.train, trained.fit, trained.model
     features = sources.encoder.comparable_vectors(sources.train)
-    advisor = Advisor(train.labels, trained.probabilities, model.thresholds, held_out, features, trained.omission)
+    advisor = Advisor(train.labels, trained.probabilities, trained.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     results["picture_folder"] = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()

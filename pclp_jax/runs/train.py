@@ -14,7 +14,7 @@ from pclp_jax.errors import UserError, format_list
 from pclp_jax.ops.devices import Devices, is_main_process
 from pclp_jax.outputs import report, run_tables, saved_prior
 from pclp_jax.readers import download, tfds
-from pclp_jax.readers.rules import read_rules
+from pclp_jax.readers.rules import rules_for
 from pclp_jax.runs import corrections, cost, identity, results, workdir
 from pclp_jax.store.migrations.workdirs import LegacyReading
 
@@ -80,7 +80,7 @@ def _read(settings: Settings, folder: Path | None, answers: list[Path], legacy: 
     for line in schema.describe(dataset.schemas):
         log.info("%s", line)
     dataset = splits.divide(dataset, settings.data, settings.seed, legacy.random_split)
-    rules = read_rules(settings.rules, dataset.classes, encoding=settings.data.encoding)
+    rules = rules_for(settings.rules, dataset, settings.data.encoding)
     if broken := results.breaches(dataset, rules):
         examples = format_list([f"{name} ({rule})" for name, rule in broken], 3)
         log.warning("The given labels break a rule %d time(s): %s.", len(broken), examples)

@@ -183,7 +183,7 @@ def test_can_i_stop(now, before, stop, reason):
     def figures(labeled, value, reach):
         return {"labeled": labeled, "answers": 5 * labeled, "mAP": value, "low": value - reach, "high": value + reach}
 
-    verdict = stopping.can_stop(figures(*now), [figures(*before)] if before else [], [], finished=False)
+    verdict = stopping.can_stop(figures(*now), [figures(*before)] if before else [], [], remaining=500)
     assert (verdict.stop, verdict.reason) == (stop, reason)
 
 

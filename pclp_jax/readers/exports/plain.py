@@ -1,15 +1,12 @@
-"""Plain label files: tables, such as Roboflow's, JSON records and the answers of `pclp label`."""
+"""Plain label files: tables, such as Roboflow's, and JSON records."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
 
-from pclp_jax.answers import reader
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError
-from pclp_jax.readers import text
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.reader import JSON_ENDINGS, Reader, ReadingContext
 from pclp_jax.readers.tables import label_table, rows
@@ -19,14 +16,6 @@ HUGGING_FACE_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 # Roboflow exports a folder for each split, with its pictures and one of these files.
 ROBOFLOW_FILES = ("_classes.csv", "_annotations.coco.json", "_annotations.csv")
 _UNLABELED = "Unlabeled"  # A column of _classes.csv that marks the pictures that have no class.
-_SQLITE = b"SQLite format 3\0"
-
-
-def page_answers(file: ReadingContext, own_classes: Sequence[str] = ()) -> Annotations:
-    """Reads the file of `pclp label`. `reader.read_answers` says what `own_classes` are."""
-    classes, names, labels, from_list = reader.read_answers(file.path, file.index.folder, own_classes)
-    schema = TableSchema(str(file.path), PAGE_READER.name)
-    return Annotations(schema, classes, names, labels, np.zeros(len(names), bool), overrides=True, from_list=from_list)
 
 
 def _read_table(file: ReadingContext) -> list[Annotations]:
@@ -65,11 +54,6 @@ def _refuse_xml(file: ReadingContext) -> NoReturn:
     raise UserError(f"{file.path} is not CVAT's XML for images. For a file a picture, name their folder.")
 
 
-def _is_sqlite(file: ReadingContext) -> bool:
-    return not file.path.is_dir() and text.start_of(file.path, len(_SQLITE)) == _SQLITE
-
-
-PAGE_READER = Reader("the answers of `pclp label`", _is_sqlite, page_answers, "labels", searched=False)
 OTHER_XML_READER = Reader("XML", lambda file: file.ending == ".xml", _refuse_xml, "labels", searched=False)
 JSON_READER = Reader("JSON records", lambda file: file.ending in JSON_ENDINGS, _read_json, "labels", searched=False)
 ROBOFLOW_READER = Reader(

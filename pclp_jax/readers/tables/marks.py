@@ -16,7 +16,7 @@ TICKS = CHECKS | EXES | {"+", "☒"}
 CROSSES = {"✗", "✘", "❌", "✕"}  # Crosses mean absent beside check marks; alone they may as well be ticks.
 YES = {"1", "+1", "yes", "y", "true", "t", "present", "wahr", "vrai", "verdadero", "ja", "oui", "sí", "si"} | TICKS
 NO = {"0", "-1", "no", "n", "false", "f", "absent", "falsch", "faux", "falso", "nein", "non", "-", "–", "—", "☐"}
-UNKNOWN = {"?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"}
+UNKNOWN = {"?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown", "not checked"}
 # Words that say, in a cell of tags, that the row has none.
 NO_TAGS = {"none", "(none)", "no tags", "no tag", "no label", "no labels", "no finding", "-", "–", "—"}
 

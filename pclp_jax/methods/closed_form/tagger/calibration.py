@@ -37,6 +37,7 @@ def calibrate(
     scores: np.ndarray,
     zero_shot: ZeroShot,
     name_weight: np.ndarray,
+    is_picked: np.ndarray,
     held_out: np.ndarray,
     labels: np.ndarray,
     stated: np.ndarray,
@@ -50,6 +51,7 @@ def calibrate(
       scores: (s, c), the standardised scores of training rows.
       zero_shot: what the names say.
       name_weight: (c,), each name's share of its class's score.
+      is_picked: (c,), the classes whose labels are no fair sample. The name alone says how common they are.
       held_out: (m, c), scores of labelled rows by fits that did not see them. There may be none.
       labels: (m, c), the soft or hard labels of those rows.
       stated: those of the labels that somebody gave, and NaN for any that were inferred. Only they outweigh a name.
@@ -58,7 +60,8 @@ def calibrate(
     presence, expected = zero_shot.presence, zero_shot.presence.frequencies
     pull, of_labels = np.zeros(len(expected)), np.zeros((2, len(expected)))
     if len(labels):
-        base, pull = calibration.frequency(labels, weights), label_weight(stated, expected, name_weight)
+        base = calibration.frequency(labels, weights)
+        pull = np.where(is_picked, 0, label_weight(stated, expected, name_weight))
         of_labels = np.array(calibration.platt_scaling(held_out, labels, scores.mean(axis=0), base))
 
     def curve(names_slope: np.ndarray) -> np.ndarray:

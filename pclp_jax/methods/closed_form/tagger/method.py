@@ -94,7 +94,9 @@ class Tagger(SelfTraining):
         result = selection.result(best.sharing(**features.head_params), features.head)
 
         scores = best.scores[-1].copy()
-        recalibrate = functools.partial(calibration.calibrate, scores, features.zero_shot, generator.name_weight)
+        recalibrate = functools.partial(
+            calibration.calibrate, scores, features.zero_shot, generator.name_weight, task.is_picked
+        )
         held_out, labels, weights = _calibration_rows(task, result)
         curve = recalibrate(held_out, labels, labels, weights)
         unchecked = ~(task.labels == 1).any(axis=0)
@@ -129,10 +131,11 @@ def _fit_generator(selection: ModelSelection, features: TaggerFeatures) -> _Gene
     weight = name_weights.fit(folds.held_out(by_name.scores), folds.held_out(by_labels.scores), folds.held_out_labels)
     weight = np.where(features.zero_shot.lacks_text, 0, weight)
     label_weight = [calibration.label_weight(folds.sample_labels[rows], expected, weight) for rows in folds.train_mask]
+    by_counting = np.where(selection.task.is_picked, 0, np.stack(label_weight))
     return _Generator(
         readout=blend([by_name, by_labels], (np.maximum(weight, _LEAST_NAME_WEIGHT), 1 - weight)),
         name_weight=weight,
-        frequencies=expected + np.stack(label_weight) * (selection.frequencies - expected),
+        frequencies=expected + by_counting * (selection.frequencies - expected),
         ridge=blend([by_name, plain], (_LEAST_NAME_WEIGHT, reliability)),
         baseline=_baseline(selection.task, features, ridge),
     )
