@@ -1,6 +1,8 @@
 """A small folder that the tiny backbone can learn, and ways to work the labelling page on it."""
 
 import contextlib
+import csv
+import io
 import threading
 import time
 
@@ -71,7 +73,7 @@ class Client:
 
     def answer(self, name, kind="label", status=200, **values):
         """As a page that shows the present labels."""
-        shown = self.labels().get(name, {})
+        shown = self.states().get(name, {})
         marks = [
             {"picture": self.key(name), "tag": self.tag(tag), "value": value, "was": shown.get(tag)}
             for tag, value in values.items()
@@ -86,7 +88,19 @@ class Client:
 
     def settle(self):
         until(lambda: self.project.features.stage in ("ready", "failed"))
-        return self.project.trainer.settled(score_all=True)
+        return self.project.trainer.complete()
+
+    def states(self):
+        """The entries that are known or unsure, by picture and tag."""
+        snapshot, found = self.project.editor.snapshot, self.labels()
+        for row, column in np.argwhere(snapshot.unsure):
+            found.setdefault(self.project.collection.names[row], {})[snapshot.names[column]] = "unsure"
+        return found
+
+    def exported(self, **choices):
+        """The rows of the exported table, by picture."""
+        text = self.get("export/all_labels.csv", **choices).decode("utf-8-sig")
+        return {row["file"]: row for row in csv.DictReader(io.StringIO(text))}
 
     def labels(self):
         """The known entries, by picture and tag."""

@@ -89,7 +89,8 @@ def can_stop(
 
     comparable = [past for past in earlier if past["answers"] <= _EARLIER_SHARE * now["answers"]]
     if not comparable:
-        advice = f"Too soon to say. Label about {min(labeled // 2, remaining)} more, to see whether the estimate still rises."
+        more = min(labeled // 2, remaining)
+        advice = f"Too soon to say. Label about {more} more, to see whether the estimate still rises."
         return Verdict(False, "no_history", advice)
     gain, since = now["mAP"] - comparable[-1]["mAP"], f"since {comparable[-1]['labeled']} labelled examples"
     if gain >= _SMALL_GAIN:

@@ -121,9 +121,19 @@ class LabelSnapshot:
           answers: the answers that stand, oldest first.
           row_of: the row of each picture that is present, by its id.
         """
-        no_entry, no_row = np.zeros((3, *table.values.shape), bool), np.zeros(len(table.values), bool)
-        entries = table.values.copy(), table.from_list.copy(), *no_entry
-        draft = cls(tuple(tags), {}, *entries, is_labeled(table.values), no_row, np.zeros(len(no_row), int))
+        shape = table.values.shape
+        draft = cls(
+            tags=tuple(tags),
+            former_names=naming.former_names(tags),
+            labels=table.values.copy(),
+            from_list=table.from_list.copy(),
+            unsure=np.zeros(shape, bool),
+            settled=np.zeros(shape, bool),
+            answered=np.zeros(shape, bool),
+            judged=is_labeled(table.values),
+            skipped=np.zeros(shape[0], bool),
+            recency=np.zeros(shape[0], int),
+        )
         done = 0
         for tag in sorted(tags, key=lambda tag: tag.removed_by or 0):
             if tag.merged_into and tag.merge_rule:
@@ -135,7 +145,7 @@ class LabelSnapshot:
         used = [column for column, tag in enumerate(tags) if tag.removed_by is None]
         kept = {name: getattr(draft, name).take(used, axis=1) for name in _ENTRY_FIELDS}
         in_use = tuple(tags[column] for column in used)
-        return dataclasses.replace(draft, tags=in_use, former_names=naming.former_names(tags), **kept)
+        return dataclasses.replace(draft, tags=in_use, **kept)
 
     def with_answers(self, answers: Sequence[Answer], row_of: Mapping[int, int]) -> "LabelSnapshot":
         """Returns a copy with these newer answers applied."""

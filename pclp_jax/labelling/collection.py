@@ -53,7 +53,7 @@ class PictureCollection:
         return self._rows[key]
 
     def rows(self, keys: Sequence[str]) -> list[int]:
-        """Returns the rows of those keys that are still in the folder. A tab may remember others from before a restart."""
+        """Returns the rows of the keys that are in the folder. A tab may remember others from before a restart."""
         return [self._rows[key] for key in keys if key in self._rows]
 
     @property

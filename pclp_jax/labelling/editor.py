@@ -176,7 +176,7 @@ class LabelEditor:
     def edit_tag(
         self, tag: int, name: str, description: str, was: tuple[str, str] | None = None, request: Request = None
     ) -> int:
-        """Renames or describes a tag, which keeps its answers. `was` are the name and description that the page showed."""
+        """Renames or describes a tag, which keeps its answers. `was` is the name and description that were shown."""
         with self._action_on_tags("edit", request) as action:
             old = self._tag(tag)
             if was and (old.name, old.description) not in (was, (name, description)):

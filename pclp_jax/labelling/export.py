@@ -37,7 +37,7 @@ class Export:
     def model(self) -> Model | None:
         """The model with the thresholds that were asked for, or None if there is none yet."""
         trained = self._fit.trained
-        return trained and trained.limited(self._snapshot.labels, self._precision, self._only_checked).model
+        return trained.limited(self._snapshot.labels, self._precision, self._only_checked).model if trained else None
 
     def summary(self) -> dict[str, Any]:
         """Returns how many tags would be written, and for each tag why its guesses are withheld, if they are."""
@@ -87,7 +87,7 @@ class Export:
             yield [each.name, source, tags or tables.NO_TAGS, None, *cells, as_written]
 
     def write_sidecars(self, predicted: bool) -> dict[str, Any]:
-        """Brings each sidecar up to date with the answers, and with `predicted` the guesses. A failure stops no other."""
+        """Updates each sidecar with the answers, and with `predicted` the guesses. One failure stops no other."""
         written, problems = 0, []
         for row, each in enumerate(self._tagged()):
             try:

@@ -53,7 +53,9 @@ class ScreenPresenter:
                 "yes": yeses[j],
                 "no": noes[j],
                 "checked": bool(snapshot.is_checked[j]),
-                "needs_noes": tag.id in picked or (yeses[j] > 0 and noes[j] == 0),
+                "needs_noes": tag.id in picked
+                or (yeses[j] > 0 and noes[j] == 0)
+                or noes[j] < stopping.FEW_EXAMPLES <= yeses[j],
             }
             for j, tag in enumerate(snapshot.tags)
         ]
@@ -121,14 +123,14 @@ class ScreenPresenter:
         return found
 
     def matching(self, tag: int | None, source: str) -> np.ndarray:
-        """Returns the rows for Browse: answered ones with the latest first, then predicted ones with the surest first."""
+        """Returns the rows for Browse: answered ones, the latest first, and then predicted ones, the surest first."""
         snapshot, predicted = self.snapshot, np.zeros(0, int)
         columns = slice(None) if tag is None else [snapshot.column(tag)]
         is_open = snapshot.unasked[:, columns].all(axis=1)
         chosen = {
             "unsure": snapshot.unsure[:, columns].any(axis=1),
             "skipped": snapshot.skipped,
-            "predicted": np.zeros(len(is_open), bool),
+            "predicted": np.zeros(len(self.collection), np.bool_),
         }.get(source, ~is_open if tag is None else snapshot.labels[:, snapshot.column(tag)] == 1)
         if source in ("any", "predicted") and tag is None:
             predicted = np.flatnonzero(is_open)
@@ -156,7 +158,7 @@ class ScreenPresenter:
             columns = np.flatnonzero(
                 (stated[i] == 1) | self.snapshot.unsure[row] | (guesses.tagged[i] & (stated[i] != 0))
             )
-            tags = [{"tag": self.snapshot.tags[j].id, **self._entry(row, j, guesses, i)} for j in columns]
+            tags = [{"tag": self.snapshot.tags[j].id, **self._entry(row, j, guesses, i)} for j in columns.tolist()]
             pictures.append({**self._name(row), "tags": tags, "skipped": bool(self.snapshot.skipped[row])})
         return {"total": len(rows), "more": len(others) > (len(page) if is_new_page else 0), "pictures": pictures}
 
@@ -202,10 +204,11 @@ class ScreenPresenter:
     def _entry(self, row: int, column: int, guesses: _Guesses, position: int) -> Json:
         """Returns what is saved, and the model's `guess` if it has one. Only a checked tag's has a `probability`."""
         probability, tagged, ruled = (each[position, column].item() for each in guesses)
-        has_guess = not np.isnan(probability)
+        state, has_guess = self.snapshot.state(row, column), not np.isnan(probability)
         is_supported = has_guess and self._is_checked(self.snapshot.tags[column].id)
         return {
-            "saved": self.snapshot.state(row, column),
+            "value": None if state == "unsure" else state,
+            "unsure": state == "unsure",
             "guess": tagged if has_guess else None,
             "probability": probability if is_supported else None,
             "ruled": ruled,
@@ -250,7 +253,7 @@ class ScreenPresenter:
         # Of a tag that it has not learned, the model has nothing to say unless a rule does.
         conditioned = np.where(np.isnan(given) & (tagged | (model.thresholds < 1)), conditioned, np.nan)
         for whole, part in zip(guesses, (conditioned, tagged, ruled), strict=True):
-            whole[np.ix_(scored, now)] = part[:, then]
+            whole[np.ix_(scored, np.array(now, int))] = part[:, then]
         return guesses
 
     def _ranking(self, tag: int) -> np.ndarray:

@@ -123,7 +123,7 @@ class Task:
     @property
     def is_picked(self) -> np.ndarray:
         """A (c,) mask of the classes whose answers were picked as likely yeses, and do not say how common they are."""
-        return np.zeros(self.labels.shape[1], bool) if self.stand_ins is None else self.stand_ins.any(axis=0)
+        return np.zeros(self.labels.shape[1], bool) if self.stand_ins is None else self.stand_ins.sum(axis=0) > 0
 
     @property
     def scaled(self) -> tuple[scaling.Statistics, Any]:

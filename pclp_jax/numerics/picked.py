@@ -32,7 +32,7 @@ def stand_in_noes(features: Any, labels: np.ndarray, groups: np.ndarray) -> np.n
     known, chosen = ~np.isnan(labels), np.zeros(labels.shape, bool)
     yeses, answers = (labels == 1).sum(axis=0), known.sum(axis=0)
     is_lopsided = (yeses >= _FEWEST_YESES) & (answers - yeses <= _NOES_A_YES * yeses)
-    for column in np.flatnonzero(is_lopsided & (answers <= min(_MOST_ANSWERS, len(labels) // 2))):
+    for column in np.flatnonzero(is_lopsided & (answers <= min(_MOST_ANSWERS, len(labels) // 2))).tolist():
         if _is_answered_alone(known, column):
             chosen[_unlike_rows(features, labels[:, column], groups), column] = True
     return chosen

@@ -38,7 +38,7 @@ def test_format_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        ("PRAGMA user_version = 3", "Upgrade"),
+        ("PRAGMA user_version = 4", "Upgrade"),
         ("PRAGMA application_id = 0", "not written by"),
         (None, "cannot be opened"),
     ],
@@ -104,13 +104,13 @@ def test_answers_lie_over_the_users_table_which_is_never_written(folder):
             assert client.labels() == {"00.png": {"dog": 1}, "01.png": {"kitten": 1, "dog": 0}}
 
 
-@pytest.mark.parametrize(("synonyms", "merged"), [(False, [1, 1, 0, None, None, 1]), (True, [1, 1, 0, 0, 0, 1])])
-def test_a_merge_is_yes_where_either_is_and_can_be_undone(folder, synonyms, merged):
+@pytest.mark.parametrize(("rule", "merged"), [("either", [1, 1, 0, None, None, 1]), ("same", [1, 1, 0, 0, 0, 1])])
+def test_a_merge_is_yes_where_either_is_and_can_be_undone(folder, rule, merged):
     with page.client(folder, {"data.classes": "cat, pet"}) as client:
         for number, (cat, pet) in enumerate([(1, 0), (0, 1), (0, 0), (0, None), (None, 0), (1, None)]):
             client.answer(f"0{number}.png", cat=cat, pet=pet)
         before = client.labels()
-        action = client.post(f"tags/{client.tag('cat')}/merge", into=client.tag("pet"), synonyms=synonyms)["action"]
+        action = client.post(f"tags/{client.tag('cat')}/merge", into=client.tag("pet"), rule=rule)["action"]
     with page.client(folder, {"data.classes": "cat, pet"}) as client:
         assert client.labels() == {f"0{n}.png": {"pet": value} for n, value in enumerate(merged) if value is not None}
         client.post("undo", action=action)
@@ -134,8 +134,8 @@ def test_a_stale_tab_overwrites_nothing_and_undo_spares_later_answers(folder):
         stale = {"picture": client.key("00.png"), "tag": client.tag("a"), "value": 0, "was": None}
         assert "another tab" in client.post("answers", 409, kind="label", marks=[stale])["error"]
         client.answer("00.png", "review", b=0)
-        client.post("undo", action=first)
-        assert client.labels() == {"00.png": {"b": 0}}
+        assert "answered again" in client.post("undo", 409, action=first)["error"]
+        assert client.labels() == {"00.png": {"a": 1, "b": 0}}
         client.post(f"tags/{stale['tag']}/remove")
         assert "removed" in client.post("answers", 409, kind="label", marks=[stale])["error"]
         with pytest.raises(UserError, match="Another `pclp label`"), page.client(folder, {}):

@@ -110,7 +110,7 @@ def test_what_is_taken_away_has_the_answers_and_the_guesses(folder, truth, tiny_
         client.answer("24.png", "review", red=1)
         table = csv.DictReader(io.StringIO(client.get("export/all_labels.csv").decode("utf-8-sig")))
         rows = {row["file"]: row for row in table}
-        assert client.post("export/xmp", predicted=False) == {"written": 22, "problems": []}
+        assert client.post("export/xmp", predicted=False) == {"written": 22, "failed": 0, "problems": []}
         saved, command = client.post("export/model")["folder"], client.get("export")["train"]
         assert client.get("state")["unreadable"] == 1
 

@@ -1,14 +1,13 @@
 // Saving and undoing, and the note at the foot of the page that says how each went.
 
-import { post } from "./api.js";
+import { ask, persistently } from "./api.js";
 import { button, fill, h } from "./dom.js";
-import { refresh } from "./state.js";
+import { recall, remember } from "./memory.js";
+import { refresh, state } from "./state.js";
 
 const NOTE_MILLISECONDS = 5000;
+const MOST_STEPS = 500;
 const toast = document.getElementById("toast");
-// Each tab undoes its own steps, and still can after a reload.
-const stackName = `undo ${location.search}`;
-const steps = JSON.parse(sessionStorage.getItem(stackName) ?? "[]");
 let timer;
 
 export function hush() {
@@ -16,9 +15,9 @@ export function hush() {
   fill(toast);
 }
 
-export function say(text, action) {
+export function say(text) {
   hush();
-  fill(toast, h("div", { class: "note" }, text, action));
+  fill(toast, h("div", { class: "note" }, text));
   timer = setTimeout(hush, NOTE_MILLISECONDS);
 }
 
@@ -44,28 +43,53 @@ export function oneAtATime(root) {
     };
 }
 
-/** Resolves once the change is on disk. `step` is what `undo` later gives back; its `screen` names who may undo it. */
+/**
+ * Makes a change, and gives its action once that is on disk. It fails only if the server has refused it.
+ *
+ * With no reply, nobody knows whether it was made. So it is sent again under one name, which the server obeys once.
+ */
+export async function change(path, body = {}) {
+  const named = { ...body, request: crypto.randomUUID() };
+  state.unconfirmed.set(named.request, performance.now());
+  try {
+    const { action } = await persistently(() => ask(path, { body: named }));
+    hush();
+    return action;
+  } finally {
+    state.unconfirmed.delete(named.request);
+    refresh();
+  }
+}
+
+// Each tab undoes its own steps.
+const steps = () => recall("steps", []);
+
+/** Makes a change that `undo` can take back. `step` is what that then gives; its `screen` names who may undo it. */
 export async function save(path, body, step) {
-  const { action } = await post(path, body).catch((failure) => {
+  const action = await change(path, body).catch((failure) => {
     failure.message = `Not saved. ${failure.message}`;
     throw failure;
   });
-  hush();
-  steps.push({ ...step, action });
-  sessionStorage.setItem(stackName, JSON.stringify(steps));
-  refresh();
+  remember("steps", [...steps(), { ...step, action }].slice(-MOST_STEPS));
 }
 
-export const canUndo = (screen) => steps.some((step) => step.screen === screen);
+export const canUndo = (screen) => steps().some((step) => step.screen === screen);
 
-/** Takes back this tab's latest step on a screen, and gives it; or undefined if there is none. */
+/** Takes back this tab's latest step on a screen, and gives it; or undefined if there is none. A failure has it too. */
 export async function undo(screen) {
-  const step = steps.findLast((each) => each.screen === screen);
+  const step = steps().findLast((each) => each.screen === screen);
   if (!step) return undefined;
-  await post("undo", { action: step.action });
-  steps.splice(steps.indexOf(step), 1);
-  sessionStorage.setItem(stackName, JSON.stringify(steps));
-  hush();
-  refresh();
+  const drop = () =>
+    remember(
+      "steps",
+      steps().filter((each) => each.action !== step.action),
+    );
+  try {
+    await change("undo", { action: step.action });
+  } catch (failure) {
+    if (failure.status < 500) drop(); // It would be refused again, and would block the steps before it.
+    throw Object.assign(failure, { step, message: `Not undone. ${failure.message}` });
+  }
+  drop();
   return step;
 }

@@ -1,20 +1,28 @@
-// The frame around the screens: navigation, the status line, and the keyboard.
+// The frame around the screens: navigation, and which of them is shown.
 //
-// A screen is a module whose `mount(root, parameters)` fills `root`. It may return `keys`, a handler for each key's
-// name, and `onFit`, which is called when a new model is ready.
+// A screen is a module whose `mount(root, parameters, visit)` fills `root`. `visit` numbers the entry of the browser's
+// history, and is the same again after going back. The module may export `SHORTCUTS`, and `mount` may return:
+//   keys        a handler for each key's name
+//   onFit       called when a new model is ready
+//   onState     called whenever the server has said how things stand
+//   onLeave     called before the screen goes
+//   followsTags true if it need not be mounted again when the tags change
 
-import { complain, hush } from "./actions.js";
-import { post } from "./api.js";
+import { hush } from "./actions.js";
 import * as browse from "./browse.js";
-import { button, count, fill, h, link, number } from "./dom.js";
+import { changes, fill, h, link, number } from "./dom.js";
+import { isTyping, keepingFocus, listenToKeys, showKeys } from "./keyboard.js";
 import * as label from "./label.js";
+import { recall, remember } from "./memory.js";
 import * as mistakes from "./mistakes.js";
 import * as progress from "./progress.js";
 import * as review from "./review.js";
 import * as start from "./start.js";
 import { onChange, refresh, state } from "./state.js";
+import { drawStatus, drawTrouble } from "./status.js";
 import * as tags from "./tags.js";
 import * as takeAway from "./take_away.js";
+import { retryThumbnails } from "./tile.js";
 
 const POLL_MILLISECONDS = 1000;
 const SCREENS = {
@@ -28,98 +36,76 @@ const SCREENS = {
 };
 
 const element = (id) => document.getElementById(id);
-const drawn = {};
+const [navigationChanged, fitChanged, reachChanged] = [changes(), changes(), changes()];
+const tagNames = () => JSON.stringify(state.tags.map((tag) => [tag.id, tag.name]));
 let mounted = { name: null, screen: {} };
 
-/** Whether `values` differ from those of the last call under this name. Redrawing needlessly would lose the focus. */
-function changed(name, ...values) {
-  const before = drawn[name];
-  drawn[name] = JSON.stringify(values);
-  return drawn[name] !== before;
+/** The screen that the address asks for, or null for Start. */
+function wantedScreen() {
+  const wanted = location.hash.slice(1).split("?")[0];
+  const name = Object.hasOwn(SCREENS, wanted) ? wanted : "label";
+  return state.tags.length || (name === "tags" && state.removed.length) ? name : null;
+}
+
+function visit() {
+  if (!history.state) {
+    remember("visits", recall("visits", 0) + 1);
+    history.replaceState({ visit: recall("visits"), from: mounted.name }, "");
+  }
+  return history.state.visit;
 }
 
 function mount() {
-  const [wanted, query] = location.hash.slice(1).split("?");
-  const name = Object.hasOwn(SCREENS, wanted) ? wanted : "label";
-  const canStay = state.tags.length || (name === "tags" && state.removed.length);
-  const root = h("section", { class: canStay ? name : "start" });
-  fill(element("screen"), root);
-  const module = canStay ? SCREENS[name][1] : start;
-  mounted = { name: canStay ? name : null, screen: module.mount(root, new URLSearchParams(query)) ?? {} };
+  mounted.screen.onLeave?.();
+  if (location.hash !== mounted.hash) scrollTo(0, 0);
+  const name = wantedScreen();
+  const root = h("section", { class: name ?? "start" });
+  const parameters = new URLSearchParams(location.hash.split("?")[1]);
+  keepingFocus(() => {
+    fill(element("screen"), root);
+    const screen = (name ? SCREENS[name][1] : start).mount(root, parameters, visit()) ?? {};
+    mounted = { name, root, screen, hash: location.hash, tags: tagNames() };
+  });
+}
+
+function needsMounting() {
+  if (location.hash !== mounted.hash || wantedScreen() !== mounted.name) return true;
+  // What is typed would otherwise go on as commands, and what is being saved would be shown as unsaved.
+  const canWait = isTyping() || state.unconfirmed.size > 0;
+  return tagNames() !== mounted.tags && !mounted.screen.followsTags && !canWait;
 }
 
 function drawNavigation() {
-  if (!changed("navigation", mounted.name, state.mistakes)) return;
+  if (!navigationChanged(mounted.name, state.mistakes)) return;
+  const isSameScreen = element("nav").querySelector("[aria-current]")?.hash === `#${mounted.name}`;
   const items = Object.entries(SCREENS).map(([name, [title]]) => {
     const badge = name === "mistakes" && state.mistakes > 0 && h("span", { class: "badge" }, number(state.mistakes));
-    return link([title, badge], name, { "aria-current": name === mounted.name && "page" });
+    return link([title, badge], name, { "aria-current": name === mounted.name && "page", "data-focus": name });
   });
-  fill(element("nav"), mounted.name ? items : []);
-}
-
-function activity() {
-  const { stage, done, total } = state.features;
-  if (stage === "loading") return "Loading the backbone";
-  if (stage === "computing") return `Features: ${number(done)} of ${number(total)}`;
-  return state.model.fitting ? "Learning" : null;
-}
-
-function drawStatus() {
-  const { stage, done, total } = state.features;
-  const busy = activity();
-  const bar = Object.assign(element("features"), { hidden: !["loading", "computing"].includes(stage), max: total });
-  if (stage === "computing") bar.value = done;
-  else bar.removeAttribute("value");
-  element("folder").textContent = state.folder;
-  document.title = `${state.folder} · pclp label`;
-  if (!changed("status", busy, state.labeled)) return;
-  const tally = state.labeled
-    ? `${number(state.labeled)} of ${number(state.pictures)} labelled`
-    : count(state.pictures, "picture");
-  fill(element("status"), busy && h("span", { class: "busy" }, busy), h("span", { class: "tally" }, tally));
-}
-
-function drawTrouble() {
-  const problem = state.features?.error ?? state.model?.error;
-  if (!changed("trouble", state.offline, problem)) return;
-  const retry = () => post("retry").then(refresh, (failure) => complain(failure.message));
-  const contents = state.offline
-    ? `${state.offline} What was shown as saved is on disk.`
-    : problem && [
-        `There are no new guesses: ${problem} Your answers are still being saved. `,
-        button("Try again", retry),
-      ];
-  fill(element("trouble"), contents).hidden = !contents;
+  const draw = () => fill(element("nav"), mounted.name ? items : []);
+  // After a change of screen the focus leaves the link, so that Enter is the screen's.
+  if (isSameScreen) keepingFocus(draw);
+  else draw();
 }
 
 function draw() {
   drawTrouble();
   if (!state.tags) return;
-  const isNewFit = changed("fit", state.model.number);
-  if (
-    changed(
-      "tags",
-      location.hash,
-      state.tags.map((tag) => [tag.id, tag.name]),
-    )
-  )
-    mount();
-  else if (isNewFit) mounted.screen.onFit?.();
+  const isNewFit = fitChanged(state.model.number, state.offline?.status);
+  if (needsMounting()) mount();
+  else {
+    mounted.screen.onState?.();
+    if (isNewFit) mounted.screen.onFit?.();
+  }
+  if (reachChanged(state.offline?.status, state.away, state.missing) && !state.offline && !state.away)
+    retryThumbnails();
   drawNavigation();
   drawStatus();
 }
 
-function onKey(event) {
-  const name = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const handler = mounted.screen.keys?.[name];
-  const isUndo = name === "z" && !event.shiftKey;
-  if (!handler || event.altKey || ((event.ctrlKey || event.metaKey) && !isUndo)) return;
-  if (event.target.closest("input, textarea, select, dialog")) return;
-  // Enter and the space bar keep their usual meaning on a control that was reached with Tab.
-  if (["Enter", " "].includes(name) && event.target.closest("a, button, summary")) return;
-  event.preventDefault();
-  // A key held down must not confirm pictures that nobody has seen.
-  if (!event.repeat || name.startsWith("Arrow")) handler();
+function listKeys() {
+  const [title, module] = SCREENS[mounted.name] ?? ["Start", start];
+  showKeys(`The keys of ${title}`, module.SHORTCUTS);
 }
 
 async function poll() {
@@ -127,13 +113,15 @@ async function poll() {
   setTimeout(poll, POLL_MILLISECONDS);
 }
 
+history.scrollRestoration = "manual";
 onChange(draw);
-addEventListener("keydown", onKey);
+listenToKeys(() => ({ ...mounted.screen.keys, "?": listKeys }));
+element("keys").addEventListener("click", listKeys);
 addEventListener("hashchange", () => {
   hush();
-  scrollTo(0, 0);
   draw();
 });
-// A click does not leave the focus on a control, so Enter goes on meaning "save".
-addEventListener("click", (event) => event.detail && event.target.closest("a, button")?.blur());
+addEventListener("pagehide", () => mounted.screen.onLeave?.());
+// A server that hangs gives no event.
+setInterval(drawTrouble, POLL_MILLISECONDS / 2);
 poll();

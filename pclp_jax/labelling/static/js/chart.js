@@ -44,7 +44,7 @@ export function chart(rounds, width) {
       svg(
         "circle",
         { cx: x(round.labeled), cy: y(round.mAP), r: 3.5 },
-        svg("title", {}, `${Math.round(round.mAP)} mAP with ${round.labeled} pictures`),
+        svg("title", {}, `${round.mAP} mAP with ${round.labeled} pictures`),
       ),
     ),
   );

@@ -1,7 +1,10 @@
 // One question, "does this picture have this tag?", as the screens Label and Review both hold it.
 
 import { button, h, percent } from "./dom.js";
+import { recall, remember } from "./memory.js";
 
+// Nobody has reacted to a guess that changed less than this long ago.
+const REACTION_MILLISECONDS = 300;
 const VALUES = { yes: 1, no: 0, unsure: null };
 const BUTTONS = [
   ["yes", "Yes"],
@@ -9,16 +12,68 @@ const BUTTONS = [
   ["unsure", "?"],
 ];
 
-export class Choice {
-  /** `entry` is the server's: the saved `value`, `unsure`, and the model's `probability` and `guess`. */
-  constructor(picture, tag, entry) {
-    Object.assign(this, { picture, tag, was: entry.value });
-    this.answer = entry.unsure ? "unsure" : ({ 1: "yes", 0: "no" }[entry.value] ?? null);
-    this.believe(entry);
+/** The answers that were given on one screen and are not saved yet. Each is {picture, tag, answer, saved}. */
+export class Ticks {
+  constructor(screen) {
+    this.name = `ticks ${screen}`;
   }
 
-  believe({ probability, guess }) {
-    Object.assign(this, { probability, guess });
+  get all() {
+    return recall(this.name, []);
+  }
+
+  /** Removes the ticks of these {picture, tag} pairs, and adds `others`. */
+  replace(entries, others = []) {
+    const isKept = (tick) => !entries.some(({ picture, tag }) => picture === tick.picture && tag === tick.tag);
+    remember(this.name, [...this.all.filter(isKept), ...others]);
+  }
+
+  put(...ticks) {
+    this.replace(ticks, ticks);
+  }
+}
+
+export class Choice {
+  /** `entry` is the server's. A tick among `ticks` is taken up, unless the entry has been saved otherwise since. */
+  constructor(picture, tag, entry, ticks) {
+    const saved = entry.unsure ? "unsure" : ({ 1: "yes", 0: "no" }[entry.value] ?? null);
+    Object.assign(this, { picture, tag, ticks, saved, answer: saved, changedAt: -Infinity });
+    Object.assign(this, { probability: entry.probability, guess: entry.guess, ruled: entry.ruled });
+    const tick = ticks.all.find((each) => each.picture === picture && each.tag === tag);
+    if (tick?.saved === saved) this.answer = tick.answer;
+    else if (tick) ticks.replace([this]);
+  }
+
+  /** Takes the model's newer view. `guess` is null if it has none, and `probability` if the tag is not checked. */
+  believe({ probability, guess, ruled }) {
+    if (Boolean(guess) !== Boolean(this.guess))
+      Object.assign(this, { earlierGuess: this.seenGuess, changedAt: performance.now() });
+    Object.assign(this, { probability, guess, ruled });
+  }
+
+  /** The guess that a key pressed now was meant for. */
+  get seenGuess() {
+    return performance.now() - this.changedAt < REACTION_MILLISECONDS ? this.earlierGuess : this.guess;
+  }
+
+  /** Goes back on a guess that came too late to be seen, unless a rule made it. */
+  keepToWhatWasSeen() {
+    if (!this.ruled) Object.assign(this, { guess: this.seenGuess, changedAt: -Infinity });
+  }
+
+  /** Takes the person's answer. With none, the tag is flipped. */
+  give(answer) {
+    const wasOn = this.answer ? this.answer === "yes" : this.seenGuess;
+    this.answer = answer ?? (wasOn ? "no" : "yes");
+    this.ticks.put(this.tick);
+  }
+
+  get tick() {
+    return { picture: this.picture, tag: this.tag, answer: this.answer, saved: this.saved };
+  }
+
+  get isTicked() {
+    return this.answer !== this.saved;
   }
 
   /** What saving would record: the person's answer, or else the guess. */
@@ -32,17 +87,26 @@ export class Choice {
   }
 
   get note() {
-    if (this.answer || this.probability == null) return "";
+    if (this.answer || this.guess === null) return "";
+    if (this.ruled) return this.guess ? "by a rule" : "ruled out";
+    if (this.probability === null) return this.guess ? "guess, not checked" : "not checked";
     return this.guess ? `guess ${percent(this.probability)}` : percent(this.probability);
   }
 
-  get flipped() {
-    return this.outcome === "yes" ? "no" : "yes";
-  }
-
   get mark() {
-    return { picture: this.picture, tag: this.tag, value: VALUES[this.outcome], was: this.was };
+    const was = this.saved === "unsure" ? "unsure" : (VALUES[this.saved] ?? null);
+    return { picture: this.picture, tag: this.tag, value: VALUES[this.outcome], was };
   }
+}
+
+/** Says in words where another tab's answers, now in `theirs`, differ from `mine`. `name(choice)` names an entry. */
+export function differences(mine, theirs, name) {
+  const differing = theirs.flatMap((choice) => {
+    const own = mine.find((each) => each.picture === choice.picture && each.tag === choice.tag);
+    const differs = own && own.saved !== choice.saved && own.outcome !== choice.saved;
+    return differs ? [`${name(choice)} is ${choice.saved ?? "open"}, and you had ${own.outcome}`] : [];
+  });
+  return differing.length ? ` Its answers are shown now: ${differing.join("; ")}.` : "";
 }
 
 /** The buttons for yes, no and unsure. `subject` names them for a screen reader. */

@@ -27,6 +27,10 @@ export const kbd = (key) => h("kbd", { "aria-hidden": "true" }, key);
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 
+/** A button that changes what is on the screen. The second half of a double click would meet what nobody has seen. */
+export const stepButton = (label, onclick, attributes) =>
+  button(label, (event) => event.detail > 1 || onclick(), attributes);
+
 export const link = (label, place, attributes = {}) => h("a", { href: `#${place}`, ...attributes }, label);
 
 /** A labelled drop-down list of [value, text] pairs. */
@@ -34,7 +38,7 @@ export function select(label, options, chosen, onchange = () => {}) {
   const items = options.map(([value, text]) =>
     h("option", { value, selected: String(value) === String(chosen) }, text),
   );
-  const list = h("select", { "aria-label": label, onchange: () => onchange(list.value) }, items);
+  const list = h("select", { "aria-label": label, "data-focus": label, onchange: () => onchange(list.value) }, items);
   return h("label", { class: "field" }, h("span", {}, label), list);
 }
 
@@ -43,6 +47,16 @@ export const heading = (title, text) => h("div", { class: "heading" }, h("h1", {
 /** What a screen shows when it has nothing to list: why, and where to go from here. */
 export const empty = (title, text, ...actions) =>
   h("div", { class: "empty" }, h("h2", {}, title), h("p", {}, text), h("div", { class: "row" }, actions));
+
+/** Gives a test of whether its values differ from those of its last call. Redrawing needlessly would lose the focus. */
+export function changes() {
+  let last;
+  return (...values) => {
+    const before = last;
+    last = JSON.stringify(values);
+    return last !== before;
+  };
+}
 
 export const number = (value) => value.toLocaleString("en");
 

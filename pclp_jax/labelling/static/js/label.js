@@ -1,37 +1,58 @@
 // Label: one large picture and all of its tags. With ?picture=KEY it edits that one, and then goes back.
 
 import { canUndo, oneAtATime, save, say, undo } from "./actions.js";
-import { CONFLICT, get, pictureAddress, post, request } from "./api.js";
-import { Choice } from "./choice.js";
-import { button, count, empty, fill, h, kbd, link } from "./dom.js";
-import { go, state } from "./state.js";
+import { ask, CONFLICT, get, pause, persistently, pictureAddress, request } from "./api.js";
+import { Choice, differences, Ticks } from "./choice.js";
+import { button, changes, count, empty, fill, h, kbd, link, stepButton } from "./dom.js";
+import { recall, remember } from "./memory.js";
+import { go, state, tagById } from "./state.js";
 import { tagList } from "./tag_list.js";
+import { enlarge } from "./viewer.js";
 
-const UNANSWERED = { value: null, unsure: false, probability: null, guess: false };
-const SHORTCUTS = [
-  ["1–9", "flip a tag"],
-  ["↑ ↓", "move"],
-  ["Y", "yes"],
-  ["N", "no"],
-  ["U", "unsure"],
+// The other guesses stand still for this long after a tick, so that a run of keys meets the screen that it began on.
+const HOLD_MILLISECONDS = 450;
+const UNANSWERED = { value: null, unsure: false, probability: null, guess: null, ruled: false };
+export const SHORTCUTS = [
+  ["1 … 9 0", "Flip one of the first ten tags"],
+  ["/", "Find a tag; Enter flips it"],
+  ["↑ ↓", "Move among the tags"],
+  ["Space", "Flip the tag that you are on"],
+  ["Y N U", "Answer yes, no or unsure, and move on"],
+  ["W", "Why this tag? Show its evidence"],
+  ["Enter", "Confirm, and go to the next picture"],
+  ["S", "Skip the picture"],
+  ["Z", "Undo"],
 ];
 
-const leave = () => (history.length > 1 ? history.back() : go("browse"));
+const ticks = new Ticks("label");
+const leave = () => (history.state.from ? history.back() : go("browse"));
+
+/** The large picture, once it can be drawn. */
+async function loaded(card) {
+  const attempt = async () => {
+    const image = h("img", { src: pictureAddress(card.key, "large"), alt: card.name });
+    await image.decode();
+    return image;
+  };
+  // An image does not say why it failed, and a request does.
+  return attempt().catch(() => persistently(() => request(pictureAddress(card.key, "large"))).then(attempt));
+}
 
 export function mount(root, parameters) {
   const { tags } = state;
   const single = parameters.get("picture");
   const task = oneAtATime(root);
+  const workChanged = changes();
+  let { key: upcoming = null, revisit = false } = single ? {} : recall("label", {});
   let picture = null;
   let choices = [];
-  let upcoming = null;
-  let revisit = false;
   let guessTurn = 0;
+  let ruling = null;
 
   const list = tagList(tags, answer);
   const stage = h("div", { class: "stage" });
   const fileName = h("span", { class: "file-name" });
-  const outcome = h("div", { class: "outcome", "aria-label": "What will be saved" });
+  const outcome = h("div", { class: "outcome", role: "group", "aria-label": "What will be saved" });
   const hint = h("p", { class: "quiet small hint" });
   const saved = h("span", { class: "saved", role: "status" });
 
@@ -40,78 +61,98 @@ export function mount(root, parameters) {
     const chips = choices.map(
       (choice, index) =>
         choice.outcome !== "no" &&
-        button(tags[index].name + (choice.outcome === "unsure" ? "?" : ""), () => answer(index, "no"), {
+        stepButton(tags[index].name + (choice.outcome === "unsure" ? "?" : ""), () => answer(index, "no"), {
           class: "chip",
           "data-state": choice.state,
           title: "Remove",
         }),
     );
     fill(outcome, chips.some(Boolean) ? chips : h("span", { class: "quiet" }, "No tags"));
-    const hasModel = choices.some((choice) => choice.probability != null);
-    hint.textContent = hasModel
+    hint.textContent = choices.some((choice) => choice.guess !== null)
       ? "Dashed tags are guesses until you confirm."
       : "Tick what you see. The rest are saved as no.";
     undoButton.disabled = !canUndo("label");
   }
 
-  /** The other guesses follow from what is ticked, through the label prior. */
+  /** The other guesses follow from what is ticked: by the rules at once, and by the label prior after a pause. */
   async function guessAgain() {
     const turn = ++guessTurn;
+    const held = pause(HOLD_MILLISECONDS);
     const known = choices.filter((choice) => ["yes", "no"].includes(choice.answer)).map((choice) => choice.mark);
-    const news = await post("guesses", { picture: picture.key, known }).catch(() => null);
-    // Once saving has begun, what is on the screen must stay what is saved.
-    if (!news || turn !== guessTurn) return;
-    for (const choice of choices) choice.believe(news.entries[choice.tag] ?? UNANSWERED);
-    paint();
+    const asked = ask("guesses", { body: { picture: picture.key, known } }).catch(() => null);
+    const believe = (news, isWanted) => {
+      // Once saving has begun, what is on the screen must stay what is saved.
+      if (!news || turn !== guessTurn) return;
+      for (const choice of choices) {
+        const entry = news.entries[choice.tag] ?? UNANSWERED;
+        if (isWanted(choice, entry)) choice.believe(entry);
+      }
+      paint();
+    };
+    ruling = asked.then((news) => believe(news, (choice, entry) => choice.ruled || entry.ruled));
+    await Promise.all([ruling, held]);
+    believe(await asked, () => true);
   }
 
   function answer(index, given) {
     if (!picture || root.ariaBusy === "true") return;
-    choices[index].answer = given ?? choices[index].flipped;
+    choices[index].give(given);
     paint();
     guessAgain();
   }
 
   /** The picture and its tags change together, so nobody answers for one that is not on the screen. */
-  async function show(card, answers) {
-    const image = h("img", { src: pictureAddress(card.key, "large"), alt: card.name });
-    await image.decode().catch(() => request(image.src));
+  async function show(card) {
+    const image = await loaded(card);
+    if (!root.isConnected) return;
     guessTurn++;
     picture = card;
-    choices = tags.map((tag) => new Choice(card.key, tag.id, card.entries[tag.id] ?? UNANSWERED));
-    for (const choice of choices) if (answers) choice.answer = answers[choice.tag] ?? null;
+    choices = tags.map((tag) => new Choice(card.key, tag.id, card.entries[tag.id] ?? UNANSWERED, ticks));
+    if (!single) remember("label", { key: card.key, revisit });
     fill(stage, image);
-    fileName.textContent = fileName.title = card.name;
+    fileName.textContent = card.name;
     if (!stage.isConnected) fill(root, layout);
     list.reset();
     paint();
-    if (answers) guessAgain();
+    if (choices.some((choice) => choice.isTicked)) guessAgain();
   }
+
+  const showByKey = async (key) => show(await get(`pictures/${encodeURIComponent(key)}`));
 
   async function showNext() {
     const next = await get("next", { prefer: upcoming, revisit: revisit || null });
     upcoming = next.upcoming;
     if (upcoming) new Image().src = pictureAddress(upcoming, "large");
-    if (!next.picture) return showEnd(next.skipped);
+    if (!next.picture) return showEnd(next);
     return show(next.picture).catch((failure) => {
-      // The server now knows that this one is missing or broken, and does not offer it again.
+      // The server now knows that this one is missing or broken, and does not offer it while that lasts.
       if (failure.status !== 404) throw failure;
       say(failure.message);
       return showNext();
     });
   }
 
-  function showEnd(skipped) {
+  /** Takes up the picture that this tab was at, if it has ticks. Otherwise it comes only if it is still wanted. */
+  function resume() {
+    if (!ticks.all.some((tick) => tick.picture === upcoming)) return showNext();
+    return showByKey(upcoming).catch(showNext);
+  }
+
+  function showEnd({ skipped, unreadable }) {
     picture = null;
     const again = task(() => {
       revisit = true;
       return showNext();
     });
+    const reasons = [
+      skipped > 0 && `You skipped ${count(skipped, "picture")}.`,
+      unreadable > 0 && `${count(unreadable, "picture")} cannot be read. Any that come back are shown here.`,
+    ].filter(Boolean);
     fill(
       root,
       empty(
-        "Nothing is left to label",
-        skipped ? `You skipped ${count(skipped, "picture")}.` : "Every picture has its answers.",
+        unreadable ? "Nothing can be labelled now" : "Nothing is left to label",
+        reasons.join(" ") || "Every picture has its answers.",
         skipped > 0 && button("Go through the skipped ones", again),
         canUndo("label") && button("Undo", takeBack),
         link("See how good the model is", "progress", { class: "button primary" }),
@@ -120,63 +161,90 @@ export function mount(root, parameters) {
   }
 
   async function finish(path, body, word) {
-    guessTurn++;
-    const answers = Object.fromEntries(choices.map((choice) => [choice.tag, choice.answer]));
+    const { key, name } = picture;
+    const ticked = choices.filter((choice) => choice.isTicked).map((choice) => choice.tick);
+    saved.textContent = "Saving…";
     try {
-      await save(path, body, { screen: "label", picture: picture.key, answers });
+      await save(path, body, { screen: "label", picture: key, ticked });
     } catch (failure) {
-      if (failure.status === CONFLICT) await show(await get(`pictures/${picture.key}`));
+      saved.textContent = "";
+      if (failure.status === CONFLICT) {
+        const mine = choices;
+        await showByKey(key);
+        failure.message += differences(mine, choices, (choice) => tagById(choice.tag)?.name);
+      }
       throw failure;
     }
-    saved.textContent = `${word} ${picture.name}`;
+    if (path === "answers") ticks.replace(choices);
+    saved.textContent = `${word} ${name}`;
+    picture = null;
+    if (!root.isConnected) return;
     if (single) leave();
     else await showNext();
   }
 
-  const confirm = task(
-    () => picture && finish("answers", { kind: "label", marks: choices.map((choice) => choice.mark) }, "✓ Saved"),
-  );
+  const confirm = task(async () => {
+    if (!picture) return;
+    for (const choice of choices) choice.keepToWhatWasSeen();
+    await ruling;
+    guessTurn++;
+    paint();
+    await finish("answers", { kind: "label", marks: choices.map((choice) => choice.mark) }, "✓ Saved");
+  });
   const skip = task(() => (single ? leave() : picture && finish("skip", { picture: picture.key }, "Skipped")));
   const takeBack = task(async () => {
-    const step = await undo("label");
+    const current = picture?.key;
+    const step = await undo("label").catch(async (failure) => {
+      if (failure.status === CONFLICT) {
+        [upcoming, saved.textContent] = [current, ""];
+        ticks.replace(tags.map((tag) => ({ picture: failure.step.picture, tag: tag.id })));
+        await showByKey(failure.step.picture);
+        failure.message += " That answer is shown now.";
+      }
+      throw failure;
+    });
     if (!step) return;
-    saved.textContent = "Undone";
-    upcoming = picture?.key;
-    await show(await get(`pictures/${step.picture}`), step.answers);
+    [upcoming, saved.textContent] = [current, "Undone"];
+    ticks.put(...step.ticked);
+    await showByKey(step.picture);
   });
 
-  const undoButton = button(["Undo", kbd("Z")], takeBack);
+  /** Shows the evidence for the tag under the cursor, or else for the likeliest one that the picture would get. */
+  function why() {
+    if (!picture) return;
+    const weight = (choice) => (choice.outcome === "yes" ? 1 : 0) + (choice.probability ?? 0);
+    const likeliest = choices.reduce((best, choice) => (weight(choice) > weight(best) ? choice : best));
+    enlarge(picture, (choices[list.cursor()] ?? likeliest).tag);
+  }
+
+  const undoButton = stepButton(["Undo", kbd("Z")], takeBack);
   const layout = [
     h("div", { class: "viewer" }, stage, h("div", { class: "caption" }, outcome, fileName)),
     h(
       "div",
       { class: "panel" },
-      hint,
+      h("div", { class: "title" }, hint, button(["Why?", kbd("W")], why, { class: "plain" })),
       list.elements,
       h(
         "div",
         { class: "commands" },
         undoButton,
-        button([single ? "Back" : "Skip", kbd("S")], skip),
-        button(["Confirm", kbd("↵")], confirm, { class: "primary" }),
-      ),
-      h(
-        "p",
-        { class: "shortcuts" },
-        SHORTCUTS.map(([key, meaning]) => h("span", {}, kbd(key), meaning)),
+        stepButton([single ? "Back" : "Skip", kbd("S")], skip),
+        stepButton(["Confirm", kbd("↵")], confirm, { class: "primary" }),
       ),
       saved,
     ),
   ];
 
-  task(async () => (single ? show(await get(`pictures/${encodeURIComponent(single)}`)) : showNext()))();
+  task(() => (single ? showByKey(single) : resume()))();
+  const isIdle = () => root.ariaBusy !== "true";
   return {
-    keys: { ...list.keys, Enter: confirm, s: skip, z: takeBack },
+    keys: { ...list.keys, Enter: confirm, s: skip, z: takeBack, w: why },
     // Guesses do not shift under a person's hand. Only a picture that has none gets them from a new model.
     onFit: () =>
-      picture &&
-      root.ariaBusy !== "true" &&
-      choices.every((choice) => choice.probability == null && !choice.answer) &&
-      guessAgain(),
+      picture && isIdle() && choices.every((choice) => choice.guess === null && !choice.answer) && guessAgain(),
+    // There may be work again: pictures have come back, or another tab has undone something.
+    onState: () =>
+      !picture && !single && isIdle() && workChanged(state.missing, state.labeled, state.in_part) && task(showNext)(),
   };
 }

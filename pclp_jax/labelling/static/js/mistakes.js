@@ -1,10 +1,31 @@
 // Mistakes: labels that the model disputes. Each is corrected or kept, and either way is not listed again.
 
-import { oneAtATime, save, say, undo } from "./actions.js";
+import { canUndo, oneAtATime, save, undo } from "./actions.js";
 import { CONFLICT, get } from "./api.js";
-import { button, empty, fill, h, heading, link, percent } from "./dom.js";
+import { button, count, empty, fill, h, heading, kbd, link, percent, stepButton } from "./dom.js";
 import { state, tagById } from "./state.js";
-import { enlarge, gridCursor, thumbnail } from "./tile.js";
+import { gridCursor, isOnScreen, thumbnail, watchScreen } from "./tile.js";
+import { enlarge } from "./viewer.js";
+
+export const SHORTCUTS = [
+  ["← → ↑ ↓", "Move among the pictures"],
+  ["Y N U", "It has the tag, it has not, or you are unsure"],
+  ["E", "Enlarge the picture"],
+  ["W", "Why this tag? Show its evidence"],
+  ["Enter", "Add the missing tags that are on the screen"],
+  ["Z", "Undo"],
+];
+
+const identity = (mistake) => `${mistake.key} ${mistake.tag}`;
+// `now` is undefined while a card is open, and then the answer: 1, 0, or null for unsure.
+const isOpen = (mistake) => mistake.now === undefined;
+
+function verdict({ value, now, elsewhere }) {
+  const word = { 1: "yes", 0: "no", null: "unsure" }[now];
+  if (elsewhere) return `Another tab says ${word}`;
+  if (now === null) return "✓ Unsure";
+  return now === value ? "✓ Kept" : now ? "✓ Added" : "✓ Removed";
+}
 
 export function mount(root) {
   const task = oneAtATime(root);
@@ -13,68 +34,139 @@ export function mount(root) {
   const body = h("div");
   let mistakes = [];
 
-  function card(mistake) {
-    const name = h("b", {}, tagById(mistake.tag).name);
-    const belief = h("span", { class: "quiet" }, ` · the model says ${percent(mistake.probability)}`);
-    return h(
+  const card = (mistake) =>
+    h(
       "figure",
       { class: "tile" },
-      button(thumbnail(mistake), () => enlarge(mistake), { class: "picture", title: "Enlarge" }),
-      h("p", {}, mistake.value ? "Tagged " : "Not tagged ", name, belief),
+      button([thumbnail(mistake), h("span", { class: "belief" })], () => enlarge(mistake), {
+        class: "picture",
+        title: "Enlarge",
+      }),
+      h(
+        "p",
+        {},
+        mistake.value ? "Tagged " : "Not tagged ",
+        h("b", {}, tagById(mistake.tag).name),
+        h("span", { class: "quiet" }, ` · the model says ${percent(mistake.probability)} `),
+        button("Why?", () => enlarge(mistake, mistake.tag), { class: "inline" }),
+      ),
       h(
         "figcaption",
         {},
-        button(mistake.value ? "Remove the tag" : "Add the tag", () => settle(mistake, 1 - mistake.value)),
-        button("It is right", () => settle(mistake, mistake.value)),
+        stepButton(mistake.value ? "Remove the tag" : "Add the tag", () => settle([mistake], 1 - mistake.value)),
+        stepButton("It is right", () => settle([mistake], mistake.value)),
+        stepButton("?", () => settle([mistake], null), { title: "Unsure", "aria-label": "Unsure" }),
       ),
     );
+
+  const missingOnScreen = () =>
+    mistakes.filter((mistake, index) => isOpen(mistake) && !mistake.value && isOnScreen(grid.children[index]));
+
+  // A settled card stays where it is, so that no other moves under the pointer.
+  function repaint() {
+    const missing = missingOnScreen();
+    mistakes.forEach((mistake, index) => {
+      const tile = grid.children[index];
+      const settled = { 1: "yes", 0: "no", null: "unsure" }[mistake.now];
+      tile.dataset.state = settled ?? (missing.includes(mistake) ? "guess" : "open");
+      tile.querySelector(".belief").textContent = settled ? verdict(mistake) : "";
+      for (const each of tile.querySelectorAll("figcaption button")) each.ariaDisabled = String(Boolean(settled));
+    });
+    addButton.firstChild.textContent = `Add ${count(missing.length, "missing tag")}`;
+    addButton.disabled = !missing.length;
+    undoButton.disabled = !canUndo("mistakes");
   }
 
   function nothing() {
-    const more = link("Label more", "label", { class: "button primary" });
+    const actions = [
+      canUndo("mistakes") && stepButton("Undo", takeBack),
+      link("Label more", "label", { class: "button primary" }),
+    ];
     return state.model.judges
       ? empty(
           "No label looks wrong",
           "The model disputes none of your answers. It looks again after every change.",
-          more,
+          actions,
         )
       : empty(
           "Nothing to check yet",
           "Once a model has learned from some answers, those that it disputes appear here.",
-          more,
+          actions,
         );
   }
 
   async function load() {
-    mistakes = (await get("mistakes")).mistakes.filter((mistake) => tagById(mistake.tag));
+    const found = await get("mistakes");
+    if (!root.isConnected) return;
+    mistakes = found.mistakes.filter((mistake) => tagById(mistake.tag));
+    cursor.point(null);
     fill(grid, mistakes.map(card));
-    fill(body, mistakes.length ? grid : nothing());
+    fill(body, mistakes.length ? [grid, bar] : nothing());
+    scrollTo(0, 0);
+    repaint();
   }
 
-  // The others stay where they are, although the model may change its mind meanwhile.
-  const settle = task(async (mistake, value) => {
-    const marks = [{ picture: mistake.key, tag: mistake.tag, value, was: mistake.value }];
+  /** Shows on these cards what another tab has answered. */
+  async function showOthers(some) {
+    for (const mistake of some) {
+      const entry = (await get(`pictures/${mistake.key}`)).entries[mistake.tag];
+      if (entry && entry.value !== (isOpen(mistake) ? mistake.value : mistake.now))
+        Object.assign(mistake, { now: entry.value, elsewhere: true });
+    }
+    repaint();
+  }
+
+  const settle = task(async (some, value, after) => {
+    if (!some.length || !some.every(isOpen)) return;
+    const marks = some.map((mistake) => ({ picture: mistake.key, tag: mistake.tag, value, was: mistake.value }));
     try {
-      await save("answers", { kind: "check", marks }, { screen: "mistakes" });
+      await save("answers", { kind: "check", marks }, { screen: "mistakes", cards: some.map(identity) });
     } catch (failure) {
-      if (failure.status === CONFLICT) await load();
+      if (failure.status === CONFLICT) await showOthers(some);
       throw failure;
     }
-    say(value === mistake.value ? "✓ Marked as checked" : "✓ Corrected", button("Undo", takeBack));
-    const index = mistakes.indexOf(mistake);
-    const hadCursor = grid.querySelector(".cursor");
-    mistakes.splice(index, 1);
-    grid.children[index].remove();
-    if (!mistakes.length) await load();
-    if (hadCursor) cursor.point(index);
+    for (const mistake of some) mistake.now = value;
+    if (!mistakes.some(isOpen)) return load();
+    after?.();
+    repaint();
   });
-  const takeBack = task(async () => (await undo("mistakes")) && load());
 
+  /** Scrolls to the first open card after the last that was answered, or else to the first of all. */
+  function showNextScreen(answered) {
+    const from = mistakes.indexOf(answered.at(-1));
+    const next = mistakes.find((mistake, index) => index > from && isOpen(mistake)) ?? mistakes.find(isOpen);
+    if (root.isConnected) grid.children[mistakes.indexOf(next)].scrollIntoView({ block: "start" });
+  }
+
+  function addMissing() {
+    const missing = missingOnScreen();
+    settle(missing, 1, () => showNextScreen(missing));
+  }
+
+  const takeBack = task(async () => {
+    const cardsOf = (step) => mistakes.filter((mistake) => step.cards.includes(identity(mistake)));
+    const step = await undo("mistakes").catch(async (failure) => {
+      if (failure.status === CONFLICT) await showOthers(cardsOf(failure.step));
+      throw failure;
+    });
+    if (!step) return;
+    const reopened = cardsOf(step);
+    if (!reopened.length) return load();
+    for (const mistake of reopened) mistake.now = undefined;
+    grid.children[mistakes.indexOf(reopened[0])].scrollIntoView({ block: "nearest" });
+    repaint();
+  });
+  const answerAndMove = (value) =>
+    cursor.at((index) => settle([mistakes[index]], value, () => cursor.point(index + 1)));
+
+  const undoButton = stepButton(["Undo", kbd("Z")], takeBack);
+  const addButton = stepButton([h("span"), kbd("↵")], addMissing, { class: "primary" });
+  const bar = h("div", { class: "bar" }, undoButton, addButton);
   fill(
     root,
     heading(
       "Likely mistakes",
-      "Each label was judged by a fit that did not see it. The likeliest mistakes come first.",
+      "Each label was judged by a fit that did not see it. Dashed cards may lack their tag: answer those that do not, and add the rest together.",
     ),
     body,
   );
@@ -82,11 +174,15 @@ export function mount(root) {
   return {
     keys: {
       ...cursor.keys,
-      y: cursor.at((index) => settle(mistakes[index], 1)),
-      n: cursor.at((index) => settle(mistakes[index], 0)),
+      y: answerAndMove(1),
+      n: answerAndMove(0),
+      u: answerAndMove(null),
       e: cursor.at((index) => enlarge(mistakes[index])),
+      w: cursor.at((index) => enlarge(mistakes[index], mistakes[index].tag)),
+      Enter: addMissing,
       z: takeBack,
     },
     onFit: task(() => !mistakes.length && load()),
+    onLeave: watchScreen(grid, repaint),
   };
 }

@@ -4,132 +4,157 @@ import { oneAtATime } from "./actions.js";
 import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { count, empty, fill, h, heading, link, number } from "./dom.js";
-import { place, state } from "./state.js";
-
-const STEPS_FOR_TAGS = 2;
-
-const rounded = (value) => (value == null ? "–" : String(Math.round(value)));
+import { keepingFocus } from "./keyboard.js";
+import { place, state, tagById } from "./state.js";
 
 const figure = ({ value, low, high }) =>
-  h("td", {}, rounded(value), value != null && h("span", { class: "range" }, `${rounded(low)}–${rounded(high)}`));
+  h("td", {}, value ?? "–", value !== null && h("span", { class: "range" }, `${low}–${high}`));
 
+/** `tag.figures` are absent for a tag that is not checked. */
 function tagRow(tag) {
-  const { value, low, high } = tag.AP;
+  const name = link(
+    tag.name,
+    place("review", tag.isScarce || tag.needs_noes ? { tag: tag.id } : { tag: tag.id, order: "unsure" }),
+    {
+      "data-focus": `row ${tag.id}`,
+    },
+  );
+  const { precision, recall, AP } = tag.figures ?? {};
   return h(
     "tr",
     {},
-    h(
-      "th",
-      { scope: "row" },
-      link(tag.name, place("review", { tag: tag.id, order: tag.scarce ? "likely" : "unsure" })),
-    ),
-    h(
-      "td",
-      { class: tag.scarce && "scarce", title: tag.scarce && "Too few examples to trust these figures" },
-      number(tag.positives),
-    ),
-    figure(tag.precision),
-    figure(tag.recall),
-    figure(tag.AP),
+    h("th", { scope: "row" }, name),
+    h("td", { class: tag.isScarce && tag.yes < tag.no && "scarce" }, number(tag.yes)),
+    tag.figures ? [precision, recall, AP].map(figure) : h("td", { colspan: 3, class: "doubt" }, "Not checked"),
     h(
       "td",
       { class: "meter" },
-      value != null && h("i", { "--low": `${low}%`, "--high": `${high}%`, "--value": `${value}%` }),
+      AP?.value != null && h("i", { "--low": `${AP.low}%`, "--high": `${AP.high}%`, "--value": `${AP.value}%` }),
     ),
   );
 }
 
-/** The few things most worth doing, as [text, place]. `tags` come weakest first. */
+/** The few things most worth doing. They name the tags that the advice does. `tags` come weakest first. */
 function nextSteps(estimate, tags) {
-  const scarce = tags.filter((tag) => tag.scarce).slice(0, STEPS_FOR_TAGS);
+  const scarce = estimate.scarce.slice(0, estimate.named).map(tagById).filter(Boolean);
+  const wanted = [...new Set([...scarce, ...state.tags.filter((tag) => tag.needs_noes).slice(0, estimate.named)])];
+  const isFinished = estimate.reason === "finished";
+  const weakest = tags.find((tag) => tag.figures);
   const steps = [
     estimate.stop ? ["Take away the model and the tags", "take-away"] : ["Label more pictures", "label"],
     state.mistakes > 0 && [`Check ${count(state.mistakes, "likely mistake")}`, "mistakes"],
-    ...scarce.map((tag) => [`Find more examples for “${tag.name}”`, place("review", { tag: tag.id })]),
-    !scarce.length &&
-      estimate.reason !== "finished" && [
-        `Sharpen the weakest tag, “${tags[0].name}”`,
-        place("review", { tag: tags[0].id, order: "unsure" }),
-      ],
+    ...(isFinished ? [] : wanted).map((tag) => [
+      tag.needs_noes ? `Give some noes for “${tag.name}”` : `Find more examples for “${tag.name}”`,
+      place("review", { tag: tag.id }),
+    ]),
+    !wanted.length &&
+      !isFinished &&
+      weakest && [`Sharpen the weakest tag, “${weakest.name}”`, place("review", { tag: weakest.id, order: "unsure" })],
   ];
   return steps
     .filter(Boolean)
-    .map(([text, where], index) => link(text, where, { class: index ? "button" : "button primary" }));
+    .map(([text, where], index) =>
+      link(text, where, { class: index ? "button" : "button primary", "data-focus": `step ${where}` }),
+    );
 }
 
-function unchecked() {
+/** Says which of the tags that are not checked the headline leaves out, and which it counts. */
+function footnote(estimate, tags) {
+  const unchecked = tags.filter((tag) => !tag.figures);
+  const byChance = unchecked.filter((tag) => estimate.by_chance.includes(tag.id)).length;
+  return [
+    unchecked.length > byChance &&
+      ` It leaves out ${count(unchecked.length - byChance, "tag")} that nothing has checked.`,
+    byChance > 0 && ` It counts ${count(byChance, "tag")} with only noes as never found.`,
+  ];
+}
+
+function noEstimate() {
   const text = state.model.number
-    ? "The model guesses from the tags' names, and nothing has checked it yet. About twenty pictures give a first estimate."
+    ? "The model guesses, and nothing has checked it yet. About twenty pictures, with a yes and a no for some tag, give a first estimate."
     : "About twenty labelled pictures give a first estimate of how well the rest would be tagged.";
   return empty("No estimate yet", text, link("Label pictures", "label", { class: "button primary" }));
 }
 
-export function mount(root) {
-  const load = oneAtATime(root)(async () => {
-    const { estimate, tags } = await get("progress");
-    if (!estimate) return void fill(root, heading("Progress"), unchecked());
-    tags.sort((first, second) => (first.AP.value ?? 0) - (second.AP.value ?? 0));
-    const plot = h("div");
-    const titles = ["Tag", "Examples", "Precision", "Recall", "AP"];
-    fill(
-      root,
-      heading("Progress"),
+function draw(root, estimate) {
+  if (!estimate) return fill(root, heading("Progress"), noEstimate());
+  const tags = state.tags
+    .map((tag) => ({
+      ...tag,
+      figures: tag.checked ? estimate.classes[tag.id] : null,
+      isScarce: estimate.scarce.includes(tag.id),
+    }))
+    .sort((first, second) => (first.figures?.AP.value ?? -1) - (second.figures?.AP.value ?? -1));
+  const plot = h("div");
+  const titles = ["Tag", "Examples", "Precision", "Recall", "AP"];
+  fill(
+    root,
+    heading("Progress"),
+    h(
+      "div",
+      { class: "pair" },
       h(
         "div",
-        { class: "pair" },
-        h(
-          "div",
-          { class: "card verdict", "data-stop": String(estimate.stop) },
-          h("h2", {}, "Can I stop?"),
-          h("p", {}, estimate.advice),
-          h("div", { class: "steps" }, nextSteps(estimate, tags)),
-        ),
-        h(
-          "div",
-          { class: "card" },
-          h(
-            "p",
-            { class: "score" },
-            h("b", {}, rounded(estimate.mAP)),
-            " mAP ",
-            h("span", { class: "quiet" }, `likely ${rounded(estimate.low)} to ${rounded(estimate.high)}`),
-          ),
-          h(
-            "p",
-            { class: "quiet small" },
-            "Estimated for new pictures like those in this folder. At 100, each tag's pictures rank above all others.",
-          ),
-          plot,
-        ),
+        { class: "card verdict", "data-stop": String(estimate.stop) },
+        h("h2", {}, "Can I stop?"),
+        h("p", {}, estimate.advice),
+        h("div", { class: "steps" }, nextSteps(estimate, tags)),
       ),
       h(
         "div",
         { class: "card" },
-        h("h2", {}, "By tag, weakest first"),
+        h(
+          "p",
+          { class: "score" },
+          h("b", {}, estimate.mAP),
+          " mAP ",
+          h("span", { class: "quiet" }, `likely ${estimate.low} to ${estimate.high}`),
+        ),
         h(
           "p",
           { class: "quiet small" },
-          "Precision: how many of the model's tags are right. Recall: how many of the true ones it finds. Small figures are 90% intervals.",
+          "Estimated for new pictures like those in this folder. At 100, each tag's pictures rank above all others.",
+          footnote(estimate, tags),
         ),
+        plot,
+      ),
+    ),
+    h(
+      "div",
+      { class: "card" },
+      h("h2", {}, "By tag, weakest first"),
+      h(
+        "p",
+        { class: "quiet small" },
+        "Precision: how many of the model's tags are right. Recall: how many of the true ones it finds. Small figures are 90% intervals.",
+      ),
+      h(
+        "table",
+        {},
         h(
-          "table",
+          "thead",
           {},
           h(
-            "thead",
+            "tr",
             {},
-            h(
-              "tr",
-              {},
-              titles.map((title) => h("th", { scope: "col" }, title)),
-              h("td", { class: "meter" }),
-            ),
+            titles.map((title) => h("th", { scope: "col" }, title)),
+            h("td", { class: "meter" }),
           ),
-          h("tbody", {}, tags.map(tagRow)),
         ),
+        h("tbody", {}, tags.map(tagRow)),
       ),
-    );
-    fill(plot, chart(estimate.history, plot.clientWidth));
-  });
-  load();
+    ),
+  );
+  fill(plot, chart(estimate.history, plot.clientWidth));
+}
+
+export function mount(root) {
+  let turn = 0;
+  async function load() {
+    const own = ++turn;
+    const { estimate } = await get("progress");
+    if (own === turn) keepingFocus(() => draw(root, estimate));
+  }
+  oneAtATime(root)(load)();
   return { onFit: load };
 }

@@ -2,51 +2,78 @@
 
 import { canUndo, oneAtATime, save, say, undo } from "./actions.js";
 import { CONFLICT, get } from "./api.js";
-import { answerButtons, Choice, paint } from "./choice.js";
-import { button, count, empty, fill, h, heading, kbd, link, select } from "./dom.js";
-import { go, state, tagById } from "./state.js";
-import { enlarge, gridCursor, thumbnail } from "./tile.js";
+import { answerButtons, Choice, differences, paint, Ticks } from "./choice.js";
+import { button, changes, count, empty, fill, h, heading, kbd, link, select, stepButton } from "./dom.js";
+import { recall, remember } from "./memory.js";
+import { go, place, refresh, state, tagById } from "./state.js";
+import { gridCursor, isOnScreen, thumbnail, watchScreen } from "./tile.js";
+import { enlarge } from "./viewer.js";
 
-// Nearly all of a picture, above the bar of buttons.
-const IN_VIEW = { threshold: 0.9, rootMargin: "0px 0px -64px" };
 const ORDERS = [
   ["likely", "Most likely first"],
   ["unsure", "Least sure first"],
+  ["random", "A fair sample"],
+];
+export const SHORTCUTS = [
+  ["← → ↑ ↓", "Move among the pictures"],
+  ["Space", "Flip the picture that you are on"],
+  ["Y N U", "Answer yes, no or unsure, and move on"],
+  ["E", "Enlarge the picture"],
+  ["W", "Why this tag? Show its evidence"],
+  ["/", "Choose another tag"],
+  ["Enter", "Confirm the pictures that you have seen"],
+  ["Z", "Undo"],
 ];
 
+const ticks = new Ticks("review");
+
 export function mount(root, parameters) {
+  const last = recall("review", {});
   const neediest = state.tags.reduce((least, tag) => (tag.yes < least.yes ? tag : least));
-  const tag = tagById(parameters.get("tag")) ?? neediest;
-  const order = parameters.get("order") ?? "likely";
+  const tag = tagById(parameters.get("tag")) ?? tagById(last.tag) ?? neediest;
+  const usual = tag.needs_noes ? "random" : "likely";
+  const asked = parameters.get("order") ?? (parameters.has("tag") || last.tag !== tag.id ? usual : last.order);
+  const order = ORDERS.some(([name]) => name === asked) ? asked : usual;
+  const screen = `review ${tag.id}`;
   const task = oneAtATime(root);
   const grid = h("div", { class: "grid" });
   const cursor = gridCursor(grid);
-  const body = h("div");
-  const tally = h("span", { class: "quiet" });
+  const [notice, body, tally] = [h("div", { role: "status" }), h("div"), h("span", { class: "quiet" })];
+  const noticeChanged = changes();
   let pictures = [];
   let choices = [];
+  let isBehind = false;
 
   // A guess is saved only for a picture that has been on the screen. The others come again on the next page.
   const shown = new WeakSet();
-  const watcher = new IntersectionObserver(onShown, IN_VIEW);
-  const seen = () =>
-    choices.filter((choice, index) => choice.answer || shown.has(grid.children[index].querySelector("img")));
-
-  function onShown(changes) {
-    for (const change of changes) if (change.intersectionRatio >= IN_VIEW.threshold) shown.add(change.target);
-    repaint();
-  }
+  const isOpen = (choice, index) => choice.saved === null && shown.has(grid.children[index]);
+  const toSave = () => choices.filter((choice, index) => choice.isTicked || isOpen(choice, index));
 
   function repaint() {
+    for (const tile of grid.children) if (isOnScreen(tile)) shown.add(tile);
     choices.forEach((choice, index) => paint(grid.children[index], choice));
-    const having = (outcome) => seen().filter((choice) => choice.outcome === outcome).length;
+    const having = (outcome) => toSave().filter((choice) => choice.outcome === outcome).length;
     tally.textContent = `${having("yes")} yes, ${having("no")} no${having("unsure") ? `, ${having("unsure")} unsure` : ""}`;
     undoButton.disabled = !canUndo(screen);
   }
 
+  function drawNotice() {
+    const needsNoes = tagById(tag.id)?.needs_noes;
+    if (!noticeChanged(needsNoes, isBehind)) return;
+    const text = `“${tag.name}” needs some noes: its answers do not yet show what pictures without it look like.`;
+    const fairSample = link("Answer a fair sample", place("review", { tag: tag.id, order: "random" }));
+    const reorder = task(() => load(tickedPictures()));
+    fill(
+      notice,
+      needsNoes &&
+        h("p", { class: "notice" }, text, " ", order === "random" ? "These are drawn at random." : fairSample),
+      isBehind && h("p", { class: "notice" }, "The model has guesses for this tag now. ", button("Show them", reorder)),
+    );
+  }
+
   function answer(index, given) {
     if (root.ariaBusy === "true") return;
-    choices[index].answer = given ?? choices[index].flipped;
+    choices[index].give(given);
     repaint();
   }
 
@@ -67,49 +94,65 @@ export function mount(root, parameters) {
       ),
     );
 
-  /** With `step`, the page that was just undone comes back as it was left. */
-  async function load(step) {
-    ({ pictures } = await get("review", { tag: tag.id, order, pictures: step?.pictures.join(",") }));
-    choices = pictures.map((picture) => new Choice(picture.key, tag.id, picture.entry));
-    if (step) choices.forEach((choice, index) => (choice.answer = step.answers[index]));
-    watcher.disconnect();
-    fill(grid, pictures.map(tile));
-    for (const image of grid.querySelectorAll("img")) image.addEventListener("load", () => watcher.observe(image));
+  const keysOnPage = () => pictures.map((picture) => picture.key);
+  const tickedPictures = () => ticks.all.filter((tick) => tick.tag === tag.id).map((tick) => tick.picture);
+
+  /** Shows a page that begins with the pictures `first`, scrolled to `top`. */
+  async function load(first = [], top = 0) {
+    const page = await get("review", { tag: tag.id, order, first: first.join(",") });
+    if (!root.isConnected) return;
+    pictures = page.pictures;
+    choices = pictures.map((picture) => new Choice(picture.key, tag.id, picture.entry, ticks));
+    isBehind = false;
     cursor.point(null);
+    fill(grid, pictures.map(tile));
     fill(
       body,
       pictures.length
         ? [grid, bar]
         : empty(
-            `Every picture is answered for “${tag.name}”`,
+            `No picture is left to answer for “${tag.name}”`,
             "Choose another tag, or see how the model is doing.",
             canUndo(screen) && button("Undo", takeBack),
             link("Progress", "progress", { class: "button primary" }),
           ),
     );
+    drawNotice();
+    scrollTo(0, top);
     repaint();
-    scrollTo(0, 0);
   }
 
   const confirm = task(async () => {
-    const marks = seen().map((choice) => choice.mark);
-    const step = {
-      screen,
-      pictures: pictures.map((picture) => picture.key),
-      answers: choices.map((choice) => choice.answer),
-    };
+    const saving = toSave();
+    if (!saving.length) return choices.every((choice) => choice.saved) && load();
+    const ticked = saving.filter((choice) => choice.isTicked).map((choice) => choice.tick);
     try {
-      if (marks.length) await save("answers", { kind: "review", marks }, step);
+      const marks = saving.map((choice) => choice.mark);
+      await save("answers", { kind: "review", marks }, { screen, pictures: keysOnPage(), ticked });
     } catch (failure) {
-      if (failure.status === CONFLICT) await load();
+      if (failure.status === CONFLICT && tagById(tag.id)) {
+        await load(keysOnPage(), scrollY);
+        const name = (choice) => pictures.find((picture) => picture.key === choice.picture).name;
+        failure.message += differences(saving, choices, name);
+      }
       throw failure;
     }
-    if (marks.length) say(`✓ Saved ${count(marks.length, "answer")} for “${tag.name}”`);
+    ticks.replace(saving);
+    [pictures, choices] = [[], []];
+    await refresh();
+    const hasOnlyYeses = tagById(tag.id)?.yes > 0 && tagById(tag.id).no === 0;
+    if (hasOnlyYeses && order !== "random" && root.isConnected) return go("review", { tag: tag.id, order: "random" });
+    say(`✓ Saved ${count(saving.length, "answer")} for “${tag.name}”`);
     await load();
   });
   const takeBack = task(async () => {
-    const step = await undo(screen);
-    if (step) await load(step);
+    const step = await undo(screen).catch(async (failure) => {
+      if (failure.status === CONFLICT) await load(failure.step.pictures);
+      throw failure;
+    });
+    if (!step) return;
+    ticks.put(...step.ticked);
+    await load([...step.pictures, ...tickedPictures()]);
   });
   const answerAndMove = (given) =>
     cursor.at((index) => {
@@ -117,13 +160,18 @@ export function mount(root, parameters) {
       cursor.point(index + 1);
     });
 
-  const screen = `review ${tag.id}`;
-  const undoButton = button(["Undo", kbd("Z")], takeBack);
+  const undoButton = stepButton(["Undo", kbd("Z")], takeBack);
   const bar = h(
     "div",
     { class: "bar" },
     tally,
-    h("div", { class: "commands" }, undoButton, button(["Confirm", kbd("↵")], confirm, { class: "primary" })),
+    h("div", { class: "commands" }, undoButton, stepButton(["Confirm", kbd("↵")], confirm, { class: "primary" })),
+  );
+  const tagField = select(
+    "Tag",
+    state.tags.map((each) => [each.id, each.name]),
+    tag.id,
+    (id) => go("review", order === "random" ? { tag: id } : { tag: id, order }),
   );
   fill(
     root,
@@ -137,18 +185,16 @@ export function mount(root, parameters) {
       h(
         "div",
         { class: "row" },
-        select(
-          "Tag",
-          state.tags.map((each) => [each.id, each.name]),
-          tag.id,
-          (id) => go("review", { tag: id, order }),
-        ),
+        tagField,
         select("Order", ORDERS, order, (wanted) => go("review", { tag: tag.id, order: wanted })),
       ),
     ),
+    notice,
     body,
   );
-  task(load)();
+  const stopWatching = watchScreen(grid, repaint);
+  const left = recall(`${screen} ${order}`, { pictures: [], top: 0 });
+  task(() => load([...left.pictures, ...tickedPictures()], left.top))();
   return {
     keys: {
       ...cursor.keys,
@@ -157,9 +203,25 @@ export function mount(root, parameters) {
       n: answerAndMove("no"),
       u: answerAndMove("unsure"),
       e: cursor.at((index) => enlarge(pictures[index])),
+      w: cursor.at((index) => enlarge(pictures[index], tag.id)),
+      "/": () => tagField.querySelector("select").focus(),
       Enter: confirm,
       z: takeBack,
     },
-    onFit: task(() => choices.every((choice) => choice.probability == null && !choice.answer) && load()),
+    onState: drawNotice,
+    // The pictures do not change under a person's eyes.
+    onFit: async () => {
+      if (order === "random" || !pictures.length || choices.some((choice) => choice.guess !== null)) return;
+      const page = await get("review", { tag: tag.id, order }).catch(() => ({ pictures: [] }));
+      isBehind = page.pictures.some((picture) => picture.entry.guess !== null);
+      drawNotice();
+    },
+    onLeave() {
+      stopWatching();
+      // Only one page of a tag is kept, since answers on another would put it out of date.
+      for (const [name] of ORDERS)
+        remember(`${screen} ${name}`, name === order ? { pictures: keysOnPage(), top: scrollY } : null);
+      remember("review", { tag: tag.id, order });
+    },
   };
 }

@@ -1,35 +1,16 @@
 // The first screen of a folder that has no tags yet.
 
-import { oneAtATime } from "./actions.js";
-import { get, pictureAddress, post } from "./api.js";
+import { get, pictureAddress } from "./api.js";
 import { count, fill, h, link } from "./dom.js";
-import { go, refresh, state } from "./state.js";
-
-/** Names between commas or on lines of their own. A line may be "name: description". */
-export function parseTags(text) {
-  const lines = text.split("\n").flatMap((line) => (line.includes(": ") ? [line] : line.split(/[,;，、]/)));
-  return lines
-    .filter((line) => line.trim())
-    .map((line) => {
-      const [name, ...description] = line.split(": ");
-      return { name: name.trim(), description: description.join(": ").trim() };
-    });
-}
+import { newTags } from "./new_tags.js";
+import { go, state } from "./state.js";
 
 export function mount(root) {
-  const names = h("textarea", { id: "names", rows: 4, placeholder: "dog, beach, sunset", required: true });
+  const names = h("textarea", { id: "names", rows: 4, placeholder: "dog, beach, sunset" });
   const glimpses = h("div", { class: "glimpses" });
-  const begin = oneAtATime(root)(async () => {
-    await post("tags", { tags: parseTags(names.value) });
-    go("label");
-    await refresh();
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    begin();
-  };
+  const { feedback, onsubmit } = newTags(names, () => go("label"));
   const hint = state.uses_names
-    ? "The model guesses from the names alone, so plain words work best. To say more, give a tag a line of its own: “crane: the bird”."
+    ? "The model guesses from the names alone, so plain words work best. To say more, describe a tag: “crane: the bird”."
     : "The model starts guessing after your first few answers.";
 
   fill(
@@ -47,6 +28,7 @@ export function mount(root) {
       { onsubmit },
       h("label", { for: "names" }, "Tags, with commas or one on each line"),
       names,
+      feedback,
       h("p", { class: "quiet small" }, `${hint} You can add, rename and merge tags later.`),
       h(
         "div",

@@ -27,7 +27,13 @@ export function tagList(tags, onAnswer) {
     oninput: filter,
     onkeydown: onSearchKey,
   });
-  search.hidden = tags.length <= DIGITS.length;
+
+  const noMatch = h(
+    "p",
+    { class: "quiet small", role: "status", hidden: true },
+    "No tag has that name. Add it under Tags.",
+  );
+  const list = h("ul", { class: "tag-list" }, rows);
 
   function point(index) {
     rows[cursor]?.classList.remove("cursor");
@@ -36,8 +42,10 @@ export function tagList(tags, onAnswer) {
     rows[cursor]?.scrollIntoView({ block: "nearest" });
   }
 
+  const shownRows = () => [...rows.keys()].filter((index) => !rows[index].hidden);
+
   function move(step) {
-    const shown = [...rows.keys()].filter((index) => !rows[index].hidden);
+    const shown = shownRows();
     const from = cursor === null ? Math.min(0, -step) : shown.indexOf(cursor);
     point(shown.at((from + step) % shown.length));
   }
@@ -49,6 +57,7 @@ export function tagList(tags, onAnswer) {
     const exact = tags.findIndex((tag) => tag.name.toLowerCase() === wanted);
     const best = [exact, places.indexOf(0), places.findIndex((place) => place >= 0)].find((index) => index >= 0);
     point(wanted ? best : null);
+    noMatch.hidden = !wanted || best !== undefined;
   }
 
   function closeSearch() {
@@ -61,6 +70,9 @@ export function tagList(tags, onAnswer) {
 
   function onSearchKey(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (event.isComposing) return;
+    // With no match the search stays open, so that what is typed next is not taken for commands.
+    if (event.key === "Enter" && cursor === null && search.value.trim()) return;
     if (event.key === "Enter" && cursor !== null) onAnswer(cursor);
     if (["Enter", "Escape"].includes(event.key)) closeSearch();
     else if (step) move(step);
@@ -70,14 +82,22 @@ export function tagList(tags, onAnswer) {
 
   /** An answer by letter moves on, so that a whole list can be run down. */
   const answerAtCursor = (answer) => () => {
-    onAnswer(cursor ?? 0, answer);
-    point(Math.min((cursor ?? 0) + 1, rows.length - 1));
+    const shown = shownRows();
+    const index = cursor ?? shown[0];
+    if (index === undefined) return;
+    onAnswer(index, answer);
+    point(shown.find((each) => each > index) ?? index);
   };
 
   return {
-    elements: [search, h("ul", { class: "tag-list" }, rows)],
+    elements: [search, noMatch, list],
     paint: (choices) => rows.forEach((row, index) => paint(row, choices[index])),
-    reset: () => point(null),
+    cursor: () => cursor,
+    reset() {
+      search.value = "";
+      filter();
+      list.scrollTop = 0;
+    },
     keys: {
       ...Object.fromEntries([...DIGITS].slice(0, tags.length).map((digit, index) => [digit, () => onAnswer(index)])),
       ArrowDown: () => move(1),

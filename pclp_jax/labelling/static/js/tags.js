@@ -1,153 +1,178 @@
 // Tags: add, rename, describe, merge and remove. No answer is erased, so each can be taken back.
 
-import { oneAtATime, say } from "./actions.js";
-import { post } from "./api.js";
-import { button, fill, h, heading, link, number, select } from "./dom.js";
-import { parseTags } from "./start.js";
-import { place, refresh, state } from "./state.js";
+import { change, oneAtATime, say } from "./actions.js";
+import { CONFLICT, get } from "./api.js";
+import { button, changes, count, fill, h, heading, link, number, select, stepButton } from "./dom.js";
+import { keepingFocus, openDialog } from "./keyboard.js";
+import { newTags } from "./new_tags.js";
+import { place, refresh, state, tagById } from "./state.js";
+
+const RULES = [
+  ["same", "They mean the same, so a no to either is a no"],
+  ["either", "They differ, so it is a no only where both are"],
+];
 
 /** A form in a dialog. It stays open, with the reason, if `act` fails. */
-function ask(title, contents, verb, act) {
+function form(title, contents, verb, act) {
   const problem = h("p", { class: "problem", role: "alert" });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    act().then(
-      () => dialog.close(),
-      (failure) => (problem.textContent = failure.message),
-    );
-  };
-  const dialog = h(
-    "dialog",
-    { onclose: () => dialog.remove() },
-    h(
-      "form",
-      { onsubmit },
-      h("h2", {}, title),
-      contents,
-      problem,
-      h(
-        "div",
-        { class: "commands" },
-        button("Cancel", () => dialog.close()),
-        h("button", { class: "primary" }, verb),
-      ),
-    ),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+  const submit = h("button", { class: "primary" }, verb);
+  openDialog({ "aria-label": title }, (close) => {
+    const onsubmit = async (event) => {
+      event.preventDefault();
+      submit.disabled = true;
+      await act().then(close, (failure) => (problem.textContent = failure.message));
+      submit.disabled = false;
+    };
+    const commands = h("div", { class: "commands" }, button("Cancel", close), submit);
+    return h("form", { onsubmit }, h("h2", {}, title), contents, problem, commands);
+  });
 }
 
 const field = (label, input) => h("label", { class: "field" }, h("span", {}, label), input);
 
+async function changeTag(path, body, note) {
+  await change(path, body);
+  await refresh();
+  say(`✓ ${note}`);
+}
+
+function edit(tag) {
+  const name = h("input", { value: tag.name, required: true });
+  const description = h("input", {
+    value: tag.description,
+    placeholder: state.uses_names ? "Helps the model: “the bird; heron”" : "A note to yourself",
+  });
+  let shown = tag;
+  form(`Rename “${tag.name}”`, [field("Name", name), field("Description", description)], "Save", async () => {
+    const body = { name: name.value, description: description.value, was: [shown.name, shown.description] };
+    await changeTag(`tags/${tag.id}`, body, "Saved").catch(async (failure) => {
+      await refresh();
+      if (failure.status === CONFLICT) shown = tagById(tag.id) ?? shown; // The message has now shown it.
+      throw failure;
+    });
+  });
+}
+
+function merge(tag) {
+  const others = state.tags.filter((each) => each.id !== tag.id).map((each) => [each.id, each.name]);
+  const into = select("Into", others, null, preview);
+  const target = () => Number(into.querySelector("select").value);
+  const rules = RULES.map(([rule, text], index) => ({
+    rule,
+    text,
+    input: h("input", { type: "radio", name: "rule", checked: !index }),
+    outcome: h("span", { class: "quiet small" }),
+  }));
+
+  async function preview() {
+    const asked = target();
+    for (const { outcome } of rules) outcome.textContent = "…";
+    const counts = await get(`tags/${tag.id}/merge`, { into: asked }).catch(() => null);
+    if (!counts || asked !== target()) return;
+    for (const { rule, outcome } of rules) {
+      const { yes, no, lost } = counts[rule];
+      const cost = lost ? `${count(lost, "picture")} with a no would become unknown` : "nothing is lost";
+      outcome.textContent = `${number(yes)} yes and ${number(no)} no; ${cost}.`;
+    }
+  }
+
+  const contents = [
+    into,
+    h("p", { class: "quiet small" }, "A picture gets the tag if it had either."),
+    rules.map(({ input, text, outcome }) =>
+      h("label", { class: "tick" }, input, h("span", { class: "about" }, text, outcome)),
+    ),
+  ];
+  form(`Merge “${tag.name}”`, contents, "Merge", () =>
+    changeTag(
+      `tags/${tag.id}/merge`,
+      { into: target(), rule: rules.find(({ input }) => input.checked).rule },
+      "Merged",
+    ),
+  );
+  preview();
+}
+
+const remove = (tag) =>
+  form(
+    `Remove “${tag.name}”?`,
+    h("p", {}, "Its answers are kept, and you can bring it back from this screen."),
+    "Remove",
+    () => changeTag(`tags/${tag.id}/remove`, {}, "Removed"),
+  );
+
+function row(tag) {
+  const counts = `${number(tag.yes)} yes · ${number(tag.no)} no · ${number(state.pictures - tag.yes - tag.no)} unknown`;
+  const doubts = [!tag.checked && "Not checked", tag.needs_noes && "Needs some noes"].filter(Boolean);
+  const control = (text, act, attributes) =>
+    button(text, () => act(tag), { "data-focus": `${text} ${tag.id}`, ...attributes });
+  return h(
+    "li",
+    { "data-tag": tag.name },
+    h(
+      "div",
+      { class: "about" },
+      h("b", {}, tag.name),
+      tag.description && h("span", { class: "quiet" }, tag.description),
+      h("span", { class: "quiet small" }, counts),
+      doubts.length > 0 && h("span", { class: "doubt small" }, doubts.join(" · ")),
+    ),
+    h(
+      "div",
+      { class: "row" },
+      link("Review", place("review", { tag: tag.id }), { class: "button", "data-focus": `Review ${tag.id}` }),
+      control("Rename", edit),
+      control("Merge", merge, { disabled: state.tags.length < 2 }),
+      control("Remove", remove),
+    ),
+  );
+}
+
 export function mount(root) {
   const task = oneAtATime(root);
-
-  async function change(path, body, note, action) {
-    await post(path, body);
-    await refresh();
-    draw();
-    say(`✓ ${note}`, action);
-  }
-
-  function edit(tag) {
-    const name = h("input", { value: tag.name, required: true });
-    const description = h("input", {
-      value: tag.description,
-      placeholder: state.uses_names ? "Helps the model: “the bird; heron”" : "A note to yourself",
-    });
-    ask(`Rename “${tag.name}”`, [field("Name", name), field("Description", description)], "Save", () =>
-      change(`tags/${tag.id}`, { name: name.value, description: description.value }, "Saved"),
-    );
-  }
-
-  function merge(tag) {
-    const into = select(
-      "Into",
-      state.tags.filter((each) => each !== tag).map((each) => [each.id, each.name]),
-    );
-    const synonyms = h("input", { type: "checkbox" });
-    const contents = [
-      into,
-      h(
-        "p",
-        { class: "quiet small" },
-        "A picture gets the tag if it had either. It lacks the tag only if it was known to lack both.",
-      ),
-      h("label", { class: "tick" }, synonyms, "They mean the same, so a no to either is enough"),
-    ];
-    ask(`Merge “${tag.name}”`, contents, "Merge", () =>
-      change(
-        `tags/${tag.id}/merge`,
-        { into: Number(into.querySelector("select").value), synonyms: synonyms.checked },
-        "Merged",
-      ),
-    );
-  }
-
-  const remove = (tag) =>
-    ask(
-      `Remove “${tag.name}”?`,
-      h("p", {}, "Its answers are kept, and you can bring it back from this screen."),
-      "Remove",
-      () => change(`tags/${tag.id}/remove`, {}, "Removed"),
-    );
-
-  const row = (tag) =>
-    h(
-      "li",
-      { "data-tag": tag.name },
-      h(
-        "div",
-        { class: "about" },
-        h("b", {}, tag.name),
-        tag.description && h("span", { class: "quiet" }, tag.description),
-        h(
-          "span",
-          { class: "quiet small" },
-          `${number(tag.yes)} yes · ${number(tag.no)} no · ${number(state.pictures - tag.yes - tag.no)} unknown`,
-        ),
-      ),
-      h(
-        "div",
-        { class: "row" },
-        link("Review", place("review", { tag: tag.id }), { class: "button" }),
-        button("Rename", () => edit(tag)),
-        button("Merge", () => merge(tag), { disabled: state.tags.length < 2 }),
-        button("Remove", () => remove(tag)),
-      ),
-    );
+  const lists = h("div", { class: "lists" });
+  const tagsChanged = changes();
+  const names = h("input", { placeholder: "New tags, with commas", "aria-label": "New tags" });
+  const adding = newTags(names, () => say("✓ Added. It is unknown on older pictures until you review it."));
 
   const removedRow = (tag) =>
     h(
       "li",
       {},
       h("span", { class: "about quiet" }, tag.name),
-      button(
+      stepButton(
         "Bring back",
-        task(() => change("undo", { action: tag.action }, `“${tag.name}” is back`)),
+        task(() => changeTag("undo", { action: tag.action }, `“${tag.name}” is back`)),
       ),
     );
 
   function draw() {
-    const names = h("input", { placeholder: "New tags, with commas", "aria-label": "New tags", required: true });
-    const add = task(() =>
-      change("tags", { tags: parseTags(names.value) }, "Added. It is unknown on older pictures until you review it."),
-    );
-    const onsubmit = (event) => {
-      event.preventDefault();
-      add();
-    };
-    fill(
-      root,
-      heading("Tags", "A new tag starts as unknown on every picture, also on those that you have labelled."),
-      h("form", { class: "row add", onsubmit }, names, h("button", { class: "primary" }, "Add")),
-      h("ul", { class: "card rows" }, state.tags.map(row)),
-      state.removed.length > 0 && [
-        h("h2", {}, "Removed or merged"),
-        h("ul", { class: "card rows" }, state.removed.map(removedRow)),
-      ],
+    // A dialog gives the focus back to its button, so that has to stay until then.
+    if (document.querySelector("dialog[open]") || !tagsChanged(state.tags, state.removed)) return;
+    keepingFocus(() =>
+      fill(
+        lists,
+        h("ul", { class: "card rows" }, state.tags.map(row)),
+        state.removed.length > 0 && [
+          h("h2", {}, "Removed or merged"),
+          h("ul", { class: "card rows" }, state.removed.map(removedRow)),
+        ],
+      ),
     );
   }
 
+  fill(
+    root,
+    heading("Tags", "A new tag starts as unknown on every picture, also on those that you have labelled."),
+    h(
+      "form",
+      { class: "add", onsubmit: adding.onsubmit },
+      h("div", { class: "row" }, names, h("button", { class: "primary" }, "Add")),
+      adding.feedback,
+    ),
+    lists,
+  );
   draw();
+  addEventListener("close", draw, true);
+  return { followsTags: true, onState: draw, onLeave: () => removeEventListener("close", draw, true) };
 }

@@ -1,15 +1,22 @@
 // Take away: the table of all tags, XMP sidecars, the model, and the command that trains on these answers.
 
 import { oneAtATime } from "./actions.js";
-import { address, get, post, request } from "./api.js";
-import { button, count, fill, h, heading } from "./dom.js";
-import { state } from "./state.js";
+import { address, ask, get, request } from "./api.js";
+import { button, count, fill, h, heading, number, select } from "./dom.js";
+import { recall, remember } from "./memory.js";
+import { state, tagById } from "./state.js";
 
 const FORMATS = [
   ["csv", "Download CSV"],
   ["xlsx", "Excel"],
   ["jsonl", "JSON Lines"],
 ];
+const PRECISIONS = [0, 0.8, 0.9, 0.95, 0.99];
+const WITHHELD = {
+  unchecked: "Not checked, for want of a yes or a no",
+  precision: "Your answers cannot support this precision",
+  unlearned: "Not learned yet",
+};
 
 function command(text) {
   const copy = (event) => navigator.clipboard.writeText(text).then(() => (event.target.textContent = "Copied"));
@@ -34,46 +41,119 @@ function card(title, text, controls) {
   );
 }
 
-async function download(format) {
-  const response = await request(address(`/api/export/all_labels.${format}`));
-  const file = h("a", { href: URL.createObjectURL(await response.blob()), download: `all_labels.${format}` });
+async function download(format, choices) {
+  const table = await request(address(`/api/export/all_labels.${format}`, choices), { slow: true });
+  const file = h("a", { href: URL.createObjectURL(table), download: `all_labels.${format}` });
   file.click();
   URL.revokeObjectURL(file.href);
   return h("p", { class: "done" }, `✓ Downloaded ${file.download}`);
 }
 
-async function writeSidecars(predicted) {
-  const { written, problems } = await post("export/xmp", { predicted });
-  return [
-    h("p", { class: "done" }, written ? `✓ Wrote ${count(written, "sidecar")}` : "There was nothing new to write."),
-    problems.map((problem) => h("p", { class: "problem" }, problem)),
-  ];
+async function writeSidecars(body) {
+  const { written, failed, problems } = await ask("export/xmp", { body, slow: true });
+  if (!failed)
+    return h(
+      "p",
+      { class: "done" },
+      written ? `✓ Wrote ${count(written, "sidecar")}` : "There was nothing new to write.",
+    );
+  const outcome = `${count(failed, "sidecar")} could not be written, and ${written ? number(written) : "none"} could.`;
+  return [outcome, ...problems, failed > problems.length && "…"].map(
+    (text) => text && h("p", { class: "problem" }, text),
+  );
 }
 
-async function saveModel() {
-  const { folder, predict } = await post("export/model");
+async function saveModel(body) {
+  const { folder, predict } = await ask("export/model", { body, slow: true });
   return [h("p", { class: "done" }, `✓ Saved in ${folder}. To tag other pictures with it:`), command(predict)];
 }
 
-export function mount(root) {
-  const predicted = h("input", { type: "checkbox", checked: true });
-  const training = h("div");
-  const notes = [
+function summary({ given, guessed, unsure, tags }) {
+  const withheld = Object.entries(WITHHELD).map(([reason, text]) => {
+    const names = tags.filter((tag) => tag.withheld === reason).map((tag) => tagById(tag.id)?.name);
+    return names.length > 0 && h("p", { class: "notice" }, `No guesses for ${names.join(", ")}. ${text}.`);
+  });
+  const onTrust = tags
+    .filter((tag) => !tag.withheld && tagById(tag.id)?.checked === false)
+    .map((tag) => tagById(tag.id).name);
+  return [
+    h(
+      "p",
+      {},
+      h("b", {}, count(given + guessed, "tag")),
+      ` will be written: ${number(given)} of yours and ${number(guessed)} of the model's.`,
+      unsure > 0 && ` What you marked unsure (${number(unsure)}) is written as unknown.`,
+    ),
+    withheld,
+    onTrust.length > 0 && h("p", { class: "notice" }, `Guessed, but not checked: ${onTrust.join(", ")}.`),
+  ];
+}
+
+function notes() {
+  return [
     state.features.stage !== "ready" &&
       "Not every picture has its features yet, and those without get no predicted tags.",
     state.set_aside > 0 &&
-      `${count(state.set_aside, "picture")} that your table marks for testing or validation are not on this page, nor in these files.`,
+      `Your table marks ${count(state.set_aside, "picture")} for testing or validation. Those are not on this page, nor in these files.`,
     state.unreadable > 0 && `${count(state.unreadable, "picture")} could not be read, and got no predicted tags.`,
     state.gone > 0 &&
       `${count(state.gone, "answered picture")} could not be found. The answers are kept in case they return.`,
+  ].map((note) => note && h("p", { class: "notice" }, note));
+}
+
+export function mount(root) {
+  const choices = recall("export", { precision: state.precision, unchecked: false });
+  const [remarks, outlook, training] = [
+    h("div", { class: "result" }),
+    h("div", { class: "outlook", role: "status" }),
+    h("div"),
   ];
+  const predicted = h("input", { type: "checkbox", checked: true });
+  let turn = 0;
+
+  async function preview() {
+    const own = ++turn;
+    fill(remarks, notes());
+    const found = await get("export", choices, { slow: true }).catch((failure) => ({ failure }));
+    if (own !== turn) return;
+    fill(outlook, found.failure ? h("p", { class: "problem" }, found.failure.message) : summary(found));
+    if (found.train && found.train !== training.querySelector("code")?.textContent)
+      fill(training, command(found.train));
+  }
+
+  function choose(change) {
+    remember("export", Object.assign(choices, change));
+    for (const result of root.querySelectorAll(".card .result")) fill(result);
+    fill(training);
+    fill(outlook, h("p", { class: "busy" }, "Fitting the model to every picture"));
+    preview();
+  }
+
+  const precisions = [...new Set([...PRECISIONS, choices.precision])].sort().map((value) => {
+    const share = value.toLocaleString("en", { style: "percent", maximumFractionDigits: 2 });
+    return [value, value ? `At least ${share} right` : "Balanced with recall"];
+  });
+  const unchecked = h("input", {
+    type: "checkbox",
+    checked: choices.unchecked,
+    onchange: () => choose({ unchecked: unchecked.checked }),
+  });
+  const canGuessUnchecked = state.tags.some((tag) => !tag.checked && (state.uses_names || tag.yes > 0));
   fill(
     root,
     heading(
       "Take away",
       "Your answers always win over the model's. Your pictures and your own table are never changed.",
     ),
-    notes.map((note) => note && h("p", { class: "notice" }, note)),
+    remarks,
+    h(
+      "div",
+      { class: "card" },
+      h("h2", {}, "The model's tags"),
+      select("Precision", precisions, choices.precision, (value) => choose({ precision: Number(value) })),
+      canGuessUnchecked && h("label", { class: "tick" }, unchecked, "Guess the tags that are not checked too"),
+      outlook,
+    ),
     card(
       "The table of all tags",
       "A row for each picture: its tags, whether you or the model gave them, and each tag's probability.",
@@ -81,32 +161,36 @@ export function mount(root) {
         FORMATS.map(([format, text], index) =>
           button(
             text,
-            run(() => download(format)),
+            run(() => download(format, choices)),
             { class: !index && "primary" },
           ),
         ),
     ),
     card(
       "XMP sidecars",
-      "A small file beside each picture, from which photo managers read keywords. What a sidecar already holds is kept, so tags are added and never taken out.",
+      "A small file beside each picture, from which photo managers read keywords. Tags that were written from here are brought up to date, and all else in a sidecar is kept.",
       (run) => [
         button(
           "Write sidecars",
-          run(() => writeSidecars(predicted.checked)),
+          run(() => writeSidecars({ ...choices, predicted: predicted.checked })),
         ),
         h("label", { class: "tick" }, predicted, "With the model's tags too"),
       ],
     ),
-    card("The model", "The one that made these guesses, with every answer so far.", (run) =>
-      button("Save the model", run(saveModel)),
+    card("The model", "The one that gives these tags, with every answer so far.", (run) =>
+      button(
+        "Save the model",
+        run(() => saveModel(choices)),
+      ),
     ),
     h(
       "div",
       { class: "card" },
       h("h2", {}, "Train from the command line"),
-      h("p", { class: "quiet" }, "Your answers are one file, which any method can take as its labels."),
+      h("p", { class: "quiet" }, "This fits the same model. Any other method can take your answers as its labels too."),
       training,
     ),
   );
-  get("export").then(({ train }) => fill(training, command(train)));
+  choose({});
+  return { onFit: preview };
 }

@@ -1,30 +1,60 @@
-// A picture in a grid.
+// Pictures in a grid: each one, which are on the screen, and a cursor over them.
 
 import { pictureAddress } from "./api.js";
 import { h } from "./dom.js";
 
-/** The small picture, or a note in its place if it cannot be read. */
+// The bar of buttons lies over this much of the window's foot, in pixels.
+const BAR = 64;
+const SHARE_IN_VIEW = 0.9;
+
+/** The small picture. While it cannot be read, a note stands in its place. */
 export function thumbnail(picture) {
-  const onerror = (event) => event.target.replaceWith(h("span", { class: "unreadable" }, "Cannot be shown"));
-  return h("img", { src: pictureAddress(picture.key, "small"), alt: picture.name, title: picture.name, onerror });
+  const note = h("span", { class: "unreadable", hidden: true }, "Cannot be shown");
+  const failed = (hasFailed) => () => ([image.hidden, note.hidden] = [hasFailed, !hasFailed]);
+  const image = h("img", {
+    src: pictureAddress(picture.key, "small"),
+    alt: picture.name,
+    title: picture.name,
+    "data-key": picture.key,
+    onerror: failed(true),
+    onload: failed(false),
+  });
+  return [image, note];
 }
 
-/** A dialog with the large picture, which a click or Escape closes. */
-export function enlarge(picture) {
-  const dialog = h(
-    "dialog",
-    { class: "enlarged", onclick: () => dialog.close(), onclose: () => dialog.remove() },
-    h("img", { src: pictureAddress(picture.key, "large"), alt: picture.name }),
-    h("p", { class: "quiet small" }, picture.name),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+export function retryThumbnails() {
+  for (const image of document.querySelectorAll("img[data-key][hidden]"))
+    image.src = pictureAddress(image.dataset.key, "small");
+}
+
+function isInWindow(tile) {
+  const { top, bottom, height } = tile.querySelector(".picture").getBoundingClientRect();
+  const room = innerHeight - BAR;
+  return Math.min(bottom, room) - Math.max(top, 0) >= SHARE_IN_VIEW * Math.min(height, room);
+}
+
+/** Whether a tile's picture has loaded, and nearly all of it is on the screen. */
+export function isOnScreen(tile) {
+  const image = tile.querySelector("img");
+  return image.complete && image.naturalWidth > 0 && isInWindow(tile);
+}
+
+/** Calls `listener` whenever other pictures of a grid may have come on the screen. Gives a function that ends that. */
+export function watchScreen(grid, listener) {
+  const watching = new AbortController();
+  const options = { signal: watching.signal, capture: true };
+  addEventListener("scroll", listener, options);
+  addEventListener("resize", listener, options);
+  grid.addEventListener("load", listener, options);
+  return () => watching.abort();
 }
 
 /** Keys that move a cursor over the children of a CSS grid. */
 export function gridCursor(grid) {
   let index = null;
   const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
+  const isLost = () => index === null || !isInWindow(grid.children[index]);
+  const firstInWindow = () => Math.max(0, [...grid.children].findIndex(isInWindow));
 
   function point(wanted) {
     grid.querySelector(".cursor")?.classList.remove("cursor");
@@ -33,13 +63,14 @@ export function gridCursor(grid) {
     grid.children[index]?.scrollIntoView({ block: "nearest" });
   }
 
-  const move = (step) => point(index === null ? 0 : index + step);
+  const move = (step) => point(isLost() ? firstInWindow() : index + step);
   return {
     point,
-    /** A key's handler: `act` gets the index under the cursor, which is first put on the first child if it is nowhere. */
+    /** A key's handler: `act` gets the index under the cursor. One that was scrolled out of sight only comes back. */
     at: (act) => () => {
-      point(index ?? 0);
-      if (index !== null) act(index);
+      const wasScrolledAway = index !== null && isLost();
+      if (isLost()) point(firstInWindow());
+      if (index !== null && !wasScrolledAway) act(index);
     },
     keys: {
       ArrowRight: () => move(1),
