@@ -21,6 +21,11 @@ def browser_path() -> str | None:
     return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
+def firefox_path() -> str | None:
+    """The first Firefox on the path."""
+    return shutil.which("firefox-esr") or shutil.which("firefox")
+
+
 @dataclasses.dataclass(frozen=True)
 class Need:
     name: str
@@ -43,6 +48,7 @@ NEEDS = {
         browser_path,
         "Put chromium or google-chrome on the path (Debian: apt install chromium).",
     ),
+    "firefox": Need("Firefox", firefox_path, "Put it on the path (Debian: apt install firefox-esr)."),
     "torch": Need(
         "PyTorch",
         lambda: all(importlib.util.find_spec(module) for module in ("torch", "timm", "transformers")),

@@ -149,7 +149,9 @@ class BackgroundTrainer:
         self.fitting = True
         try:
             self._update_pool(snapshot)
-            if self._session is not None and not self.is_current(snapshot):
+            if self._session is None:
+                self.fit = FitSnapshot.blank(snapshot)
+            elif not self.is_current(snapshot):
                 quick = len(self._pool) > _QUICK_ABOVE
                 self.fit, self._fitted_session = self._fit(self._session, self._pool, snapshot, quick), self._session
             elif self.fit.trained:

@@ -1,6 +1,10 @@
+import contextlib
+import re
+
 import pytest
 
-from tests.labelling_support import write_pictures
+from tests import browser_support
+from tests import labelling_support as labelling
 
 
 @pytest.fixture
@@ -10,4 +14,47 @@ def folder(tmp_path):
 
 @pytest.fixture
 def truth(folder):
-    return write_pictures(folder)
+    return labelling.write_pictures(folder)
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    with browser_support.browsers() as browser:
+        yield browser
+
+
+@pytest.fixture
+def engine():
+    """A test that is marked `in_both_browsers` runs in Firefox too."""
+    return "chromium"
+
+
+@pytest.fixture
+def page(browsers, engine):
+    """A test fails if its page throws, shows an alert, or asks for anything beyond loopback."""
+    context, faults = browsers(engine).new_context(viewport={"width": 1300, "height": 1100}), []
+    context.set_default_timeout(labelling.PATIENCE)
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("dialog", lambda dialog: faults.append(dialog))
+    context.on(
+        "request", lambda request: re.match(r"(blob:)?http://127\.0\.0\.1:", request.url) or faults.append(request)
+    )
+    yield context.new_page()
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def serve(page, folder, truth, tiny_weights):
+    """Serves the folder, teaches the model its first `taught` pictures, and opens a screen. Gives the API's client."""
+    with contextlib.ExitStack() as stack:
+
+        def start(screen="", taught=0, name="fast", **changes):
+            changes = {**labelling.tiny(tiny_weights), "data.classes": ", ".join(labelling.TAGS), **changes}
+            client = stack.enter_context(labelling.client(folder, changes, name))
+            if taught:
+                client.teach(truth, list(truth)[:taught])
+            page.goto(f"{stack.enter_context(labelling.listening(client.project))}#{screen}")
+            return client
+
+        yield start

@@ -1,87 +1,17 @@
-"""The labelling page in a real browser: each screen, a phone's width, two tabs, and a restart after kill -9."""
+"""The labelling page in real browsers: each screen, a phone's width, two tabs, and a restart after kill -9."""
 
-import contextlib
-import re
 import threading
-
-import pytest
 
 from pclp_jax import pipeline
 from pclp_jax.labelling import features
 from tests import labelling_support as labelling
-from tests import needs, support
-from tests.labelling_support import TAGS
+from tests import support
+from tests.labelling.driving import click, expect, in_both_browsers, press, servers, shown, tag_row, tile
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-PATIENCE = 60_000  # Milliseconds; only a failing test waits that long.
-expect.set_options(timeout=PATIENCE)
-
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-]
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    needs.require("browser")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=needs.browser_path(), args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """A test fails if its page throws, shows an alert, or asks for anything beyond loopback."""
-    context, faults = browser.new_context(viewport={"width": 1300, "height": 1100}), []
-    context.set_default_timeout(PATIENCE)
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("dialog", faults.append)
-    context.on(
-        "request", lambda request: re.match(r"(blob:)?http://127\.0\.0\.1:", request.url) or faults.append(request)
-    )
-    yield context.new_page()
-    context.close()
-    assert not faults
-
-
-@pytest.fixture
-def serve(page, folder, truth, tiny_weights):
-    """Serves the folder, teaches the model its first `taught` pictures, and opens a screen. Gives the API's client."""
-    with contextlib.ExitStack() as stack:
-
-        def start(screen="", taught=0, name="fast", **changes):
-            changes = {**labelling.tiny(tiny_weights), "data.classes": ", ".join(TAGS), **changes}
-            client = stack.enter_context(labelling.client(folder, changes, name))
-            if taught:
-                client.teach(truth, list(truth)[:taught])
-            page.goto(f"{stack.enter_context(labelling.listening(client.project))}#{screen}")
-            return client
-
-        yield start
-
-
-def shown(page):
-    """The name of the large picture, once the screen is at rest."""
-    expect(page.locator("section.label")).to_have_attribute("aria-busy", "false")
-    return page.locator(".stage img").get_attribute("alt")
-
-
-def press(page, *keys):
-    for key in keys:
-        expect(page.locator("section")).to_have_attribute("aria-busy", "false")
-        page.keyboard.press(key)
-
-
-def tag_row(page, name):
-    return page.locator("li").filter(has=page.get_by_text(name, exact=True))
-
-
-def click(where, name):
-    where.get_by_role("button", name=name, exact=True).click()
-
-
+@in_both_browsers
 def test_start_and_label_by_keyboard_while_features_are_computed(page, serve, monkeypatch, tmp_path):
     monkeypatch.setenv("PCLP_CACHE", str(tmp_path / "empty cache"))
     gate, count = threading.Event(), features.FeatureFiller._on_progress
@@ -89,7 +19,7 @@ def test_start_and_label_by_keyboard_while_features_are_computed(page, serve, mo
     client = serve(**{"data.classes": ""})
     page.get_by_label("Tags, with commas").fill("red, Red")
     click(page, "Start labelling")
-    expect(page.locator("#toast")).to_contain_text("already")
+    expect(page.locator("form")).to_contain_text("already")
     page.get_by_label("Tags, with commas").fill("red, green\nblue: like the sky, or the sea")
     click(page, "Start labelling")
     first = shown(page)
@@ -133,6 +63,7 @@ def test_guesses_are_marked_follow_a_tick_and_are_confirmed_during_a_refit(page,
     gate.set()
 
 
+@in_both_browsers
 def test_review_answers_one_tag_and_only_for_pictures_that_were_seen(page, serve, truth):
     client = serve("review?tag=2", taught=16)
     expect(page.locator(".bar")).to_contain_text("16 yes, 8 no")
@@ -147,31 +78,34 @@ def test_review_answers_one_tag_and_only_for_pictures_that_were_seen(page, serve
     press(page, "z")
     expect(page.locator(".tile")).to_have_count(24)
     assert len(client.labels()) == 16
+    expect(page.locator(".bar")).not_to_contain_text("0 yes")
     press(page, "Enter")
     expect(page.locator("#toast")).to_contain_text("Saved")
     assert 16 < len(client.labels()) < 16 + 8
 
 
+@in_both_browsers
 def test_a_mistake_is_corrected_or_checked_and_stays_away(page, serve, truth):
     truth["02.png"], truth["13.png"] = {"red", "green"}, {"red"}
     client = serve("mistakes", taught=40)
     expect(page.locator(".tile")).to_have_count(2)
     click(page.locator(".tile", has=page.get_by_alt_text("02.png")), "Remove the tag")
-    expect(page.locator(".tile")).to_have_count(1)
-    expect(page.locator(".tile")).to_contain_text("Not tagged blue")
-    click(page, "It is right")
+    expect(tile(page, "02.png")).to_contain_text("Removed")
+    expect(tile(page, "13.png")).to_contain_text("Not tagged blue")
+    click(tile(page, "13.png"), "It is right")
     expect(page.get_by_text("No label looks wrong")).to_be_visible()
     assert client.labels()["02.png"]["red"] == 0 and client.labels()["13.png"]["blue"] == 0
     assert [entry.row for entry in client.settle().mistakes] == [13] and client.get("mistakes") == {"mistakes": []}
 
 
+@in_both_browsers
 def test_browse_by_tag_given_or_predicted_and_open_a_picture(page, serve, truth):
     client = serve("browse", taught=16)
     expect(page.locator(".tile")).to_have_count(48)
     expect(page.get_by_label("Phrase")).to_have_count(0)
     page.get_by_label("Tag", exact=True).select_option(label="blue")
     expect(page.locator(".tile")).to_have_count(24)
-    page.get_by_label("Given or predicted", exact=True).select_option("predicted")
+    page.get_by_label("Show", exact=True).select_option("predicted")
     expect(page.locator(".tile")).to_have_count(16)
     names = {image.get_attribute("alt") for image in page.locator(".tile img").all()}
     assert names == {name for name in truth if name >= "16" and "blue" in truth[name]}
@@ -184,7 +118,7 @@ def test_browse_by_tag_given_or_predicted_and_open_a_picture(page, serve, truth)
 
 def test_the_tagger_guesses_with_no_label_and_browses_by_phrase(page, serve, tmp_path):
     client = serve(name="tagger", **labelling.tiny_siglip(tmp_path / "siglip"))
-    expect(tag_row(page, "red").locator(".belief")).to_contain_text("%")
+    expect(tag_row(page, "red").locator(".belief")).to_contain_text("not checked")
     page.get_by_role("link", name="Progress").click()
     expect(page.locator(".empty")).to_contain_text("nothing has checked it")
     page.get_by_role("link", name="Browse").click()
@@ -197,6 +131,7 @@ def test_the_tagger_guesses_with_no_label_and_browses_by_phrase(page, serve, tmp
     expect(page.locator(".tile img").first).to_have_attribute("alt", f"{cosines.argmax():02d}.png")
 
 
+@in_both_browsers
 def test_tags_are_added_renamed_merged_and_removed_and_names_stay_text(page, serve, folder, truth):
     (folder / "47.png").rename(folder / f"{MARKUP}.png")
     client = serve("tags", taught=8)
@@ -225,6 +160,7 @@ def test_tags_are_added_renamed_merged_and_removed_and_names_stay_text(page, ser
     expect(page.locator("main img")).to_have_count(1)
 
 
+@in_both_browsers
 def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, folder, truth):
     client = serve("progress", taught=20)
     expect(page.locator(".verdict")).to_contain_text("Not yet")
@@ -255,6 +191,7 @@ def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, fold
         assert page.evaluate("document.documentElement.scrollWidth") == 360, screen
 
 
+@in_both_browsers
 def test_two_tabs_a_missing_picture_and_a_backbone_that_fails(page, serve, folder):
     client = serve(**{"backbone.weights": str(folder / "absent.safetensors")})
     expect(page.locator("#trouble")).to_contain_text("absent.safetensors")
@@ -276,25 +213,9 @@ def test_two_tabs_a_missing_picture_and_a_backbone_that_fails(page, serve, folde
 
 
 def test_answers_survive_kill_9(page, folder, truth, tiny_weights):
-    flags = support.flags({**labelling.tiny(tiny_weights), "data.path": folder, "data.classes": "red, green"})
-    command = [
-        "-m",
-        "pclp_jax.main",
-        "label",
-        "--config=fast",
-        "--no-browser",
-        f"--workdir={folder.parent}/run",
-        *flags,
-    ]
-    with contextlib.ExitStack() as stack:
-
-        def start():
-            server = stack.enter_context(support.spawn(*command))
-            stack.callback(server.kill)
-            page.goto(server.stdout.readline().strip())
-            return server
-
-        server = start()
+    with servers(folder, {**labelling.tiny(tiny_weights), "data.classes": "red, green"}) as start:
+        server, address = start()
+        page.goto(address)
         name = shown(page)
         press(page, "2", "Enter")
         expect(page.locator(".saved")).to_contain_text(f"Saved {name}")
@@ -303,7 +224,8 @@ def test_answers_survive_kill_9(page, folder, truth, tiny_weights):
         expect(page.locator("#trouble")).to_contain_text("does not answer")
 
         (folder / name).rename(folder / "moved.png")
-        server = start()
+        server, address = start()
+        page.goto(address)
         expect(page.locator("#status")).to_contain_text("1 of 48 labelled")
         page.get_by_role("link", name="Browse").click()
         expect(page.locator(".tile", has=page.get_by_alt_text("moved.png"))).to_have_text("green")

@@ -73,7 +73,7 @@ export function mount(root) {
       for (const each of tile.querySelectorAll("figcaption button")) each.ariaDisabled = String(Boolean(settled));
     });
     addButton.firstChild.textContent = `Add ${count(missing.length, "missing tag")}`;
-    addButton.disabled = !missing.length;
+    addButton.ariaDisabled = String(!missing.length); // Tab scrolls, and a disabled button would drop the focus.
     undoButton.disabled = !canUndo("mistakes");
   }
 

@@ -9,8 +9,11 @@ const SHARE_IN_VIEW = 0.9;
 
 /** The small picture. While it cannot be read, a note stands in its place. */
 export function thumbnail(picture) {
-  const note = h("span", { class: "unreadable", hidden: true }, "Cannot be shown");
-  const failed = (hasFailed) => () => ([image.hidden, note.hidden] = [hasFailed, !hasFailed]);
+  const note = h("span", { class: "unreadable" });
+  const failed = (hasFailed) => () => {
+    image.hidden = hasFailed;
+    note.textContent = hasFailed ? "Cannot be shown" : "";
+  };
   const image = h("img", {
     src: pictureAddress(picture.key, "small"),
     alt: picture.name,

@@ -1,0 +1,72 @@
+"""Working the labelling page in a browser as a person does."""
+
+import contextlib
+
+import pytest
+
+from tests import labelling_support as labelling
+from tests import support
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=labelling.PATIENCE)
+
+in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
+
+
+def at_rest(page):
+    expect(page.locator("section")).to_have_attribute("aria-busy", "false")
+
+
+def shown(page):
+    """The name of the large picture, once the screen is at rest."""
+    expect(page.locator("section.label")).to_have_attribute("aria-busy", "false")
+    return page.locator(".stage img").get_attribute("alt")
+
+
+def press(page, *keys):
+    for key in keys:
+        at_rest(page)
+        page.keyboard.press(key)
+
+
+def visit(page, place):
+    """Goes to a place such as `review?tag=2`, as a link would."""
+    page.evaluate("place => { location.hash = place }", place)
+    expect(page.locator(f"section.{place.partition('?')[0]}:not([aria-busy=true])")).not_to_be_empty()
+
+
+def second_tab(page):
+    other = page.context.new_page()
+    other.goto(page.url)
+    return other
+
+
+def tag_row(page, name):
+    return page.locator("li").filter(has=page.get_by_text(name, exact=True))
+
+
+def tile(page, name):
+    return page.locator(".tile", has=page.get_by_alt_text(name, exact=True))
+
+
+def tiles(page):
+    return page.locator(".tile img").evaluate_all("images => images.map(image => image.alt)")
+
+
+def click(where, name):
+    where.get_by_role("button", name=name, exact=True).click()
+
+
+@contextlib.contextmanager
+def servers(folder, changes):
+    """Gives a function that runs `pclp label` on the folder, and returns the process and the page's address."""
+    flags = [f"--workdir={folder.parent}/run", *support.flags({**changes, "data.path": folder})]
+    with contextlib.ExitStack() as stack:
+
+        def start():
+            command = "-m", "pclp_jax.main", "label", "--config=fast", "--no-browser", *flags
+            server = stack.enter_context(support.spawn(*command))
+            stack.callback(server.kill)
+            return server, server.stdout.readline().strip()
+
+        yield start
