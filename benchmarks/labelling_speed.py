@@ -1,6 +1,7 @@
 """How quickly `pclp label` answers, through HTTP, on VOC 2007's pictures with their features cached.
 
-A larger folder links to each picture several times. Run it on a quiet machine; it takes about two minutes.
+A larger folder links to each picture several times, and further tags are pairs of classes, such as "cat or dog". Run it
+on a quiet machine; it takes about five minutes.
 """
 
 import argparse
@@ -22,6 +23,8 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import threading
+
 from benchmarks import common
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import PictureFiles
@@ -29,17 +32,21 @@ from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, read_dataset
 
 FIRST_ANSWERS = 100  # Pictures that are labelled before anything is timed.
-REFITS, PICTURES = 5, 40  # How many refits, and how many waits for a picture, are timed.
-POLL_SECONDS = 0.02
+REFITS, PICTURES = 3, 200  # How many refits, and how many waits for a picture, are timed.
+POLL_SECONDS = 0.1
+LOOK_SECONDS = 0.1  # The simulated person's time for a picture.
 
 
 class Person:
     """A simulated user of the page's API, who gives training pictures their true labels and skips the others."""
 
-    def __init__(self, address: str, dataset: Dataset) -> None:
+    def __init__(self, address: str, dataset: Dataset, tags: int) -> None:
         self.base, self.token = address.split("/?token=")
-        self.truth = {Path(name).stem: row for name, row in zip(dataset.train.names, dataset.train.labels, strict=True)}
-        self.ask("tags", {"tags": [{"name": name} for name in dataset.classes]})
+        columns = range(len(dataset.classes))
+        unions = [*itertools.combinations(columns, 1), *itertools.combinations(columns, 2)][:tags]
+        labels = np.column_stack([dataset.train.labels[:, union].max(axis=1) for union in unions])
+        self.truth = {Path(name).stem: row for name, row in zip(dataset.train.names, labels, strict=True)}
+        self.ask("tags", {"tags": [{"name": " or ".join(dataset.classes[j] for j in union)} for union in unions]})
         self.tags = [tag["id"] for tag in self.ask("state")["tags"]]
 
     def fetch(self, path: str, body: Any = None) -> bytes:
@@ -63,8 +70,12 @@ class Person:
         ]
         began = time.monotonic()
         self.ask("answers", {"kind": "label", "marks": marks})
+        counts = threading.Thread(target=self.ask, args=("state",))  # The page asks for these at the same time.
+        counts.start()
         self.fetch(f"pictures/{self.ask('next')['picture']['key']}")
-        return time.monotonic() - began
+        seconds = time.monotonic() - began
+        counts.join()
+        return seconds
 
     def wait_for_fit(self) -> None:
         """Waits until the model has seen every answer."""
@@ -75,7 +86,7 @@ class Person:
 
 
 @contextlib.contextmanager
-def served(dataset: Dataset, size: int, config_name: str) -> Iterator[tuple[Person, psutil.Process]]:
+def served(dataset: Dataset, size: int, tags: int, config_name: str) -> Iterator[tuple[Person, psutil.Process]]:
     """Runs `pclp label` on a scratch folder of `size` links to the data set's pictures."""
     parts = [part.inputs for part in (dataset.train, dataset.val, dataset.test) if part]
     paths = [Path(path).resolve() for part in parts if isinstance(part, PictureFiles) for path in part.paths]
@@ -90,7 +101,7 @@ def served(dataset: Dataset, size: int, config_name: str) -> Iterator[tuple[Pers
             try:
                 if not (address := server.stdout.readline().strip() if server.stdout else ""):
                     raise UserError("The page did not start.")
-                yield Person(address, dataset), psutil.Process(server.pid)
+                yield Person(address, dataset, tags), psutil.Process(server.pid)
             finally:
                 server.terminate()
                 server.communicate()
@@ -108,18 +119,22 @@ def measure(person: Person, server: psutil.Process) -> list[str]:
         refits.append(time.monotonic() - began)
         cpu.append(sum(server.cpu_times()[:2]) - spent)
     # Each answer starts a refit or finds one under way, so all of these are timed during one.
-    waits = [person.answer() for _ in range(PICTURES)]
-    figures = np.median(waits), max(waits), np.median(refits), max(refits), np.median(cpu)
-    return [*(f"{seconds:.2f}" for seconds in figures), f"{server.memory_info().rss / 2**30:.1f}"]
+    waits = []
+    for _ in range(PICTURES):
+        waits.append(person.answer())
+        time.sleep(LOOK_SECONDS)
+    of_pictures = [f"{1000 * seconds:.0f} ms" for seconds in np.percentile(waits, [50, 95, 100])]
+    of_refits = [f"{np.median(seconds):.1f} s" for seconds in (refits, cpu)]
+    return [*of_pictures, *of_refits, f"{server.memory_info().rss / 2**30:.1f}"]
 
 
 def main(flags: argparse.Namespace) -> None:
     logging.getLogger("pclp_jax").setLevel(logging.ERROR)
     dataset, lines = read_dataset(flags.data, Options(check_pictures=False)), []
     for config_name, size in itertools.product(flags.configs, flags.sizes):
-        with served(dataset, size, config_name) as (person, server):
+        with served(dataset, size, flags.tags, config_name) as (person, server):
             lines.append([f"`{config_name}`", f"{size:,}", *measure(person, server)])
-    header = ["Seconds", "Pictures", "Next picture, in a refit", "Slowest", "Refit", "Slowest", "Refit, CPU", "GB"]
+    header = ["Config", "Pictures", "Next picture, median", "95th percentile", "Slowest", "Refit", "Refit, CPU", "GB"]
     print(common.table(header, lines))
 
 
@@ -127,7 +142,8 @@ def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--data", required=True, help="the folder VOCdevkit/VOC2007")
     flags.add_argument("--configs", nargs="+", default=["fast", "tagger"])
-    flags.add_argument("--sizes", type=common.listed(int), default=[5000, 50_000])
+    flags.add_argument("--sizes", type=common.listed(int), default=[20_000])
+    flags.add_argument("--tags", type=int, default=100, help="how many tags there are, up to 210")
     return flags
 
 

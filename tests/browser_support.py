@@ -23,7 +23,7 @@ PHONE = {"width": 390, "height": 800}
 
 
 @contextlib.contextmanager
-def browsers():
+def browsers(downloads=None):
     """Gives a function from "chromium" or "firefox" to that browser. Only one such block can be open at a time."""
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         launched = {}
@@ -31,11 +31,13 @@ def browsers():
         def launch(engine):
             if engine == "chromium":
                 needs.require("browser")
-                return driver.chromium.launch(executable_path=needs.browser_path(), args=OFFLINE)
+                return driver.chromium.launch(
+                    executable_path=needs.browser_path(), args=OFFLINE, downloads_path=downloads
+                )
             needs.require("firefox")
             # This channel drives the system's own Firefox, through WebDriver BiDi.
             options = {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE_PREFERENCES}
-            return driver.firefox.launch(executable_path=needs.firefox_path(), **options)
+            return driver.firefox.launch(executable_path=needs.firefox_path(), downloads_path=downloads, **options)
 
         yield lambda engine: launched.get(engine) or launched.setdefault(engine, launch(engine))
         for browser in launched.values():

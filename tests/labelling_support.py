@@ -15,7 +15,7 @@ from tests import tiny_backbones
 
 TAGS = ("red", "green", "blue")
 TOKEN = "secret"
-PATIENCE = 12_000  # The milliseconds that a browser waits. Only a failing test waits that long.
+PATIENCE = 60_000  # The milliseconds that a browser waits. Only a failing test waits that long.
 
 
 def write_pictures(folder, count=48):

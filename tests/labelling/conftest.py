@@ -18,8 +18,13 @@ def truth(folder):
 
 
 @pytest.fixture(scope="module")
-def browsers():
-    with browser_support.browsers() as browser:
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browsers(downloads):
+    with browser_support.browsers(downloads) as browser:
         yield browser
 
 

@@ -57,6 +57,20 @@ def click(where, name):
     where.get_by_role("button", name=name, exact=True).click()
 
 
+def download_table(page, downloads):
+    """The rows of the CSV file. Firefox tells Playwright of no such download, so its folder is watched."""
+
+    def arrived():
+        return [
+            path for path in set(downloads.iterdir()) - before if path.suffix in ("", ".csv") and path.stat().st_size
+        ]
+
+    before = set(downloads.iterdir())
+    click(page, "Download CSV")
+    labelling.until(arrived)
+    return support.read_csv(arrived()[0])
+
+
 @contextlib.contextmanager
 def servers(folder, changes):
     """Gives a function that runs `pclp label` on the folder, and returns the process and the page's address."""

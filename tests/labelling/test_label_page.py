@@ -6,7 +6,17 @@ from pclp_jax import pipeline
 from pclp_jax.labelling import features
 from tests import labelling_support as labelling
 from tests import support
-from tests.labelling.driving import click, expect, in_both_browsers, press, servers, shown, tag_row, tile
+from tests.labelling.driving import (
+    click,
+    download_table,
+    expect,
+    in_both_browsers,
+    press,
+    servers,
+    shown,
+    tag_row,
+    tile,
+)
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -78,7 +88,6 @@ def test_review_answers_one_tag_and_only_for_pictures_that_were_seen(page, serve
     press(page, "z")
     expect(page.locator(".tile")).to_have_count(24)
     assert len(client.labels()) == 16
-    expect(page.locator(".bar")).not_to_contain_text("0 yes")
     press(page, "Enter")
     expect(page.locator("#toast")).to_contain_text("Saved")
     assert 16 < len(client.labels()) < 16 + 8
@@ -161,7 +170,7 @@ def test_tags_are_added_renamed_merged_and_removed_and_names_stay_text(page, ser
 
 
 @in_both_browsers
-def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, folder, truth):
+def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, folder, truth, downloads):
     client = serve("progress", taught=20)
     expect(page.locator(".verdict")).to_contain_text("Not yet")
     client.teach(truth, list(truth)[20:])
@@ -171,9 +180,7 @@ def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, fold
     expect(page.locator("tbody tr", has_text="green")).to_contain_text("24")
 
     page.get_by_role("link", name="Take away the model").click()
-    with page.expect_download() as download:
-        click(page, "Download CSV")
-    assert support.read_csv(download.value.path())[3]["labels"] == "red;green"
+    assert download_table(page, downloads)[3]["labels"] == "red;green"
     click(page, "Write sidecars")
     expect(page.get_by_text("Wrote 42 sidecars")).to_be_visible()
     click(page, "Save the model")

@@ -12,6 +12,7 @@ from tests.browser_support import PHONE
 from tests.labelling.driving import (
     at_rest,
     click,
+    download_table,
     expect,
     in_both_browsers,
     press,
@@ -321,7 +322,7 @@ def test_progress_agrees_with_its_advice(page, serve):
     expect(page.locator(".steps a", has_text="“")).to_have_text([f"Find more examples for “{tag}”" for tag in "abc"])
 
 
-def test_export_takes_a_precision_and_says_what_it_will_write(page, serve):
+def test_export_takes_a_precision_and_says_what_it_will_write(page, serve, downloads):
     client = serve("tags", taught=32)
     client.add("rare")
     client.answer("00.png", "review", rare=1)
@@ -329,9 +330,7 @@ def test_export_takes_a_precision_and_says_what_it_will_write(page, serve):
     visit(page, "take-away")
     page.get_by_label("Precision").select_option("0.8")
     expect(page.locator(".outlook")).to_contain_text("No guesses for rare. Your answers cannot support")
-    with page.expect_download() as download:
-        click(page, "Download CSV")
-    tags = [tag for row in support.read_csv(download.value.path()) for tag in row["labels"].split(";") if tag != "none"]
+    tags = [tag for row in download_table(page, downloads) for tag in row["labels"].split(";") if tag != "none"]
     assert tags.count("rare") == 1 and len(tags) > 49
     expect(page.locator(".outlook")).to_contain_text(f"{len(tags)} tags will be written: 49 of yours")
     expect(page.locator("code")).to_contain_text("--config.precision=0.8")

@@ -47,12 +47,11 @@ function wantedScreen() {
   return state.tags.length || (name === "tags" && state.removed.length) ? name : null;
 }
 
-function visit() {
-  if (!history.state) {
-    remember("visits", recall("visits", 0) + 1);
-    history.replaceState({ visit: recall("visits"), from: mounted.name }, "");
-  }
-  return history.state.visit;
+/** Numbers a new entry of the browser's history, and notes whether the one before it is this page's too. */
+function numberVisit(canGoBack) {
+  if (history.state) return;
+  remember("visits", recall("visits", 0) + 1);
+  history.replaceState({ visit: recall("visits"), canGoBack }, "");
 }
 
 function mount() {
@@ -63,7 +62,7 @@ function mount() {
   const parameters = new URLSearchParams(location.hash.split("?")[1]);
   keepingFocus(() => {
     fill(element("screen"), root);
-    const screen = (name ? SCREENS[name][1] : start).mount(root, parameters, visit()) ?? {};
+    const screen = (name ? SCREENS[name][1] : start).mount(root, parameters, history.state.visit) ?? {};
     mounted = { name, root, screen, hash: location.hash, tags: tagNames() };
   });
 }
@@ -90,7 +89,8 @@ function drawNavigation() {
 
 function draw() {
   drawTrouble();
-  if (!state.tags) return;
+  // Between a change of address and its event, the new entry has no number yet.
+  if (!state.tags || !history.state) return;
   const isNewFit = fitChanged(state.model.number, state.offline?.status);
   if (needsMounting()) mount();
   else {
@@ -114,10 +114,12 @@ async function poll() {
 }
 
 history.scrollRestoration = "manual";
+numberVisit(false);
 onChange(draw);
 listenToKeys(() => ({ ...mounted.screen.keys, "?": listKeys }));
 element("keys").addEventListener("click", listKeys);
 addEventListener("hashchange", () => {
+  numberVisit(true);
   hush();
   draw();
 });

@@ -25,7 +25,7 @@ export const SHORTCUTS = [
 ];
 
 const ticks = new Ticks("label");
-const leave = () => (history.state.from ? history.back() : go("browse"));
+const leave = () => (history.state.canGoBack ? history.back() : go("browse"));
 
 /** The large picture, once it can be drawn. */
 async function loaded(card) {
