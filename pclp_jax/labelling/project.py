@@ -56,8 +56,8 @@ class Project:
         collection, snapshot, fit = screens.collection, screens.snapshot, screens.fit
         if not is_away and collection.look_again():
             self.editor.changed.set()
-        labeled = is_labeled(snapshot.labels)
-        removed = [tag for tag in self.editor.tags if tag.removed_by]
+        labeled, tags = is_labeled(snapshot.labels), self.editor.tags
+        removed = [tag for tag in tags if tag.removed_by]
         return {
             "folder": collection.folder.resolve().name,
             "away": is_away,
@@ -70,6 +70,7 @@ class Project:
             "set_aside": self.set_aside,
             "tags": screens.tags(),
             "removed": [{"name": tag.name, "action": tag.removed_by} for tag in removed],
+            "heirs": {tag.id: heir.id for tag in removed if (heir := naming.heir(tag, tags))},
             "features": self.features.status(),
             "model": {
                 "number": fit.number,

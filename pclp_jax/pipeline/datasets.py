@@ -45,6 +45,11 @@ def check_trainable(settings: Settings, dataset: Dataset) -> None:
         raise UserError("The data has no training rows.")
     encoder_class(settings, dataset).check_trainable(dataset)
     misspellings.warn_of_misspellings(dataset)
+    if settings.precision and not settings.method.solves and dataset.val is None:
+        raise UserError(
+            f"precision={settings.precision:g} needs held-out scores, which {settings.method_name} does not give. "
+            "Set data.val_fraction, or use the config tagger or fast."
+        )
     if settings.method.needs_labels:
         _check_labels(dataset)
     if not dataset.train.labeled.any():

@@ -195,7 +195,7 @@ def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, fold
         expect(link).to_be_in_viewport(ratio=0.95)
         link.click()
         expect(page.locator(f"section.{screen.lower().replace(' ', '-')}:not([aria-busy=true])")).not_to_be_empty()
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, screen
+        assert page.locator("html").evaluate("root => root.scrollWidth - root.clientWidth") == 0, screen
 
 
 @in_both_browsers

@@ -265,6 +265,9 @@ def test_ticks_outlast_another_order_another_tab_another_screen_and_a_reload(pag
     page.reload()
     assert shown(page) == picture and len(client.labels()) == 16
     expect(tag_row(page, "boat")).to_have_attribute("data-state", "yes")
+    client.post(f"tags/{client.tag('boat')}/merge", into=client.tag("blue"))
+    expect(tag_row(page, "boat")).to_have_count(0)
+    expect(tag_row(page, "blue")).to_have_attribute("data-state", "yes")
 
 
 def test_sidecars_that_all_fail_are_said_to(page, serve, folder, truth):

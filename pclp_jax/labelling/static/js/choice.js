@@ -2,6 +2,7 @@
 
 import { button, h, percent } from "./dom.js";
 import { recall, remember } from "./memory.js";
+import { state } from "./state.js";
 
 // Nobody has reacted to a guess that changed less than this long ago.
 const REACTION_MILLISECONDS = 300;
@@ -18,8 +19,12 @@ export class Ticks {
     this.name = `ticks ${screen}`;
   }
 
+  /** A yes follows its tag into a merge, where it outweighs a tick of the other tag. */
   get all() {
-    return recall(this.name, []);
+    const ticks = recall(this.name, []);
+    const isMerged = (tick) => tick.answer === "yes" && tick.tag in state.heirs;
+    const moved = ticks.filter(isMerged).map((tick) => ({ ...tick, tag: state.heirs[tick.tag] }));
+    return [...moved, ...ticks.filter((tick) => !isMerged(tick))];
   }
 
   /** Removes the ticks of these {picture, tag} pairs, and adds `others`. */

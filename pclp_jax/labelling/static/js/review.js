@@ -43,6 +43,7 @@ export function mount(root, parameters) {
   let pictures = [];
   let choices = [];
   let isBehind = false;
+  let isSaved = false;
 
   // A guess is saved only for a picture that has been on the screen. The others come again on the next page.
   const shown = new WeakSet();
@@ -103,7 +104,7 @@ export function mount(root, parameters) {
     if (!root.isConnected) return;
     pictures = page.pictures;
     choices = pictures.map((picture) => new Choice(picture.key, tag.id, picture.entry, ticks));
-    isBehind = false;
+    isBehind = isSaved = false;
     cursor.point(null);
     fill(grid, pictures.map(tile));
     fill(
@@ -138,7 +139,7 @@ export function mount(root, parameters) {
       throw failure;
     }
     ticks.replace(saving);
-    [pictures, choices] = [[], []];
+    isSaved = true;
     await refresh();
     const hasOnlyYeses = tagById(tag.id)?.yes > 0 && tagById(tag.id).no === 0;
     if (hasOnlyYeses && order !== "random" && root.isConnected) return go("review", { tag: tag.id, order: "random" });
@@ -220,7 +221,7 @@ export function mount(root, parameters) {
       stopWatching();
       // Only one page of a tag is kept, since answers on another would put it out of date.
       for (const [name] of ORDERS)
-        remember(`${screen} ${name}`, name === order ? { pictures: keysOnPage(), top: scrollY } : null);
+        remember(`${screen} ${name}`, name === order && !isSaved ? { pictures: keysOnPage(), top: scrollY } : null);
       remember("review", { tag: tag.id, order });
     },
   };
