@@ -93,7 +93,9 @@ class Advisor:
             beliefs = self.probabilities[rows] if self.held_out is None else self.held_out
             beliefs = beliefs if prior is None else prior.each_given_rest(beliefs, labels)
             doubts = mistakes.doubts(beliefs, self.omission.drawn()[rows] if self.omission else labels)
-            found = mistakes.listed(doubts * ~np.isnan(labels))
+            # Drawn labels are no examples: the fit that held a yes out must have seen others that somebody gave.
+            has_few_yeses = (labels == 1).sum(axis=0) < mistakes.FEWEST_ALIKE
+            found = mistakes.listed(doubts * ((labels == 0) | ((labels == 1) & ~has_few_yeses)))
         return [Entry(int(rows[i]), j, float(beliefs[i, j])) for i, j in found]
 
     def estimate(

@@ -81,6 +81,7 @@ class Dataset:
       descriptions: a text for each class, from `data.classes`. A text may be empty; semicolons part its synonyms.
       former_names: for rules that use them, the normalised names that classes had before they were changed on the
         labelling page. Each maps to today's name, or to None if no class means the same.
+      unsure: the (row name, class) pairs that a person was asked about on that page, and could not decide.
       schemas: how each file was understood.
       index_base: the index of the first feature in a libsvm file.
     """
@@ -94,6 +95,17 @@ class Dataset:
     schemas: tuple[TableSchema, ...] = ()
     index_base: str = "auto"
     former_names: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    unsure: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def is_unsure(self) -> np.ndarray:
+        """The (n, c) mask of the training rows' entries that are `unsure`, and that no later answer has settled."""
+        mask = np.zeros(self.train.labels.shape, bool)
+        rows = {name: row for row, name in enumerate(self.train.names)} if self.unsure else {}
+        for name, tag in self.unsure:
+            if name in rows and tag in self.classes:
+                mask[rows[name], self.classes.index(tag)] = True
+        return mask & np.isnan(self.train.labels)
 
     def columns_for(self, *roles: Role) -> list[str]:
         """Returns the names of the columns that have one of these roles in any of the data's tables."""

@@ -11,7 +11,7 @@ from pclp_jax.labelling import commands, messages
 from pclp_jax.labelling.editor import AlreadyDone, LabelEdit
 from pclp_jax.labelling.export import Export
 from pclp_jax.labelling.project import Project
-from pclp_jax.labelling.screens import MISTAKES_PAGE, Json
+from pclp_jax.labelling.screens import Json
 
 _GLIMPSES = 12
 
@@ -111,7 +111,7 @@ def review() -> Json:
 
 @api.get("/mistakes")
 def mistakes() -> Json:
-    return {"mistakes": project().screens().mistakes()[:MISTAKES_PAGE]}
+    return {"mistakes": project().screens().page_of_mistakes()}
 
 
 @api.get("/browse")

@@ -124,9 +124,11 @@ class LabelEditor:
         with self._lock:
             with self._action(kind, request) as action:
                 for row, tag, value, was in edits:
-                    now = self.snapshot.state(row, self.snapshot.column(tag))
-                    if now not in (was, "unsure" if value is None else value):
-                        raise Conflict(f"{self.collection.names[row]} was answered in another tab.")
+                    column = self.snapshot.column(tag)
+                    now = self.snapshot.state(row, column)
+                    is_left_out = now == 0 and self.snapshot.from_list[row, column]  # That is nobody's answer.
+                    if now not in (was, "unsure" if value is None else value) and not is_left_out:
+                        raise Conflict(f"{self.collection.names[row]} has been answered meanwhile, as in another tab.")
                 seen = {row: self._put_picture(row) for row in dict.fromkeys(entry[0] for entry in entries)}
                 answers = [Answer(action, kind, seen[row][0], tag, value) for row, tag, value in entries]
                 self._store.add_answers(answers)

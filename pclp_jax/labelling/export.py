@@ -69,9 +69,8 @@ class Export:
         names, unchecked = self._snapshot.names, np.flatnonzero(~self._snapshot.is_checked).tolist()
         withheld = [j for j in unchecked if self._why_withheld(j)]
         for labels, unsure, each in zip(self._fit.stated, self._snapshot.unsure, self._tagged(), strict=True):
-            values, blank = each.probabilities.copy(), np.isnan(each.probabilities)
-            cells: list[Any] = [None if np.isnan(value) else value for value in values.tolist()]
-            if blank.all() and not unsure.any():
+            values, cells = each.probabilities.copy(), list[Any](each.cells())
+            if np.isnan(values).all() and not unsure.any():
                 yield [each.name, None, None, None, *cells, None]
                 continue
             for j in withheld:
@@ -81,10 +80,9 @@ class Export:
                 source = "predicted"
             else:  # A rule may have overruled a label.
                 source = "given" if np.array_equal(labels, values, equal_nan=True) else "completed"
-            tags = each.tags + [f"{names[j]}?" for j in np.flatnonzero(blank)]
             on_trust = [names[j] for j in unchecked if names[j] in each.tags and 0 < values[j] < 1]
             as_written = provenance.with_unchecked(each.as_written, on_trust)
-            yield [each.name, source, tags or tables.NO_TAGS, None, *cells, as_written]
+            yield [each.name, source, each.listed(names), None, *cells, as_written]
 
     def write_sidecars(self, predicted: bool) -> dict[str, Any]:
         """Updates each sidecar with the answers, and with `predicted` the guesses. One failure stops no other."""

@@ -25,11 +25,13 @@ class _Guesses(NamedTuple):
       probabilities: NaN where the model has nothing to say.
       tagged: whether it guesses the tag.
       ruled: whether the user's rules settle the entry.
+      left_out: whether its label is only what an incomplete list left out, so that it counts as unknown.
     """
 
     probabilities: np.ndarray
     tagged: np.ndarray
     ruled: np.ndarray
+    left_out: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +124,12 @@ class ScreenPresenter:
                 found.append({**self._name(row), "tag": tag, "value": value, "probability": probability})
         return found
 
+    def page_of_mistakes(self) -> list[Json]:
+        """Returns missing tags first, which can be added together. Some room is kept for the tags that look wrong."""
+        missing, wrong = ([each for each in self.mistakes() if each["value"] == value] for value in (0, 1))
+        room = MISTAKES_PAGE - min(len(wrong), MISTAKES_PAGE // 5)
+        return [*missing[:room], *wrong][:MISTAKES_PAGE]
+
     def matching(self, tag: int | None, source: str) -> np.ndarray:
         """Returns the rows for Browse: answered ones, the latest first, and then predicted ones, the surest first."""
         snapshot, predicted = self.snapshot, np.zeros(0, int)
@@ -137,7 +145,7 @@ class ScreenPresenter:
         elif source in ("any", "predicted") and tag is not None:
             column = snapshot.column(tag)
             rows = np.flatnonzero(np.isnan(self._stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
-            probabilities, tagged, _ = (each[:, column] for each in self._guesses(rows))
+            probabilities, tagged, *_ = (each[:, column] for each in self._guesses(rows))
             predicted = rows[tagged][np.argsort(-probabilities[tagged], kind="stable")]
         answered = np.flatnonzero(chosen)
         return np.concatenate([answered[np.argsort(-snapshot.recency[answered], kind="stable")], predicted])
@@ -203,11 +211,11 @@ class ScreenPresenter:
 
     def _entry(self, row: int, column: int, guesses: _Guesses, position: int) -> Json:
         """Returns what is saved, and the model's `guess` if it has one. Only a checked tag's has a `probability`."""
-        probability, tagged, ruled = (each[position, column].item() for each in guesses)
+        probability, tagged, ruled, left_out = (each[position, column].item() for each in guesses)
         state, has_guess = self.snapshot.state(row, column), not np.isnan(probability)
         is_supported = has_guess and self._is_checked(self.snapshot.tags[column].id)
         return {
-            "value": None if state == "unsure" else state,
+            "value": None if state == "unsure" or left_out else state,
             "unsure": state == "unsure",
             "guess": tagged if has_guess else None,
             "probability": probability if is_supported else None,
@@ -238,8 +246,11 @@ class ScreenPresenter:
     def _guesses(self, rows: Any, known: np.ndarray | None = None) -> _Guesses:
         """Returns the guesses for some rows, conditioned on their labels, or else on `known`."""
         rows = np.array(rows, int)
-        known = self._stated(rows) if known is None else known
-        guesses = _Guesses(np.full(known.shape, np.nan), *np.zeros((2, *known.shape), bool))
+        stated = self._stated(rows)
+        known, left_out = stated if known is None else known, np.isnan(stated) & (self.snapshot.labels[rows] == 0)
+        guesses = _Guesses(
+            np.full(known.shape, np.nan), np.zeros(known.shape, bool), np.zeros(known.shape, bool), left_out
+        )
         probabilities = self.fit.probabilities[rows]
         scored = np.flatnonzero(~np.isnan(probabilities).any(axis=1))
         if self.fit.trained is None or not len(scored):
@@ -252,7 +263,7 @@ class ScreenPresenter:
         ruled = np.isnan(given) & ~np.isnan(model.prior.rules.deduce(given))
         # Of a tag that it has not learned, the model has nothing to say unless a rule does.
         conditioned = np.where(np.isnan(given) & (tagged | (model.thresholds < 1)), conditioned, np.nan)
-        for whole, part in zip(guesses, (conditioned, tagged, ruled), strict=True):
+        for whole, part in zip(guesses[:3], (conditioned, tagged, ruled), strict=True):
             whole[np.ix_(scored, np.array(now, int))] = part[:, then]
         return guesses
 

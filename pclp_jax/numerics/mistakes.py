@@ -26,7 +26,7 @@ _ENTRIES_PER_FLIP, _ENTRIES_AT_COMMON_RATE = 50, 300
 # Overlooking a tag is far easier than adding one, and that rate counts only the entries that are present.
 _LOWEST_ADDED, _LOWEST_LEFT_OUT = 0.005, 0.04
 # A label is judged only among this many of its value in its class: the fit that held it out must have seen some.
-_FEWEST_ALIKE = 3
+FEWEST_ALIKE = 3
 # Expectation-maximisation: fits of the curves, and after each the cheap updates of the rates.
 _CURVE_FITS, _RATE_UPDATES = 4, 10
 
@@ -56,7 +56,7 @@ def doubts(held_out: np.ndarray, labels: np.ndarray) -> np.ndarray:
             rates = _updated_rates(_chance_flipped(true, sample, rates), sample)
 
     alike = np.where(labels == 1, (labels == 1).sum(axis=0), (labels == 0).sum(axis=0))
-    judged = ~np.isnan(labels) & (alike >= _FEWEST_ALIKE)
+    judged = ~np.isnan(labels) & (alike >= FEWEST_ALIKE)
     return np.where(judged, _chance_flipped(expit(slope * logits + shift), labels, rates), 0)
 
 

@@ -1,5 +1,6 @@
 """Turning a model's probabilities into rows of tags, as every table of a run and `pclp predict` shows them."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,15 @@ class Tagged(NamedTuple):
     given: list[str]
     unanswered: list[str]
     as_written: str
+
+    def listed(self, classes: Sequence[str]) -> list[str] | str:
+        """Returns its cell under `labels` in a table of all examples. An entry with no probability is like "dog?"."""
+        left_open = [f"{classes[j]}?" for j in np.flatnonzero(np.isnan(self.probabilities)).tolist()]
+        return [*self.tags, *left_open] or tables.NO_TAGS
+
+    def cells(self) -> list[float | None]:
+        """Returns its probabilities, with None for a blank."""
+        return [None if math.isnan(value) else value for value in self.probabilities.tolist()]
 
 
 def block_rows(model: Model) -> int:

@@ -69,13 +69,16 @@ def _cleaned_rows(model: Model, train: Split, cleaned: np.ndarray) -> Iterator[T
 
 def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iterator[Sequence[Any]]:
     """Yields the rows of all_labels.csv. A given label is exactly 0 or 1 there, and a prediction never is."""
-    train = dataset.train
+    train, unsure = dataset.train, dataset.is_unsure
     unknown = np.isnan(train.labels)
-    as_given = ~unknown.any(axis=1) & ~model.prior.rules.broken(train.labels)  # The rules overrule some of the others.
-    sources = np.select([as_given, unknown.all(axis=1)], ["given", "predicted"], "completed").tolist()
-    tagged = predictions.tag_rows(model, train.names, probabilities, np.arange(len(train)), train.labels)
+    as_given = ~(unknown & ~unsure).any(axis=1) & ~model.prior.rules.broken(
+        train.labels
+    )  # The rules overrule some of the others.
+    sources = np.select([unknown.all(axis=1), as_given], ["predicted", "given"], "completed").tolist()
+    tagged = predictions.tag_rows(model, train.names, probabilities, np.arange(len(train)), train.labels, unsure)
     for source, each in zip(sources, tagged, strict=True):
-        yield [each.name, "train", source, each.tags or tables.NO_TAGS, None, each.probabilities, each.as_written]
+        cells = each.cells() if np.isnan(each.probabilities).any() else [each.probabilities]
+        yield [each.name, "train", source, each.listed(model.classes), None, *cells, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):
         for name, labels in zip(split.names, split.labels, strict=True) if split else ():
             tags = [model.classes[j] + ("" if labels[j] == 1 else "?") for j in np.flatnonzero(labels != 0)]

@@ -64,6 +64,7 @@ class Page:
             classes=classes,
             descriptions=descriptions if any(descriptions) or dataset.descriptions else (),
             former_names={**dataset.former_names, **now.former_names},
+            unsure=dataset.unsure | {(names[row], classes[column]) for row, column in np.argwhere(now.unsure)},
             train=train,
             val=val,
             test=test,

@@ -129,8 +129,9 @@ def advise(
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
     results["picture_folder"] = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
+    remaining = int((np.isnan(train.labels) & ~dataset.is_unsure).any(axis=1).sum())
     # Against candidates, some of them false, an estimate would not be of the true labels.
-    if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder))):
+    if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder), remaining)):
         results["estimate"] = estimate
     mistakes = corrections.unreviewed(
         folder, dataset, advisor.likely_mistakes(prior, fit.cleaned), settings.data.encoding

@@ -26,6 +26,8 @@ def shown(page):
 def press(page, *keys):
     for key in keys:
         at_rest(page)
+        if key == "Enter":
+            page.wait_for_timeout(300)  # Any sooner after another Enter, it would be half of a double one.
         page.keyboard.press(key)
 
 

@@ -101,7 +101,7 @@ def test_a_mistake_is_corrected_or_checked_and_stays_away(page, serve, truth):
     click(page.locator(".tile", has=page.get_by_alt_text("02.png")), "Remove the tag")
     expect(tile(page, "02.png")).to_contain_text("Removed")
     expect(tile(page, "13.png")).to_contain_text("Not tagged blue")
-    click(tile(page, "13.png"), "It is right")
+    click(tile(page, "13.png"), "Leave it off")
     expect(page.get_by_text("No label looks wrong")).to_be_visible()
     assert client.labels()["02.png"]["red"] == 0 and client.labels()["13.png"]["blue"] == 0
     assert [entry.row for entry in client.settle().mistakes] == [13] and client.get("mistakes") == {"mistakes": []}

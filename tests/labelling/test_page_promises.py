@@ -72,9 +72,8 @@ def test_a_folder_that_is_away_is_said_and_the_page_goes_on(page, serve, folder)
     shown(page)
     folder.rename(folder.with_name("unplugged"))
     press(page, "Enter")
-    at_rest_or_waiting = page.locator("section[aria-busy=false], #trouble:not([hidden])").first
-    expect(at_rest_or_waiting).to_be_visible()
-    page.keyboard.press("Enter")  # The browser may have fetched one picture ahead.
+    expect(page.locator(".saved")).to_contain_text("Saved")
+    page.keyboard.press("s")  # The browser may have fetched one picture ahead.
     expect(page.locator("#trouble")).to_contain_text("cannot be reached")
     folder.with_name("unplugged").rename(folder)
     expect(page.locator("#trouble")).to_be_hidden()
@@ -127,6 +126,26 @@ def test_a_slash_searches_among_three_tags_and_the_filter_clears(page, serve):
     expect(page.locator(".tag-list li:visible")).to_have_count(3)
 
 
+def test_a_double_enter_confirms_one_picture(page, serve):
+    client = serve()
+    first = shown(page)
+    # Both are stamped at once, and the second arrives when the next picture has.
+    page.evaluate("window.enters = [0, 1].map(() => new KeyboardEvent('keydown', { key: 'Enter', bubbles: true }))")
+    for _ in range(2):
+        page.evaluate("document.body.dispatchEvent(enters.pop())")
+        second = shown(page)
+    assert second != first and list(client.labels()) == [first]
+
+
+def test_a_tick_that_another_answer_has_overtaken_is_said_to_be(page, serve):
+    client = serve()
+    name = shown(page)
+    press(page, "1")
+    client.answer(name, red=0)
+    page.reload()
+    expect(page.locator("#toast")).to_contain_text("red is no, and you had ticked yes")
+
+
 def test_a_double_click_settles_one_mistake(page, serve, truth):
     truth["02.png"], truth["13.png"] = {"red", "green"}, {"red"}
     client = serve("mistakes", taught=40)
@@ -151,7 +170,7 @@ def test_missing_tags_are_added_a_screen_at_a_time(page, serve, folder, truth):
     visit(page, "mistakes")
     before, dashed = client.labels(), page.locator(".tile[data-state=guess]")
     expect(dashed).to_have_count(6)
-    click(page.locator(".tile").first, "It is right")
+    click(page.locator(".tile").first, "Leave it off")
     expect(dashed).to_have_count(5)
     wanted = {(each.locator("img").get_attribute("alt"), each.locator("b").inner_text()) for each in dashed.all()}
     press(page, "Enter")
@@ -159,6 +178,9 @@ def test_missing_tags_are_added_a_screen_at_a_time(page, serve, folder, truth):
     assert {
         (name, tag) for name, row in client.labels().items() for tag in row if row[tag] != before[name][tag]
     } == wanted
+    expect(page.locator(".tile").nth(6)).to_have_attribute("data-state", "guess")
+    visit(page, "tags")
+    page.go_back()
     expect(page.locator(".tile").nth(6)).to_have_attribute("data-state", "guess")
     press(page, "z")
     expect(page.get_by_text("✓ Added")).to_have_count(0)

@@ -264,6 +264,7 @@ def test_the_command_the_table_the_sidecars_and_the_model_give_the_same_tags(
         client.post(f"tags/{client.tag('blue')}", name="sky", description="a clear day")
         client.post("tags", tags=[{"name": "boat", "description": "a ship"}])
         client.answer("30.png", "review", red=1)
+        client.answer("01.png", red=None)
         rows, command = client.exported(**choices), client.get("export", **choices)["train"]
         client.post("export/xmp", predicted=True, **choices)
         model = pclp_jax.load(client.post("export/model", **choices)["folder"])
@@ -271,9 +272,8 @@ def test_the_command_the_table_the_sidecars_and_the_model_give_the_same_tags(
     support.pclp(capsys, *shlex.split(command)[1:], f"--workdir={tmp_path}/run")
     of_run = {row["file"]: row for row in support.read_csv(tmp_path / "run" / "all_labels.csv")}
     tags = {name: tags_of(row) for name, row in rows.items()}
-    assert (
-        {name: tags_of(row) for name, row in of_run.items()} == tags == {name: keywords(folder / name) for name in rows}
-    )
+    assert {name: tags_of(row) for name, row in of_run.items()} == tags and "red?" in tags["01.png"]
+    assert {name: keywords(folder / name) for name in rows} == {name: each - {"red?"} for name, each in tags.items()}
     guessed = [name for name, row in rows.items() if row["source"] == "predicted"]
     for each in (model, pclp_jax.load(tmp_path / "run")):
         assert each.prior.rules.describe(each.classes) == ["sky implies green"]

@@ -82,6 +82,7 @@ class Tab:
 
     def press(self):
         if self.pending:
+            self.page.keyboard.press("ArrowDown")  # An Enter soon after another would be half of a double one.
             self.page.keyboard.press(self.pending[0])
 
     def end(self):

@@ -120,6 +120,8 @@ def test_the_page_shows_missing_tags_and_exports_them_as_guesses(tmp_path):
         assert len(missing.intersection(shown)) > 0.7 * max(len(missing), len(shown))
 
         (refused, its_tag), (guessed, other_tag) = shown[0], shown[-1]
+        entry = client.get(f"pictures/{client.key(guessed)}")["entries"][str(client.tag(other_tag))]
+        assert (entry["value"], entry["guess"]) == (None, True)
         client.answer(refused, "check", **{its_tag: 0})
         client.settle()
         export = client.get("export/all_labels.csv").decode("utf-8-sig")

@@ -1,5 +1,6 @@
 // One question, "does this picture have this tag?", as the screens Label and Review both hold it.
 
+import { complain } from "./actions.js";
 import { button, h, percent } from "./dom.js";
 import { recall, remember } from "./memory.js";
 import { state } from "./state.js";
@@ -39,14 +40,17 @@ export class Ticks {
 }
 
 export class Choice {
-  /** `entry` is the server's. A tick among `ticks` is taken up, unless the entry has been saved otherwise since. */
+  /** `entry` is the server's. A tick among `ticks` is taken up, unless another answer has `overtaken` it. */
   constructor(picture, tag, entry, ticks) {
     const saved = entry.unsure ? "unsure" : ({ 1: "yes", 0: "no" }[entry.value] ?? null);
     Object.assign(this, { picture, tag, ticks, saved, answer: saved, changedAt: -Infinity });
     Object.assign(this, { probability: entry.probability, guess: entry.guess, ruled: entry.ruled });
     const tick = ticks.all.find((each) => each.picture === picture && each.tag === tag);
     if (tick?.saved === saved) this.answer = tick.answer;
-    else if (tick) ticks.replace([this]);
+    else if (tick) {
+      this.overtaken = tick.answer !== saved && tick.answer;
+      ticks.replace([this]);
+    }
   }
 
   /** Takes the model's newer view. `guess` is null if it has none, and `probability` if the tag is not checked. */
@@ -114,6 +118,15 @@ export function differences(mine, theirs, name) {
   return differing.length ? ` Its answers are shown now: ${differing.join("; ")}.` : "";
 }
 
+/** Says which ticks have given way to answers that were saved meanwhile, if any have. */
+export function reportOvertaken(choices, name) {
+  const lost = choices.filter((choice) => choice.overtaken);
+  const cases = lost.map(
+    (choice) => `${name(choice)} is ${choice.saved ?? "open"}, and you had ticked ${choice.overtaken}`,
+  );
+  if (lost.length) complain(`Other answers have been saved meanwhile, and are shown: ${cases.join("; ")}.`);
+}
+
 /** The buttons for yes, no and unsure. `subject` names them for a screen reader. */
 export function answerButtons(subject, onAnswer) {
   const buttons = BUTTONS.map(([answer, text]) =>
@@ -127,9 +140,9 @@ export function answerButtons(subject, onAnswer) {
 }
 
 /** Brings an element that holds a `.belief` and `answerButtons` up to date, in place so that the focus stays. */
-export function paint(element, choice) {
+export function paint(element, choice, note = choice.note) {
   element.dataset.state = choice.state;
-  element.querySelector(".belief").textContent = choice.note;
+  element.querySelector(".belief").textContent = note;
   for (const each of element.querySelectorAll("[data-answer]"))
     each.ariaPressed = String(each.dataset.answer === choice.answer);
 }

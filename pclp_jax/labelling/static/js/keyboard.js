@@ -2,6 +2,7 @@
 
 import { button, fill, h } from "./dom.js";
 
+const DOUBLE_PRESS_MILLISECONDS = 300;
 const EVERYWHERE = [
   ["Tab", "Go to the next control"],
   ["Esc", "Leave a field or a dialog"],
@@ -56,6 +57,7 @@ export function showKeys(title, shortcuts = []) {
 
 /** Calls the handler that `keys()` has for each key that is pressed, unless a control or a dialog wants that key. */
 export function listenToKeys(keys) {
+  let last = { name: null, time: 0 };
   addEventListener("keydown", (event) => {
     const name = event.key.length === 1 ? event.key.toLowerCase() : event.key;
     if (document.querySelector("dialog[open]")) return;
@@ -69,7 +71,10 @@ export function listenToKeys(keys) {
     // Enter and the space bar keep their usual meaning on a control that was reached with Tab.
     if (["Enter", " "].includes(name) && event.target.closest("a, button, input, summary")) return;
     event.preventDefault();
-    // A key held down must not confirm pictures that nobody has seen.
-    if (!event.repeat || name.startsWith("Arrow")) handler();
+    // A key that is held down or struck twice must not confirm pictures that nobody has seen.
+    const isDouble = name === "Enter" && last.name === name && event.timeStamp - last.time < DOUBLE_PRESS_MILLISECONDS;
+    if (isDouble || (event.repeat && !name.startsWith("Arrow"))) return;
+    last = { name, time: event.timeStamp };
+    handler();
   });
 }

@@ -2,7 +2,7 @@
 
 import { canUndo, oneAtATime, save, say, undo } from "./actions.js";
 import { ask, CONFLICT, get, pause, persistently, pictureAddress, request } from "./api.js";
-import { Choice, differences, Ticks } from "./choice.js";
+import { Choice, differences, reportOvertaken, Ticks } from "./choice.js";
 import { button, changes, count, empty, fill, h, kbd, link, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
 import { go, state, tagById } from "./state.js";
@@ -25,6 +25,7 @@ export const SHORTCUTS = [
 ];
 
 const ticks = new Ticks("label");
+const nameOf = (choice) => tagById(choice.tag)?.name;
 const leave = () => (history.state.canGoBack ? history.back() : go("browse"));
 
 /** The large picture, once it can be drawn. */
@@ -113,6 +114,7 @@ export function mount(root, parameters) {
     fileName.textContent = card.name;
     if (!stage.isConnected) fill(root, layout);
     list.reset();
+    reportOvertaken(choices, nameOf);
     paint();
     if (choices.some((choice) => choice.isTicked)) guessAgain();
   }
@@ -171,7 +173,7 @@ export function mount(root, parameters) {
       if (failure.status === CONFLICT) {
         const mine = choices;
         await showByKey(key);
-        failure.message += differences(mine, choices, (choice) => tagById(choice.tag)?.name);
+        failure.message += differences(mine, choices, nameOf);
       }
       throw failure;
     }

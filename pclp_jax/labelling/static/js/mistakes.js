@@ -3,6 +3,7 @@
 import { canUndo, oneAtATime, save, undo } from "./actions.js";
 import { CONFLICT, get } from "./api.js";
 import { button, count, empty, fill, h, heading, kbd, link, percent, stepButton } from "./dom.js";
+import { recall, remember } from "./memory.js";
 import { state, tagById } from "./state.js";
 import { gridCursor, isOnScreen, thumbnail, watchScreen } from "./tile.js";
 import { enlarge } from "./viewer.js";
@@ -20,6 +21,8 @@ const identity = (mistake) => `${mistake.key} ${mistake.tag}`;
 // `now` is undefined while a card is open, and then the answer: 1, 0, or null for unsure.
 const isOpen = (mistake) => mistake.now === undefined;
 
+const isMissing = (mistake) => isOpen(mistake) && !mistake.value;
+
 function verdict({ value, now, elsewhere }) {
   const word = { 1: "yes", 0: "no", null: "unsure" }[now];
   if (elsewhere) return `Another tab says ${word}`;
@@ -27,7 +30,7 @@ function verdict({ value, now, elsewhere }) {
   return now === value ? "✓ Kept" : now ? "✓ Added" : "✓ Removed";
 }
 
-export function mount(root) {
+export function mount(root, parameters, visit) {
   const task = oneAtATime(root);
   const grid = h("div", { class: "grid wide" });
   const cursor = gridCursor(grid);
@@ -54,13 +57,13 @@ export function mount(root) {
         "figcaption",
         {},
         stepButton(mistake.value ? "Remove the tag" : "Add the tag", () => settle([mistake], 1 - mistake.value)),
-        stepButton("It is right", () => settle([mistake], mistake.value)),
+        stepButton(mistake.value ? "Keep it" : "Leave it off", () => settle([mistake], mistake.value)),
         stepButton("?", () => settle([mistake], null), { title: "Unsure", "aria-label": "Unsure" }),
       ),
     );
 
   const missingOnScreen = () =>
-    mistakes.filter((mistake, index) => isOpen(mistake) && !mistake.value && isOnScreen(grid.children[index]));
+    mistakes.filter((mistake, index) => isMissing(mistake) && isOnScreen(grid.children[index]));
 
   // A settled card stays where it is, so that no other moves under the pointer.
   function repaint() {
@@ -72,8 +75,7 @@ export function mount(root) {
       tile.querySelector(".belief").textContent = settled ? verdict(mistake) : "";
       for (const each of tile.querySelectorAll("figcaption button")) each.ariaDisabled = String(Boolean(settled));
     });
-    addButton.firstChild.textContent = `Add ${count(missing.length, "missing tag")}`;
-    addButton.ariaDisabled = String(!missing.length); // Tab scrolls, and a disabled button would drop the focus.
+    addButton.firstChild.textContent = nextStep()[0];
     undoButton.disabled = !canUndo("mistakes");
   }
 
@@ -95,14 +97,15 @@ export function mount(root) {
         );
   }
 
-  async function load() {
-    const found = await get("mistakes");
+  /** Shows what the model disputes now, or else the cards that were `left` here, scrolled as they were. */
+  async function load(left) {
+    const found = left ?? (await get("mistakes"));
     if (!root.isConnected) return;
     mistakes = found.mistakes.filter((mistake) => tagById(mistake.tag));
     cursor.point(null);
     fill(grid, mistakes.map(card));
     fill(body, mistakes.length ? [grid, bar] : nothing());
-    scrollTo(0, 0);
+    scrollTo(0, left?.top ?? 0);
     repaint();
   }
 
@@ -110,7 +113,11 @@ export function mount(root) {
   async function showOthers(some) {
     for (const mistake of some) {
       const entry = (await get(`pictures/${mistake.key}`)).entries[mistake.tag];
-      if (entry && entry.value !== (isOpen(mistake) ? mistake.value : mistake.now))
+      if (
+        entry &&
+        (entry.unsure || entry.value !== null) &&
+        entry.value !== (isOpen(mistake) ? mistake.value : mistake.now)
+      )
         Object.assign(mistake, { now: entry.value, elsewhere: true });
     }
     repaint();
@@ -131,16 +138,19 @@ export function mount(root) {
     repaint();
   });
 
-  /** Scrolls to the first open card after the last that was answered, or else to the first of all. */
-  function showNextScreen(answered) {
-    const from = mistakes.indexOf(answered.at(-1));
-    const next = mistakes.find((mistake, index) => index > from && isOpen(mistake)) ?? mistakes.find(isOpen);
-    if (root.isConnected) grid.children[mistakes.indexOf(next)].scrollIntoView({ block: "start" });
+  /** Scrolls to the first missing tag that is open after the card `from`, or else to the first of all. */
+  function showNextMissing(from) {
+    const open = mistakes.filter(isMissing);
+    const next = open.find((mistake) => mistakes.indexOf(mistake) > mistakes.indexOf(from)) ?? open[0];
+    if (next && root.isConnected) grid.children[mistakes.indexOf(next)].scrollIntoView({ block: "start" });
   }
 
-  function addMissing() {
+  /** What Enter does now, as [text, action]. */
+  function nextStep() {
     const missing = missingOnScreen();
-    settle(missing, 1, () => showNextScreen(missing));
+    const add = () => settle(missing, 1, () => showNextMissing(missing.at(-1)));
+    if (missing.length) return [`Add ${count(missing.length, "missing tag")}`, add];
+    return mistakes.some(isMissing) ? ["Go to the missing tags", showNextMissing] : ["Look again", task(load)];
   }
 
   const takeBack = task(async () => {
@@ -160,7 +170,7 @@ export function mount(root) {
     cursor.at((index) => settle([mistakes[index]], value, () => cursor.point(index + 1)));
 
   const undoButton = stepButton(["Undo", kbd("Z")], takeBack);
-  const addButton = stepButton([h("span"), kbd("↵")], addMissing, { class: "primary" });
+  const addButton = stepButton([h("span"), kbd("↵")], () => nextStep()[1](), { class: "primary" });
   const bar = h("div", { class: "bar" }, undoButton, addButton);
   fill(
     root,
@@ -170,7 +180,9 @@ export function mount(root) {
     ),
     body,
   );
-  task(load)();
+  const stopWatching = watchScreen(grid, repaint);
+  const left = recall("mistakes");
+  task(load)(left?.visit === visit && left.mistakes.some(isOpen) ? left : null);
   return {
     keys: {
       ...cursor.keys,
@@ -179,10 +191,13 @@ export function mount(root) {
       u: answerAndMove(null),
       e: cursor.at((index) => enlarge(mistakes[index])),
       w: cursor.at((index) => enlarge(mistakes[index], mistakes[index].tag)),
-      Enter: addMissing,
+      Enter: () => nextStep()[1](),
       z: takeBack,
     },
     onFit: task(() => !mistakes.length && load()),
-    onLeave: watchScreen(grid, repaint),
+    onLeave() {
+      stopWatching();
+      remember("mistakes", { visit, mistakes, top: scrollY });
+    },
   };
 }

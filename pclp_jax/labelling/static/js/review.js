@@ -2,7 +2,7 @@
 
 import { canUndo, oneAtATime, save, say, undo } from "./actions.js";
 import { CONFLICT, get } from "./api.js";
-import { answerButtons, Choice, differences, paint, Ticks } from "./choice.js";
+import { answerButtons, Choice, differences, paint, reportOvertaken, Ticks } from "./choice.js";
 import { button, changes, count, empty, fill, h, heading, kbd, link, select, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
 import { go, place, refresh, state, tagById } from "./state.js";
@@ -26,6 +26,8 @@ export const SHORTCUTS = [
 ];
 
 const ticks = new Ticks("review");
+// That a tag is not checked is said once, above the grid, and not over every picture.
+const badge = (choice) => choice.note.replace(/(, )?not checked/, "");
 
 export function mount(root, parameters) {
   const last = recall("review", {});
@@ -52,7 +54,7 @@ export function mount(root, parameters) {
 
   function repaint() {
     for (const tile of grid.children) if (isOnScreen(tile)) shown.add(tile);
-    choices.forEach((choice, index) => paint(grid.children[index], choice));
+    choices.forEach((choice, index) => paint(grid.children[index], choice, badge(choice)));
     const having = (outcome) => toSave().filter((choice) => choice.outcome === outcome).length;
     tally.textContent = `${having("yes")} yes, ${having("no")} no${having("unsure") ? `, ${having("unsure")} unsure` : ""}`;
     undoButton.disabled = !canUndo(screen);
@@ -60,12 +62,17 @@ export function mount(root, parameters) {
 
   function drawNotice() {
     const needsNoes = tagById(tag.id)?.needs_noes;
-    if (!noticeChanged(needsNoes, isBehind)) return;
+    const hasGuesses = choices.some((choice) => choice.guess !== null);
+    const isUnchecked = hasGuesses && choices.every((choice) => choice.probability === null);
+    const isUnranked = choices.length > 0 && !hasGuesses && !isBehind;
+    if (!noticeChanged(needsNoes, isBehind, isUnchecked, isUnranked)) return;
     const text = `“${tag.name}” needs some noes: its answers do not yet show what pictures without it look like.`;
     const fairSample = link("Answer a fair sample", place("review", { tag: tag.id, order: "random" }));
     const reorder = task(() => load(tickedPictures()));
     fill(
       notice,
+      isUnchecked && h("p", { class: "doubt" }, "This tag is not checked, so its guesses have no percentage."),
+      isUnranked && h("p", { class: "quiet" }, "The model has no guesses for this tag yet."),
       needsNoes &&
         h("p", { class: "notice" }, text, " ", order === "random" ? "These are drawn at random." : fairSample),
       isBehind && h("p", { class: "notice" }, "The model has guesses for this tag now. ", button("Show them", reorder)),
@@ -95,6 +102,7 @@ export function mount(root, parameters) {
       ),
     );
 
+  const nameOf = (choice) => pictures.find((picture) => picture.key === choice.picture).name;
   const keysOnPage = () => pictures.map((picture) => picture.key);
   const tickedPictures = () => ticks.all.filter((tick) => tick.tag === tag.id).map((tick) => tick.picture);
 
@@ -118,6 +126,7 @@ export function mount(root, parameters) {
             link("Progress", "progress", { class: "button primary" }),
           ),
     );
+    reportOvertaken(choices, nameOf);
     drawNotice();
     scrollTo(0, top);
     repaint();
@@ -133,8 +142,7 @@ export function mount(root, parameters) {
     } catch (failure) {
       if (failure.status === CONFLICT && tagById(tag.id)) {
         await load(keysOnPage(), scrollY);
-        const name = (choice) => pictures.find((picture) => picture.key === choice.picture).name;
-        failure.message += differences(saving, choices, name);
+        failure.message += differences(saving, choices, nameOf);
       }
       throw failure;
     }

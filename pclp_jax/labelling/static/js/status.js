@@ -22,7 +22,7 @@ function activity() {
 
 function tally() {
   if (!state.labeled) return count(state.pictures, "picture");
-  const inPart = state.in_part ? `, ${number(state.in_part)} in part` : "";
+  const inPart = state.in_part ? ` (${number(state.in_part)} of them in part)` : "";
   return `${number(state.labeled)} of ${number(state.pictures)} labelled${inPart}`;
 }
 

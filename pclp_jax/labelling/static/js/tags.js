@@ -53,9 +53,16 @@ function edit(tag) {
   });
 }
 
+/** Of some [id, name] pairs, the id whose name shares the most pairs of letters with `name`, as a misspelling does. */
+function mostAlike(name, others) {
+  const pairs = (text) => new Set([...text.toLowerCase()].map((letter, index, all) => letter + (all[index + 1] ?? "")));
+  const shared = ([, other]) => [...pairs(other)].filter((pair) => pairs(name).has(pair)).length;
+  return others.reduce((best, other) => (shared(other) > shared(best) ? other : best))[0];
+}
+
 function merge(tag) {
   const others = state.tags.filter((each) => each.id !== tag.id).map((each) => [each.id, each.name]);
-  const into = select("Into", others, null, preview);
+  const into = select("Into", others, mostAlike(tag.name, others), preview);
   const target = () => Number(into.querySelector("select").value);
   const rules = RULES.map(([rule, text], index) => ({
     rule,

@@ -131,7 +131,7 @@ export function mount(root) {
 
   const precisions = [...new Set([...PRECISIONS, choices.precision])].sort().map((value) => {
     const share = value.toLocaleString("en", { style: "percent", maximumFractionDigits: 2 });
-    return [value, value ? `At least ${share} right` : "Balanced with recall"];
+    return [value, value ? `Aim for ${share} right` : "Balanced with recall"];
   });
   const unchecked = h("input", {
     type: "checkbox",

@@ -4,7 +4,7 @@ import { pictureAddress } from "./api.js";
 import { h } from "./dom.js";
 
 // The bar of buttons lies over this much of the window's foot, in pixels.
-const BAR = 64;
+const BAR = 70;
 const SHARE_IN_VIEW = 0.9;
 
 /** The small picture. While it cannot be read, a note stands in its place. */
@@ -30,9 +30,12 @@ export function retryThumbnails() {
     image.src = pictureAddress(image.dataset.key, "small");
 }
 
+/** Whether nearly all of a tile's picture is in the window, with the words under it if it has any. */
 function isInWindow(tile) {
   const { top, bottom, height } = tile.querySelector(".picture").getBoundingClientRect();
   const room = innerHeight - BAR;
+  const question = tile.querySelector("p")?.getBoundingClientRect();
+  if (question?.bottom > room) return false;
   return Math.min(bottom, room) - Math.max(top, 0) >= SHARE_IN_VIEW * Math.min(height, room);
 }
 
