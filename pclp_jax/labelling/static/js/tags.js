@@ -53,11 +53,18 @@ function edit(tag) {
   });
 }
 
-/** Of some [id, name] pairs, the id whose name shares the most pairs of letters with `name`, as a misspelling does. */
+/** The letters of a name, and its pairs of letters. */
+function pieces(name) {
+  const letters = [...name.toLowerCase()];
+  return new Set([...letters, ...letters.slice(1).map((letter, index) => letters[index] + letter)]);
+}
+
+/** Of some [id, name] pairs, the id whose name is most like `name`, as that of a misspelt tag is. */
 function mostAlike(name, others) {
-  const pairs = (text) => new Set([...text.toLowerCase()].map((letter, index, all) => letter + (all[index + 1] ?? "")));
-  const shared = ([, other]) => [...pairs(other)].filter((pair) => pairs(name).has(pair)).length;
-  return others.reduce((best, other) => (shared(other) > shared(best) ? other : best))[0];
+  const own = pieces(name);
+  const likeness = ([, other]) =>
+    [...pieces(other)].filter((piece) => own.has(piece)).length / (own.size + pieces(other).size);
+  return others.reduce((best, other) => (likeness(other) > likeness(best) ? other : best))[0];
 }
 
 function merge(tag) {
