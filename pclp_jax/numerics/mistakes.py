@@ -23,8 +23,10 @@ _PRIOR = platt.CurvePrior(own_log_slope=0.02, own_shift=0.3, shared_log_slope=0.
 # one as if by that many more.
 _ENTRIES_PER_FLIP, _ENTRIES_AT_COMMON_RATE = 50, 300
 # Nobody is taken to be more careful than this, or a lone slip among clean labels would never be listed.
-# Overlooking a tag is far easier than adding one, and that rate counts only the entries that are present.
-_LOWEST_ADDED, _LOWEST_LEFT_OUT = 0.005, 0.04
+_LOWEST_ADDED = 0.005
+# Overlooking a tag is far easier. At least this many a row are taken to be, which bounds the false alarms a row alike
+# whether rows have few tags or many.
+_OVERLOOKED_A_ROW = 0.12
 # A label is judged only among this many of its value in its class: the fit that held it out must have seen some.
 FEWEST_ALIKE = 3
 # Expectation-maximisation: fits of the curves, and after each the cheap updates of the rates.
@@ -98,4 +100,5 @@ def _updated_rates(flipped: np.ndarray, labels: np.ndarray) -> _Rates:
     def rate(flips: float, entries: float) -> float:
         return float(flips + _ENTRIES_AT_COMMON_RATE * common) / (entries + _ENTRIES_AT_COMMON_RATE)
 
-    return _Rates(max(_LOWEST_ADDED, rate(added, truly_absent)), max(_LOWEST_LEFT_OUT, rate(left_out, truly_present)))
+    overlooked = _OVERLOOKED_A_ROW / max(1, len(yes) / len(labels))
+    return _Rates(max(_LOWEST_ADDED, rate(added, truly_absent)), max(overlooked, rate(left_out, truly_present)))

@@ -15,7 +15,7 @@ from pclp_jax.active import stopping
 from pclp_jax.labelling import features, trainer
 from pclp_jax.readers import Options, read_dataset, xmp
 from tests import labelling_support as page
-from tests import support
+from tests import needs, support
 from tests.labelling_support import TAGS
 
 
@@ -62,29 +62,25 @@ def test_a_new_tags_best_pictures_do_not_put_it_on_everything(folder, tiny, noes
             client.answer(name, "review", white=0)
         client.settle()
         tagged = {name for name, row in client.exported(unchecked=True).items() if "white" in tags_of(row)}
+        assert set(white[3:]) <= tagged and len(tagged - set(white)) < len(truth) / 4
         assert client.get("state")["tags"][3]["needs_noes"]
-    assert set(white[3:]) <= tagged and len(tagged - set(white)) < len(truth) / 4
 
 
-def test_a_tag_that_is_left_off_one_clear_picture_is_listed(folder, tiny, monkeypatch):
-    """Among a hundred real pictures, the model is right about such a tag with about 95%, and seldom surer."""
-    truth = page.write_pictures(folder, 100)
-    rng = np.random.default_rng(0)
-    given = np.array([[tag in tags for tag in TAGS] for tags in truth.values()])
-    held_out = 1 / (1 + np.exp(-np.where(given, 3, -3) - rng.normal(0, 1.2, given.shape)))
-    held_out[1, 0], truth["01.png"] = 0.95, set()
-    order = np.argsort(list(truth))
-    monkeypatch.setattr(pipeline.Trained, "held_out", held_out[order])
-    table = "file,red,green,blue\n" + "".join(
-        f"{name},{','.join(str(int(tag in tags)) for tag in TAGS)}\n" for name, tags in truth.items()
-    )
+@pytest.mark.needs("data")
+def test_a_dog_that_fills_its_picture_and_is_left_off_is_listed(folder):
+    voc = read_dataset(needs.data_folder() / "VOCdevkit" / "VOC2007", Options(check_pictures=False))
+    rows, lines = voc.train.take(np.arange(200, 300)), ["file,tags"]
+    folder.mkdir()
+    for name, path, labels in zip(rows.names, rows.inputs.paths, rows.labels, strict=True):
+        shutil.copy(path, folder / name)
+        tags = set(np.array(voc.classes)[labels == 1]) - ({"dog"} if name == "000958.jpg" else set())
+        lines.append(f"{name},{';'.join(tags) or 'none'}")
     with page.client(
-        folder, tiny | {"data.labels": str(support.write(folder.parent / "tags.csv", table)), "links": False}
+        folder, {"data.labels": str(support.write(folder.parent / "tags.csv", "\n".join(lines)))}
     ) as client:
         client.settle()
-        assert [(each["name"], each["tag"]) for each in client.get("mistakes")["mistakes"]] == [
-            ("01.png", client.tag("red"))
-        ]
+        listed = [(each["name"], each["tag"]) for each in client.get("mistakes")["mistakes"]]
+        assert ("000958.jpg", client.tag("dog")) in listed and len(listed) < 25
 
 
 def test_unsure_stays_unsure_in_every_export(folder, truth, tiny):
