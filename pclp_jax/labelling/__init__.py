@@ -2,5 +2,5 @@
 
 In memory:  collection (the pictures), editor (every change to the labels), table_copy (the user's table)
 Behind it:  features (the cache, filled in the background), trainer (the refits), project (all of these)
-In front:   screens (what each shows), export, commands, messages and api (the JSON), auth, server, and static/
+In front:   guesses and screens (what each shows), export, commands, messages and api (the JSON), auth, server, static/
 """

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pclp_jax.active import stopping
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.guesses import Guesser
 from pclp_jax.labelling.trainer import FitSnapshot
 
 # Pictures on one page of Review, of Browse and of Mistakes. The first two fill rows of 2, 3, 4 or 6.
@@ -18,22 +19,6 @@ _WHOLE_FIGURES = ("mAP", "value", "low", "high")
 Json = dict[str, Any]
 
 
-class _Guesses(NamedTuple):
-    """What the model says of some rows, given their labels. Each array has a column for each of today's tags.
-
-    Attributes:
-      probabilities: NaN where the model has nothing to say.
-      tagged: whether it guesses the tag.
-      ruled: whether the user's rules settle the entry.
-      left_out: whether its label is only what an incomplete list left out, so that it counts as unknown.
-    """
-
-    probabilities: np.ndarray
-    tagged: np.ndarray
-    ruled: np.ndarray
-    left_out: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True)
 class ScreenPresenter:
     """Builds the screens from one snapshot and one fit, so that a request has a consistent view of the project."""
@@ -41,6 +26,10 @@ class ScreenPresenter:
     collection: PictureCollection
     snapshot: LabelSnapshot
     fit: FitSnapshot
+
+    @property
+    def _guesser(self) -> Guesser:
+        return Guesser(self.snapshot, self.fit)
 
     def tags(self) -> list[Json]:
         """Returns each tag with its counts. `needs_noes` marks one whose answers do not show what it is not."""
@@ -65,8 +54,8 @@ class ScreenPresenter:
     def picture(self, row: int, ticked: Mapping[int, int | None] | None = None) -> Json:
         """Returns a picture with an entry for each tag id. Guesses are conditioned on its labels, or on `ticked`."""
         known = None if ticked is None else np.array([[ticked.get(tag) for tag in self.snapshot.columns]], np.float32)
-        guesses = self._guesses([row], known)
-        entries = {tag: self._entry(row, j, guesses, 0) for tag, j in self.snapshot.columns.items()}
+        guesses = self._guesser.of([row], known)
+        entries = {tag: self._guesser.entry(row, j, guesses, 0) for tag, j in self.snapshot.columns.items()}
         return {**self._name(row), "entries": entries}
 
     def next(self, prefer: int | None, revisit: bool) -> Json:
@@ -102,12 +91,14 @@ class ScreenPresenter:
         candidates = self.collection.shuffled if order == "random" else self._in_order()
         candidates = candidates[wanted[candidates]]
         if order != "random":
-            probabilities = self._ranking(tag)[candidates]
+            probabilities = self._guesser.ranking(tag)[candidates]
             keys = -probabilities if order == "likely" else np.abs(probabilities - 0.5)
             candidates = candidates[np.argsort(keys, kind="stable")]
         rows = [*first, *candidates[: max(0, REVIEW_PAGE - len(first))].tolist()]
-        guesses = self._guesses(rows)
-        page = [{**self._name(row), "entry": self._entry(row, column, guesses, i)} for i, row in enumerate(rows)]
+        guesses = self._guesser.of(rows)
+        page = [
+            {**self._name(row), "entry": self._guesser.entry(row, column, guesses, i)} for i, row in enumerate(rows)
+        ]
         return {"pictures": page}
 
     def mistakes(self) -> list[Json]:
@@ -144,8 +135,8 @@ class ScreenPresenter:
             predicted = np.flatnonzero(is_open)
         elif source in ("any", "predicted") and tag is not None:
             column = snapshot.column(tag)
-            rows = np.flatnonzero(np.isnan(self._stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
-            probabilities, tagged, *_ = (each[:, column] for each in self._guesses(rows))
+            rows = np.flatnonzero(np.isnan(self._guesser.stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
+            probabilities, tagged, *_ = (each[:, column] for each in self._guesser.of(rows))
             predicted = rows[tagged][np.argsort(-probabilities[tagged], kind="stable")]
         answered = np.flatnonzero(chosen)
         return np.concatenate([answered[np.argsort(-snapshot.recency[answered], kind="stable")], predicted])
@@ -161,12 +152,14 @@ class ScreenPresenter:
         kept, others = np.array(shown, int)[np.isin(shown, rows)], rows[~np.isin(rows, shown)]
         is_new_page = more or not len(kept)
         page = (others[:BROWSE_PAGE] if is_new_page else kept).tolist()
-        guesses, pictures, stated = self._guesses(page), [], self._stated(page)
+        guesses, pictures, stated = self._guesser.of(page), [], self._guesser.stated(page)
         for i, row in enumerate(page):
             columns = np.flatnonzero(
                 (stated[i] == 1) | self.snapshot.unsure[row] | (guesses.tagged[i] & (stated[i] != 0))
             )
-            tags = [{"tag": self.snapshot.tags[j].id, **self._entry(row, j, guesses, i)} for j in columns.tolist()]
+            tags = [
+                {"tag": self.snapshot.tags[j].id, **self._guesser.entry(row, j, guesses, i)} for j in columns.tolist()
+            ]
             pictures.append({**self._name(row), "tags": tags, "skipped": bool(self.snapshot.skipped[row])})
         return {"total": len(rows), "more": len(others) > (len(page) if is_new_page else 0), "pictures": pictures}
 
@@ -181,7 +174,7 @@ class ScreenPresenter:
         by_tag = {tag.id: estimate["classes"][tag.name] for tag in tags}
         ids = {tag.name: tag.id for tag in tags}
         shown = {
-            "classes": {tag: figures for tag, figures in by_tag.items() if self._is_checked(tag)},
+            "classes": {tag: figures for tag, figures in by_tag.items() if self._guesser.is_checked(tag)},
             "by_chance": [
                 tag for tag, each in by_tag.items() if not each["positives"] and each["AP"]["value"] is not None
             ],
@@ -208,70 +201,6 @@ class ScreenPresenter:
 
     def _name(self, row: int) -> Json:
         return {"key": self.collection.keys[row], "name": self.collection.names[row]}
-
-    def _entry(self, row: int, column: int, guesses: _Guesses, position: int) -> Json:
-        """Returns what is saved, and the model's `guess` if it has one. Only a checked tag's has a `probability`."""
-        probability, tagged, ruled, left_out = (each[position, column].item() for each in guesses)
-        state, has_guess = self.snapshot.state(row, column), not np.isnan(probability)
-        is_supported = has_guess and self._is_checked(self.snapshot.tags[column].id)
-        return {
-            "value": None if state == "unsure" or left_out else state,
-            "unsure": state == "unsure",
-            "guess": tagged if has_guess else None,
-            "probability": probability if is_supported else None,
-            "ruled": ruled,
-        }
-
-    def _is_checked(self, tag: int) -> bool:
-        """Whether a tag has a yes and a no, and had when the model was fitted."""
-        return all(
-            tag in each.columns and each.is_checked[each.columns[tag]] for each in (self.snapshot, self.fit.snapshot)
-        )
-
-    def _shared_columns(self) -> tuple[list[int], list[int]]:
-        """Returns the columns of the tags that the model knows and that still exist: today's, and the model's."""
-        tags = [tag for tag in self.snapshot.columns if tag in self.fit.snapshot.columns]
-        return [self.snapshot.columns[tag] for tag in tags], [self.fit.snapshot.columns[tag] for tag in tags]
-
-    def _stated(self, rows: Any) -> np.ndarray:
-        """Returns some rows' labels, with NaN for what incomplete lists left out and nobody has answered since."""
-        labels = self.snapshot.labels[rows].copy()
-        if self.fit.left_out is not None:
-            now, then = self._shared_columns()
-            left_out = np.zeros(labels.shape, bool)
-            left_out[:, now] = self.fit.left_out[rows][:, then]
-            labels[left_out & (labels == 0) & ~self.snapshot.answered[rows]] = np.nan
-        return labels
-
-    def _guesses(self, rows: Any, known: np.ndarray | None = None) -> _Guesses:
-        """Returns the guesses for some rows, conditioned on their labels, or else on `known`."""
-        rows = np.array(rows, int)
-        stated = self._stated(rows)
-        known, left_out = stated if known is None else known, np.isnan(stated) & (self.snapshot.labels[rows] == 0)
-        guesses = _Guesses(
-            np.full(known.shape, np.nan), np.zeros(known.shape, bool), np.zeros(known.shape, bool), left_out
-        )
-        probabilities = self.fit.probabilities[rows]
-        scored = np.flatnonzero(~np.isnan(probabilities).any(axis=1))
-        if self.fit.trained is None or not len(scored):
-            return guesses
-        model, (now, then) = self.fit.trained.model, self._shared_columns()
-        given = np.full((len(scored), len(model.classes)), np.nan, np.float32)
-        given[:, then] = known[scored][:, now]
-        conditioned = model.prior.condition(probabilities[scored], given)
-        tagged = model.prior.tags(conditioned, model.thresholds, given).astype(bool)
-        ruled = np.isnan(given) & ~np.isnan(model.prior.rules.deduce(given))
-        # Of a tag that it has not learned, the model has nothing to say unless a rule does.
-        conditioned = np.where(np.isnan(given) & (tagged | (model.thresholds < 1)), conditioned, np.nan)
-        for whole, part in zip(guesses[:3], (conditioned, tagged, ruled), strict=True):
-            whole[np.ix_(scored, np.array(now, int))] = part[:, then]
-        return guesses
-
-    def _ranking(self, tag: int) -> np.ndarray:
-        """Returns a tag's (n,) probabilities. They are NaN where the model has none, which sorts last."""
-        if not self.fit.ranks(tag):
-            return np.full(len(self.collection), np.nan)
-        return self.fit.probabilities[:, self.fit.snapshot.columns[tag]]
 
 
 def _in_whole_numbers(value: Any, key: object = None) -> Any:

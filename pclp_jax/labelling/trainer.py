@@ -112,13 +112,14 @@ class BackgroundTrainer:
         fitted = self.fit.snapshot
         if self._session is None or self._session is not self._fitted_session:
             return False
-        same_labels = np.array_equal(fitted.labels, snapshot.labels, equal_nan=True)
-        same_doubts = np.array_equal(fitted.from_list, snapshot.from_list) and np.array_equal(
-            fitted.unsure, snapshot.unsure
+        if (fitted.tags, fitted.former_names) != (snapshot.tags, snapshot.former_names):
+            return False
+        pairs = (
+            (fitted.labels, snapshot.labels),
+            (fitted.from_list, snapshot.from_list),
+            (fitted.unsure, snapshot.unsure),
         )
-        return (
-            (fitted.tags, fitted.former_names) == (snapshot.tags, snapshot.former_names) and same_labels and same_doubts
-        )
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
     def complete(self) -> FitSnapshot:
         """Waits for the fit that a run would make, of every answer and picture so far. The screens then show it too."""
