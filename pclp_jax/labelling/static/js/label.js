@@ -70,8 +70,8 @@ export function mount(root, parameters) {
     );
     fill(outcome, chips.some(Boolean) ? chips : h("span", { class: "quiet" }, "No tags"));
     hint.textContent = choices.some((choice) => choice.guess !== null)
-      ? "Dashed tags are guesses until you confirm."
-      : "Tick what you see. The rest are saved as no.";
+      ? "Dashed tags are only guesses."
+      : "What you leave is saved as no.";
     undoButton.disabled = !canUndo("label");
   }
 
