@@ -1,6 +1,7 @@
 """Working the labelling page in a browser as a person does."""
 
 import contextlib
+import weakref
 
 import pytest
 
@@ -11,6 +12,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=labelling.PATIENCE)
 
 in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
+_last_key = weakref.WeakKeyDictionary()
 
 
 def at_rest(page):
@@ -26,9 +28,10 @@ def shown(page):
 def press(page, *keys):
     for key in keys:
         at_rest(page)
-        if key == "Enter":
-            page.wait_for_timeout(300)  # Any sooner after another Enter, it would be half of a double one.
+        if key == "Enter" == _last_key.get(page):
+            page.wait_for_timeout(300)  # Any sooner, it would be half of a double one.
         page.keyboard.press(key)
+        _last_key[page] = key
 
 
 def visit(page, place):

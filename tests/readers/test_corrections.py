@@ -12,8 +12,8 @@ import pytest
 
 import pclp_jax
 from pclp_jax import main
-from pclp_jax.answers.snapshot import LabelSnapshot
-from pclp_jax.answers.store import TableLabels, Tag
+from pclp_jax.answers.naming import Tag
+from pclp_jax.answers.snapshot import Labels, LabelSnapshot
 from pclp_jax.data import coerce
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import export
@@ -99,18 +99,15 @@ def predict(folder, run, name, *more):
 def exported(folder, run, labels, name):
     """The page's export of these labels, under the run's model."""
     model, names = pclp_jax.load(run), [str(row) for row in range(ROWS)]
-    tags = [Tag(number, name, "", name, None) for number, name in enumerate(CLASSES)]
-    rows = [
-        TableLabels(name, *(np.flatnonzero(labels[int(name)] == each).tolist() for each in (1, 0))) for name in names
-    ]
+    tags, table = [Tag(*each) for each in enumerate(CLASSES, 1)], Labels(labels, np.zeros(labels.shape, bool))
     fit = FitSnapshot(
-        snapshot=LabelSnapshot.from_table(tags, names, rows),
+        snapshot=LabelSnapshot.replay(tags, table, [], {}),
         stale=np.zeros(ROWS, bool),
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
-        trained=types.SimpleNamespace(model=model),
+        trained=types.SimpleNamespace(limited=lambda *_: types.SimpleNamespace(model=model)),
     )
     collection = type("PictureCollection", (), {"names": names, "__len__": lambda self: ROWS})()
-    export.write_table(folder / name, collection, fit)
+    export.Export(collection, fit, 0, only_checked=False).write_table(folder / name)
     return folder / name
 
 
