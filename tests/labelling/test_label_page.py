@@ -190,6 +190,7 @@ def test_progress_take_away_and_every_screen_at_a_phones_width(page, serve, fold
 
     client.add("a-tag-whose-name-is-very-long-" * 3)
     client.settle()
+    page.evaluate("scrollTo(0, 0)")  # The last button lay below the window.
     page.set_viewport_size({"width": 360, "height": 700})
     for screen in ("Label", "Review", "Mistakes", "Browse", "Tags", "Progress", "Take away"):
         link = page.locator("nav").get_by_role("link", name=screen)
