@@ -15,7 +15,7 @@ from pclp_jax import config, config_files, encoders, metrics, pipeline
 from pclp_jax.config.settings import Settings
 from pclp_jax.cross_validation import LabeledKFold, group_names
 from pclp_jax.data import coerce, splits
-from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.dataset import Dataset, Split, is_checked
 from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.table import Table, feature_matrix
@@ -160,7 +160,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         x = self._validated(X)
         model, inputs = self.model_, self.model_.encoder.coerce(x)
         targets = coerce.labels(y, model.classes)[1]
-        if not ((targets == 1).any(axis=0) & (targets == 0).any(axis=0)).any():
+        if not is_checked(targets).any():
             lacking = "no class with both a positive and a negative" if (targets == 1).any() else "no positive label"
             raise UserError(f"These rows have {lacking}, so they have no score. {_SPREAD_THE_LABELS}")
         ranking = model.ranking(model.scores(inputs))

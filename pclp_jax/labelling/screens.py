@@ -117,29 +117,39 @@ class ScreenPresenter:
 
     def page_of_mistakes(self) -> list[Json]:
         """Returns missing tags first, which can be added together. Some room is kept for the tags that look wrong."""
-        missing, wrong = ([each for each in self.mistakes() if each["value"] == value] for value in (0, 1))
+        found = self.mistakes()
+        missing, wrong = ([each for each in found if each["value"] == value] for value in (0, 1))
         room = MISTAKES_PAGE - min(len(wrong), MISTAKES_PAGE // 5)
         return [*missing[:room], *wrong][:MISTAKES_PAGE]
 
     def matching(self, tag: int | None, source: str) -> np.ndarray:
         """Returns the rows for Browse: answered ones, the latest first, and then predicted ones, the surest first."""
-        snapshot, predicted = self.snapshot, np.zeros(0, int)
+        snapshot = self.snapshot
         columns = slice(None) if tag is None else [snapshot.column(tag)]
-        is_open = snapshot.unasked[:, columns].all(axis=1)
-        chosen = {
-            "unsure": snapshot.unsure[:, columns].any(axis=1),
-            "skipped": snapshot.skipped,
-            "predicted": np.zeros(len(self.collection), np.bool_),
-        }.get(source, ~is_open if tag is None else snapshot.labels[:, snapshot.column(tag)] == 1)
-        if source in ("any", "predicted") and tag is None:
-            predicted = np.flatnonzero(is_open)
-        elif source in ("any", "predicted") and tag is not None:
-            column = snapshot.column(tag)
-            rows = np.flatnonzero(np.isnan(self._guesser.stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
-            probabilities, tagged, *_ = (each[:, column] for each in self._guesser.of(rows))
-            predicted = rows[tagged][np.argsort(-probabilities[tagged], kind="stable")]
-        answered = np.flatnonzero(chosen)
-        return np.concatenate([answered[np.argsort(-snapshot.recency[answered], kind="stable")], predicted])
+        if source == "predicted":
+            return self._predicted(tag)
+        if source == "skipped":
+            return self._latest_first(snapshot.skipped)
+        if source == "unsure":
+            return self._latest_first(snapshot.unsure[:, columns].any(axis=1))
+        is_given = ~snapshot.unasked if tag is None else snapshot.labels[:, columns] == 1
+        given = self._latest_first(is_given.any(axis=1))
+        return given if source == "given" else np.concatenate([given, self._predicted(tag)])
+
+    def _latest_first(self, chosen: Any) -> np.ndarray:
+        rows = np.flatnonzero(chosen)
+        return rows[np.argsort(-self.snapshot.recency[rows], kind="stable")]
+
+    def _predicted(self, tag: int | None) -> np.ndarray:
+        """Returns the rows that are guessed to have a tag, the surest first; or with None, those with no answer."""
+        snapshot = self.snapshot
+        if tag is None:
+            return np.flatnonzero(snapshot.unasked.all(axis=1))
+        column = snapshot.column(tag)
+        rows = np.flatnonzero(np.isnan(self._guesser.stated(slice(None))[:, column]) & ~snapshot.unsure[:, column])
+        guesses = self._guesser.of(rows)
+        probabilities, tagged = guesses.probabilities[:, column], guesses.tagged[:, column]
+        return rows[tagged][np.argsort(-probabilities[tagged], kind="stable")]
 
     def gallery(self, rows: np.ndarray, shown: Sequence[int], more: bool) -> Json:
         """Returns pictures of `rows`, each with the tags that it has, is guessed to have, or may have.

@@ -1,6 +1,7 @@
 """Refitting the model in a thread of its own. The page reads the latest `FitSnapshot`, and never waits for the next."""
 
 import dataclasses
+import functools
 import threading
 from typing import Any
 
@@ -57,7 +58,7 @@ class FitSnapshot:
     left_out: np.ndarray | None = None
     in_full: int = 0
 
-    @property
+    @functools.cached_property
     def stated(self) -> np.ndarray:
         """The snapshot's labels, with NaN for what incomplete lists left out."""
         return self.snapshot.labels if self.left_out is None else np.where(self.left_out, np.nan, self.snapshot.labels)

@@ -71,9 +71,8 @@ def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iter
     """Yields the rows of all_labels.csv. A given label is exactly 0 or 1 there, and a prediction never is."""
     train, unsure = dataset.train, dataset.is_unsure
     unknown = np.isnan(train.labels)
-    as_given = ~(unknown & ~unsure).any(axis=1) & ~model.prior.rules.broken(
-        train.labels
-    )  # The rules overrule some of the others.
+    is_answered = ~(unknown & ~unsure).any(axis=1)
+    as_given = is_answered & ~model.prior.rules.broken(train.labels)  # The rules overrule some of the others.
     sources = np.select([unknown.all(axis=1), as_given], ["predicted", "given"], "completed").tolist()
     tagged = predictions.tag_rows(model, train.names, probabilities, np.arange(len(train)), train.labels, unsure)
     for source, each in zip(sources, tagged, strict=True):

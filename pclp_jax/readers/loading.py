@@ -1,6 +1,5 @@
 """Reading `data.path` by the reader that recognises it, and then the steps that all formats share."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +84,7 @@ def _not_excluded(split: Split, source: ReadingContext) -> Split:
         return split
     folder = source.path if source.path.is_dir() else source.path.parent
     exclusions = discovery.Exclusions(source.options.exclude, folder)
-    names = (Path(os.path.relpath(path, folder)).as_posix() for path in split.inputs.paths)
+    names = (discovery.name_below(folder, path) for path in split.inputs.paths)
     kept = np.flatnonzero([not exclusions.fitting(name) for name in names])
     if len(kept) < len(split):
         log.info("Left out %d picture(s) by data.exclude.", len(split) - len(kept))
