@@ -46,6 +46,18 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
         pickles.migrate(Path(flags.input).expanduser(), Path(flags.output).expanduser(), Model)
         _print({"output": flags.output})
+    elif flags.command == "cache":
+        from pclp_jax.cli import cache
+
+        _print(cache.run(flags))
+    elif flags.command == "serve":
+        from pclp_jax.cli import serve
+
+        _print(serve.run(flags))
+    elif flags.command == "export":
+        from pclp_jax.cli import export
+
+        _print(export.run(flags))
     elif flags.command in ("predict", "evaluate"):
         _print(_run_with_model(flags, overrides))
     else:

@@ -11,12 +11,18 @@ COMMANDS = {
     "label": "label pictures in the browser, while a model learns from the answers",
     "predict": "tag new pictures or rows with a saved model",
     "evaluate": "score a saved model against labels",
+    "serve": "answer requests for tags over HTTP, with a saved model",
+    "export": "write a saved model as one ONNX file, which runs without this library",
+    "distill": "teach a small, quick model a saved model's tags, from pictures with no labels",
     "compare": "run methods over data sets, shares and seeds, and write tables and plots of their scores",
     "keys": "list every config key with its meaning and default",
+    "cache": "show what the cache holds, or clear it",
     "migrate": "convert a model or an estimator that an earlier release pickled",
     "doctor": "check this machine's devices, with no data and no network",
 }
-_SWITCHES = ("--xmp", "--joint", "--no-browser", "--help", "--version")  # Every other flag is followed by a value.
+# Every other flag is followed by a value.
+_SWITCHES = ("--xmp", "--joint", "--keep-features", "--no-browser", "--clear", "--help", "--version")
+_WITHOUT_CONFIG = ("serve", "export", "cache", "doctor", "migrate")
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
 _DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
 _EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
@@ -46,11 +52,17 @@ def build_parser() -> argparse.ArgumentParser:
     }
     for name in ("train", "check", "label"):
         _add_run_flags(commands[name])
-    for name in ("predict", "evaluate"):
+    for name in ("predict", "evaluate", "serve", "export", "distill"):
         _add_model_flags(commands[name])
+    for name in ("predict", "serve", "export"):
+        commands[name].add_argument(
+            "--precision", type=float, metavar="P", help="the share of tags that must be right, such as 0.95"
+        )
     for name in ("train", "predict", "evaluate"):
         _add_cluster_flags(commands[name])
 
+    _add_predict_flags(commands["predict"])
+    _add_serve_flags(commands["serve"])
     _add_compare_flags(commands["compare"])
 
     label = commands["label"]
@@ -59,15 +71,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     label.add_argument("--no-browser", action="store_true", help="print the address without opening it")
 
-    predict = commands["predict"]
-    predict.add_argument("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
-    predict.add_argument("--labels", metavar="KNOWN", help="a table of known labels, on which the rest are conditioned")
-    predict.add_argument(
-        "--precision", type=float, metavar="P", help="the share of tags that must be right, such as 0.95"
-    )
-    predict.add_argument("--joint", action="store_true", help="give each example its likeliest whole set of tags")
-    predict.add_argument("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
-    commands["evaluate"].add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
+    evaluate = commands["evaluate"]
+    evaluate.add_argument("--input", required=True, metavar="PATH", help="the labelled folder or table to read")
+    evaluate.add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
+
+    commands["export"].add_argument("--output", required=True, metavar="FILE", help="the .onnx file to write")
+    commands["cache"].add_argument("--clear", action="store_true", help="delete all that no running job is using")
 
     commands["keys"].add_argument(
         "prefix", nargs="?", default="", help="list only the keys that start with this, such as data"
@@ -95,13 +104,38 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--model", required=True, metavar="DIR", help="the model's folder, or the run's folder that holds it"
     )
-    command.add_argument("--input", required=True, metavar="PATH", help="the picture, folder or table to read")
     command.add_argument(
         "--allow",
         action="append",
         default=[],
         metavar="MODULE:NAME",
         help="code of your own that the model may import, such as its head or backbone; may be repeated",
+    )
+
+
+def _add_predict_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--input", required=True, metavar="PATH", help="the picture, folder or table to read")
+    add("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
+    add("--labels", metavar="KNOWN", help="a table of known labels, on which the rest are conditioned")
+    add("--joint", action="store_true", help="give each example its likeliest whole set of tags")
+    add("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
+
+
+def _add_serve_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--port",
+        type=int,
+        default=8000,
+        metavar="N",
+        help="the port to listen on, or 0 for a free one; by default 8000",
+    )
+    add(
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="the address to listen on; any but this machine's loopback needs a token in PCLP_TOKEN",
     )
 
 
@@ -151,9 +185,9 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]
         parser.error("give a command, or --config=NAME to train")
     if flags.command == "predict" and not (flags.output or flags.xmp):
         parser.error("predict needs --output, or --xmp")
-    if flags.command == "label" and not 0 <= flags.port < 2**16:
+    if flags.command in ("label", "serve") and not 0 <= flags.port < 2**16:
         parser.error("--port must be from 0 to 65535")
-    if flags.command in ("doctor", "migrate") and overrides:
+    if flags.command in _WITHOUT_CONFIG and overrides:
         parser.error(f"{flags.command} takes no config")
     return flags, overrides
 
