@@ -38,9 +38,11 @@ def encoder(folder, second=True):
     return FrozenEncoder.from_settings(BackboneSettings(**names, image_size=SIZE))
 
 
-def logits(folder, distributed=False):
+def logits(folder, distributed=False, keep=True):
     """NaN for a picture that cannot be read."""
     variables = {"scaling": {"shift": np.zeros(WIDTH, "f"), "scale": np.ones(WIDTH, "f")}}
+    if keep:
+        encoder(folder).keep_features(pictures(folder), distributed)
     rows = encoder(folder).score(Network(Both(WIDTH), "none"), variables, pictures(folder), distributed)
     return np.array([np.full(WIDTH, np.nan) if isinstance(row, str) else row[0] for row in rows])
 

@@ -30,6 +30,11 @@ class Pictures(Inputs):
     kind: ClassVar[str] = "pictures"
     name_column: ClassVar[str] = "file"
 
+    @property
+    def concurrent_reads(self) -> int:
+        """How many pictures to read at once at the least, so that a network's delays overlap."""
+        return 1
+
     @abc.abstractmethod
     def read(self, index: int) -> bytes:
         """Returns the bytes of one picture's file, as they are stored."""

@@ -117,6 +117,9 @@ class Encoder(abc.ABC):
             source = self.source(inputs.take(np.arange(block.start, block.stop)))
             yield inference.score(network, variables, source, np.arange(len(source)), Devices.first_local())
 
+    def keep_features(self, inputs: Any, distributed: bool = False) -> None:  # noqa: B027, since most have no cache.
+        """Puts the inputs' features in the cache, if it has one, so that `score` is quick for any later network."""
+
     def explain(self, network: Network, variables: Variables, inputs: Any) -> np.ndarray:
         """Returns each class's evidence over the parts of each input, (n, c, ...), in the units of `score`.
 

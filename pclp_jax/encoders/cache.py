@@ -27,6 +27,7 @@ from pclp_jax.encoders import cache_files, data_parallel
 from pclp_jax.encoders.extractor import DTYPES, Extractor
 from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
+from pclp_jax.ops.devices import Replicas
 
 FORMAT = 1
 _KEY_BYTES = 16
@@ -62,9 +63,25 @@ def compute(
         ]
 
     for result in data_parallel.map_pictures(
-        pictures, rows, prepare, contents, extractor.rounded_variables, distributed
+        pictures, rows, prepare, contents, Replicas(extractor.rounded_variables), distributed
     ):
         yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
+
+
+def stored_features(data: bytes, extractors: Sequence[Extractor]) -> list[Features]:
+    """Returns one picture's features by each extractor, with n = 1, or nothing unless the cache has them all."""
+    key, found = _key(data).hex(), []
+    for extractor in extractors:
+        entry = cache_files.path(_files.cache_root() / f"features-{FORMAT}" / extractor.identity, key)
+        parts, offset = [], 0
+        for part, shape in zip(PARTS, extractor.backbone.shapes(extractor.size), strict=False):
+            content = cache_files.read(entry, offset, math.prod(shape) * DTYPES[part].itemsize)
+            if content is None:
+                return []
+            parts.append(np.frombuffer(content, DTYPES[part]).reshape(1, *shape))
+            offset += len(content) + cache_files.CHECK_BYTES
+        found.append(Features(*parts))
+    return found
 
 
 def _key(data: bytes) -> bytes:

@@ -16,6 +16,7 @@ from pclp_jax.encoders.extractor import Extractor, compiled
 from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
 from pclp_jax.ops import backend
+from pclp_jax.ops.devices import Replicas
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
 BATCHES_IN_FLIGHT = 8
@@ -30,7 +31,7 @@ def map_pictures(
     rows: Sequence[int],
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
-    variables: Any,
+    variables: Replicas,
     distributed: bool = False,
 ) -> Iterator[Result]:
     """Yields a result for each of `rows`, in order.
@@ -38,9 +39,9 @@ def map_pictures(
     Args:
       pictures: all the pictures.
       rows: the rows of the pictures that are wanted.
-      prepare: maps a picture's file to its pixels, or a tree of such arrays.
+      prepare: maps a picture's file to its pixels, or a tree of such arrays; or to its result, if that is known.
       compute: maps the variables and a batch of those to bytes for each picture. Batches have one size.
-      variables: a tree of arrays, of which each device gets a copy.
+      variables: the arrays that `compute` takes.
       distributed: each process of a `jax.distributed` job computes a share, and gets all the results.
         They must then all make this call, for the same pictures.
     """
@@ -61,7 +62,7 @@ def map_logits(
     pictures: Pictures,
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Any],
-    variables: Any,
+    variables: Replicas,
     distributed: bool,
 ) -> Iterator[np.ndarray | str]:
     """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`."""
@@ -87,7 +88,7 @@ def map_features(pictures: Pictures, rows: Sequence[int], extractor: Extractor, 
         flat = np.hstack([np.reshape(getattr(batch, part), (len(pixels), -1)) for part in PARTS], dtype=np.float32)
         return [row.tobytes() for row in flat]
 
-    results = map_pictures(pictures, rows, extractor.pixels, as_bytes, extractor.rounded_variables)
+    results = map_pictures(pictures, rows, extractor.pixels, as_bytes, Replicas(extractor.rounded_variables))
     for row, result in zip(rows, results, strict=True):
         if isinstance(result, str):
             raise pictures.unreadable(row, result)
@@ -107,11 +108,13 @@ def _map_locally(
     rows: Sequence[int],
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
-    variables: Any,
+    variables: Replicas,
 ) -> Iterator[Result]:
-    size = 4 if backend.on_cpu() else 32  # On a CPU, small batches stay in its caches.
+    # A CPU gains nothing from a batch. There a lone picture pays for no padding, and its result has the same bits
+    # whatever pictures come with it.
+    size = 1 if backend.on_cpu() else 32
     blocks = _parallel.blocks(len(rows), size)
-    copies = [jax.device_put(variables, device) for device in jax.local_devices()[: len(blocks)]]
+    copies = [variables.on(device) for device in jax.local_devices()[: len(blocks)]]
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()  # A batch takes a copy, and so runs on that copy's device.
     for copy in copies * BATCHES_IN_FLIGHT:
         free.put(copy)
@@ -120,9 +123,13 @@ def _map_locally(
         prepared, results = {}, dict[int, Result]()
         for position, row in enumerate(rows[block]):
             try:
-                prepared[position] = prepare(pictures.load(row))
+                ready = prepare(pictures.load(row))
             except decoding.BrokenPicture as error:
-                results[position] = str(error)
+                ready = str(error)
+            if isinstance(ready, Result):
+                results[position] = ready
+            else:
+                prepared[position] = ready
         if prepared:
             batch = jax.tree.map(lambda *each: np.resize(each, (size, *each[0].shape)), *prepared.values())
             copy = free.get()
@@ -132,7 +139,8 @@ def _map_locally(
                 free.put(copy)
         return [results[position] for position in sorted(results)]
 
-    for results in _parallel.prefetch(work, blocks, threads=max(_parallel.THREADS, 2 * len(copies))):
+    threads = max(_parallel.THREADS, 2 * len(copies), pictures.concurrent_reads)
+    for results in _parallel.prefetch(work, blocks, threads=threads):
         yield from results
 
 

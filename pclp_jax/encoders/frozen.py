@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
-from pclp_jax import _imports, _parallel
+from pclp_jax import _imports
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.settings import BackboneSettings
@@ -17,7 +18,7 @@ from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.base import InputSpec, Scored
-from pclp_jax.encoders.cache import Cache, CacheUnwritable
+from pclp_jax.encoders.cache import Cache, CacheUnwritable, stored_features
 from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
 from pclp_jax.encoders.text_tower import TextTower
@@ -25,10 +26,8 @@ from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
-from pclp_jax.ops.devices import Devices
 
 _SECOND = "second"  # The second backbone's key in a record, among the arrays, and among a head's parts.
-_SCORED_TOGETHER = 2048  # The pictures whose vectors are in memory at once.
 _QUADRANT_BYTES = 2**29  # Quadrants up to this size are kept in memory; larger ones are read for each batch.
 
 log = logging.getLogger("pclp_jax")
@@ -128,36 +127,38 @@ class FrozenEncoder(PictureEncoder):
         cache.fill(distributed=True)
         return CachedFeatures.of(cache)
 
+    def keep_features(self, inputs: Pictures, distributed: bool = False) -> None:
+        cache = self.cache(inputs)
+        try:
+            cache.fill(skip_broken=True, distributed=distributed, progress=lambda *_: None)
+        except CacheUnwritable as error:
+            log.warning("%s The features are not kept.", error)
+
     def score(
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
-        """Scores pictures, whose features go through the cache if that can be written and has room for them."""
-        encoder = self.for_network(network)
-        cache = encoder.cache(inputs)
-        if cache.has_room(distributed):
-            try:
-                cache.fill(skip_broken=True, distributed=distributed)
-                return _score_cached(network, variables, cache)
-            except CacheUnwritable as error:
-                log.info("%s This prediction goes on without the cache.", error)
-        return encoder._score_uncached(network, variables, inputs, distributed)
-
-    def _score_uncached(
-        self, network: Network, variables: Variables, pictures: Pictures, distributed: bool
-    ) -> Iterator[Scored]:
-        extractors = [encoder.extractor for encoder in (self, self.second) if encoder]
+        """Scores pictures, with the features that the cache has of them. It stores none."""
+        extractors = [self.extractor]
+        if self.second and _SECOND in network.parts:
+            extractors.append(self.second.extractor)
         head = inference.compiled(network, "logits")
+        on_devices = self._on_devices(variables, lambda: (variables, [each.rounded_variables for each in extractors]))
 
-        def prepare(data: bytes) -> list[np.ndarray]:
-            return [extractor.pixels(data) for extractor in extractors]
-
-        def logits(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
-            network_variables, backbone_variables = on_device
-            first, *others = map(_as_cached, extractors, backbone_variables, pixels)
+        def from_features(network_variables: Variables, features: Iterable[Features]) -> Any:
+            first, *others = map(_in_float32, features)
             return head(network_variables, first._replace(second=others[0] if others else None))
 
-        backbone_variables = [extractor.rounded_variables for extractor in extractors]
-        return data_parallel.map_logits(pictures, prepare, logits, (variables, backbone_variables), distributed)
+        def prepare(data: bytes) -> list[np.ndarray] | bytes:
+            if stored := stored_features(data, extractors):
+                network_variables, _ = on_devices.on(jax.local_devices()[0])
+                return np.asarray(from_features(network_variables, stored), np.float32).tobytes()
+            return [extractor.pixels(data) for extractor in extractors]
+
+        def from_pixels(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
+            network_variables, backbone_variables = on_device
+            return from_features(network_variables, map(Extractor.features, extractors, backbone_variables, pixels))
+
+        return data_parallel.map_logits(inputs, prepare, from_pixels, on_devices, distributed)
 
     def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
         """Reads what the cache has and computes the rest. It stores nothing, so it disturbs no thread that fills it."""
@@ -185,16 +186,5 @@ class FrozenEncoder(PictureEncoder):
         return self.extractor.variables | ({_SECOND: self.second.arrays()} if self.second else {})
 
 
-def _score_cached(network: Network, variables: Variables, cache: Cache) -> Iterator[Scored]:
-    broken, device = cache.broken, Devices.first_local()
-    for block in _parallel.blocks(len(cache), _SCORED_TOGETHER):
-        rows = range(block.start, block.stop)
-        source = CachedFeatures.of(cache.take([row for row in rows if row not in broken]))
-        logits = iter(inference.score(network, variables, source, np.arange(len(source)), device) if source else ())
-        yield from (broken[row] if row in broken else next(logits)[None] for row in rows)
-
-
-def _as_cached(extractor: Extractor, variables: Variables, pixels: np.ndarray) -> Features:
-    """Returns the features of `pixels` in float32, after the rounding that the cache would give them."""
-    rounded = extractor.features(variables, pixels)
-    return Features(*(getattr(rounded, part).astype(np.float32) for part in PARTS))
+def _in_float32(features: Features) -> Features:
+    return Features(*(getattr(features, part).astype(np.float32) for part in PARTS))

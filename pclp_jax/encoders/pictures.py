@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.features import Features
 from pclp_jax.nets import evidence
 from pclp_jax.nets.network import Network, Variables
+from pclp_jax.ops.devices import Replicas
 
 log = logging.getLogger("pclp_jax")
 
@@ -32,6 +33,9 @@ class PictureEncoder(Encoder):
     explains: ClassVar[bool] = True
 
     extractor: Extractor
+    _resident: list[tuple[Variables, Replicas]] = dataclasses.field(
+        default_factory=list, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def open(cls, dataset: Dataset, settings: BackboneSettings) -> Self:
@@ -79,6 +83,17 @@ class PictureEncoder(Encoder):
         for row, features in enumerate(self.features(variables, inputs)):
             maps[row] = of_picture(variables, features)
         return maps
+
+    def _on_devices(self, variables: Variables, needed: Callable[[], Any]) -> Replicas:
+        """Returns the arrays `needed` to score with a network's `variables`, which stay on the devices between calls.
+
+        Copying them takes as long as scoring a picture. Only those of the latest network are kept.
+        """
+        for earlier, replicas in self._resident:
+            if earlier is variables:
+                return replicas
+        self._resident[:] = [(variables, replicas := Replicas(needed()))]
+        return replicas
 
     def _backbones(self) -> tuple[Backbone, ...]:
         return (self.backbone,)

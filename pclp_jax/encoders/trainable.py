@@ -50,8 +50,8 @@ class TrainableEncoder(PictureEncoder):
     def score(
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
-        logits = inference.compiled(network, "logits")
-        return data_parallel.map_logits(inputs, self.extractor.pixels, logits, variables, distributed)
+        logits, on_devices = inference.compiled(network, "logits"), self._on_devices(variables, lambda: variables)
+        return data_parallel.map_logits(inputs, self.extractor.pixels, logits, on_devices, distributed)
 
     def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
         of_trunk = {name: collection["trunk"] for name, collection in variables.items() if "trunk" in collection}

@@ -58,3 +58,16 @@ class Devices:
 def is_main_process() -> bool:
     """Whether this is the one process that writes a run's files."""
     return jax.process_index() == 0
+
+
+class Replicas:
+    """A tree of arrays, which is copied to each device that asks for it, once."""
+
+    def __init__(self, tree: Any) -> None:
+        self._tree, self._copies = tree, dict[Any, Any]()
+
+    def on(self, device: Any) -> Any:
+        """Returns the tree on this device."""
+        if device not in self._copies:
+            self._copies[device] = jax.device_put(self._tree, device)
+        return self._copies[device]

@@ -54,8 +54,11 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
             "%d are left out, since the model learned from them, from copies of them or from their groups: %s.",
             *(len(left_out), format_list(left_out, 4)),
         )
-    scores = np.concatenate([fitted.scores(block.inputs) for block in tqdm(new, "scoring", delay=2) if block])
-    return pipeline.summarize(fitted, targets, scores, left_out)
+    scores = []
+    for block in tqdm([block for block in new if block], "scoring", delay=2):
+        fitted.encoder.keep_features(block.inputs)  # Other models are likely to be scored on the same rows.
+        scores.append(fitted.scores(block.inputs))
+    return pipeline.summarize(fitted, targets, np.concatenate(scores), left_out)
 
 
 def _read(fitted: model.Model, path: str, options: Options) -> Dataset:

@@ -98,6 +98,17 @@ def test_prediction_is_the_same_where_the_cache_cannot_be_written(folder, cache_
     assert np.isnan(without).any(axis=1).tolist() == [row == 3 for row in range(21)]
 
 
+def test_prediction_stores_nothing_and_uses_what_is_stored(folder, cache_root, monkeypatch):
+    computed = feature_job.logits(folder, keep=False)
+    assert list(cache_root.glob("features-*/*/*/*")) == []
+    feature_job.encoder(folder).keep_features(feature_job.pictures(folder))
+    next(cache_root.glob("features-*/*/*/*")).write_bytes(b"damaged")
+    calls, features = [], extractor.Extractor.features
+    monkeypatch.setattr(extractor.Extractor, "features", lambda *given: calls.append(1) or features(*given))
+    np.testing.assert_allclose(feature_job.logits(folder, keep=False), computed, atol=1e-5)
+    assert len(calls) in (2, 4)  # Both backbones, for the damaged entry's picture and any copy of it.
+
+
 def test_a_picture_replaced_after_hashing_is_stored_under_its_new_bytes(folder, cache_root, tmp_path):
     red, blue = ((folder / name).read_bytes() for name in ("00.png", "01.png"))
     paths = [tmp_path / "replaced.png", tmp_path / "copy.png"]
@@ -169,5 +180,5 @@ def test_two_processes_of_two_devices_share_the_work_and_match_one(folder, tmp_p
         got = np.load(folder / f"{rank}.npz")
         np.testing.assert_allclose(got["cached"], expected, atol=1e-5)
         np.testing.assert_allclose(got["uncached"], expected, atol=1e-5)
-        # Half of 20 pictures is three batches, for each of two backbones.
-        assert (len(got["devices"]), len(set(got["devices"]))) == (6, 2)
+        # Half of 20 pictures, for each of two backbones. The second process has the damaged one.
+        assert (len(got["devices"]), len(set(got["devices"]))) == (2 * (10 - rank), 2)
