@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ml_collections import ConfigDict
 
 from pclp_jax import config, config_files
+from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.compare import command
 from pclp_jax.compare.grid import PROTOCOLS, Cell, Column, Grid, Row
 from pclp_jax.config.settings import CUSTOM
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 def run(flags: argparse.Namespace, overrides: Mapping[str, str]) -> dict[str, Any]:
     """Runs the comparison, and returns the counts of its runs."""
-    shard = command.Shard.parse(flags.shard, os.environ) if flags.shard else command.Shard()
+    shard = Shard.parse(flags.shard, os.environ) if flags.shard else WHOLE
     return command.run(parse(flags, overrides), Path(flags.output).expanduser(), shard)
 
 

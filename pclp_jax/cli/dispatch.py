@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pclp_jax._sharding import WHOLE, Shard
+
 log = logging.getLogger("pclp_jax")
 
 
@@ -101,6 +103,16 @@ def _run_with_model(flags: argparse.Namespace, overrides: dict[str, str]) -> dic
     reading = reading_settings(overrides) | ({"labels": flags.labels} if flags.labels else {})
     if flags.command == "evaluate":
         return evaluate.evaluate(flags.model, flags.input, allow=flags.allow, **reading)
-    output = Path(flags.output).expanduser() if flags.output else None
-    choices = {"joint": flags.joint, "precision": flags.precision, "sidecars": flags.xmp, "allow": flags.allow}
-    return predict.predict(flags.model, flags.input, output, **choices, **reading)
+    return predict.predict(
+        flags.model,
+        flags.input,
+        flags.output,
+        joint=flags.joint,
+        precision=flags.precision,
+        sidecars=flags.xmp or flags.xmp_rewrite,
+        rewrite=flags.xmp_rewrite,
+        shard=Shard.parse(flags.shard, os.environ) if flags.shard else WHOLE,
+        keep_features=flags.keep_features,
+        allow=flags.allow,
+        **reading,
+    )

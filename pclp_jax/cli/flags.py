@@ -23,6 +23,7 @@ COMMANDS = {
 # Every other flag is followed by a value.
 _SWITCHES = ("--xmp", "--joint", "--keep-features", "--no-browser", "--clear", "--help", "--version")
 _WITHOUT_CONFIG = ("serve", "export", "cache", "doctor", "migrate")
+_BULK_INPUT = "a picture, a folder, a list of paths, or tar, zip or Parquet files of pictures"
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
 _DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
 _EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
@@ -115,8 +116,14 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
 
 def _add_predict_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--input", required=True, metavar="PATH", help="the picture, folder or table to read")
-    add("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .jsonl or .json file to write")
+    add("--input", required=True, metavar="PATH", help=_BULK_INPUT + ", or a table; a pattern or an address will do")
+    add("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .parquet, .jsonl or .json file to write")
+    add(
+        "--shard",
+        metavar="I/N",
+        help="tag only part I of N, from 0; or slurm, for a task of an array. In --output, {shard} stands for I",
+    )
+    add("--keep-features", action="store_true", help="cache the pictures' features, for later models of this backbone")
     add("--labels", metavar="KNOWN", help="a table of known labels, on which the rest are conditioned")
     add("--joint", action="store_true", help="give each example its likeliest whole set of tags")
     add("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")

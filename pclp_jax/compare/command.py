@@ -1,11 +1,11 @@
 """Runs what a comparison lacks, and keeps its tables up to date meanwhile."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pclp_jax import _files
+from pclp_jax._sharding import Shard
 from pclp_jax.compare import cells, plots, tables
 from pclp_jax.compare.grid import Grid
 from pclp_jax.compare.scores import Scores
@@ -15,35 +15,6 @@ _MARKER = "comparison.json"  # Says that the folder's tables and plots are ours 
 _OUTPUTS = (*tables.NAMES, "plots", "cells")
 
 log = logging.getLogger("pclp_jax")
-
-
-class Shard(NamedTuple):
-    """One of `total` processes among which the cells are dealt out, with its `number` from 0."""
-
-    number: int = 0
-    total: int = 1
-
-    @classmethod
-    def parse(cls, text: str, environment: Mapping[str, str]) -> "Shard":
-        """Reads I/N, or for "slurm" the place of this task in its array."""
-        if text == "slurm":
-            return cls._of_array(environment)
-        number, _, count = text.partition("/")
-        if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
-            raise UserError(f"--shard={text} must be slurm, or I/N with I from 0 to N - 1.")
-        return cls(int(number), int(count))
-
-    @classmethod
-    def _of_array(cls, environment: Mapping[str, str]) -> "Shard":
-        try:
-            task, first, last, count = (
-                int(environment[f"SLURM_ARRAY_TASK_{part}"]) for part in ("ID", "MIN", "MAX", "COUNT")
-            )
-        except KeyError as error:
-            raise UserError(f"--shard=slurm needs a job from sbatch --array, and {error} is not set.") from error
-        if last - first + 1 != count:
-            raise UserError("--shard=slurm needs an array with no gaps, such as --array=0-7. Or give --shard=I/N.")
-        return cls(task - first, count)
 
 
 def run(grid: Grid, output: Path, shard: Shard) -> dict[str, Any]:

@@ -68,6 +68,11 @@ class Split:
         )
 
 
+def unlabeled(names: Sequence[str], inputs: Inputs) -> Split:
+    """Returns rows that have no labels and no classes, as those that are to be predicted have none."""
+    return Split(list(names), inputs, np.zeros((len(names), 0), np.float32))
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
     """Examples and their labels, as any reader gives them.

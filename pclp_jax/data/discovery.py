@@ -110,6 +110,13 @@ def is_housekeeping(folder: str, parent: str) -> bool:
     return in_library or (folder != ".." and _HOUSEKEEPING.fullmatch(folder) is not None)
 
 
+def is_visible(name: str, exclusions: Exclusions) -> bool:
+    """Whether `scan` would list a file with this relative name, for archives and stores that it cannot walk."""
+    *folders, file = name.split("/")
+    is_in_bin = any(map(is_housekeeping, folders, ["", *folders]))
+    return not (file.startswith(".") or is_in_bin or exclusions.fitting(name))
+
+
 def scan(folder: Path, exclude: str = "") -> FolderScan:
     """Lists a folder and those below it. A folder that is also reached by a link keeps its real name.
 

@@ -55,6 +55,13 @@ class Inputs(abc.ABC):
         """Returns arrays that change if the inputs do. A workdir hashes them to recognise its data."""
         return []
 
+    def versions(self) -> list[bytes]:
+        """Returns for each example a few bytes that change whenever it does, or b"" if it has none.
+
+        A prediction that was stopped knows by them which examples it has already scored.
+        """
+        return [b""] * len(self)
+
     def preview(self, row: int, side: int) -> "Image.Image | None":
         """Returns a picture of one example for the report, at least `side` pixels wide, or None if it has none."""
         return None

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import hashlib
 import io
 import os
 import re
@@ -92,6 +93,18 @@ class Pictures(Inputs):
     def signature(self) -> list[np.ndarray]:
         return [np.array([Path(path).stat().st_size for path in self.paths])]
 
+    def versions(self) -> list[bytes]:
+        return [self._version_or_none(index) for index in range(len(self))]
+
+    def _version_or_none(self, index: int) -> bytes:
+        try:
+            return self._version(index)
+        except (OSError, ValueError):  # `load` will say what is wrong.
+            return b""
+
+    def _version(self, index: int) -> bytes:
+        return hashlib.sha256(self.read(index)).digest()
+
     def preview(self, row: int, side: int) -> Image.Image | None:
         try:
             return decoding.decode(self.load(row), side)
@@ -120,6 +133,10 @@ class PictureFiles(Pictures):
 
     def read(self, index: int) -> bytes:
         return Path(self.paths[index]).read_bytes()
+
+    def _version(self, index: int) -> bytes:
+        status = (path := Path(self.paths[index])).stat()
+        return repr((str(path.absolute()), status.st_size, status.st_mtime_ns)).encode()
 
     def take(self, rows: np.ndarray) -> "PictureFiles":
         return PictureFiles([self.paths[row] for row in rows])

@@ -13,6 +13,7 @@ from pclp_jax.errors import UserError
 
 Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
 SPARSE_BELOW = 0.2  # The share of non-zero features below which a table is kept sparse.
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, (16, 4096)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Table(Inputs):
         # The lowest bit is set so that a row of zeros has a hash too.
         return fingerprints.of_features(self.matrix) | np.uint64(1), np.zeros((len(self), 0), np.float32)
 
+    def versions(self) -> list[bytes]:
+        return [each.tobytes() for each in fingerprints.of_features(self.matrix)]
+
     def signature(self) -> list[np.ndarray]:
         return [self.matrix] if isinstance(self.matrix, np.ndarray) else [self.matrix.data, self.matrix.indices]
 
@@ -56,8 +60,11 @@ def matrix_of(inputs: Inputs) -> Matrix:
     return inputs.matrix
 
 
-def feature_matrix(values: Any, source: str) -> Matrix:
-    """Validates features and returns them as float32. Whether they are sparse depends on the values, not the format."""
+def feature_matrix(values: Any, source: str, row_numbers: Sequence[int] = ()) -> Matrix:
+    """Validates features and returns them as float32. Whether they are sparse depends on the values, not the format.
+
+    `row_numbers` gives each row's place in `source`, from 0, if these are only some of its rows.
+    """
     rows, width = values.shape
     if rows == 0 or width == 0:
         raise UserError(f"{source} has {rows} rows of {width} features, so there is nothing to read.")
@@ -67,7 +74,8 @@ def feature_matrix(values: Any, source: str) -> Matrix:
         values = scipy.sparse.csr_array(values, dtype=np.float32) if sparse else np.asarray(values, np.float32)
     if np.isinf(values.data if sparse else values).any():
         row, column = (abs(values) == np.inf).nonzero()
-        raise UserError(f"{source}: feature {column[0] + 1} of row {row[0] + 1} is infinite or too large.")
+        number = (row_numbers or range(rows))[row[0]]
+        raise UserError(f"{source}: feature {column[0] + 1} of row {number + 1} is infinite or too large.")
     if (values.count_nonzero() if sparse else np.count_nonzero(values)) < SPARSE_BELOW * rows * width:
         return scipy.sparse.csr_array(values)
     if sparse:
@@ -75,6 +83,11 @@ def feature_matrix(values: Any, source: str) -> Matrix:
         return values.toarray()
     limits.check(source, "numbers", rows * width, limits.CELLS)
     return np.ascontiguousarray(values)
+
+
+def rows_in_block(width: int) -> int:
+    """Returns how many rows of a table that is streamed to hold at once."""
+    return int(np.clip(_BLOCK_CELLS // max(width, 1), *_BLOCK_ROWS))
 
 
 def dense(values: Matrix) -> np.ndarray:

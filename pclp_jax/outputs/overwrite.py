@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pclp_jax import _files
+from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, provenance
 from pclp_jax.readers.tables import rows
@@ -25,7 +26,7 @@ def _checksum_file(path: Path) -> Path:
     return _files.cache_root() / "predictions" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 
-def check(path: Path, inputs: Iterable[Path]) -> None:
+def check(path: Path, inputs: Iterable[Path], shard: Shard = WHOLE) -> None:
     """Refuses to replace an input, a table that a person has edited or has open, or any file but a prediction."""
     _files.check_closed(path)
     _files.check_writable(path.parent, "Name another --output.")
@@ -36,6 +37,11 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
         if stored not in (None, _files.digest(path)):
             raise UserError(
                 f"--output={path} has changed since it was written, so it is not replaced. Name another file."
+            )
+        if (earlier := _stored_shard(path)).total == shard.total and earlier != shard:
+            raise UserError(
+                f"--output={path} holds shard {earlier}, so it is not replaced. Give each shard a file of its own, "
+                f"as in --output={path.with_stem(path.stem + '-{shard}')}."
             )
         if stored is None and not _looks_predicted(path):
             raise UserError(f"--output={path} is not an earlier prediction, so it is not replaced. Name another file.")
@@ -48,8 +54,12 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def keeping_edits(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept."""
+def keeping_edits(path: Path, shard: Shard = WHOLE) -> Iterator[Path]:
+    """Yields a scratch path that then replaces `path`. What may hold a person's work by that time is kept.
+
+    Nothing else may be writing `path`.
+    """
+    _files.remove_leftovers(path)
     with _files.atomic(path) as scratch:
         yield scratch
         digest = _files.digest(scratch)
@@ -62,18 +72,27 @@ def keeping_edits(path: Path) -> Iterator[Path]:
         with contextlib.suppress(OSError):
             _checksum_file(path).unlink()
     with contextlib.suppress(OSError):
-        _files.write_text(_checksum_file(path), digest)
+        _files.write_text(_checksum_file(path), digest if shard == WHOLE else f"{digest} {shard}")
 
 
 def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
-def _stored_checksum(path: Path) -> str | None:
+def _record(path: Path) -> list[str]:
+    """Returns an output's checksum, and then its shard if it is one; or nothing if there is no record."""
     try:
-        return _checksum_file(path).read_text(encoding="ascii", errors="replace")
+        return _checksum_file(path).read_text(encoding="ascii", errors="replace").split(" ")
     except OSError:
-        return None
+        return []
+
+
+def _stored_checksum(path: Path) -> str | None:
+    return next(iter(_record(path)), None)
+
+
+def _stored_shard(path: Path) -> Shard:
+    return next((Shard.parse(text, {}) for text in _record(path)[1:]), WHOLE)
 
 
 def _looks_predicted(path: Path) -> bool:
@@ -85,7 +104,9 @@ def _looks_predicted(path: Path) -> bool:
             records = list(map(json.loads, lines))
             header, body = list(records[0]), [list(record.values()) for record in records]
         else:
-            header, *body = (row.cells for row in itertools.islice(rows.read(path, Options())[1], _SAMPLED_ROWS))
+            header, *body = (
+                row.cells for row in itertools.islice(rows.read(path, Options(), streamed=True)[1], _SAMPLED_ROWS)
+            )
         if header[0] not in ("file", "row"):
             return False
         if header[-2:] == ["labels", provenance.TITLE]:

@@ -157,4 +157,9 @@ def header_of_all(classes: Sequence[str], first: Sequence[str]) -> list[str]:
 def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
     """Writes a table of predictions in the format that the path's ending names."""
     rows = ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
-    tables.write(path, header(model), rows)
+    if path.suffix.lower() == ".parquet":
+        from pclp_jax.outputs import parquet  # It imports pyarrow, which is slow to load.
+
+        parquet.write(path, header(model), rows)
+    else:
+        tables.write(path, header(model), rows)

@@ -17,7 +17,7 @@ NO_TAGS = "none"  # The cell of an example with no tag, as the readers spell it.
 # A worksheet's size, header included, as Excel defines it.
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
 # Formats that people ask for and that are not written. Any other unknown ending gets CSV.
-_UNSUPPORTED = (".xls", ".xlsm", ".ods", ".parquet", ".feather", ".npy", ".npz", ".mat", ".xml", ".html", ".gz", ".zip")
+_UNSUPPORTED = (".xls", ".xlsm", ".ods", ".feather", ".npy", ".npz", ".mat", ".xml", ".html", ".gz", ".zip")
 
 
 def check(path: Path, rows: int, columns: int) -> None:
@@ -26,7 +26,9 @@ def check(path: Path, rows: int, columns: int) -> None:
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a .csv, .xlsx or .jsonl file.")
     if ending in _UNSUPPORTED:
-        raise UserError(f"{path}: {ending} files are not written. Name a .csv, .tsv, .xlsx, .jsonl or .json file.")
+        raise UserError(
+            f"{path}: {ending} files are not written. Name a .csv, .tsv, .xlsx, .parquet, .jsonl or .json file."
+        )
     if ending == ".xlsx" and (rows >= _SHEET_ROWS or columns > _SHEET_COLUMNS):
         raise UserError(
             f"{path}: a worksheet holds {_SHEET_ROWS - 1:,} rows of {_SHEET_COLUMNS:,} columns, and this table has "
@@ -54,7 +56,7 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
         _files.write_csv(path, header, flat, delimiter="\t" if ending == ".tsv" else ",")
 
 
-def _expand(row: Sequence[Any]) -> list[Any]:
+def expand(row: Sequence[Any]) -> list[Any]:
     """Returns the row's cells, with each array expanded and each number rounded as in a CSV file."""
     cells = [each for cell in row for each in (cell.tolist() if isinstance(cell, np.ndarray) else [cell])]
     return [float(_files.NUMBER_FORMAT % cell) if isinstance(cell, float) else cell for cell in cells]
@@ -65,7 +67,7 @@ def _write_json(path: Path, header: Sequence[str], rows: Rows, as_array: bool) -
     with _files.atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace") as stream:
         stream.write("[" if as_array else "")
         for number, row in enumerate(rows):
-            record = json.dumps(dict(zip(header, _expand(row), strict=True)), ensure_ascii=False)
+            record = json.dumps(dict(zip(header, expand(row), strict=True)), ensure_ascii=False)
             if as_array:
                 stream.write(f"{',' if number else ''}\n{record}")
             else:
@@ -89,8 +91,10 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
 
     try:
         sheet.append([cell(name) for name in header])
-        for row in rows:
-            sheet.append([cell(value) for value in _expand(row)])
+        for count, row in enumerate(rows, 1):
+            if count == _SHEET_ROWS:  # The length of a stream is not known beforehand.
+                raise UserError(f"A worksheet holds {_SHEET_ROWS - 1:,} rows, and there are more. Name a .csv file.")
+            sheet.append([cell(value) for value in expand(row)])
     finally:
         sheet.close()
     with _files.atomic(path) as scratch:

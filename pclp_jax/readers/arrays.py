@@ -1,10 +1,11 @@
 """The reader of named arrays: NumPy's .npz and .npy, and MATLAB's .mat (v5 and v7.3)."""
 
+import functools
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import scipy.io
@@ -45,14 +46,17 @@ def _check_size(path: Path, name: str, shape: Sequence[int], item_bytes: int) ->
         memory.require(entries * item_bytes, f"Reading {name} of {path}", "Use fewer rows, or a sparse matrix.")
 
 
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Returns the shape of the array in a .npy file, whether it is stored column by column, and its type."""
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    return read(stream)
+
+
 def _check_npz(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         sparse = "indptr.npy" in archive.namelist()
         for entry in archive.infolist():
             with archive.open(entry) as stream:
-                read_header = (
-                    npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-                )
                 shape, _, dtype = read_header(stream)
             # A sparse matrix's entries may be far more than its rows.
             _check_size(path, entry.filename, () if sparse else shape, dtype.itemsize)
@@ -136,14 +140,18 @@ def label_matrix(path: Path, name: str, value: Any, rows: int) -> np.ndarray:
     return np.maximum(labels, 0)
 
 
+def find_array(keys: Container[str], names: tuple[str, ...], role: str) -> str | None:
+    """Returns the key, in lower case, that has one of the `names` for a split, such as x_test."""
+    forms = [form for name in names for form in (f"{name}_{role}", f"{role}_{name}")]
+    return next((key for key in [*forms, *(names if role == "train" else ())] if key in keys), None)
+
+
 def _read(file: ReadingContext) -> Dataset:
     """Reads arrays that are known by their names, such as X, Y and X_test, in any letter case."""
     path, options = file.path, file.options
     arrays = {key.lower(): value for key, value in _load(path).items()}
 
-    def find(names: tuple[str, ...], role: str) -> str | None:
-        forms = [form for name in names for form in (f"{name}_{role}", f"{role}_{name}")]
-        return next((key for key in [*forms, *(names if role == "train" else ())] if key in arrays), None)
+    find = functools.partial(find_array, arrays)
 
     def split(role: str) -> Split | None:
         x, y, s = (find(names, role) for names in (FEATURES, LABELS, CANDIDATES))

@@ -23,13 +23,10 @@ from pclp_jax.readers.tables import rows as tables
 def inputs(path: str, options: Options) -> Split:
     """Returns every row that is to be predicted. `options.width` is None for a model of pictures."""
     source = loading.context(path, options, log.warning)
-    if options.width is None:
-        if (reader := loading.reader_of(source, for_pictures=True)) is None:
-            return _picture_files(source.path, options)
-        if reader.read_inputs:
-            return reader.read_inputs(source)
+    if options.width is None and loading.reader_of(source, for_pictures=True) is None:
+        return _picture_files(source.path, options)
     dataset = _read(path, dataclasses.replace(options, needs_labels=False, labels=""))
-    return _features_in_order(path, dataset, dataset.test or dataset.train, options)
+    return features_in_order(path, dataset, dataset.test or dataset.train, options)
 
 
 def _picture_files(place: Path, options: Options) -> Split:
@@ -39,7 +36,7 @@ def _picture_files(place: Path, options: Options) -> Split:
     if not place.exists():
         raise UserError(f"{place} does not exist. Check --input.")
     if not names.looks_like_picture(place.name):
-        raise UserError(f"The model takes pictures, and {place} is not a picture or a folder.")
+        raise UserError(f"The model takes pictures, and {place} is no picture, folder, list of paths or archive.")
     return Split([place.name], PictureFiles([str(place)]), np.zeros((1, 0)))
 
 
@@ -57,12 +54,12 @@ def _read(path: str, options: Options) -> Dataset:
     return dataset
 
 
-def with_known(path: str, options: Options) -> Split:
-    """Returns the rows of `inputs`, with what `options.labels` knows of them as (rows, model's classes) labels.
+def with_known(path: str, options: Options, rows: Split | None = None) -> Split:
+    """Returns `rows`, by default those of `inputs`, with what `options.labels` knows of the model's classes.
 
     As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise.
     """
-    rows, place = inputs(path, options), Path(path).expanduser()
+    rows, place = rows or inputs(path, options), Path(path).expanduser()
     if options.blank_cells == "auto":
         options = dataclasses.replace(options, blank_cells="unknown")
     if options.empty_rows == "auto":
@@ -104,14 +101,14 @@ def labeled(path: str, options: Options) -> Dataset:
     dataset = _read(path, options)
 
     def arranged(rows: Split) -> Split:
-        rows = _features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
+        rows = features_in_order(path, dataset, rows.take(np.flatnonzero(rows.labeled)), options)
         labels = _classes_in_order(path, rows.targets, dataset.classes, options.classes)
         return dataclasses.replace(rows, labels=labels, truth=None)
 
     return dataclasses.replace(dataset.map(arranged), classes=options.classes)
 
 
-def _features_in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:
+def features_in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:
     if options.width is None:
         return rows
     features: Any = matrix_of(rows.inputs)

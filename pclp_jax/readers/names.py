@@ -27,7 +27,11 @@ def find_pictures(folder: Path, exclude: str = "") -> list[str]:
     Raises:
       UserError: there are none.
     """
-    found = discovery.scan(folder, exclude)
+    return pictures_among(discovery.scan(folder, exclude), folder, exclude)
+
+
+def pictures_among(found: discovery.FolderScan, folder: Path, exclude: str) -> list[str]:
+    """Does what `find_pictures` does, for a folder that is already scanned."""
     by_reason = collections.defaultdict(list)
     for name, reason in found.unread.items():
         by_reason[reason].append(name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from xml.etree.ElementTree import Element
 
-from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import Tags
 from pclp_jax.errors import UserError
@@ -38,7 +38,6 @@ class Reader:
       searched: whether its label files are looked for when `data.labels` is empty.
       for_pictures: whether it is asked for the pictures to predict, as every reader from outside is. Otherwise every
         picture in a folder is taken.
-      read_inputs: returns the pictures to predict, where that is less work than `read`.
     """
 
     name: str
@@ -49,7 +48,6 @@ class Reader:
     patterns: tuple[str, ...] = ()
     searched: bool = True
     for_pictures: bool = False
-    read_inputs: Callable[["ReadingContext"], Split] | None = None
 
 
 class WithAnswers(NamedTuple):

@@ -21,7 +21,7 @@ from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, sagema
 from pclp_jax.readers.reader import Reader
 from pclp_jax.readers.tables import features, rows
 
-_FEATURE_TABLE = Reader(
+FEATURE_TABLE = Reader(
     "a table",
     lambda file: file.ending in rows.ENDINGS,
     lambda file: features.read(file.path, file.options),
@@ -42,7 +42,7 @@ READERS = (
     arff.READER,
     arrays.READER,
     libsvm.READER,
-    _FEATURE_TABLE,
+    FEATURE_TABLE,
     # Label files.
     page.READER,
     cvat.READER,

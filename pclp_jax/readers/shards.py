@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import posixpath
 import threading
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pclp_jax.data import discovery, limits
-from pclp_jax.data.dataset import Split
+from pclp_jax.data.dataset import Split, unlabeled
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
@@ -27,7 +28,7 @@ _PICTURE_TITLES = ("image", "img", "picture", "photo", "jpg", "jpeg", "png", "we
 _KEPT_BYTES = 2**29  # The size of the cache of row groups. Parquet can be read only a whole group at a time.
 
 
-class Shard(NamedTuple):
+class ParquetShard(NamedTuple):
     """One Parquet file of pictures.
 
     Attributes:
@@ -47,7 +48,7 @@ class Shard(NamedTuple):
 class ParquetPictures(Pictures):
     """Pictures in Parquet files, at (n, 2) `places` that are each a position in `shards` and a row of that file."""
 
-    shards: tuple[Shard, ...]
+    shards: tuple[ParquetShard, ...]
     places: np.ndarray
 
     def __len__(self) -> int:
@@ -57,22 +58,25 @@ class ParquetPictures(Pictures):
         number, row = self.places[index].tolist()
         shard = self.shards[number]
         group = int(np.searchsorted(shard.starts, row, side="right")) - 1
-        stored = _row_group(shard, group)[row - shard.starts[group]].as_py()
-        if not isinstance(stored, dict):
-            return stored or b""
-        if stored["bytes"] is None and stored.get("path"):  # The picture was not embedded.
-            return (Path(shard.path).parent / str(stored["path"])).read_bytes()
-        return stored["bytes"] or b""
+        content = stored_picture(_row_group(shard, group)[row - shard.starts[group]].as_py())
+        return content if isinstance(content, bytes) else (Path(shard.path).parent / content).read_bytes()
 
     def take(self, rows: np.ndarray) -> "ParquetPictures":
         return ParquetPictures(self.shards, self.places[rows])
+
+
+def stored_picture(cell: Any) -> bytes | str:
+    """Returns the file in a cell of the column of pictures, or its path if it was not embedded."""
+    if not isinstance(cell, dict):
+        return cell or b""
+    return str(cell["path"]) if cell["bytes"] is None and cell.get("path") else cell["bytes"] or b""
 
 
 _lock = threading.Lock()
 _groups: collections.OrderedDict[tuple[str, int, int], Any] = collections.OrderedDict()  # The last used is last.
 
 
-def _row_group(shard: Shard, group: int) -> Any:
+def _row_group(shard: ParquetShard, group: int) -> Any:
     import pyarrow
     from pyarrow import parquet
 
@@ -90,47 +94,62 @@ def _row_group(shard: Shard, group: int) -> Any:
         return _groups[key]
 
 
-def _locate(source: ReadingContext) -> list[Path]:
+def locate(source: ReadingContext) -> list[Path]:
     """Returns the Parquet files that hold pictures: the path itself, or those in it and in its folders."""
     place, options = source.path, source.options
     files = [place] if place.suffix.lower() == ".parquet" and place.is_file() else []
     if place.is_dir():
         files = [file for pattern in _PATTERNS for file in label_search.matching(place, pattern, options)]
-    files = [file for file in files if _picture_column(file)]
+    files = [file for file in files if picture_column(file)]
     # A data set's repository may hold a few loose pictures, and a folder of pictures a stray data set.
     if files and place.is_dir() and len(discovery.find_pictures(place, options.exclude)) >= sum(map(_row_count, files)):
         return []
     return files
 
 
-def _pictures(files: Sequence[Path]) -> Split:
-    """Returns every row, with no labels. Each is named by its stored path, and by its file too where paths repeat."""
-    shards, stored = [], []
+def row_names(files: Sequence[Path]) -> list[list[str]]:
+    """Returns the names of each file's pictures: their stored paths, and their file's too where those repeat."""
+    stored = []
     for path in files:
-        column = _picture_column(path)
-        with _opened(path) as file:
+        column = picture_column(path)
+        with opened(path) as file:
             limits.check(path, "rows", file.metadata.num_rows, limits.ROWS)
-            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-            starts = tuple(itertools.accumulate(sizes[:-1], initial=0))
-            shards.append(Shard(str(path.absolute()), column, starts, path.stat().st_mtime_ns))
             has_paths = "path" in getattr(file.schema_arrow.field(column).type, "names", ())
-            entries = file.read([f"{column}.path"]).column(0).to_pylist() if has_paths else [None] * sum(sizes)
-            stored.append([posixpath.basename((entry or {}).get("path") or "") for entry in entries])
-    places = [(number, row) for number, each in enumerate(stored) for row in range(len(each))]
-    if not places:
+            count = file.metadata.num_rows
+            entries = file.read([f"{column}.path"]).column(0).to_pylist() if has_paths else [None] * count
+        stored.append([posixpath.basename((entry or {}).get("path") or "") for entry in entries])
+    if not any(stored):
         raise UserError(f"{files[0]} has no rows.")
-    top = len(Path(posixpath.commonpath([shard.path for shard in shards])).parts) - (1 if len(files) == 1 else 0)
-    stems = ["/".join(Path(shard.path).with_suffix("").parts[top:]) for shard in shards]
-    found = [stored[number][row] for number, row in places]
-    if "" in found or len(set(found)) < len(found):
-        are_named = ["" not in each and len(set(each)) == len(each) for each in stored]
-        found = [f"{stems[number]}/{stored[number][row] if are_named[number] else row}" for number, row in places]
-    return Split(found, ParquetPictures(tuple(shards), np.array(places)), np.zeros((len(found), 0), np.float32))
+    if _are_distinct(list(itertools.chain(*stored))):
+        return stored
+    places = [path.absolute() for path in files]
+    top = len(Path(os.path.commonpath([place.parent for place in places])).parts)
+    stems = ["/".join(place.with_suffix("").parts[top:]) for place in places]
+    return [
+        [f"{stem}/{name}" for name in (each if _are_distinct(each) else range(len(each)))]
+        for stem, each in zip(stems, stored, strict=True)
+    ]
+
+
+def _are_distinct(found: Sequence[str]) -> bool:
+    return "" not in found and len(set(found)) == len(found)
+
+
+def _pictures(files: Sequence[Path]) -> Split:
+    """Returns every row, with no labels."""
+    shards, by_file = [], row_names(files)
+    for path in files:
+        with opened(path) as file:
+            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        starts = tuple(itertools.accumulate(sizes[:-1], initial=0))
+        shards.append(ParquetShard(str(path.absolute()), picture_column(path), starts, path.stat().st_mtime_ns))
+    places = [(number, row) for number, each in enumerate(by_file) for row in range(len(each))]
+    return unlabeled(list(itertools.chain(*by_file)), ParquetPictures(tuple(shards), np.array(places)))
 
 
 def _read(source: ReadingContext) -> WithAnswers:
     """Reads the pictures with their labels, and the answers in `data.labels`. Files are named for their splits."""
-    files, options = _locate(source), source.options
+    files, options = locate(source), source.options
     rows = _pictures(files)
     assert isinstance(rows.inputs, ParquetPictures)
     source = source.at(source.path, index=names.Index(rows.names, files[0].parent))
@@ -153,12 +172,12 @@ def _roles(files: Sequence[Path]) -> np.ndarray:
     )
 
 
-def _records(files: Sequence[Path], shards: Sequence[Shard]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def _records(files: Sequence[Path], shards: Sequence[ParquetShard]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Returns each row without its pictures, and the `features` that Hugging Face keeps in the schema."""
     records: list[dict[str, Any]] = []
     described: list[dict[str, Any]] = []
     for path, shard in zip(files, shards, strict=True):
-        with _opened(path) as file:
+        with opened(path) as file:
             others = [field.name for field in file.schema_arrow if not _holds_bytes(field.type)]
             if unused := [field.name for field in file.schema_arrow if field.name not in (*others, shard.column)]:
                 log.info("%s: the pictures are those of %s, not of %s.", path, shard.column, format_list(unused))
@@ -177,19 +196,22 @@ def _records(files: Sequence[Path], shards: Sequence[Shard]) -> tuple[list[dict[
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
+    """Opens a Parquet file, so that no more of it is read than is asked for."""
     import pyarrow
     from pyarrow import parquet
 
-    try:
-        with parquet.ParquetFile(path) as file:
-            yield file
-    except pyarrow.ArrowException as error:
-        raise UserError(f"{path} is not a whole Parquet file: {error}") from error
+    from pclp_jax.readers.tables.parquet import BUFFER_BYTES
+
+    with path.open("rb") as stream:
+        try:
+            yield parquet.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
+        except pyarrow.ArrowException as error:
+            raise UserError(f"{path} is not a whole Parquet file: {error}") from error
 
 
 def _row_count(path: Path) -> int:
-    with _opened(path) as file:
+    with opened(path) as file:
         return int(file.metadata.num_rows)
 
 
@@ -197,9 +219,9 @@ def _holds_bytes(kind: Any) -> bool:
     return "binary" in str(kind)
 
 
-def _picture_column(path: Path) -> str:
+def picture_column(path: Path) -> str:
     """Returns the name of the column of pictures, or "" if there is none."""
-    with _opened(path) as file:
+    with opened(path) as file:
         fields = [field for field in file.schema_arrow if _holds_bytes(field.type)]
     structs = [field.name for field in fields if "bytes" in getattr(field.type, "names", ())]
     titled = [
@@ -212,9 +234,8 @@ def _picture_column(path: Path) -> str:
 
 READER = Reader(
     "Parquet files of pictures",
-    _locate,
+    locate,
     _read,
     help="as Hugging Face has them: a file, or their folder",
     for_pictures=True,
-    read_inputs=lambda source: _pictures(_locate(source)),
 )

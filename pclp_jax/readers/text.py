@@ -1,13 +1,16 @@
 """Text files, however they were saved: as a string, as lines, or as a JSON, YAML or XML document."""
 
 import bz2
+import contextlib
 import functools
 import gzip
+import io
+import itertools
 import json
 import lzma
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -22,6 +25,7 @@ from pclp_jax.readers import encodings
 _UNPACKERS: dict[str, Callable[..., Any]] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!(?i:utf))([\w-]+)""")
 _BLOCK = 2**24
+_PART, _SAMPLED_PARTS = 2**18, 32  # A streamed file's encoding is found from this many parts of this size.
 _MOST_LINES = limits.ROWS + 1000  # Titles and headers are no rows.
 
 
@@ -30,16 +34,29 @@ def ending(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
 
 
-def start_of(path: Path, count: int) -> bytes:
-    """Returns the first `count` bytes of a file, unpacked."""
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
     try:
-        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
-            return stream.read(count)
+        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            yield file
     except (EOFError, lzma.LZMAError, zlib.error) as error:
         raise UserError(f"{path} cannot be unpacked: {error}.") from error
 
 
-def _checked_size(path: Path, rows_are_lines: bool) -> int:
+def start_of(path: Path, count: int) -> bytes:
+    """Returns the first `count` bytes of a file, unpacked."""
+    with _unpacked(path) as file:
+        return file.read(count)
+
+
+def check_size(path: Path, rows_are_lines: bool = True) -> int:
+    """Refuses a file that is too large to be held in memory, and returns its size when unpacked."""
+    size = _size_within_limits(path, rows_are_lines)
+    memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
+    return size
+
+
+def _size_within_limits(path: Path, rows_are_lines: bool) -> int:
     """Returns the size of a file once it is unpacked. The limits are applied without holding it in memory."""
     size = path.stat().st_size
     limits.check(path, "bytes", size, limits.TEXT_BYTES)
@@ -47,16 +64,13 @@ def _checked_size(path: Path, rows_are_lines: bool) -> int:
     if not packed and not (rows_are_lines and size > limits.ROWS):
         return size
     size = lines = 0
-    try:
-        with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as stream:
-            for block in iter(functools.partial(stream.read, _BLOCK), b""):
-                size, lines = size + len(block), lines + block.count(b"\n")
-                if packed:
-                    limits.check(path, "or more bytes when unpacked", size, limits.UNPACKED_BYTES)
-                if rows_are_lines and lines > _MOST_LINES:
-                    limits.check(path, "or more lines", lines, limits.ROWS)
-    except (EOFError, lzma.LZMAError, zlib.error) as error:
-        raise UserError(f"{path} cannot be unpacked: {error}.") from error
+    with _unpacked(path) as file:
+        for block in iter(functools.partial(file.read, _BLOCK), b""):
+            size, lines = size + len(block), lines + block.count(b"\n")
+            if packed:
+                limits.check(path, "or more bytes when unpacked", size, limits.UNPACKED_BYTES)
+            if rows_are_lines and lines > _MOST_LINES:
+                limits.check(path, "or more lines", lines, limits.ROWS)
     return size
 
 
@@ -67,19 +81,44 @@ def decode(path: Path, encoding: str = "auto", rows_are_lines: bool = True) -> t
       encoding: the value of `data.encoding`. A file in Unicode is read as such, since that may be meant for another.
       rows_are_lines: whether the limit on rows applies to its lines.
     """
-    size = _checked_size(path, rows_are_lines)
-    memory.require(3 * size, f"Reading {path}", "Use a smaller file, or a binary format such as .npz.")
-    data = start_of(path, size)
+    data = start_of(path, check_size(path, rows_are_lines))
     encoding = encodings.detect(path, data, encoding)
+    with _decoding(path, encoding):
+        content = _cleaned(path, data.decode(encoding))
+    return content.replace("\r\n", "\n").replace("\r", "\n"), encoding
+
+
+def stream(path: Path, encoding: str = "auto") -> tuple[Iterator[str], str]:
+    """Returns what `decode` does, but as lines that are read when they are needed. So the file may have any size."""
+    with _unpacked(path) as file:
+        # Only the start, and the parts that are not ASCII, say anything of the encoding.
+        parts = iter(lambda: file.read(_PART) + file.readline(_PART), b"")
+        sample = [next(parts, b""), *itertools.islice((part for part in parts if not part.isascii()), _SAMPLED_PARTS)]
+    found = encodings.detect(path, b"".join(sample), encoding)
+
+    def decoded() -> Iterator[str]:
+        with _unpacked(path) as file, _decoding(path, found), io.TextIOWrapper(file, found) as characters:
+            yield from (_cleaned(path, line) for line in characters)
+
+    return decoded(), found
+
+
+@contextlib.contextmanager
+def _decoding(path: Path, encoding: str) -> Iterator[None]:
     try:
-        content = data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\0")
+        yield
     except LookupError as error:
         raise UserError(f"data.encoding={encoding} is not the name of an encoding, as cp932 is.") from error
     except UnicodeError as error:
         raise UserError(f"{path} is not text in {encoding}. Save it as UTF-8, or set data.encoding.") from error
-    if "\0" in content:
+
+
+def _cleaned(path: Path, characters: str) -> str:
+    """Removes byte-order marks, and the padding that some programs leave at the end of a file."""
+    characters = characters.replace("\ufeff", "").rstrip("\x1a\0")
+    if "\0" in characters:
         raise UserError(f"{path} is not a text file. Is its ending right?")
-    return content.replace("\r\n", "\n").replace("\r", "\n"), encoding
+    return characters
 
 
 def read(path: Path, encoding: str = "auto") -> str:

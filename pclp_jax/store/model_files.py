@@ -101,6 +101,11 @@ def find(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
+def digest(path: str | os.PathLike[str]) -> str:
+    """Returns a hash of the whole model at `path`. Its record holds that of its weights."""
+    return _with_retries(lambda: _files.digest(commits.visible(find(path) / RECORD)))
+
+
 def _not_a_model(folder: Path, missing: str) -> UserError:
     return UserError(f"{folder} is not a model: it has no {missing}. A finished run leaves one in WORKDIR/model.")
 

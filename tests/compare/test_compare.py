@@ -9,7 +9,7 @@ import pytest
 import scipy.stats
 
 from pclp_jax import _files, main, pipeline
-from pclp_jax.compare.command import Shard
+from pclp_jax._sharding import Shard
 from pclp_jax.errors import UserError
 from tests.support import flags, pclp, read_csv, table, write, write_table
 

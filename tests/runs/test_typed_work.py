@@ -11,9 +11,9 @@ import pytest
 
 from pclp_jax import _files, config, config_files, pipeline
 from pclp_jax.labelling import features, project
+from pclp_jax.model import Model
 from pclp_jax.readers import Options, read_dataset
 from pclp_jax.runs import corrections
-from pclp_jax.runs import predict as predicting
 from tests import labelling_support as page
 from tests.readers.test_corrections import load, save
 from tests.readers.test_table_layout import told
@@ -114,13 +114,13 @@ def predict(capsys, model, table, output, status=0):
 
 def test_an_output_that_is_edited_while_predict_runs_is_kept(model, capsys, monkeypatch):
     predict(capsys, model, "one.npz", "out.csv")
-    edited, readable = Path("out.csv").read_bytes() + b"my,own,row\r\n", predicting._readable
+    edited, stream = Path("out.csv").read_bytes() + b"my,own,row\r\n", Model.stream
 
     def while_a_person_saves(*arguments):
-        yield from readable(*arguments)
+        yield from stream(*arguments)
         Path("out.csv").write_bytes(edited)
 
-    monkeypatch.setattr(predicting, "_readable", while_a_person_saves)
+    monkeypatch.setattr(Model, "stream", while_a_person_saves)
     predict(capsys, model, "two.npz", "out.csv")
     assert (Path("out.csv.1.bak").read_bytes(), len(load(Path("out.csv")))) == (edited, 60)
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pclp_jax._sharding import Shard
 from pclp_jax.data import limits
-from pclp_jax.data.dataset import Dataset, Split
+from pclp_jax.data.dataset import Dataset, Split, unlabeled
 from pclp_jax.data.schema import Column, TableSchema, two_readings
-from pclp_jax.data.table import Table, feature_matrix
+from pclp_jax.data.table import Table, feature_matrix, rows_in_block
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.readers import assemble
@@ -80,12 +81,44 @@ def read(path: Path, options: Options) -> Dataset:
     return dataclasses.replace(dataset, columns=titles, schemas=(schema.showing(names, classes, values),))
 
 
+def read_blocks(path: Path, options: Options, shard: Shard, prefix: str = "") -> Iterator[Dataset]:
+    """Yields the shard's rows a block at a time, with no labels. `prefix` goes before the number of an unnamed row."""
+    schema, rows = _with_roles(*read_rows(path, options, streamed=True), options)
+    file, header = schema.position("file"), [column.name for column in schema.columns]
+    titles = tuple(column.name for column in schema.having("feature"))
+    numbered = enumerate(row for row in rows if row.cells != header)
+    named = ((number, f"{prefix}{number}" if file is None else row.get(file), row) for number, row in numbered)
+    mine = ((number, name, row) for number, name, row in named if shard.holds(name))
+    while block := list(itertools.islice(mine, rows_in_block(len(header)))):
+        row_numbers, names, cells = zip(*block, strict=True)
+        features = feature_matrix(_separate(schema, cells, [])[0], str(path), row_numbers)
+        yield Dataset((), unlabeled(names, Table(features)), columns=titles)
+
+
 def infer_schema(schema: TableSchema, rows: Iterable[Row], options: Options) -> InferredTable:
     """Works out how a table of features is to be read, or refuses it as ambiguous.
 
     `schema` and `rows` are as `rows.read` gives them. The roles of the columns come from the first rows, and the
     meanings of the cells from all of them. The rows are gone through only once, so the features are parsed on the way.
     """
+    schema, rows = _with_roles(schema, rows, options)
+    author_columns = _author_columns(schema, options)
+    features, row_schema, body, authors = _separate(schema, rows, author_columns)
+    examples = body
+    if _reads_labels(schema, options):
+        options = _with_shape(row_schema, body, features, options)
+        author_titles = {j: column.name for j, column in enumerate(author_columns)}
+        by_models = authorship.lines_without_human_labels(schema.source, author_titles, authors, options)
+        body = [_without_labels(row_schema, row) if row.line in by_models else row for row in body]
+        row_schema = cell_values.complete(row_schema, body, options)
+        examples = [body[indices[0]] for indices in labels.example_rows(row_schema, body)]
+        schema = dataclasses.replace(row_schema, columns=schema.columns)
+    schema, groups = _with_groups(schema, row_schema, examples, options)
+    return InferredTable(schema, features, body, row_schema, groups)
+
+
+def _with_roles(schema: TableSchema, rows: Iterable[Row], options: Options) -> tuple[TableSchema, Iterator[Row]]:
+    """Returns the schema with the roles that the first rows give its columns, and the rows below the header."""
     remaining, sample, cells = _without_totals(schema.source, rows), [], 0
     for row in remaining:
         sample.append(row)
@@ -95,19 +128,7 @@ def infer_schema(schema: TableSchema, rows: Iterable[Row], options: Options) -> 
     if not sample:
         raise UserError(f"{schema.source} is empty.")
     schema, start = feature_columns.find(schema, sample, options)
-    author_columns = _author_columns(schema, options)
-    features, row_schema, body, authors = _separate(schema, itertools.chain(sample[start:], remaining), author_columns)
-    examples = body
-    if _reads_labels(schema, options):
-        options = _with_shape(row_schema, body, features, options)
-        author_titles = {j: column.name for j, column in enumerate(author_columns)}
-        unlabeled = authorship.lines_without_human_labels(schema.source, author_titles, authors, options)
-        body = [_without_labels(row_schema, row) if row.line in unlabeled else row for row in body]
-        row_schema = cell_values.complete(row_schema, body, options)
-        examples = [body[indices[0]] for indices in labels.example_rows(row_schema, body)]
-        schema = dataclasses.replace(row_schema, columns=schema.columns)
-    schema, groups = _with_groups(schema, row_schema, examples, options)
-    return InferredTable(schema, features, body, row_schema, groups)
+    return schema, itertools.chain(sample[start:], remaining)
 
 
 def _reads_labels(schema: TableSchema, options: Options) -> bool:

@@ -14,25 +14,30 @@ from pclp_jax.data import limits, memory
 from pclp_jax.errors import UserError
 from pclp_jax.readers.tables import marks, workbooks
 
+BUFFER_BYTES = 2**20
+"""How much of a column is read at a time. With no buffer, pyarrow reads a whole row group's."""
 _BATCH_VALUES = 100_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _LABELS_TITLE = re.compile(r"(?i).*(label|tag|class|target|categor).*|y")
 _to_json = functools.partial(json.dumps, ensure_ascii=False, default=str)
 
 
-def cells(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yields the titles on line 0, and row n on line n. A vector, such as an embedding, gets a column an entry."""
+def cells(path: Path, streamed: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Yields the titles on line 0, and row n on line n. A vector, such as an embedding, gets a column an entry.
+
+    The limits on size do not apply to rows that are `streamed`.
+    """
     try:
         with path.open("rb") as stream:
-            yield from _cells(path, pq.ParquetFile(stream))
+            yield from _cells(path, pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False), streamed)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(f"{path} is no readable Parquet file ({error}).") from error
 
 
-def _cells(path: Path, file: pq.ParquetFile) -> Iterator[tuple[int, list[str]]]:
+def _cells(path: Path, file: pq.ParquetFile, streamed: bool) -> Iterator[tuple[int, list[str]]]:
     # Bytes are no cells. Of a picture as Hugging Face stores it, only the path is read.
     leaves = [j for j, leaf in enumerate(file.schema) if not _holds_bytes(leaf)]
-    values = _checked_size(path, file.metadata, leaves)
+    values = _checked_size(path, file.metadata, leaves, streamed)
     wanted = [file.schema.column(j).path for j in leaves] if len(leaves) < len(file.schema) else None
     rows_at_once = max(1, _BATCH_VALUES * file.metadata.num_rows // max(values, 1))
     class_names = _class_names(file.schema_arrow.metadata or {})
@@ -52,18 +57,22 @@ def _cells(path: Path, file: pq.ParquetFile) -> Iterator[tuple[int, list[str]]]:
             characters += sum(map(len, written))
             yield line, written
         limits.check(path, "or more characters when unpacked", characters, limits.TEXT_BYTES)
+        if streamed:
+            characters = 0
 
 
 def _holds_bytes(leaf: Any) -> bool:
     return leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE" and leaf.path.endswith(".bytes")
 
 
-def _checked_size(path: Path, metadata: Any, leaves: Sequence[int]) -> int:
+def _checked_size(path: Path, metadata: Any, leaves: Sequence[int], streamed: bool) -> int:
     """Returns the number of values in these columns, after applying the limits to what the file's footer declares."""
-    limits.check(path, "rows", metadata.num_rows, limits.ROWS)
     limits.check(path, "columns", metadata.num_columns, limits.FEATURES)
     groups = [[metadata.row_group(group).column(j) for j in leaves] for group in range(metadata.num_row_groups)]
     values = sum(chunk.num_values for group in groups for chunk in group)
+    if streamed:
+        return values
+    limits.check(path, "rows", metadata.num_rows, limits.ROWS)
     sizes = [sum(chunk.total_uncompressed_size for chunk in group) for group in groups]
     limits.check(path, "values", values, limits.CELLS)
     limits.check(path, "bytes when unpacked", sum(sizes), limits.TEXT_BYTES)

@@ -47,26 +47,40 @@ def table_width(rows: Iterable[Row]) -> int:
     return max((len(row.cells) for row in rows), default=0)
 
 
-def read(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
-    """Returns the part of a table's schema that the file's format settles, and the rows that are not empty."""
+def read(path: Path, options: Options, streamed: bool = False) -> tuple[TableSchema, Iterator[Row]]:
+    """Returns the part of a table's schema that the file's format settles, and the rows that are not empty.
+
+    If the rows are `streamed`, which is to say that the caller does not keep them, the limits on size do not apply.
+    """
     if path.suffix.lower() == ".parquet":
         from pclp_jax.readers.tables import parquet  # It imports pyarrow, which is slow to load.
 
-        return TableSchema(str(path), PARQUET), _rows(path, parquet.cells(path))
+        return TableSchema(str(path), PARQUET), _rows(path, parquet.cells(path, streamed))
     if text.start_of(path, 4) in (_ZIP, _OLE):
         title, numbered = workbooks.sheet(path, options.sheet)
         return TableSchema(str(path), "a workbook", sheet=title), _rows(path, numbered)
-    content, encoding = text.decode(path, options.encoding)
-    content = re.sub(r'\A"?sep=."?\n', "\n", content)  # Excel's hint.
-    content = re.sub(r"(?m)^```\w*$", "", content) if content.startswith("```") else content  # Pasted from Markdown.
+    if not streamed:
+        text.check_size(path)
+    lines, encoding = text.stream(path, options.encoding)
+    content, lines = _start_and_lines(lines)
     delimiter = _sniff_delimiter(content) if options.delimiter == "auto" else options.delimiter.replace("\\t", "tab")
     if delimiter not in ("tab", "space") and (len(delimiter) != 1 or delimiter in '"\n\r'):
         raise UserError(f"data.delimiter={delimiter} must be one character, tab or space.")
     is_usual = encoding in ("ascii", "utf-8", "utf-8-sig")
     schema = TableSchema(str(path), "a table", delimiter=delimiter, encoding="" if is_usual else encoding)
     if delimiter == "space":
-        return schema, _rows(path, _split_at_spaces(content))
-    return schema, _rows(path, _delimited(path, content, _DELIMITERS.get(delimiter, delimiter)))
+        return schema, _rows(path, _split_at_spaces(lines))
+    return schema, _rows(path, _delimited(path, lines, _DELIMITERS.get(delimiter, delimiter)))
+
+
+def _start_and_lines(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Returns the text from which the delimiter is found, and all the lines. What is no part of a table is blanked."""
+    first = next(lines, "")
+    lines = itertools.chain(["\n" if re.fullmatch(r'"?sep=."?\n', first) else first], lines)  # Excel's hint.
+    if first.startswith("```"):  # Pasted from Markdown.
+        lines = (re.sub(r"^```\w*$", "", line) for line in lines)
+    start = list(itertools.islice(lines, _SAMPLE_LINES))
+    return "".join(start), itertools.chain(start, lines)
 
 
 def from_records(path: Path, records: Sequence[dict[str, Any]]) -> list[Row]:
@@ -97,8 +111,8 @@ def _rows(path: Path, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row
             yield Row(line, cells)
 
 
-def _reader(content: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _sniff_delimiter(content: str) -> str:
@@ -106,7 +120,7 @@ def _sniff_delimiter(content: str) -> str:
     sample = content[:_SAMPLE_CHARACTERS]
 
     def fit(name: str) -> tuple[int, int]:
-        widths = [len(cells) for cells in itertools.islice(_reader(sample, _DELIMITERS[name]), _SAMPLE_LINES)]
+        widths = [len(cells) for cells in _reader(io.StringIO(sample), _DELIMITERS[name])]
         counts = collections.Counter(width for width in widths if width > 1)
         return counts.total(), max(counts.values(), default=0)
 
@@ -117,9 +131,9 @@ def _sniff_delimiter(content: str) -> str:
     return "space" if 2 * after_pictures > len(lines) or only_spaces else best
 
 
-def _split_at_spaces(content: str) -> Iterator[tuple[int, list[str]]]:
+def _split_at_spaces(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
     """Splits lines at spaces, though a picture's name at the start may have some, and so may the tags after it."""
-    for number, line in enumerate(content.split("\n"), 1):
+    for number, line in enumerate(lines, 1):
         match = _PICTURE_THEN_SPACE.fullmatch(line.strip())
         if match is None:
             yield number, [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', line)]
@@ -128,8 +142,8 @@ def _split_at_spaces(content: str) -> Iterator[tuple[int, list[str]]]:
             yield number, [match[1], *(match[2].split() if are_numbers else [match[2]])]
 
 
-def _delimited(path: Path, content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader, line = _reader(f"{content}\n{_END}", delimiter), 1
+def _delimited(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader, line = _reader(itertools.chain(lines, [_END]), delimiter), 1
     try:
         for cells in reader:
             if cells == [_END]:

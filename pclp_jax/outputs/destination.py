@@ -1,0 +1,62 @@
+"""Where `pclp predict --output` goes: a file on this machine, or anywhere that fsspec writes."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pclp_jax._sharding import Shard
+from pclp_jax.data import locations
+from pclp_jax.data.locations import Location
+from pclp_jax.errors import UserError
+from pclp_jax.outputs import overwrite, tables
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """The `place` of one shard's table."""
+
+    place: Location
+    shard: Shard
+
+    @classmethod
+    def parse(cls, text: str, shard: Shard) -> "Destination":
+        """Reads a path or an address, in which {shard} stands for the shard's number."""
+        return cls(Location.parse(text.replace("{shard}", str(shard.number))), shard)
+
+    @property
+    def path(self) -> Path | None:
+        """The file, if it is on this machine."""
+        if not self.place.is_local:
+            return None
+        return Path(self.place.path if locations.is_address(self.place.text) else self.place.text).expanduser()
+
+    def check(self, rows: int, columns: int, inputs: Iterable[Path]) -> None:
+        """Refuses, before any work is done, a table that cannot be written or would replace what must stay."""
+        tables.check(self.path or Path(self.place.name), rows, columns)
+        if self.path:
+            overwrite.check(self.path, inputs, self.shard)
+        else:
+            self._require_free()
+
+    @contextlib.contextmanager
+    def written(self) -> Iterator[Path]:
+        """Yields a scratch path with the table's ending. If the block succeeds, that file takes its place."""
+        if self.path:
+            with overwrite.keeping_edits(self.path, self.shard) as scratch:
+                yield scratch
+            return
+        with tempfile.TemporaryDirectory(prefix="pclp-") as folder:
+            yield (scratch := Path(folder, self.place.name))
+            self._require_free()
+            with self.place.reached() as system:
+                system.put_file(str(scratch), self.place.path)
+
+    def _require_free(self) -> None:
+        """Refuses a remote file that exists. Nothing here can tell whether a person has edited it."""
+        with self.place.reached() as system:
+            if system.exists(self.place.path):
+                raise UserError(
+                    f"--output={self.place} exists, so it is not replaced. Delete it, or name another file."
+                )
