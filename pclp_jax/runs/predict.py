@@ -93,7 +93,7 @@ def predict(
             for block in stream.blocks(shard):
                 if sidecars and not block.inputs.paths:
                     raise UserError(
-                        f"--xmp writes a file beside each picture, and {input_path} holds no picture files on this machine."
+                        f"--xmp writes beside each picture, and {input_path} has no picture files on this machine."
                     )
                 for row, example in job.tag(block):
                     yield writer.add(Path(block.inputs.paths[row]), example) if writer else example

@@ -37,7 +37,7 @@ class _Member(tarfile.TarInfo):
 
 
 def tar_files(files: Mapping[str, Location], options: Options) -> InputStream:
-    """Returns the pictures of tar files, given by name. Each is named as its member is, after its file's name if any."""
+    """Returns the pictures of tar files, given by name. A picture's name is its file's, if any, and its member's."""
     prefixes, places = list(files), list(files.values())
 
     def read(position: int, shard: Shard) -> Iterator[Split]:
@@ -81,7 +81,7 @@ def local_parquet_files(files: Sequence[Path], options: Options) -> InputStream:
 
 
 def parquet_files(files: Mapping[str, Location], options: Options) -> InputStream:
-    """Returns the pictures of Parquet files, given by name, which are fetched in turn. A name starts with its file's."""
+    """Returns the pictures of Parquet files, given by name and fetched in turn. A name starts with its file's."""
     stems, places = [name.rpartition(".")[0] for name in files], list(files.values())
 
     def read(position: int, shard: Shard) -> Iterator[Split]:

@@ -23,7 +23,7 @@ from pclp_jax.readers.tables import features
 
 
 def table_files(files: Mapping[str, Location], options: Options) -> InputStream:
-    """Returns the rows of tables, given by name. A row that has only a number gets its file's name, if any, before it."""
+    """Returns the rows of tables, given by name. An unnamed row gets its file's name, if any, and its number."""
     prefixes, places = [f"{name}/" if name else "" for name in files], list(files.values())
 
     def read(position: int, shard: Shard) -> Iterator[Split]:
