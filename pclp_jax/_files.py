@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import errno
+import glob
 import hashlib
 import json
 import logging
@@ -30,6 +31,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # How Lustre, NFS and SMB refuse a lock.
 _NO_SYNC = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF)  # Some shares cannot sync a folder.
 _PROBE_BYTES = 2**16
+_LONGEST_KEPT_NAME = 100  # In bytes. A scratch name adds 22, and some encrypted file systems allow only 143.
 _MAX_JSON_DEPTH = 100
 
 log = logging.getLogger("pclp_jax")
@@ -42,7 +44,7 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
     If `durable`, it survives a power cut. That costs milliseconds a file, which a cache can spare itself.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{path.name}")
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial.{_short_name(path)}")
     old = scratch.with_name(f"{scratch.name}.old")
     try:
         yield scratch
@@ -62,6 +64,12 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
             old.rename(path)
         _remove(old)
         _remove(scratch)
+
+
+def _short_name(path: Path) -> str:
+    """Returns what stands for `path` in a scratch name: its name, or for a long one a digest with the same ending."""
+    name = os.fsencode(path.name)
+    return path.name if len(name) <= _LONGEST_KEPT_NAME else hashlib.sha256(name).hexdigest()[:16] + path.suffix[:16]
 
 
 def sync(path: Path) -> None:
@@ -145,7 +153,7 @@ def folder_lock(folder: Path, wait: bool) -> Iterator[None]:
 
 def remove_leftovers(path: Path) -> None:
     """Clears what a killed `atomic(path)` left behind. Nothing else may be writing `path`."""
-    pattern = f".{'?' * 8}.partial.{path.name}"
+    pattern = f".{'?' * 8}.partial.{glob.escape(_short_name(path))}"
     for leftover in [*path.parent.glob(f"{pattern}.old"), *path.parent.glob(pattern)]:
         if leftover.suffix == ".old" and not path.exists():
             leftover.rename(path)
@@ -156,7 +164,7 @@ def remove_leftovers(path: Path) -> None:
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
-    else:
+    elif os.path.lexists(path):  # A read-only mount refuses even to remove what is not there.
         path.unlink(missing_ok=True)
 
 
