@@ -60,6 +60,11 @@ NEEDS = {
         lambda: shutil.which("exiftool"),
         "Put it on the path (Debian: apt install libimage-exiftool-perl; macOS: brew install exiftool).",
     ),
+    "exiv2": Need(
+        "exiv2",
+        lambda: shutil.which("exiv2"),
+        "Put it on the path (Debian: apt install exiv2; macOS: brew install exiv2).",
+    ),
 }
 
 

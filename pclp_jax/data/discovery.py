@@ -11,11 +11,12 @@ from pathlib import Path
 
 from pclp_jax.data.tags import normalize_name
 
+HEIF_ENDINGS = (".heic", ".heif", ".hif")
 PICTURE_ENDINGS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".hif"),
+    *(".ppm", ".pgm", ".avif", *HEIF_ENDINGS),
 )
-_RAW_ENDINGS = (
+RAW_ENDINGS = (
     *(".3fr", ".ari", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".kdc", ".mef"),
     *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
 )
@@ -97,7 +98,7 @@ class FolderScan:
 
 def unread_format(name: str) -> str | None:
     """Returns why a picture with this name is not read, if its ending says so."""
-    if name.lower().endswith(_RAW_ENDINGS):
+    if name.lower().endswith(RAW_ENDINGS):
         return "a camera's raw files are not read, so export them as JPEG"
     if name.lower().endswith(_UNREAD_ENDINGS):
         return "the format is not read, so convert it to PNG or JPEG"

@@ -3,13 +3,13 @@
 import collections
 import functools
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.collection import PictureCollection
 from pclp_jax.labelling.trainer import FitSnapshot
@@ -93,28 +93,29 @@ class Export:
                     written += 1
             except UserError as error:
                 problems.append(f"{each.name}: {error}")
-            except OSError as error:
-                problems.append(f"{each.name}: {error.strerror or error}.")
         return {"written": written, "failed": len(problems), "problems": problems[:_PROBLEMS_SHOWN]}
 
     def _write_sidecar(self, row: int, each: Tagged, predicted: bool) -> bool:
         """Returns whether the sidecar changed."""
         snapshot, path, tags = self._snapshot, self._collection.paths[row], each.tags if predicted else each.given
-        if not path.exists():
+        if not os.path.isfile(path):  # noqa: PTH113, which raises no error.
             if tags:
                 raise UserError("the picture is missing.")
             return False
         unsure = list(itertools.compress(snapshot.names, snapshot.unsure[row]))
         denied = [name for name in itertools.compress(snapshot.names, self._fit.stated[row] == 0) if name not in tags]
-        labels = {*snapshot.former_names, *map(normalize_name, [*denied, *unsure])}
-        guesses = labels
-        if predicted and not np.isnan(self._fit.probabilities[row]).any():
-            guesses = labels | {normalize_name(name) for name in snapshot.names if name not in tags}
-        changes = [xmp.withdraw_keywords(path, guesses, labels)]
-        if tags:
-            guessed, rules = set(tags) - set(each.given), self.model.prior.rules if self.model else None
-            changes.append(xmp.add_keywords(path, tags, guessed, rules, snapshot.names, each.unanswered))
-        return any([*changes, xmp.mark_unknown(path, unsure)])
+        is_scored = not np.isnan(self._fit.probabilities[row]).any()
+        update = xmp.Update(
+            given=[tag for tag in tags if tag in each.given],
+            guessed=[tag for tag in tags if tag not in each.given],
+            judged=snapshot.names if predicted and is_scored else (),
+            retracted=[*snapshot.former_names, *denied, *unsure],
+            unanswered=each.unanswered,
+            unsure=unsure,
+            rules=self.model.prior.rules if self.model else None,
+            classes=snapshot.names,
+        )
+        return xmp.write(path, update) is not None
 
     def save_model(self, folder: Path) -> None:
         """Saves the model, with the thresholds that were asked for."""

@@ -1,158 +1,237 @@
-"""Writing tags as keywords in XMP sidecars, which photo managers read. A picture is never written to."""
+"""Writing tags as keywords in XMP sidecars, which photo managers read. A picture is never written to.
 
-import shutil
-from collections.abc import Collection, Sequence
+Each manager reads its own choice of three lists, so every keyword goes into all of them. Lists of our own, which
+`readers.xmp` describes, record who gave each keyword.
+"""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from lxml import etree
 
 from pclp_jax import _files
-from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
 from pclp_jax.joint import Constraints
-from pclp_jax.readers import embedded, encodings, xmp
-from pclp_jax.readers.xmp import ADDED, HIERARCHIES, NAMESPACES, PREDICTED, SUBJECT, UNANSWERED, UNLISTED
+from pclp_jax.model import Model
+from pclp_jax.outputs.predictions import Tagged
+from pclp_jax.outputs.xmp_document import XmpDocument
+from pclp_jax.readers import embedded, encodings, sidecars, xmp
+from pclp_jax.readers.xmp import ADDED, HIERARCHIES, PREDICTED, SUBJECT, SYNCED, UNANSWERED, UNLISTED, WITHDRAWN
 
-_EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{NAMESPACES["rdf"]}"/></x:xmpmeta>'.encode()
+_FAILURES_LISTED = 100
+
+log = logging.getLogger("pclp_jax")
 
 
-def add_keywords(
-    picture: Path,
-    tags: Sequence[str],
-    predicted: Collection[str] = (),
-    constraints: Constraints | None = None,
-    classes: Sequence[str] = (),
-    unanswered: Sequence[str] = (),
-) -> Path | None:
-    """Adds tags to the picture's sidecar, and keeps all that it holds.
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """What a picture's sidecar is to say. Letter case does not count in any name.
 
-    Args:
-      picture: the picture, whose sidecar is `a.jpg.xmp`, or `a.xmp` if only that exists.
-      tags: the keywords to add. Case is ignored in deciding whether one is there already.
-      predicted: the tags that no person gave. If a person removes one, it is not added again.
-      constraints: the rules that a predicted tag must keep, beside what the sidecar has or a person removed.
-      classes: the names of the columns that `constraints` speak of.
+    Attributes:
+      given: the tags that a person gave.
+      guessed: the tags that the model gave. One that a person has removed from the sidecar is not added again.
+      judged: the classes that the model was asked about. An earlier guess of one goes, unless it is `guessed` again.
+        Guesses of other classes stay, since they may be another model's.
+      retracted: the names that a person denied or gave up. They go if we wrote them, as a guess or as a label.
       unanswered: the classes that no person answered for. They stay unknown when the given tags are read back.
+      unsure: the classes that a person could not decide.
+      rules: what a guess must obey, beside the sidecar's keywords and the guesses that a person removed.
+      classes: all the classes, in the order of the columns that `rules` speak of.
+      rewrite: whether `guessed` replaces the guesses of every model, and is written even where it was removed.
+    """
+
+    given: Sequence[str] = ()
+    guessed: Sequence[str] = ()
+    judged: Collection[str] = ()
+    retracted: Collection[str] = ()
+    unanswered: Sequence[str] = ()
+    unsure: Sequence[str] = ()
+    rules: Constraints | None = None
+    classes: Sequence[str] = ()
+    rewrite: bool = False
+
+
+@dataclasses.dataclass
+class SidecarWriter:
+    """Writes a model's tags beside pictures. One sidecar that cannot be written does not stop the rest.
+
+    Writing a picture again changes nothing, and several processes may write different pictures of one folder.
+
+    Attributes:
+      model: the model whose tags are written.
+      rewrite: see `Update.rewrite`.
+      written: the number of sidecars that were made or changed.
+      failed: the number of pictures whose sidecars could not be written. Each is named in the log.
+      first_failures: the names of the first of those.
+    """
+
+    model: Model
+    rewrite: bool = False
+    written: int = 0
+    failed: int = 0
+    first_failures: list[str] = dataclasses.field(default_factory=list)
+
+    def add(self, picture: Path, example: Tagged) -> Tagged:
+        """Brings the picture's sidecar up to date with its tags, and hands the example on."""
+        classes = self.model.classes
+        update = Update(
+            given=[tag for tag in example.tags if tag in example.given],
+            guessed=[tag for tag in example.tags if tag not in example.given],
+            judged=classes,
+            retracted=list(itertools.compress(classes, example.probabilities == 0)),  # No guess is exactly 0.
+            unanswered=example.unanswered,
+            rules=self.model.prior.rules,
+            classes=classes,
+            rewrite=self.rewrite,
+        )
+        try:
+            if write(picture, update):
+                self.written += 1
+        except UserError as error:
+            log.warning("%s gets no keywords: %s", example.name, error)
+            self.failed += 1
+            if self.failed <= _FAILURES_LISTED:
+                self.first_failures.append(example.name)
+        return example
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the counts, under the keys that `pclp predict` prints."""
+        return {"sidecars": self.written, "sidecars_failed": self.failed, "sidecars_skipped": self.first_failures}
+
+
+def write(picture: Path, update: Update) -> Path | None:
+    """Brings a picture's sidecar up to date, in one atomic write. No keyword that a person put there is removed.
 
     Returns:
-      The sidecar, or None if there was nothing to add.
+      The sidecar, or None if nothing had to change.
 
     Raises:
-      UserError: the sidecar is not XMP, or would hide keywords that cannot be copied. It is left as it is.
+      UserError: the sidecar cannot be read or written, or would hide keywords. It is left as it is.
     """
-    sidecar = _sidecar_of(picture)
-    rdf = _parse(sidecar)
-    if not _keywords(rdf).given:  # The sidecar's keywords are shown in place of the picture's own, once it has any.
-        for name, entries in _embedded_lists(picture).items():
-            listed = _normalized(rdf, name)
-            _append(rdf, name, [_files.xml_text(entry) for entry in entries if normalize_name(entry) not in listed])
-    before, guessed = _keywords(rdf), _normalized(rdf, PREDICTED)
-    theirs = {name for each in before.given for stop in range(len(each)) for name in xmp.endings(each[: stop + 1])}
-    present = _normalized(rdf, SUBJECT) | theirs
-    given = [_files.xml_text(tag) for tag in tags if tag not in predicted]
-    guesses = [_files.xml_text(tag) for tag in tags if tag in predicted]
-    given_names = set(map(normalize_name, given))
-    barred = present | guessed
-    if constraints:
-        barred |= _ruled_out(constraints, classes, present | given_names, guessed)
-    guesses = [tag for tag in guesses if normalize_name(tag) not in barred]
-    new = [tag for tag in given if normalize_name(tag) not in present] + guesses
-    marks = [*_items(rdf, PREDICTED), *_items(rdf, UNLISTED)]
-    confirmed = [item for item in marks if normalize_name(item.text or "") in given_names]
-    still_open = [_files.xml_text(name) for name in unanswered]
-    if given:
-        answered = _normalized(rdf, UNANSWERED) - set(map(normalize_name, still_open))
-        confirmed += [item for item in _items(rdf, UNANSWERED) if normalize_name(item.text or "") in answered]
-    of_other_models = [tag for tag in given if normalize_name(tag) in present - theirs - guessed]
-    if not new and not confirmed and not of_other_models:
-        return None
-
-    for item in confirmed:
-        item.getparent().remove(item)
-    _append(rdf, SUBJECT, new)
-    _append(rdf, PREDICTED, guesses)
-    ours = [tag for tag in given if tag in new or normalize_name(tag) in guessed]
-    _append(rdf, ADDED, [tag for tag in ours if normalize_name(tag) not in _normalized(rdf, ADDED)])
-    if before.given:
-        _append(rdf, UNLISTED, guesses)
-    elif given:
-        _append(rdf, UNANSWERED, still_open)
-    # A manager that finds one of these lists reads it in place of dc:subject, so those that exist get the tags too.
-    for name in HIERARCHIES:
-        if listed := _normalized(rdf, name):
-            _append(rdf, name, [tag for tag in (*new, *of_other_models) if normalize_name(tag) not in listed])
-    return _save(rdf, sidecar)
-
-
-def withdraw_keywords(picture: Path, guesses: Collection[str], labels: Collection[str]) -> Path | None:
-    """Takes out of a sidecar keywords that we put there. One that a person added, or filed under another, stays.
-
-    Args:
-      guesses: the normalised keywords that go if a model added them.
-      labels: those that go if we added them for a person's label.
-
-    Returns:
-      The sidecar, or None if there was nothing to take out.
-    """
-    if not (sidecar := _sidecar_of(picture)).exists():
-        return None
-    rdf = _parse(sidecar)
-    ours = _normalized(rdf, PREDICTED).intersection(guesses) | _normalized(rdf, ADDED).intersection(labels)
-    keywords = _keywords(rdf)
-    filed = {name for each in (*keywords.given, *keywords.guessed) if len(each) > 1 for name in xmp.normalized(each)}
-    if not (outdated := (ours & _normalized(rdf, SUBJECT)) - filed):
-        return None
-    for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED, ADDED):
-        for item in _items(rdf, name):
-            if normalize_name(item.text or "") in outdated:
-                item.getparent().remove(item)
-    return _save(rdf, sidecar)
-
-
-def mark_unknown(picture: Path, classes: Sequence[str]) -> Path | None:
-    """Notes in a sidecar, if there is one, that these classes are unknown and not absent. Returns it if it changed."""
-    if not classes or not (sidecar := _sidecar_of(picture)).exists():
-        return None
-    rdf = _parse(sidecar)
-    marked = _normalized(rdf, UNANSWERED) | _normalized(rdf, SUBJECT)
-    if not (new := [name for name in map(_files.xml_text, classes) if normalize_name(name) not in marked]):
-        return None
-    _append(rdf, UNANSWERED, new)
-    return _save(rdf, sidecar)
-
-
-def _sidecar_of(picture: Path) -> Path:
-    return next((path for path in xmp.sidecars(picture) if path.exists()), xmp.sidecars(picture)[0])
-
-
-def _save(rdf: etree._Element, sidecar: Path) -> Path:
-    with _files.atomic(sidecar.resolve()) as scratch:
-        scratch.write_bytes(etree.tostring(rdf.getroottree(), encoding="utf-8", pretty_print=True))
-        if sidecar.exists():
-            shutil.copymode(sidecar, scratch)
+    source = sidecars.to_read(picture)
+    try:
+        document = XmpDocument(source)
+        if update.given or update.guessed or document.keys(PREDICTED, ADDED, SYNCED):
+            _complete_lists(document, picture)
+            _update_keywords(document, update)
+        if source or document.is_changed:
+            listed = document.keys(SUBJECT)
+            document.add(UNANSWERED, [name for name in update.unsure if _key(name) not in listed])
+        if not document.is_changed:
+            return None
+        document.save(sidecar := sidecars.to_write(picture))
+    except OSError as error:
+        raise UserError(f"Its sidecar cannot be written ({error.strerror or error}).") from error
     return sidecar
 
 
-def _ruled_out(constraints: Constraints, classes: Sequence[str], present: set[str], guessed: set[str]) -> set[str]:
-    """Returns the normalised classes that a `present` keyword excludes, or that imply a `guessed`, removed one."""
-    names = [normalize_name(_files.xml_text(name)) for name in classes]
-    known = np.array([[1 if name in present else 0 if name in guessed else np.nan for name in names]])
-    return {names[j] for j in np.flatnonzero(constraints.deduce(known)[0] == 0)}
+def _complete_lists(document: XmpDocument, picture: Path) -> None:
+    """Puts the keywords of the picture and of the sidecar in all three lists, unless that was done before."""
+    if not xmp.interpret(document.lists).given:  # The sidecar's lists are shown in place of the picture's own.
+        own, settled = _embedded_lists(picture), document.keys(SYNCED, PREDICTED, WITHDRAWN)
+        for name in (PREDICTED, WITHDRAWN, UNLISTED, UNANSWERED):
+            document.add(name, [entry for entry in own.get(name, ()) if xmp.key(entry) not in settled])
+        _put(document, [keyword for keyword in xmp.shown(own) if xmp.key(*keyword) not in settled])
+    elif not document.keys(SYNCED, *HIERARCHIES):
+        # So far Immich has shown the picture's own keywords. It must go on doing so, though they are no labels.
+        flat, own = document.keys(SUBJECT), _embedded_lists(picture)
+        given = xmp.interpret(own).given
+        keywords = [keyword for keyword in xmp.shown(own) if keyword in given]
+        left_out = [keyword for keyword in keywords if xmp.key(keyword[-1]) not in flat]
+        _put(document, [keyword for keyword in keywords if keyword not in left_out])
+        _put(document, xmp.shown(document.lists))
+        for name, divider in (*HIERARCHIES.items(), (SYNCED, "|"), (UNLISTED, "|")):
+            document.add(name, map(divider.join, left_out))
+    settled = document.keys(SYNCED, WITHDRAWN) | _removed_guesses(document)
+    _put(document, [keyword for keyword in xmp.shown(document.lists) if xmp.key(*keyword) not in settled])
 
 
-def _keywords(rdf: etree._Element) -> xmp.Keywords:
-    try:
-        return xmp.interpret(xmp.lists_in(etree.tostring(rdf)))
-    except ValueError as error:
-        raise UserError(f"Its sidecar is left as it is, since {error}.") from error
+def _update_keywords(document: XmpDocument, update: Update) -> None:
+    """Takes back what no longer holds, and adds the labels and the guesses."""
+    given, earlier = _keys(update.given), document.keys(PREDICTED)
+    removed = set() if update.rewrite else _removed_guesses(document)
+    guessed = _keys(update.guessed)
+    if update.rules:
+        retracted = document.keys(ADDED) & _keys(update.retracted)
+        present = (_names(xmp.interpret(document.lists).given) - retracted) | given
+        guessed -= _ruled_out(update.rules, update.classes, present, removed) - removed
+    outdated = (earlier if update.rewrite else earlier & _keys(update.judged)) - guessed
+    outdated |= document.keys(PREDICTED, ADDED) & _keys(update.retracted)
+    _take_back(document, outdated - given, removed)
+
+    theirs = xmp.interpret(document.lists).given
+    taken = _names([*theirs, *xmp.shown(document.lists)]) | document.keys(SUBJECT, SYNCED)
+    new = [tag for tag in update.guessed if _key(tag) in guessed - taken - earlier]
+    renewed = set(earlier) if update.rewrite else set()
+    renewed |= document.keys(WITHDRAWN) - document.keys(SYNCED)  # A manager restored it, in its own lists only.
+    again = [tag for tag in update.guessed if _key(tag) in guessed & renewed]
+    document.add(ADDED, [tag for tag in update.given if _key(tag) not in taken or _key(tag) in earlier])
+    for name in (PREDICTED, UNLISTED, WITHDRAWN):
+        document.remove(name, given)
+    document.remove(WITHDRAWN, _keys(new))
+    document.add(PREDICTED, new)
+    _put(document, [keyword for tag in (*update.given, *new, *again) for keyword in _keywords_for(document, tag)])
+
+    if given:
+        document.remove(UNANSWERED, (given | _keys(update.classes)) - _keys([*update.unanswered, *update.unsure]))
+    if theirs:
+        document.add(UNLISTED, new)
+    elif given:
+        document.add(UNANSWERED, update.unanswered)
+
+
+def _take_back(document: XmpDocument, outdated: set[str], removed: set[str]) -> None:
+    """Takes keywords of ours out of the three lists. One that a person filed under another keyword stays there.
+
+    The guesses that a person had `removed` stay marked as predicted, so that no later model adds them again.
+    """
+    entries = [entry for name in HIERARCHIES for entry in document.remove(name, outdated)]
+    copies = outdated | {xmp.key(level) for entry in entries for level in xmp.levels(entry)}
+    left = [xmp.levels(entry, divider) for name, divider in HIERARCHIES.items() for entry in document.lists[name]]
+    document.remove(SUBJECT, copies - _names(left))
+    for name in (PREDICTED, ADDED):
+        document.add(WITHDRAWN, document.remove(name, outdated - removed))
+    for name in (UNLISTED, SYNCED):
+        document.remove(name, outdated - removed)
+
+
+def _put(document: XmpDocument, keywords: Iterable[xmp.Keyword]) -> None:
+    """Adds each keyword to those of the three lists that lack it. The flat list gets its last level."""
+    for keyword in keywords:
+        if xmp.key(*keyword) not in document.keys(SUBJECT):
+            document.add(SUBJECT, [keyword[-1]])
+        for name, divider in (*HIERARCHIES.items(), (SYNCED, "|")):
+            document.add(name, [divider.join(keyword)])
+
+
+def _keywords_for(document: XmpDocument, tag: str) -> list[xmp.Keyword]:
+    """Returns the keywords to write for a tag: a new one, unless the sidecar has it at some place in its hierarchy."""
+    own = [keyword for keyword in xmp.shown(document.lists) if not xmp.is_foreign_guess(keyword)]
+    if _key(tag) in _names(own):
+        return [keyword for keyword in own if _key(tag) in xmp.endings(keyword)]
+    return [xmp.levels(_files.xml_text(tag)) or (tag,)]
+
+
+def _removed_guesses(document: XmpDocument) -> set[str]:
+    """Returns the guesses that are gone from a list which had them."""
+    never_synced = document.keys(PREDICTED) - document.keys(SYNCED)
+    listed = document.keys(SUBJECT) | _names(each for each in xmp.shown(document.lists) if len(each) > 1)
+    return (document.keys(PREDICTED) & xmp.dropped(document.lists)) | (never_synced - listed)
+
+
+def _ruled_out(rules: Constraints, classes: Sequence[str], present: set[str], removed: set[str]) -> set[str]:
+    """Returns the classes that a `present` keyword excludes, or that imply a `removed` one."""
+    names = list(map(_key, classes))
+    known = np.array([[1 if name in present else 0 if name in removed else np.nan for name in names]])
+    return {names[j] for j in np.flatnonzero(rules.deduce(known)[0] == 0)}
 
 
 def _embedded_lists(picture: Path) -> xmp.Lists:
-    try:
-        own = embedded.read(picture)
-    except ValueError:  # No manager could read them either.
-        return {}
+    own = embedded.read(picture, skip_bad_xmp=True)
     try:
         return own.decoded(encodings.detect(picture, b"\n".join(own.undeclared)) if own.undeclared else "utf-8")
     except (UserError, UnicodeError) as error:
@@ -162,55 +241,13 @@ def _embedded_lists(picture: Path) -> xmp.Lists:
         ) from error
 
 
-def _parse(sidecar: Path) -> etree._Element:
-    """Returns the rdf:RDF element of a sidecar, or of a new one."""
-    packet = sidecar.read_bytes() if sidecar.exists() else b""
-    try:
-        root = etree.fromstring(packet if packet.strip() else _EMPTY, etree.XMLParser(resolve_entities=False))
-    except etree.XMLSyntaxError as error:
-        raise UserError(f"{sidecar} is not valid XML ({error.msg}), so it is left as it is.") from error
-    found = root.xpath("//rdf:RDF", namespaces=NAMESPACES)
-    if not found:
-        raise UserError(f"{sidecar} is not XMP, so it is left as it is.")
-    return found[0]
+def _names(keywords: Iterable[xmp.Keyword]) -> set[str]:
+    return {name for keyword in keywords for name in xmp.names_in(*keyword)}
 
 
-def _qualified(name: str) -> str:
-    prefix, local = name.split(":")
-    return f"{{{NAMESPACES[prefix]}}}{local}"
+def _key(tag: str) -> str:
+    return xmp.key(_files.xml_text(tag))
 
 
-def _items(rdf: etree._Element, name: str) -> list[etree._Element]:
-    return list(rdf.findall(f"rdf:Description/{name}/*/rdf:li", NAMESPACES))
-
-
-def _normalized(rdf: etree._Element, name: str) -> set[str]:
-    return {normalize_name(item.text or "") for item in _items(rdf, name)}
-
-
-def _append(rdf: etree._Element, name: str, values: Sequence[str]) -> None:
-    """Adds values to the list of that name, which is made if it is absent."""
-    if not values:
-        return
-    container = rdf.find(f"rdf:Description/{name}/*", NAMESPACES)
-    if container is None:
-        container = _new_list(rdf, name)
-    for value in values:
-        etree.SubElement(container, _qualified("rdf:li")).text = value
-
-
-def _new_list(rdf: etree._Element, name: str) -> etree._Element:
-    """Makes an rdf:Bag for the property. A lone value, which some tools write in place of a list, moves into it."""
-    description = rdf.find("rdf:Description", NAMESPACES)
-    if description is None:
-        description = etree.SubElement(rdf, _qualified("rdf:Description"), {_qualified("rdf:about"): ""})
-    lone = [each.attrib.pop(_qualified(name), "") for each in rdf.findall("rdf:Description", NAMESPACES)]
-    for bare in rdf.findall(f"rdf:Description/{name}", NAMESPACES):
-        lone.append(bare.text or "")
-        bare.getparent().remove(bare)
-    prefix = name.partition(":")[0]
-    holder = etree.SubElement(description, _qualified(name), nsmap={prefix: NAMESPACES[prefix]})
-    bag = etree.SubElement(holder, _qualified("rdf:Bag"))
-    for value in filter(str.strip, lone):
-        etree.SubElement(bag, _qualified("rdf:li")).text = value
-    return bag
+def _keys(tags: Iterable[str]) -> set[str]:
+    return set(map(_key, tags))

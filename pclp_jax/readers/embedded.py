@@ -34,18 +34,23 @@ class Embedded(NamedTuple):
         return {**self.lists, xmp.SUBJECT: [*self.lists.get(xmp.SUBJECT, ()), *words]}
 
 
-def read(picture: Path) -> Embedded:
+def read(picture: Path, skip_bad_xmp: bool = False) -> Embedded:
     """Reads all the keywords in a picture's file. A broken one has none, and is named when pictures are checked.
 
     Raises:
-      ValueError: its XMP is not XML.
+      ValueError: its XMP is not XML, unless `skip_bad_xmp` asks for the other keywords alone.
     """
     try:
         data = picture.read_bytes()
         header, packet = decoding.open_header(data), decoding.embedded_xmp(data)
     except Exception:  # Pillow raises nearly every built-in kind of error on damaged data.
         return Embedded({})
-    lists = xmp.lists_in(packet)
+    try:
+        lists = xmp.lists_in(packet)
+    except ValueError:
+        if not skip_bad_xmp:
+            raise
+        lists = xmp.lists_in(b"")
     in_xmp = [word.encode() for word in lists[xmp.SUBJECT]]
     iptc, declared = _iptc(header)
     words, undeclared = _windows_keywords(header), []

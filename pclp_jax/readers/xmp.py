@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element
 
@@ -17,17 +16,22 @@ NAMESPACES = {
     "digiKam": "http://www.digikam.org/ns/1.0/",
     "pclp": "urn:pclp-jax:xmp:1/",
 }
-SUBJECT = "dc:subject"
-HIERARCHIES = {"lr:hierarchicalSubject": "|", "digiKam:TagsList": "/"}
+SUBJECT, HIERARCHICAL_SUBJECT, TAGS_LIST = "dc:subject", "lr:hierarchicalSubject", "digiKam:TagsList"
+HIERARCHIES = {HIERARCHICAL_SUBJECT: "|", TAGS_LIST: "/"}
 """The lists of hierarchical keywords, each with what parts its levels."""
 PREDICTED = "pclp:predicted"
 """The keywords that our model added."""
 ADDED = "pclp:added"
 """The keywords that we added for a person's labels, and may take out again when those change."""
 UNLISTED = "pclp:unlisted"
-"""The predicted keywords that were added to a person's keywords, and that the person had therefore left out."""
+"""The keywords that we added beside a person's keywords, and that the person had therefore left out."""
 UNANSWERED = "pclp:unanswered"
 """The classes that nobody had answered for when we wrote a person's first keywords."""
+WITHDRAWN = "pclp:withdrawn"
+"""The keywords that we took back. One that returns is no label, since a manager may restore it from its database."""
+SYNCED = "pclp:synced"
+"""The keywords that we put in all three lists. If one of the lists lacks such a keyword, it was removed there."""
+_LISTS = (SUBJECT, *HIERARCHIES, PREDICTED, ADDED, UNLISTED, UNANSWERED, WITHDRAWN, SYNCED)
 
 # The top levels below which programs keep notes, such as a file's format, and below which other models put guesses.
 _NOTES = re.compile(r"darktable|_Digikam_Internal_Tags_")
@@ -53,11 +57,6 @@ class Keywords(NamedTuple):
     doubtful: list[Keyword]
 
 
-def sidecars(picture: Path) -> list[Path]:
-    """Returns where a picture's sidecar may be, in the order in which Immich looks: a.jpg.xmp, and then a.xmp."""
-    return [picture.with_name(stem + ending) for stem in (picture.name, picture.stem) for ending in (".xmp", ".XMP")]
-
-
 def lists_in(packet: bytes) -> dict[str, list[str]]:
     """Returns the entries of each list in a packet that bears on keywords.
 
@@ -65,7 +64,7 @@ def lists_in(packet: bytes) -> dict[str, list[str]]:
       ValueError: the packet is not XML.
     """
     root = _parse(packet)
-    return {name: _entries(root, name) for name in (SUBJECT, *HIERARCHIES, PREDICTED, UNLISTED, UNANSWERED)}
+    return {name: _entries(root, name) for name in _LISTS}
 
 
 def normalized(keyword: Keyword) -> Keyword:
@@ -73,38 +72,100 @@ def normalized(keyword: Keyword) -> Keyword:
     return tuple(map(normalize_name, keyword))
 
 
+def levels(entry: str, dividers: str = "|") -> Keyword:
+    """Splits an entry of a list at any of the dividers."""
+    return tuple(filter(None, map(str.strip, re.split(f"[{dividers}]", entry))))
+
+
+def key(*keyword: str) -> str:
+    """Returns what a keyword's forms in all lists have in common: fruit/orange for Fruit|Orange and Fruit/Orange."""
+    whole = "/".join(keyword)
+    return "/".join(normalized(levels(whole, "/|"))) or whole.strip()
+
+
 def endings(keyword: Keyword) -> set[str]:
-    """Returns the normalised names that a keyword goes by: orange and fruit/orange for Fruit|Orange."""
-    return {"/".join(normalized(keyword[start:])) for start in range(len(keyword))}
+    """Returns the keys that a keyword goes by: orange and fruit/orange for Fruit|Orange."""
+    return {key(*keyword[start:]) for start in range(len(keyword))}
+
+
+def names_in(*keyword: str) -> set[str]:
+    """Returns the keys that a keyword makes present: its `endings`, and those of the keywords above it."""
+    return {name for stop in range(len(keyword)) for name in endings(keyword[: stop + 1])}
+
+
+def is_foreign_guess(keyword: Keyword) -> bool:
+    """Whether a keyword lies where another program's model puts its guesses."""
+    return len(keyword) > 1 and _GUESSES.fullmatch(keyword[0]) is not None
+
+
+def dropped(lists: Lists) -> set[str]:
+    """Returns the keys of the `SYNCED` keywords that a list has lost. Few managers edit all three lists."""
+    if not lists.get(SYNCED):
+        return set()
+    held = {
+        name: {each for entry in lists.get(name, ()) for each in names_in(*levels(entry, "/|") or [entry])}
+        for name in (SUBJECT, *HIERARCHIES)
+    }
+
+    def is_held(entry: str) -> bool:
+        # Some managers leave a keyword of one level out of Lightroom's list.
+        hierarchies = HIERARCHIES if "|" in entry else [TAGS_LIST]
+        return key(entry).rpartition("/")[2] in held[SUBJECT] and all(key(entry) in held[name] for name in hierarchies)
+
+    return {key(entry) for entry in lists[SYNCED] if not is_held(entry)}
+
+
+def shown(lists: Lists) -> list[Keyword]:
+    """Returns the keywords of all three lists, without programs' notes and without flat copies of levels."""
+    (flat, paths), found = _split(lists), interpret(lists)
+    paths = [path for path in paths if not _NOTES.fullmatch(path[0])]
+    placed = {normalize_name(level) for path in paths for level in path}
+    counted, alone = {*found.given, *found.guessed}, _alone(lists)
+    has_whole_paths = any("|" in entry for entry in lists.get(SUBJECT, ()))
+    copies = set() if has_whole_paths else placed - alone
+    words = [(word,) for word in flat if (word,) in counted and normalize_name(word) not in copies]
+    return list(dict.fromkeys([*words, *paths]))
 
 
 def interpret(lists: Lists) -> Keywords:
     """Sorts a picture's keywords by who gave them. A flat keyword that repeats a level of another belongs to that."""
     flat, paths = _split(lists)
     notes = [path for path in paths if _NOTES.fullmatch(path[0])]
-    foreign = [path for path in paths if _GUESSES.fullmatch(path[0])]
+    foreign = list(filter(is_foreign_guess, paths))
     own = [path for path in paths if path not in notes and path not in foreign]
-    predicted, unlisted = (set(map(normalize_name, lists.get(name, ()))) for name in (PREDICTED, UNLISTED))
+    predicted = {key(entry) for name in (PREDICTED, WITHDRAWN) for entry in lists.get(name, ())}
     ours = [path for path in own if endings(path) & predicted]
+    theirs = [path for path in own if path not in ours]
+    # The levels of a guess that stands whole among the flat keywords were not copied there.
+    whole, alone = set(map(key, lists.get(SUBJECT, ()))), _alone(lists)
+    copied = {normalize_name(level) for path in ours if key(*path) not in whole for level in path} - alone
 
     of_programs, styles = _copied_levels(lists, flat, notes, foreign)
 
     given: list[Keyword] = []
     unclear: list[Keyword] = []
     for word in flat:
-        if normalize_name(word) in predicted:
+        if key(word) in predicted:
             ours.append((word,))
-        elif placed := _placed(word, [path for path in own if path not in ours]):
+        elif placed := _placed(word, theirs):
             given += placed
         elif normalize_name(word) in styles:
             unclear.append((word,))
-        elif normalize_name(word) not in of_programs and not _placed(word, ours):
+        elif normalize_name(word) not in of_programs | copied:
             given.append((word,))
-    given += [path for path in own if path not in ours]
+    given += theirs
     guessed = [*ours, *(path[1:] for path in foreign)]
+    gone, unlisted = dropped(lists), set(map(key, lists.get(UNLISTED, ())))
+    unconfirmed = [*guessed, *(keyword for keyword in given if key(*keyword) in gone)]
     unclear += [(name,) for name in lists.get(UNANSWERED, ())]
-    doubtful = [*unclear, *(keyword for keyword in guessed if not endings(keyword) & unlisted)]
+    doubtful = [*unclear, *(keyword for keyword in unconfirmed if not endings(keyword) & unlisted)]
+    given, guessed = ([keyword for keyword in each if key(*keyword) not in gone] for each in (given, guessed))
     return Keywords(*(list(dict.fromkeys(each)) for each in (given, guessed, doubtful)))
+
+
+def _alone(lists: Lists) -> set[str]:
+    """Returns the normalised entries of the hierarchical lists. A flat keyword among them is no copy of a level."""
+    return {normalize_name(entry) for name in HIERARCHIES for entry in lists.get(name, ())}
 
 
 def _copied_levels(
@@ -121,24 +182,18 @@ def _copied_levels(
         copied -= styles
     copied |= {normalize_name(level) for guess in guesses for level in guess}
     # A keyword that stands alone in a hierarchical list is no copy, unless it is the program's own top level.
-    alone = {normalize_name(entry) for name in HIERARCHIES for entry in lists.get(name, ())}
-    copied -= alone - {normalize_name(path[0]) for path in (*notes, *guesses)}
+    copied -= _alone(lists) - {normalize_name(path[0]) for path in (*notes, *guesses)}
     return copied, styles & copied
 
 
 def _split(lists: Lists) -> tuple[list[str], list[Keyword]]:
     """Returns the keywords of one level, and those of several."""
-    subjects = lists.get(SUBJECT, ())
-    whole = set(map(normalize_name, subjects))
-    found = [_levels(entry, "|") for entry in subjects]
-    for name, divider in HIERARCHIES.items():
-        # AC/DC is one level if it stands so among the flat keywords.
-        found += [_levels(entry, "|" if normalize_name(entry) in whole else divider) for entry in lists.get(name, ())]
+    subjects, barred = lists.get(SUBJECT, ()), lists.get(HIERARCHICAL_SUBJECT, ())
+    found = [levels(entry) for entry in (*subjects, *barred)]
+    # digiKam's list cannot say that AC/DC is one level, so the other lists decide where they have the keyword.
+    known = {key(*keyword): keyword for keyword in found}
+    found += [known.get(key(entry)) or levels(entry, "/|") for entry in lists.get(TAGS_LIST, ())]
     return [keyword[0] for keyword in found if len(keyword) == 1], [keyword for keyword in found if len(keyword) > 1]
-
-
-def _levels(entry: str, divider: str) -> Keyword:
-    return tuple(filter(None, map(str.strip, entry.split(divider))))
 
 
 def _placed(word: str, paths: Sequence[Keyword]) -> list[Keyword]:
@@ -155,7 +210,7 @@ def _parse(packet: bytes) -> Element:
     packet = packet.strip(b"\0 \t\r\n") if packet[:2] not in (b"\xff\xfe", b"\xfe\xff") else packet
     try:
         return ElementTree.fromstring(packet or b"<empty/>")
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, LookupError) as error:  # The second is for an unknown encoding.
         raise ValueError(f"it is not valid XML ({error})") from error
 
 

@@ -115,6 +115,18 @@ def test_a_sidecar_keeps_a_persons_own_keyword_and_follows_a_rename(folder, no_b
     assert keywords(folder / "00.png") == {"cat", "dog"}
 
 
+def test_a_name_too_long_for_a_sidecar_is_named_and_the_rest_are_written(folder, no_backbone):
+    fits, too_long = (f"{'x' * (length - 4)}.png" for length in (245, 255))
+    for seed, name in enumerate((fits, too_long)):
+        support.photo(seed).save(folder / name)
+    with page.client(folder, {"data.classes": "cat", "data.labels": "none"}) as client:
+        for name in (fits, too_long):
+            client.answer(name, cat=1)
+        done = client.post("export/xmp", predicted=False)
+    assert (done["written"], done["failed"], keywords(folder / fits)) == (1, 1, {"cat"})
+    assert done["problems"][0].startswith(f"{too_long}: Its sidecar cannot be written")
+
+
 @pytest.mark.parametrize("first", ["skip", "answer"])
 def test_a_picture_that_is_turned_keeps_its_answer(folder, no_backbone, first):
     support.photo(1).save(folder / "turned.png")

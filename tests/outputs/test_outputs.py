@@ -4,20 +4,16 @@ import codecs
 import csv
 import dataclasses
 import json
-import subprocess
-import xml.etree.ElementTree as ET
 
 import numpy as np
 import openpyxl
 import pytest
-from PIL import Image
 
 import pclp_jax
 from pclp_jax import main
 from pclp_jax.errors import UserError
-from pclp_jax.outputs import tables, xmp
-from pclp_jax.readers.rules import read_rules
-from tests.support import flags, pclp, picture, read_csv, table, write, write_table
+from pclp_jax.outputs import tables
+from tests.support import flags, pclp, read_csv, table, write, write_table
 
 CLASSES = ("café", "=1+1", "labels", "d")
 TITLES = ["café", "=1+1", "labels (tag)", "d"]
@@ -145,78 +141,3 @@ def test_rules_hold_in_every_table_and_breaches_are_listed(tmp_path, capsys):
     assert [row["rule"] for row in read_csv(tmp_path / "run/rule_breaches.csv")] == ["a excludes b"] * both.sum()
     pclp(capsys, *arguments)
     assert not (tmp_path / "run/rule_breaches.csv").exists()
-
-
-SIDECAR = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?>
-<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
-<rdf:Description rdf:about="" xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="4" xmp:Label="two&#xA;lines"/>
-<rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/" xmlns:d="http://www.digikam.org/ns/1.0/">
-<dc:subject><rdf:Bag><rdf:li>Dog</rdf:li><rdf:li>Anna</rdf:li></rdf:Bag></dc:subject>
-<d:TagsList><rdf:Seq><rdf:li>People/Anna</rdf:li></rdf:Seq></d:TagsList>
-</rdf:Description></rdf:RDF></x:xmpmeta><?xpacket end="w"?>"""
-ODD = 'é <&"> tag'
-
-
-def listed(path, name):
-    return [item.text for item in ET.parse(path).iterfind(f".//{{*}}{name}/*/{{*}}li")]
-
-
-def test_keywords_join_a_sidecar_and_all_else_stays(tmp_path):
-    sidecar = write(tmp_path / "a.xmp", SIDECAR)
-    assert xmp.add_keywords(tmp_path / "a.jpg", ["dog", ODD], predicted=["dog", ODD]) == sidecar
-    assert listed(sidecar, "subject") == ["Dog", "Anna", ODD]
-    assert (listed(sidecar, "TagsList"), listed(sidecar, "predicted")) == (["People/Anna", ODD], [ODD])
-    assert {"4", "two\nlines"} <= set(ET.parse(sidecar).find(".//{*}Description").attrib.values())
-    assert xmp.add_keywords(tmp_path / "a.jpg", ["dog", ODD], predicted=[ODD]) is None
-
-
-def test_a_new_sidecar_does_not_hide_the_pictures_own_keywords(tmp_path):
-    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", xmp=SIDECAR.encode())
-    sidecar = xmp.add_keywords(tmp_path / "a.jpg", ["cat", "dog"], predicted=["cat", "dog"])
-    assert (listed(sidecar, "subject"), listed(sidecar, "predicted")) == (["Dog", "Anna", "cat"], ["cat"])
-
-
-def test_a_predicted_keyword_that_a_person_removed_stays_away_until_it_is_given(tmp_path):
-    sidecar = xmp.add_keywords(tmp_path / "a.jpg", ["cat", "dog"], predicted=["cat"])
-    write(sidecar, sidecar.read_text().replace("<rdf:li>cat</rdf:li>", "", 1))
-    xmp.add_keywords(tmp_path / "a.jpg", ["cat"], predicted=["cat"])
-    assert (sidecar.name, listed(sidecar, "subject")) == ("a.jpg.xmp", ["dog"])
-    xmp.add_keywords(tmp_path / "a.jpg", ["cat"])
-    assert (listed(sidecar, "subject"), listed(sidecar, "predicted")) == (["dog", "cat"], [])
-
-
-def test_a_predicted_keyword_breaks_no_rule_beside_those_of_the_sidecar(tmp_path):
-    classes = ["Day", "night", "stars", "ship", "water"]
-    rules = read_rules("Day excludes night; stars implies night; ship implies water", classes)
-    sidecar = xmp.add_keywords(tmp_path / "a.jpg", ["day", "water"], predicted=["water"])
-    write(sidecar, sidecar.read_text().replace("<rdf:li>water</rdf:li>", "", 1))
-    assert xmp.add_keywords(tmp_path / "a.jpg", classes[1:], classes[1:], rules, classes) is None
-    fresh = xmp.add_keywords(tmp_path / "b.jpg", classes[1:], classes[1:], rules, classes)
-    assert (listed(sidecar, "subject"), listed(fresh, "subject")) == (["day"], classes[1:])
-
-
-@pytest.mark.needs("exiftool")
-def test_exiftool_reads_the_keywords(tmp_path):
-    write(tmp_path / "old.xmp", SIDECAR)
-    sidecars = [xmp.add_keywords(tmp_path / name, ["dog", ODD], predicted=[ODD]) for name in ("old.jpg", "new.jpg")]
-    old, new = json.loads(subprocess.run(["exiftool", "-j", *sidecars], capture_output=True, check=True).stdout)
-    assert (old["Subject"], old["Rating"], new["Subject"]) == (["Dog", "Anna", ODD], 4, ["dog", ODD])
-    assert "Warning" not in old | new
-
-
-def test_predict_writes_sidecars_and_no_picture(tiny_weights, tmp_path, capsys):
-    photos = [picture(tmp_path / f"photos/{i}.png", (200 * (i % 2) + i, 3 * i, 0)) for i in range(12)]
-    write(tmp_path / "tags.csv", "file,tags\n" + "".join(f"{i}.png,{'red' if i % 2 else 'dark'}\n" for i in range(8)))
-    backbone = {"name": "tiny", "weights": tiny_weights, "image_size": 40}
-    arguments = ["--config=fast", *flags({"method": "ridge", "data.path": photos[0].parent, "backbone": backbone})]
-    pclp(capsys, *arguments, f"--config.data.labels={tmp_path}/tags.csv", f"--workdir={tmp_path}/run")
-    longer = write(tmp_path / "longer.csv", (tmp_path / "tags.csv").read_text() + "8.png,dark\n")
-    assert (
-        pclp(capsys, *arguments, f"--config.data.labels={longer}", f"--workdir={tmp_path}/run")["data"]["labeled"] == 9
-    )
-
-    broken, before = write(tmp_path / "photos/0.png.xmp", "<half"), [path.read_bytes() for path in photos]
-    done = pclp(capsys, "predict", f"--model={tmp_path}/run", f"--input={photos[0].parent}", "--xmp")
-    assert (done["sidecars"], done["sidecars_skipped"], broken.read_text()) == (11, ["0.png"], "<half")
-    assert [listed(tmp_path / f"photos/{i}.png.xmp", "subject") for i in (10, 11)] == [["dark"], ["red"]]
-    assert [path.read_bytes() for path in photos] == before

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.xmp import add_keywords
+from pclp_jax.outputs import xmp
 from pclp_jax.readers import Options, read_dataset
 from tests.label_writers import packet
 
@@ -29,6 +29,12 @@ def photo(path, iptc=(), character_set=b"", windows="", **lists):
 
 def with_sidecar(path, **lists):
     photo(path).with_name(f"{path.name}.xmp").write_bytes(packet(**lists))
+
+
+def add_keywords(picture, tags, predicted=(), rules=None, classes=(), unanswered=()):
+    """Writes tags, of which the `predicted` are guesses, and takes back nothing."""
+    given = [tag for tag in tags if tag not in predicted]
+    return xmp.write(picture, xmp.Update(given, predicted, rules=rules, classes=classes, unanswered=unanswered))
 
 
 def labels(folder, classes=(), **options):
@@ -98,7 +104,7 @@ def test_one_word_below_two_parents_is_two_classes(tmp_path):
         {"Fruit|Orange"},
         {"Sea", "Fruit|Orange?"},
     ]
-    assert add_keywords(tmp_path / "a.jpg", ["Fruit/Orange"], ["Fruit/Orange"]) is None
+    assert b"predicted" not in add_keywords(tmp_path / "a.jpg", ["Fruit/Orange"], ["Fruit/Orange"]).read_bytes()
     add_keywords(tmp_path / "b.jpg", ["Fruit/Orange"])
     assert labels(tmp_path)[:2] == [{"Fruit/Orange"}, {"Colour/Orange", "Fruit/Orange"}]
 
@@ -151,7 +157,7 @@ def test_a_class_that_nobody_answered_for_is_read_back_as_unknown(tmp_path):
     photo(tmp_path / "a.jpg", dc_subject=["dog", "owl"])
     add_keywords(photo(tmp_path / "b.jpg"), ["cat"], unanswered=["dog"])
     assert labels(tmp_path)[1] == {"cat", "dog?"}
-    add_keywords(tmp_path / "b.jpg", ["cat"], unanswered=[])
+    add_keywords(tmp_path / "b.jpg", ["cat"], classes=["cat", "dog"])
     assert labels(tmp_path)[1] == {"cat"}
 
 

@@ -1,7 +1,6 @@
 """Keywords as photo managers keep them: in an XMP sidecar, or in the picture itself."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
-from pclp_jax.readers import annotations, embedded, encodings, xmp
+from pclp_jax.readers import annotations, embedded, encodings, sidecars, xmp
 from pclp_jax.readers.annotations import Annotations
 from pclp_jax.readers.embedded import Embedded
 from pclp_jax.readers.exports import tag_folders
@@ -87,7 +86,7 @@ def _of_pictures(folder: Path, names: Sequence[str], encoding: str, report: Repo
 
 def _of_picture(picture: Path) -> Embedded:
     """Reads one picture's keywords. A sidecar with a person's keywords replaces its own, and any other adds to them."""
-    sidecar = next(filter(os.path.isfile, xmp.sidecars(picture)), None)
+    sidecar = sidecars.to_read(picture)
     beside = xmp.lists_in(sidecar.read_bytes() if sidecar else b"")
     if xmp.interpret(beside).given:
         return Embedded(beside)
