@@ -21,7 +21,7 @@ COMMANDS = {
     "doctor": "check this machine's devices, with no data and no network",
 }
 # Every other flag is followed by a value.
-_SWITCHES = ("--xmp", "--joint", "--keep-features", "--no-browser", "--clear", "--help", "--version")
+_SWITCHES = ("--xmp", "--xmp-rewrite", "--joint", "--keep-features", "--no-browser", "--clear", "--help", "--version")
 _WITHOUT_CONFIG = ("serve", "export", "cache", "doctor", "migrate")
 _BULK_INPUT = "a picture, a folder, a list of paths, or tar, zip or Parquet files of pictures"
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
@@ -127,6 +127,11 @@ def _add_predict_flags(command: argparse.ArgumentParser) -> None:
     add("--labels", metavar="KNOWN", help="a table of known labels, on which the rest are conditioned")
     add("--joint", action="store_true", help="give each example its likeliest whole set of tags")
     add("--xmp", action="store_true", help="add the tags to an XMP sidecar beside each picture")
+    add(
+        "--xmp-rewrite",
+        action="store_true",
+        help="like --xmp, but replace the guesses of every model, and write again those that were removed",
+    )
 
 
 def _add_serve_flags(command: argparse.ArgumentParser) -> None:
@@ -190,7 +195,7 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]
     flags = parser.parse_args(_command_first(rest))
     if flags.command is None:
         parser.error("give a command, or --config=NAME to train")
-    if flags.command == "predict" and not (flags.output or flags.xmp):
+    if flags.command == "predict" and not (flags.output or flags.xmp or flags.xmp_rewrite):
         parser.error("predict needs --output, or --xmp")
     if flags.command in ("label", "serve") and not 0 <= flags.port < 2**16:
         parser.error("--port must be from 0 to 65535")
