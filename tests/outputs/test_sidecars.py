@@ -52,7 +52,7 @@ def test_a_new_sidecar_does_not_hide_the_pictures_own_keywords(tmp_path):
 
 def test_a_predicted_keyword_that_a_person_removed_stays_away_until_it_is_given(tmp_path):
     sidecar = add_keywords(tmp_path / "a.jpg", ["cat", "dog"], predicted=["cat"])
-    write(sidecar, sidecar.read_text().replace("<rdf:li>cat</rdf:li>", "", 1))
+    set_lists(sidecar, dc_subject=["dog"])
     add_keywords(tmp_path / "a.jpg", ["cat"], predicted=["cat"])
     assert (sidecar.name, listed(sidecar, "subject")) == ("a.jpg.xmp", ["dog"])
     add_keywords(tmp_path / "a.jpg", ["cat"])
@@ -63,7 +63,7 @@ def test_a_predicted_keyword_breaks_no_rule_beside_those_of_the_sidecar(tmp_path
     classes = ["Day", "night", "stars", "ship", "water"]
     rules = read_rules("Day excludes night; stars implies night; ship implies water", classes)
     sidecar = add_keywords(tmp_path / "a.jpg", ["day", "water"], predicted=["water"])
-    write(sidecar, sidecar.read_text().replace("<rdf:li>water</rdf:li>", "", 1))
+    set_lists(sidecar, dc_subject=["day"])
     assert add_keywords(tmp_path / "a.jpg", classes[1:], classes[1:], rules, classes) is None
     fresh = add_keywords(tmp_path / "b.jpg", classes[1:], classes[1:], rules, classes)
     assert (listed(sidecar, "subject"), listed(fresh, "subject")) == (["day"], classes[1:])
