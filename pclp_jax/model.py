@@ -23,7 +23,6 @@ from pclp_jax.errors import UserError, format_list
 if TYPE_CHECKING:
     from pclp_jax.data.copies import Fingerprints
     from pclp_jax.data.dataset import Split
-    from pclp_jax.data.inputs import Inputs
     from pclp_jax.encoders.base import Encoder, InputSpec
     from pclp_jax.joint import LabelPrior
     from pclp_jax.nets.network import Network, Variables
@@ -183,12 +182,12 @@ class Model:
         """Returns for each row whether the model learned from its labels, or from those of a copy or of its group."""
         return self.seen.contain(rows) if self.seen else np.zeros(len(rows), bool)
 
-    def stream(self, inputs: Inputs, distributed: bool = False) -> Iterator[np.ndarray | str]:
+    def stream(self, x: Any, distributed: bool = False) -> Iterator[np.ndarray | str]:
         """Yields each example's (c,) probabilities in turn, or why it cannot be read.
 
         If `distributed`, the processes of a `jax.distributed` job, which must all make this call, share the work.
         """
-        for block in self.encoder.score(self.network, self.variables, inputs, distributed):
+        for block in self.encoder.score(self.network, self.variables, self.encoder.coerce(x), distributed):
             yield from [block] if isinstance(block, str) else self.probabilities(block)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -55,6 +55,11 @@ NEEDS = {
         "With .venv activated: pip install -c constraints.txt torch transformers; "
         "pip install -c constraints.txt --no-deps timm",
     ),
+    "ray": Need(
+        "Ray",
+        lambda: importlib.util.find_spec("ray"),
+        "With .venv activated: pip install -c constraints.txt 'ray[data]'",
+    ),
     "exiftool": Need(
         "exiftool",
         lambda: shutil.which("exiftool"),

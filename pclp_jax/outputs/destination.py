@@ -1,9 +1,7 @@
 """Where `pclp predict --output` goes: a file on this machine, or anywhere that fsspec writes."""
 
-import contextlib
 import dataclasses
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from pclp_jax._sharding import Shard
@@ -40,18 +38,15 @@ class Destination:
         else:
             self._require_free()
 
-    @contextlib.contextmanager
-    def written(self) -> Iterator[Path]:
-        """Yields a scratch path with the table's ending. If the block succeeds, that file takes its place."""
+    def store(self, table: Path) -> None:
+        """Puts a finished table in its place. For a local place it must lie on the same file system."""
         if self.path:
             with overwrite.keeping_edits(self.path, self.shard) as scratch:
-                yield scratch
+                table.replace(scratch)
             return
-        with tempfile.TemporaryDirectory(prefix="pclp-") as folder:
-            yield (scratch := Path(folder, self.place.name))
-            self._require_free()
-            with self.place.reached() as system:
-                system.put_file(str(scratch), self.place.path)
+        self._require_free()
+        with self.place.reached() as system:
+            system.put_file(str(table), self.place.path)
 
     def _require_free(self) -> None:
         """Refuses a remote file that exists. Nothing here can tell whether a person has edited it."""

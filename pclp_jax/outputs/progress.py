@@ -27,9 +27,14 @@ _READ_BYTES = 2**22
 
 
 class Progress:
-    """The probabilities that an earlier attempt left in `file`, to which this attempt adds its own."""
+    """The probabilities that an earlier attempt left in `file`, to which this attempt adds its own.
 
-    def __init__(self, file: BinaryIO, model_hash: str, classes: int) -> None:
+    Attributes:
+      scratch: the folder for this attempt's unfinished output.
+    """
+
+    def __init__(self, file: BinaryIO, scratch: Path, model_hash: str, classes: int) -> None:
+        self.scratch = scratch
         self._file, self._model_hash = file, model_hash.encode()
         self._record = np.dtype([("key", "<u8"), ("probabilities", "<f8", (classes,)), ("check", "<u4")])
         self._saved_at = time.monotonic()
@@ -91,12 +96,14 @@ def kept_in(parent: Path, job: str, model_hash: str, classes: int) -> Iterator[P
             stack.enter_context(_files.folder_lock(folder, wait=False))
         except filelock.Timeout:
             raise UserError(f"Another prediction is writing {job}. Give each its own --output.") from None
-        is_done = False
+        is_done, scratch = False, folder / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
         try:
             with path.open("a+b") as file:
-                yield Progress(file, model_hash, classes)
+                yield Progress(file, scratch, model_hash, classes)
             is_done = True
         finally:
+            shutil.rmtree(scratch, ignore_errors=True)
             if is_done or not any(each.stat().st_size for each in folder.glob("*-classes")):
                 stack.close()
                 shutil.rmtree(folder, ignore_errors=True)

@@ -102,8 +102,8 @@ def predict(
                 raise UserError("No picture of the input could be read.")
 
         if destination and is_main_process():
-            with destination.written() as scratch:
-                predictions.write(scratch, fitted, examples())
+            predictions.write(table := saved.scratch / destination.place.name, fitted, examples())
+            destination.store(table)
         else:
             collections.deque(examples(), maxlen=0)
 

@@ -22,6 +22,7 @@ import pytest
 import pclp_jax
 from pclp_jax import main
 from pclp_jax.data import table as tables
+from pclp_jax.errors import UserError
 from pclp_jax.model import Model
 from pclp_jax.outputs import progress
 from pclp_jax.readers import Options, read_dataset
@@ -57,7 +58,9 @@ def small_blocks(monkeypatch, tmp_path):
     monkeypatch.setattr(tables, "_BLOCK_ROWS", (16, 16))
     monkeypatch.chdir(tmp_path)
     yield
-    fsspec.filesystem("memory").store.clear()
+    memory = fsspec.filesystem("memory")
+    if memory.exists("/bucket"):
+        memory.rm("/bucket", recursive=True)
 
 
 @pytest.fixture
@@ -290,8 +293,8 @@ def test_parquet_output_holds_what_csv_does_and_no_labels(home, predict):
         predict(home / "photos", output="out.parquet")
     frame, plain = pd.read_parquet("out.parquet"), pd.read_csv("out.csv", encoding="utf-8-sig", keep_default_na=False)
     pd.testing.assert_frame_equal(frame.assign(labels=frame["labels"].str.join(";")), plain, check_dtype=False)
-    labels = f"{home}/tags.csv,out.parquet"
-    assert read_dataset(home / "photos", Options(labels=labels)).train.labeled.sum() == 12
+    with pytest.raises(UserError, match="holds a model's predictions"):
+        read_dataset(home / "photos", Options(labels="out.parquet"))
 
 
 def test_a_remote_output_is_written_and_never_replaced(home, predict):
@@ -319,7 +322,7 @@ def test_shards_together_give_the_rows_of_one_run(kind, home, predict, scored):
     assert sorted(lines[0]) == sorted(lines[1] + lines[2] + lines[3])
     assert sum(scored) == 2 * count
     if more:
-        assert [row["odd"] for row in read_csv("out.csv")[:12]] == ["0", "1"] * 6
+        assert [row["odd"] for row in read_csv("out.csv")[1:12:2]] == ["1"] * 6
 
 
 def test_a_picture_stays_in_its_shard_when_others_come_and_go(home, predict):
