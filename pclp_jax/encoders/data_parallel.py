@@ -21,6 +21,7 @@ from pclp_jax.ops.devices import Replicas
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
 BATCHES_IN_FLIGHT = 8
 PICTURES_PER_EXCHANGE = 256  # Each process sends this many results at a time: about 50 MB of features.
+_ACCELERATOR_BATCH = 32
 
 Result = bytes | str
 """The bytes that were computed for a picture, or why it cannot be read."""
@@ -33,6 +34,7 @@ def map_pictures(
     compute: Callable[[Any, Any], Sequence[bytes]],
     variables: Replicas,
     distributed: bool = False,
+    cpu_batch: int = 4,
 ) -> Iterator[Result]:
     """Yields a result for each of `rows`, in order.
 
@@ -44,13 +46,14 @@ def map_pictures(
       variables: the arrays that `compute` takes.
       distributed: each process of a `jax.distributed` job computes a share, and gets all the results.
         They must then all make this call, for the same pictures.
+      cpu_batch: the size of a batch on a CPU, in whose caches only a small one stays.
     """
-    processes = jax.process_count()
+    processes, size = jax.process_count(), cpu_batch if backend.on_cpu() else _ACCELERATOR_BATCH
     if not distributed or processes == 1:
-        yield from _map_locally(pictures, rows, prepare, compute, variables)
+        yield from _map_locally(pictures, rows, prepare, compute, variables, size)
         return
     require_same_count(len(rows))
-    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables)
+    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables, size)
     for block in _parallel.blocks(len(rows), PICTURES_PER_EXCHANGE * processes):
         count = block.stop - block.start
         mine = [next(share) for _ in range(jax.process_index(), count, processes)]
@@ -65,12 +68,15 @@ def map_logits(
     variables: Replicas,
     distributed: bool,
 ) -> Iterator[np.ndarray | str]:
-    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`."""
+    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`.
+
+    On a CPU each picture goes alone. So a lone one pays for no padding, and has the same bits as in any company.
+    """
 
     def as_bytes(on_device: Any, batch: Any) -> list[bytes]:
         return [row.tobytes() for row in np.asarray(compute(on_device, batch), np.float32)]
 
-    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed):
+    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed, cpu_batch=1):
         yield result if isinstance(result, str) else np.frombuffer(result, np.float32)[None]
 
 
@@ -109,10 +115,8 @@ def _map_locally(
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
     variables: Replicas,
+    size: int,
 ) -> Iterator[Result]:
-    # A CPU gains nothing from a batch. There a lone picture pays for no padding, and its result has the same bits
-    # whatever pictures come with it.
-    size = 1 if backend.on_cpu() else 32
     blocks = _parallel.blocks(len(rows), size)
     copies = [variables.on(device) for device in jax.local_devices()[: len(blocks)]]
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()  # A batch takes a copy, and so runs on that copy's device.

@@ -180,5 +180,5 @@ def test_two_processes_of_two_devices_share_the_work_and_match_one(folder, tmp_p
         got = np.load(folder / f"{rank}.npz")
         np.testing.assert_allclose(got["cached"], expected, atol=1e-5)
         np.testing.assert_allclose(got["uncached"], expected, atol=1e-5)
-        # Half of 20 pictures, for each of two backbones. The second process has the damaged one.
-        assert (len(got["devices"]), len(set(got["devices"]))) == (2 * (10 - rank), 2)
+        # Half of 20 pictures is three batches, for each of two backbones.
+        assert (len(got["devices"]), len(set(got["devices"]))) == (6, 2)
