@@ -60,6 +60,10 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
         from pclp_jax.cli import export
 
         _print(export.run(flags))
+    elif flags.command == "distill":
+        from pclp_jax.cli import distill
+
+        _print(distill.run(flags, overrides))
     elif flags.command in ("predict", "evaluate"):
         _print(_run_with_model(flags, overrides))
     else:

@@ -28,6 +28,7 @@ _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists 
 _DATA_KEY = "--config.data.KEY=VALUE says how to read the input. `pclp keys data` lists the keys."
 _EPILOGS = {"train": _ANY_KEY, "check": _ANY_KEY, "label": _ANY_KEY, "predict": _DATA_KEY, "evaluate": _DATA_KEY}
 _EPILOGS["compare"] = "--config.KEY=VALUE changes one key in every run. The same command goes on where it stopped."
+_EPILOGS["distill"] = f"--config.backbone.name and --config.backbone.image_size choose the small model. {_DATA_KEY}"
 _EPILOGS["migrate"] = (
     "This runs the code that the pickle names, as any unpickling does. Give it only files that you trust."
 )
@@ -75,6 +76,10 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = commands["evaluate"]
     evaluate.add_argument("--input", required=True, metavar="PATH", help="the labelled folder or table to read")
     evaluate.add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
+
+    distill = commands["distill"]
+    distill.add_argument("--input", required=True, metavar="PATH", help=_BULK_INPUT)
+    distill.add_argument("--output", required=True, metavar="DIR", help="the folder for the small model")
 
     commands["export"].add_argument("--output", required=True, metavar="FILE", help="the .onnx file to write")
     commands["cache"].add_argument("--clear", action="store_true", help="delete all that no running job is using")
