@@ -211,6 +211,8 @@ def _put(document: XmpDocument, keywords: Iterable[xmp.Keyword]) -> None:
 def _keywords_for(document: XmpDocument, tag: str) -> list[xmp.Keyword]:
     """Returns the keywords to write for a tag: a new one, unless the sidecar has it at some place in its hierarchy."""
     own = [keyword for keyword in xmp.shown(document.lists) if not xmp.is_foreign_guess(keyword)]
+    other_guesses = document.keys(PREDICTED, WITHDRAWN) - {_key(tag)}
+    own = [keyword for keyword in own if not xmp.endings(keyword) & other_guesses]
     if _key(tag) in _names(own):
         return [keyword for keyword in own if _key(tag) in xmp.endings(keyword)]
     return [xmp.levels(_files.xml_text(tag)) or (tag,)]

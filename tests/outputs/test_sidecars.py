@@ -99,6 +99,10 @@ def test_predict_writes_sidecars_and_no_picture(tiny_weights, tmp_path, capsys):
     for flag, written in (("--xmp", []), ("--xmp-rewrite", ["red"])):
         done = pclp(capsys, "predict", f"--model={tmp_path}/run", f"--input={photos[0].parent}", flag)
         assert (done["sidecars"], listed(sidecar, "subject")) == (len(written), written)
+    confirmed = ["--xmp", "--labels=xmp", "--config.data.guesses=confirmed"]
+    broken.unlink()
+    pclp(capsys, "predict", f"--model={tmp_path}/run", f"--input={photos[0].parent}", *confirmed)
+    assert (listed(sidecar, "predicted"), listed(sidecar, "added")) == ([], ["red"])
 
 
 def three_lists(path):
@@ -214,6 +218,12 @@ def test_a_class_with_a_divider_in_its_name_stays_a_guess(tmp_path, name, entrie
     assert labels(tmp_path) == [{"sea"}]
     predict(path, [], [name])
     assert three_lists(sidecar_of(path)) == [["sea"]] * 3
+
+
+def test_a_label_is_written_beside_a_guess_that_ends_with_it(tmp_path):
+    predict(path := photo(tmp_path / "a.jpg"), ["Fruit|Orange"], ["Fruit|Orange"])
+    predict(path, ["Orange"], ["Orange"], known={"Orange": 1})
+    assert labels(tmp_path) == [{"Orange"}]
 
 
 def test_a_persons_keyword_outlasts_a_guess_that_ends_with_it(tmp_path):
@@ -385,3 +395,21 @@ def test_any_name_is_written_atomically_and_its_leftovers_are_found(tmp_path, na
         outer.write_text("half")
         clear()
         assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_run_of_models_leaves_the_labels_as_they_were(tmp_path, seed):
+    rng, classes = np.random.default_rng(seed), ["sea", "Anna", "dog", "AC/DC", "Fruit|Orange", "Orange", "a/b|c"]
+    path = with_own_keywords(tmp_path / "a.jpg")
+    for _ in range(6):
+        asked = [name for name in classes if rng.random() < 0.7]
+        tags, rewrite = [name for name in asked if rng.random() < 0.5], rng.random() < 0.3
+        predict(path, tags, asked, rewrite=rewrite)
+        assert predict(path, tags, asked, rewrite=rewrite) == {
+            "sidecars": 0,
+            "sidecars_failed": 0,
+            "sidecars_skipped": [],
+        }
+        assert labels(tmp_path) == [{"sea", "Anna", "AC/DC"}]
+    predict(path, ["dog"], rewrite=True)
+    assert three_lists(sidecar_of(path)) == COMPLETE
