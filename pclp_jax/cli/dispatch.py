@@ -20,6 +20,12 @@ def _print(result: dict[str, Any] | str) -> None:
 
 def run(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
     """Runs a command, and returns its exit status."""
+    if flags.command == "cache":  # It needs no JAX, which is slow to import.
+        from pclp_jax.cli import cache
+
+        _print(cache.run(flags))
+        return 0
+
     from pclp_jax import runtime
 
     runtime.prepare()
@@ -46,10 +52,6 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> int:
 
         pickles.migrate(Path(flags.input).expanduser(), Path(flags.output).expanduser(), Model)
         _print({"output": flags.output})
-    elif flags.command == "cache":
-        from pclp_jax.cli import cache
-
-        _print(cache.run(flags))
     elif flags.command == "serve":
         from pclp_jax.cli import serve
 

@@ -76,7 +76,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
 
     commands["export"].add_argument("--output", required=True, metavar="FILE", help="the .onnx file to write")
-    commands["cache"].add_argument("--clear", action="store_true", help="delete all that no running job is using")
+    commands["cache"].add_argument(
+        "--clear", action="store_true", help="delete what can be computed again, unless a running job uses it"
+    )
 
     commands["keys"].add_argument(
         "prefix", nargs="?", default="", help="list only the keys that start with this, such as data"
