@@ -14,6 +14,7 @@ from collections.abc import Mapping
 import jax
 
 from pclp_jax import _files
+from pclp_jax._cache import eviction, programs
 from pclp_jax.errors import UserError
 from pclp_jax.training import allocator
 
@@ -29,6 +30,7 @@ def prepare() -> None:
     """Keeps freed memory for reuse, and compiled programs on disk, so that a second start is quick."""
     allocator.keep_freed_blocks()
     gc.set_threshold(_GC_THRESHOLD)
+    eviction.bound()  # A mistaken bound is refused before any work.
     if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = _files.cache_root() / "compiled"
@@ -39,6 +41,7 @@ def prepare() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    programs.track(folder)
 
 
 def leave_on_signals() -> None:

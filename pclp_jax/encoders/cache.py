@@ -21,6 +21,7 @@ from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from pclp_jax import _files, _parallel
+from pclp_jax._cache import claims, contents, eviction
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders import cache_files, data_parallel
@@ -32,6 +33,7 @@ FORMAT = 1
 _KEY_BYTES = 16
 _REMEDY = "Features are cached there. Free some room, or set PCLP_CACHE to another folder."
 _HASHED_TOGETHER = 64  # The files that a thread hashes in one task.
+_RECORDED_TOGETHER = 256  # The entries that are written before the bound is checked again.
 
 log = logging.getLogger("pclp_jax")
 
@@ -53,7 +55,7 @@ def compute(
     def prepare(data: bytes) -> tuple[np.ndarray, np.ndarray]:
         return np.frombuffer(_key(data), np.uint8), extractor.pixels(data)
 
-    def contents(variables: Any, prepared: tuple[np.ndarray, np.ndarray]) -> list[bytes]:
+    def entries(variables: Any, prepared: tuple[np.ndarray, np.ndarray]) -> list[bytes]:
         keys, pixels = prepared
         batch = extractor.features(variables, pixels)
         return [
@@ -62,7 +64,7 @@ def compute(
         ]
 
     for result in data_parallel.map_pictures(
-        pictures, rows, prepare, contents, extractor.rounded_variables, distributed
+        pictures, rows, prepare, entries, extractor.rounded_variables, distributed
     ):
         yield result if isinstance(result, str) else (result[:_KEY_BYTES].hex(), result[_KEY_BYTES:])
 
@@ -82,7 +84,8 @@ def _raise_in_all(fault: str, distributed: bool) -> None:
 class Cache:
     """The features of some pictures. Making it only hashes their files; `fill` computes what is not on disk.
 
-    While one thread fills it, others may read the rows that are `done`.
+    While one thread fills it, others may read the rows that are `done`. For as long as it lives, or one that was
+    taken from it, no job drops its entries.
 
     Attributes:
       shapes: the shapes of one picture's features.
@@ -93,9 +96,12 @@ class Cache:
         self._pictures = pictures
         self._faults: dict[str, str] = {}
         self._keys = self._hash_files()
+        self._root = _files.cache_root()
+        self._budget = eviction.Budget(self._root)
+        self._claims: list[claims.Claim] = []
         self.second: Cache | None = None
         if second is not None:
-            self.second = copy.copy(self)  # It shares the keys and the faults.
+            self.second = copy.copy(self)  # It shares the keys, the faults, the budget and the claims.
             self.second._open(second)
         self._open(extractor)
 
@@ -125,6 +131,8 @@ class Cache:
         for row in rows:
             self._faults.pop(self._keys[row], None)
             self._keys[row] = self._hash_file(row)
+        if len(rows):
+            self._claim_keys([self._keys[row] for row in rows])
 
     def has_room(self, distributed: bool = False) -> bool:
         """Whether what is missing fits in half of the free space; if `distributed`, in every process."""
@@ -162,8 +170,9 @@ class Cache:
         if total:
             self._require_room(sum(cache._entry_bytes() * len(missing) for cache, missing in plan), distributed)
         for cache, missing in plan:
-            if missing:
-                cache_files.sweep(cache._folder)
+            if missing and not cache._is_swept:
+                eviction.sweep(self._root, cache._folder)
+                cache._is_swept = True
         steps = (step for cache, missing in plan for step in cache._compute(missing, skip_broken, distributed))
         hidden = progress is not None or jax.process_index() > 0
         with tqdm(desc="features", total=total, delay=2, mininterval=1, disable=hidden) as bar:
@@ -204,11 +213,25 @@ class Cache:
     def _open(self, extractor: Extractor) -> None:
         self.shapes = extractor.backbone.shapes(extractor.size)
         self._extractor = extractor
-        self._folder = _files.cache_root() / f"features-{FORMAT}" / extractor.identity
-        # Unlike Path's, this test raises no error in a folder that is closed to us.
-        self._stored = {key for key in set(self._keys) if os.path.exists(cache_files.path(self._folder, key))}  # noqa: PTH110
+        self._folder = self._root / f"features-{FORMAT}" / extractor.identity
+        self._is_swept = False
+        self._claims.append(claims.Claim(self._root, self._folder))
+        self._claims[-1].add(self._keys)
+        self._stored = {key for key in set(self._keys) if contents.touch(cache_files.path(self._folder, key))}
+
+    def _claim_keys(self, keys: list[str]) -> None:
+        for claim in self._claims:
+            claim.add(keys)
 
     def _require_room(self, size: int, distributed: bool) -> None:
+        self._budget.reserve(size)
+        if size > eviction.bound():
+            log.warning(
+                "These features take %.3g GB, and the cache's bound is %g. They stay until a later job needs the room. "
+                "Raise PCLP_CACHE_GB to keep them.",
+                size / 1e9,
+                eviction.bound() / 1e9,
+            )
         fault = ""
         try:
             _files.check_writable(self._folder, _REMEDY, size)
@@ -247,24 +270,33 @@ class Cache:
 
     def _compute(self, rows: list[int], skip_broken: bool = False, distributed: bool = False) -> Iterator[None]:
         """Computes and stores these rows, and yields after each."""
-        fault = ""
-        for row, result in zip(rows, compute(self._pictures, rows, self._extractor, distributed), strict=True):
-            # A file that could not be hashed has no key to be stored under, even if it can be read by now.
-            result = self._faults.get(self._keys[row], result)
-            if isinstance(result, str):
-                self._faults[self._keys[row]] = result
-                if not skip_broken:
-                    raise self._pictures.unreadable(row, result)
-            elif not fault:
-                fault = self._store(row, *result, replace=not distributed)  # The processes may share a disk.
-            if fault and not distributed:  # The other processes still wait for this one's share.
-                break
-            yield
+        fault, written = "", 0
+        try:
+            for row, result in zip(rows, compute(self._pictures, rows, self._extractor, distributed), strict=True):
+                # A file that could not be hashed has no key to be stored under, even if it can be read by now.
+                result = self._faults.get(self._keys[row], result)
+                if isinstance(result, str):
+                    self._faults[self._keys[row]] = result
+                    if not skip_broken:
+                        raise self._pictures.unreadable(row, result)
+                elif not fault:
+                    fault = self._store(row, *result, replace=not distributed)  # The processes may share a disk.
+                    written += 1
+                if fault and not distributed:  # The other processes still wait for this one's share.
+                    break
+                if written == _RECORDED_TOGETHER:
+                    self._budget.record(written * self._entry_bytes())
+                    written = 0
+                yield
+        finally:
+            self._budget.record(written * self._entry_bytes())
         _raise_in_all(fault, distributed)
 
     def _store(self, row: int, key: str, content: bytes, replace: bool) -> str:
         """Writes a row's entry, and gives the fault if that fails. The row takes the key, as its file may be new."""
         entry = cache_files.path(self._folder, key)
+        if key != self._keys[row]:
+            self._claim_keys([key])
         try:
             if replace or not entry.exists():
                 cache_files.write(entry, content)

@@ -1,6 +1,8 @@
 """The files of the caches: arrays in turn, each followed by its CRC-32, so that one can be read and checked alone."""
 
 import contextlib
+import os
+import time
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from pclp_jax import _files
+from pclp_jax._cache import contents
 
 CHECK_BYTES = 4
+_TOUCH_SECONDS = 60  # Training reads an entry many times, and need not record each use.
 
 
 def _checksum(data: bytes) -> bytes:
@@ -28,7 +32,7 @@ def pack(arrays: Iterable[np.ndarray]) -> bytes:
 
 def write(entry: Path, content: bytes) -> None:
     """Writes an entry whole or not at all. One that a power cut spoils fails its checksum."""
-    # Another run's `sweep` may take the scratch file. The entry is then computed again when it is read.
+    # The cache may be deleted by hand at any time. The entry is then computed again when it is read.
     with contextlib.suppress(FileNotFoundError), _files.atomic(entry, durable=False) as scratch:
         scratch.write_bytes(content)
 
@@ -39,13 +43,8 @@ def read(entry: Path, offset: int, size: int) -> bytes | None:
         with entry.open("rb") as file:
             file.seek(offset)
             data, check = file.read(size), file.read(CHECK_BYTES)
+            if abs(time.time() - os.fstat(file.fileno()).st_mtime) > _TOUCH_SECONDS:
+                contents.touch(entry)
     except OSError:
         return None
     return data if len(data) == size and check == _checksum(data) else None
-
-
-def sweep(folder: Path) -> None:
-    """Deletes the scratch files that killed runs left in a cache's `folder`."""
-    for leftover in folder.glob("*/.*.partial.*"):
-        with contextlib.suppress(OSError):  # On Windows, one that is being written cannot be deleted.
-            leftover.unlink()

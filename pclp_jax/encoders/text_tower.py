@@ -13,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import _files, _parallel
+from pclp_jax._cache import claims, eviction
 from pclp_jax.backbones.architecture import TextModel
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint
@@ -66,15 +67,22 @@ class TextTower:
         width = self.model.width
         wanted = [canonical(text) for text in texts]
         stored = {text: cache_files.read(self._entry(text), 0, width * DTYPE.itemsize) for text in wanted}
-        missing = [text for text, data in stored.items() if data is None]
-        if missing:
-            cache_files.sweep(self._folder)
-        for block in tqdm(_parallel.blocks(len(missing), BATCH), "texts", delay=2, mininterval=1):
-            for text, vector in zip(missing[block], self._compute(missing[block]), strict=True):
-                with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-                    cache_files.write(self._entry(text), cache_files.pack([vector]))
-                stored[text] = vector.tobytes()
+        if missing := [text for text, data in stored.items() if data is None]:
+            stored |= self._compute_and_store(missing, [self._entry(text).name for text in stored])
         return np.frombuffer(bytearray().join(stored[text] or b"" for text in wanted), DTYPE).reshape(-1, width)
+
+    def _compute_and_store(self, texts: list[str], keys_in_use: list[str]) -> dict[str, bytes]:
+        root, computed = self._folder.parents[1], {}
+        with contextlib.closing(claims.Claim(root, self._folder)) as claim:
+            claim.add(keys_in_use)
+            eviction.sweep(root, self._folder)
+            for block in tqdm(_parallel.blocks(len(texts), BATCH), "texts", delay=2, mininterval=1):
+                for text, vector in zip(texts[block], self._compute(texts[block]), strict=True):
+                    with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+                        cache_files.write(self._entry(text), cache_files.pack([vector]))
+                    computed[text] = vector.tobytes()
+            self._budget.record(sum(len(data) + cache_files.CHECK_BYTES for data in computed.values()))
+        return computed
 
     def _compute(self, texts: list[str]) -> np.ndarray:
         encodings = self._tokenizer.encode_batch(texts + [""] * (BATCH - len(texts)))
@@ -95,6 +103,10 @@ class TextTower:
         paths = [*self.checkpoint.weight_files(), self._file("config.json"), self._file("tokenizer.json")]
         stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
         return _files.cache_root() / f"texts-{FORMAT}" / hashlib.sha256(repr(stamps).encode()).hexdigest()[:24]
+
+    @functools.cached_property
+    def _budget(self) -> eviction.Budget:
+        return eviction.Budget(self._folder.parents[1])
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pclp_jax import _files, _parallel
+from pclp_jax._cache import contents
 from pclp_jax.data import decoding, limits
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.pictures import Pictures
@@ -26,7 +27,7 @@ def without(split: Split, report: Report) -> Split:
     assert isinstance(source, Pictures)
     names = source.paths or split.names
     record = _record(source.paths)
-    if record and os.path.exists(record):  # noqa: PTH110, which raises no error for a closed cache.
+    if record and contents.touch(record):
         return split
 
     def faults(block: slice) -> dict[int, str]:

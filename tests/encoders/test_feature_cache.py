@@ -2,15 +2,18 @@
 
 import errno
 import hashlib
+import os
 import shutil
 import socket
 import threading
+from pathlib import Path
 
 import flax.linen as nn
 import numpy as np
 import pytest
 from PIL import Image
 
+from pclp_jax._cache import eviction
 from pclp_jax.backbones import catalog
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.encoders import cache_files, extractor
@@ -87,6 +90,51 @@ def test_what_a_killed_run_left_is_cleared(folder, cache_root):
     entry.rename(entry.with_name(f".0123abcd.partial.{entry.name}"))
     embed(folder / "00.png", folder / "first", image_size=feature_job.SIZE)
     assert list(entry.parent.iterdir()) == [entry]
+
+
+def test_a_job_over_the_bound_keeps_its_entries_and_a_later_one_drops_the_least_used(folder, cache_root, monkeypatch):
+    def stored():
+        names = {entry.name for entry in cache_root.glob("features-*/*/*/*")}
+        return [number for number, name in enumerate(keys) if name in names]
+
+    paths, encoder = feature_job.pictures(folder).paths[4:20], feature_job.encoder(folder, second=False)
+    keys = [hashlib.sha256(Path(path).read_bytes()).hexdigest()[:32] for path in paths]
+    encoder.source(PictureFiles(paths[:1]))
+    size = next(cache_root.glob("features-*/*/*/*")).stat().st_size
+    monkeypatch.setenv("PCLP_CACHE_GB", str(5 * size / 1e9))
+    running = encoder.source(PictureFiles(paths[1:9]))
+    assert stored() == list(range(1, 9))
+    encoder.source(PictureFiles(paths[9:11]))
+    assert stored() == list(range(1, 11))
+
+    for entry in cache_root.glob("features-*/*/*/*"):
+        os.utime(entry, (1e9, 1e9))
+    running.cache.read([0], "patches")
+    del running
+    encoder.cache(PictureFiles(paths[5:6]))
+    encoder.source(PictureFiles(paths[11:13]))
+    assert stored() == [1, 5, 11, 12]
+
+
+def test_a_picture_that_is_replaced_or_comes_late_is_claimed_too(folder, cache_root, tmp_path):
+    paths = [shutil.copy(folder / "00.png", tmp_path / "replaced.png"), tmp_path / "late.png"]
+    cache = feature_job.encoder(folder).cache(PictureFiles(list(map(str, paths))))
+    shutil.copy(folder / "01.png", paths[0])
+    shutil.copy(folder / "02.png", paths[1])
+    cache.retry([1])
+    cache.fill()
+    assert eviction.clear(cache_root).files == 0
+    del cache
+    assert eviction.clear(cache_root).files == 4
+
+
+def test_texts_are_under_the_bound(folder, cache_root, monkeypatch):
+    monkeypatch.setenv("PCLP_CACHE_GB", "0")
+    tower = feature_job.encoder(folder, second=False).text_tower()
+    tower.embed(["cat", "dog"])
+    tower.embed(["dog", "bird", "cow"])
+    expected = {hashlib.sha256(text).hexdigest()[:32] for text in (b"dog", b"bird", b"cow")}
+    assert {entry.name for entry in cache_root.glob("texts-*/*/*/*")} == expected
 
 
 def test_prediction_is_the_same_where_the_cache_cannot_be_written(folder, cache_root):

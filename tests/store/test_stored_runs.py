@@ -39,12 +39,12 @@ def workdirs():
 
 
 def cache_files(folder="cache"):
-    """The identity of each picture's entry, which changes even if the same bytes are written again.
+    """The identity and bytes of each picture's entry. The identity changes even if the same bytes are written again.
 
     Entries of texts are left out. Their folder is named for the place and time of the weights, which unpacking changes.
     """
     paths = (path for path in Path(folder).glob("features-*/**/*") if path.is_file())
-    return {path.relative_to(folder): (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+    return {path.relative_to(folder): (path.stat().st_ino, path.read_bytes()) for path in paths}
 
 
 @stored("cache_*")
