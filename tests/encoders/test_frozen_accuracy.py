@@ -17,7 +17,7 @@ def voc(root, split, each=EACH):
     return [root / f"JPEGImages/{name}.jpg" for name in lists[0][rows, 0]], labels[rows]
 
 
-def test_a_few_labelled_photographs_give_good_tags_on_new_ones(shared_data, tmp_path):
+def test_a_few_labelled_photographs_give_good_tags_on_new_ones(shared_data, optimized, tmp_path):
     root = shared_data / "VOCdevkit/VOC2007"
     (pictures, labels), (new_pictures, truth) = voc(root, "train"), voc(root, "val")
     given = labels.astype(float)
@@ -30,7 +30,7 @@ def test_a_few_labelled_photographs_give_good_tags_on_new_ones(shared_data, tmp_
     assert f1_score(truth, model.predict(new_pictures), average="macro") > 0.68
 
 
-def test_the_real_tagger_needs_only_the_names(shared_data):
+def test_the_real_tagger_needs_only_the_names(shared_data, optimized):
     pictures, truth = voc(shared_data / "VOCdevkit/VOC2007", "val", each=5)
     tagger = pclp_jax.MultiLabelClassifier("tagger", classes=list(CLASSES)).fit(pictures)
     assert average_precision_score(truth, tagger.predict_proba(pictures)) > 0.9  # Chance is 0.17.

@@ -67,7 +67,7 @@ def test_a_new_tags_best_pictures_do_not_put_it_on_everything(folder, tiny, noes
 
 
 @pytest.mark.needs("data")
-def test_a_dog_that_fills_its_picture_and_is_left_off_is_listed(folder):
+def test_a_dog_that_fills_its_picture_and_is_left_off_is_listed(folder, optimized):
     voc = read_dataset(needs.data_folder() / "VOCdevkit" / "VOC2007", Options(check_pictures=False))
     rows, lines = voc.train.take(np.arange(200, 300)), ["file,tags"]
     folder.mkdir()
