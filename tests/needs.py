@@ -55,10 +55,20 @@ NEEDS = {
         "With .venv activated: pip install -c constraints.txt torch transformers; "
         "pip install -c constraints.txt --no-deps timm",
     ),
+    "ray": Need(
+        "Ray",
+        lambda: importlib.util.find_spec("ray"),
+        "With .venv activated: pip install -c constraints.txt 'ray[data]'",
+    ),
     "exiftool": Need(
         "exiftool",
         lambda: shutil.which("exiftool"),
         "Put it on the path (Debian: apt install libimage-exiftool-perl; macOS: brew install exiftool).",
+    ),
+    "exiv2": Need(
+        "exiv2",
+        lambda: shutil.which("exiv2"),
+        "Put it on the path (Debian: apt install exiv2; macOS: brew install exiv2).",
     ),
 }
 

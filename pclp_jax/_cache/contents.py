@@ -30,8 +30,11 @@ KINDS = {
     "checked": Kind(("checked",), re.compile("[0-9a-f]{64}"), is_empty=True),
 }
 
-KEPT = ("data", "predictions", "scenes", "tied_scenes")
-"""The folders that are never dropped: fetched data sets, the checksums that guard edited outputs, generated scenes."""
+KEPT = ("data", "predictions", "progress", "scenes", "tied_scenes")
+"""The folders that are never dropped.
+
+They hold fetched data sets, the checksums that guard edited outputs, unfinished predictions, and generated scenes.
+"""
 
 
 class Entry(NamedTuple):

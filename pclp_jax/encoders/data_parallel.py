@@ -16,10 +16,12 @@ from pclp_jax.encoders.extractor import Extractor, compiled
 from pclp_jax.errors import UserError
 from pclp_jax.features import PARTS, Features
 from pclp_jax.ops import backend
+from pclp_jax.ops.devices import Replicas
 
 # Several batches at once keep a device busy through the operations that XLA does not divide among cores.
 BATCHES_IN_FLIGHT = 8
 PICTURES_PER_EXCHANGE = 256  # Each process sends this many results at a time: about 50 MB of features.
+_ACCELERATOR_BATCH = 32
 
 Result = bytes | str
 """The bytes that were computed for a picture, or why it cannot be read."""
@@ -30,26 +32,28 @@ def map_pictures(
     rows: Sequence[int],
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
-    variables: Any,
+    variables: Replicas,
     distributed: bool = False,
+    cpu_batch: int = 4,
 ) -> Iterator[Result]:
     """Yields a result for each of `rows`, in order.
 
     Args:
       pictures: all the pictures.
       rows: the rows of the pictures that are wanted.
-      prepare: maps a picture's file to its pixels, or a tree of such arrays.
+      prepare: maps a picture's file to its pixels, or a tree of such arrays; or to its result, if that is known.
       compute: maps the variables and a batch of those to bytes for each picture. Batches have one size.
-      variables: a tree of arrays, of which each device gets a copy.
+      variables: the arrays that `compute` takes.
       distributed: each process of a `jax.distributed` job computes a share, and gets all the results.
         They must then all make this call, for the same pictures.
+      cpu_batch: the size of a batch on a CPU, in whose caches only a small one stays.
     """
-    processes = jax.process_count()
+    processes, size = jax.process_count(), cpu_batch if backend.on_cpu() else _ACCELERATOR_BATCH
     if not distributed or processes == 1:
-        yield from _map_locally(pictures, rows, prepare, compute, variables)
+        yield from _map_locally(pictures, rows, prepare, compute, variables, size)
         return
     require_same_count(len(rows))
-    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables)
+    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables, size)
     for block in _parallel.blocks(len(rows), PICTURES_PER_EXCHANGE * processes):
         count = block.stop - block.start
         mine = [next(share) for _ in range(jax.process_index(), count, processes)]
@@ -61,15 +65,18 @@ def map_logits(
     pictures: Pictures,
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Any],
-    variables: Any,
+    variables: Replicas,
     distributed: bool,
 ) -> Iterator[np.ndarray | str]:
-    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`."""
+    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`.
+
+    On a CPU each picture goes alone. So a lone one pays for no padding, and has the same bits as in any company.
+    """
 
     def as_bytes(on_device: Any, batch: Any) -> list[bytes]:
         return [row.tobytes() for row in np.asarray(compute(on_device, batch), np.float32)]
 
-    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed):
+    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed, cpu_batch=1):
         yield result if isinstance(result, str) else np.frombuffer(result, np.float32)[None]
 
 
@@ -87,7 +94,7 @@ def map_features(pictures: Pictures, rows: Sequence[int], extractor: Extractor, 
         flat = np.hstack([np.reshape(getattr(batch, part), (len(pixels), -1)) for part in PARTS], dtype=np.float32)
         return [row.tobytes() for row in flat]
 
-    results = map_pictures(pictures, rows, extractor.pixels, as_bytes, extractor.rounded_variables)
+    results = map_pictures(pictures, rows, extractor.pixels, as_bytes, Replicas(extractor.rounded_variables))
     for row, result in zip(rows, results, strict=True):
         if isinstance(result, str):
             raise pictures.unreadable(row, result)
@@ -107,11 +114,11 @@ def _map_locally(
     rows: Sequence[int],
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
-    variables: Any,
+    variables: Replicas,
+    size: int,
 ) -> Iterator[Result]:
-    size = 4 if backend.on_cpu() else 32  # On a CPU, small batches stay in its caches.
     blocks = _parallel.blocks(len(rows), size)
-    copies = [jax.device_put(variables, device) for device in jax.local_devices()[: len(blocks)]]
+    copies = [variables.on(device) for device in jax.local_devices()[: len(blocks)]]
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()  # A batch takes a copy, and so runs on that copy's device.
     for copy in copies * BATCHES_IN_FLIGHT:
         free.put(copy)
@@ -120,9 +127,13 @@ def _map_locally(
         prepared, results = {}, dict[int, Result]()
         for position, row in enumerate(rows[block]):
             try:
-                prepared[position] = prepare(pictures.load(row))
+                ready = prepare(pictures.load(row))
             except decoding.BrokenPicture as error:
-                results[position] = str(error)
+                ready = str(error)
+            if isinstance(ready, Result):
+                results[position] = ready
+            else:
+                prepared[position] = ready
         if prepared:
             batch = jax.tree.map(lambda *each: np.resize(each, (size, *each[0].shape)), *prepared.values())
             copy = free.get()
@@ -132,7 +143,8 @@ def _map_locally(
                 free.put(copy)
         return [results[position] for position in sorted(results)]
 
-    for results in _parallel.prefetch(work, blocks, threads=max(_parallel.THREADS, 2 * len(copies))):
+    threads = max(_parallel.THREADS, 2 * len(copies), pictures.concurrent_reads)
+    for results in _parallel.prefetch(work, blocks, threads=threads):
         yield from results
 
 
