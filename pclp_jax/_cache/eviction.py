@@ -133,7 +133,7 @@ def _oldest(times: "array.array[int]", sizes: "array.array[int]", excess: float)
     """Returns a test that, asked once of each entry, picks the oldest ones that add up to `excess` bytes."""
     order = np.argsort(times)
     used, freed = np.asarray(times)[order], np.asarray(sizes)[order]
-    cutoff = int(used[min(np.searchsorted(freed.cumsum(), excess), len(used) - 1)])
+    cutoff = int(used[min(int(np.searchsorted(freed.cumsum(), excess)), len(used) - 1)])
     from_ties = excess - int(freed[used < cutoff].sum())  # A coarse clock gives many entries the same time.
 
     def is_picked(entry: Entry) -> bool:
