@@ -106,11 +106,16 @@ def open_header(data: bytes) -> ImageFile.ImageFile:
             except SyntaxError:
                 if name != "AVIF":  # AVIF and HEIC share some brands.
                     raise
-    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+    if is_heif(data):
         import pi_heif
 
         return pi_heif.HeifImageFile(io.BytesIO(data))
     raise BrokenPicture(f"it is not a picture in one of {', '.join(FORMATS)}" if data else "it is empty")
+
+
+def is_heif(data: bytes) -> bool:
+    """Whether a file's first bytes call it HEIF, of which HEIC is the usual kind. No decoder is asked."""
+    return data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS
 
 
 def embedded_xmp(data: bytes) -> bytes:

@@ -1,13 +1,10 @@
 """Access control: only a browser on this machine that has the printed address is let in, and no other site's page."""
 
-import hmac
-import re
-
 import flask
 
+from pclp_jax import _http
+
 HOST = "127.0.0.1"
-# Any port, since a tunnel may change it. Another name is a site that has pointed its DNS at this machine.
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -23,12 +20,11 @@ def protect(app: flask.Flask, token: str) -> None:
     @app.before_request
     def authorize() -> None:
         request = flask.request
-        host = request.headers.get("Host", "")
-        if not _OWN_HOST.fullmatch(host) or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+        if not _http.is_local(request.headers.get("Host"), request.headers.get("Origin")):
             flask.abort(403, f"This server answers only its own page, at {HOST} or localhost.")
         # A script that another imports cannot be given a query, so static files have the token in their path.
         offered = (request.view_args or {}).get("token") or request.args.get("token", "")
-        if not hmac.compare_digest(offered.encode(), token.encode()):
+        if not _http.is_token(offered, token):
             flask.abort(403, "This address lacks the token, or has an old one. Open the one that “pclp label” printed.")
 
     @app.after_request
