@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from werkzeug import http
+from werkzeug import exceptions, http
 from werkzeug.sansio import multipart
 
 from pclp_jax.data import decoding, depth
@@ -25,6 +25,7 @@ _JPEG_PIXELS = 65_000_000  # A JPEG is decoded at a smaller scale.
 _DEEP_PIXELS = 6_000_000  # More than 8 bits a colour are scaled as floats.
 _SIDE = 65_535  # Resizing takes memory for each row and column too.
 _PICTURES_IN_BATCH = 32
+_CHUNK_BYTES = 2**16  # A form is parsed this much at a time, which also bounds the headers of its parts.
 _ANSWER_ENTRIES = 2**18  # The most probabilities in an answer: a few megabytes of JSON.
 _ROWS = 1000
 _LARGEST = float(np.finfo(np.float32).max)
@@ -92,21 +93,21 @@ class PictureReader(BodyReader):
 
 def _parts(body: bytes, boundary: str) -> Iterator[tuple[str, bytes]]:
     """Yields the file name, or else the field name, and the bytes of each part of a form."""
+    stream, name, chunks = io.BytesIO(body), "", list[bytes]()
     try:
-        decoder = multipart.MultipartDecoder(boundary.encode("ascii"))
-        decoder.receive_data(body)
-        decoder.receive_data(None)
-        name, data = "", b""
+        decoder = multipart.MultipartDecoder(boundary.encode("ascii"), max_form_memory_size=2 * _CHUNK_BYTES)
         while not isinstance(event := decoder.next_event(), multipart.Epilogue):
-            if isinstance(event, multipart.File | multipart.Field):
-                name, data = getattr(event, "filename", "") or event.name, b""
+            if isinstance(event, multipart.NeedData):
+                decoder.receive_data(stream.read(_CHUNK_BYTES) or None)
+            elif isinstance(event, multipart.File | multipart.Field):
+                name, chunks = getattr(event, "filename", "") or event.name, []
             elif isinstance(event, multipart.Data):
-                data += event.data
+                chunks.append(event.data)
                 if not event.more_data:
-                    yield name, data
-    except ValueError as error:
+                    yield name, b"".join(chunks)
+    except (ValueError, exceptions.RequestEntityTooLarge) as error:
         raise unreadable(
-            "The form is cut short, or its Content-Type lacks its boundary. Let your HTTP client set that header."
+            "The form is malformed, or its Content-Type has the wrong boundary. Let your HTTP client set that header."
         ) from error
 
 
