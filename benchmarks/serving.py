@@ -63,7 +63,7 @@ def measure(folder: Path, pictures: Sequence[Path], clients: int, rounds: int) -
     rates = [f"{rounds * len(pictures) / seconds.sum():.2f}" for seconds in (alone, served)]
     shares = f"{alone.sum() / served.sum():.0%} ({', '.join(f'{share:.0%}' for share in alone / served)})"
     answered = f"{got.shape[0] * got.shape[1]} of {rounds * len(pictures)}"
-    return [model.method, *rates, shares, answered, f"{np.abs(got - expected).max():.1e}"]
+    return [folder.name, *rates, shares, answered, f"{np.abs(got - expected).max():.1e}"]
 
 
 def main(flags: argparse.Namespace) -> None:
@@ -75,7 +75,7 @@ def main(flags: argparse.Namespace) -> None:
     os.environ.pop("PCLP_TOKEN", None)
     with tempfile.TemporaryDirectory() as os.environ["PCLP_CACHE"]:
         rows = [measure(folder, pictures, flags.clients, flags.rounds) for folder in flags.model]
-    header = ["Method", "predict, pictures/s", "serve, pictures/s", "Share (each round)", "Answered", "Largest gap"]
+    header = ["Model", "predict, pictures/s", "serve, pictures/s", "Share (each round)", "Answered", "Largest gap"]
     print(common.table(header, rows))
 
 

@@ -20,7 +20,7 @@ from pclp_jax.model import Model
 from pclp_jax.serving.refusal import too_large, unreadable
 
 # The most pixels in a picture. Decoding any of them takes up to about 500 MB.
-_PIXELS = 25_000_000
+_PIXELS = 17_000_000
 _JPEG_PIXELS = 65_000_000  # A JPEG is decoded at a smaller scale.
 _DEEP_PIXELS = 6_000_000  # More than 8 bits a colour are scaled as floats.
 _SIDE = 65_535  # Resizing takes memory for each row and column too.

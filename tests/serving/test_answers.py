@@ -80,7 +80,7 @@ def test_what_could_take_gigabytes_or_run_code_is_never_decoded(serve, picture_m
     monkeypatch.setattr(decoding, "decode", lambda *given: opened.append(given))
     address = serve(picture_model)
     jpeg = encoded(Image.new("RGB", (257, 257)), "JPEG").replace(b"\x08\x01\x01\x01\x01", b"\x08\x27\x10\x27\x10")
-    for data in (png_header(5001, 5000), png_header(3000, 3000, bits=16), png_header(1, 70_000), jpeg):
+    for data in (png_header(4200, 4200), png_header(3000, 3000, bits=16), png_header(1, 70_000), jpeg):
         response = post(address, data)
         assert (response.status_code, "pixels" in response.json()["error"]) == (413, True)
     assert "no HEIC" in post(address, (ROOT / "tests/stored/heic/plain.heic").read_bytes()).json()["error"]
