@@ -76,7 +76,7 @@ class PictureReader(BodyReader):
         kind, options = http.parse_options_header(content_type)
         if kind.lower() != "multipart/form-data":
             return [_picture(None, body)]
-        examples = []
+        examples: list[Example] = []
         for name, data in _parts(body, options.get("boundary", "")):
             if len(examples) == self.max_examples:
                 raise too_large(f"A form may have {self.max_examples} pictures. Send the rest in another request.")
