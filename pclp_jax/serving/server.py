@@ -19,6 +19,7 @@ from pclp_jax.serving.api import Api
 # A connection that sends no whole header in this time is closed. It is longer than a load balancer's usual minute.
 _IDLE_SECONDS = 75
 _BACKLOG = 1024
+_SETTLE_SECONDS = 0.05
 # aiohttp logs the lines of a malformed request, and one of them may hold the token.
 _SILENT = logging.Logger("pclp_jax.serving.http", logging.CRITICAL)
 
@@ -45,7 +46,7 @@ def bind(host: str, port: int, token: str | None) -> socket.socket:
 @contextlib.contextmanager
 def running(api: Api, listener: socket.socket) -> Iterator[str]:
     """Serves in a thread of its own, and gives the address. At the end, every accepted request gets its answer."""
-    loop = asyncio.new_event_loop()
+    loop = asyncio.SelectorEventLoop()
     thread = threading.Thread(target=loop.run_forever, name="serving", daemon=True)
 
     def run(step: Coroutine[Any, Any, Any]) -> Any:
@@ -57,7 +58,7 @@ def running(api: Api, listener: socket.socket) -> Iterator[str]:
         try:
             yield site.name
         finally:
-            run(_stop(api, site, runner))
+            run(_stop(api, listener, site, runner))
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
@@ -80,7 +81,10 @@ async def _start(api: Api, listener: socket.socket) -> tuple[web.SockSite, web.A
     return site, runner
 
 
-async def _stop(api: Api, site: web.SockSite, runner: web.AppRunner) -> None:
+async def _stop(api: Api, listener: socket.socket, site: web.SockSite, runner: web.AppRunner) -> None:
+    # asyncio abandons a connection that it has accepted but not yet set up when the listener closes.
+    asyncio.get_running_loop().remove_reader(listener)
+    await asyncio.sleep(_SETTLE_SECONDS)
     await site.stop()
     await api.drain()  # First, since the runner's own shutdown stops reading the bodies that are still arriving.
     await runner.cleanup()
