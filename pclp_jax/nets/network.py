@@ -101,7 +101,7 @@ class Network(nn.Module):
     @nn.nowrap
     def _through_trunk(self, trunk: Trunk, pixels: Any, train: bool) -> Features:
         module, rows = trunk.backbone.module(trunk), trunk.microbatch_size(pixels.shape, train)
-        if rows == len(pixels) or self.is_initializing():
+        if rows == pixels.shape[0] or self.is_initializing():
             return module.clone(parent=self, name="trunk")(pixels, train)
         variables = {name: each["trunk"] for name, each in self.variables.items() if "trunk" in each}
         some = jax.checkpoint(lambda pixels: module.apply(variables, pixels, train))

@@ -147,7 +147,9 @@ class ConvNorm(nn.Module):
 
         convolve = functools.partial(conv, x, form=self.form, stride=self.stride, padding=self.size // 2)
         mean, var = running_mean.value, running_var.value
-        if not self.batch_statistics and x[..., 0].size // self.stride**2 > kernel[..., 0].size:
+        positions = x[..., 0].size // self.stride**2
+        # In an export the batch has no size yet, and the kernel takes the factor once and for all.
+        if not self.batch_statistics and (jax.export.is_symbolic_dim(positions) or positions > kernel[..., 0].size):
             # The kernel is smaller than the output, so it takes the factor. No gradient then needs the output.
             factor = scale * jax.lax.rsqrt(var + EPSILON)
             return (convolve(kernel * factor) + (bias - mean * factor)).astype(x.dtype)

@@ -187,7 +187,7 @@ class PictureTower(nn.Module):
         x = self.preprocessing.normalize(pixels, self.options.dtype)
         tokens = transformer.PatchEmbeddings(config, class_token=False, name="stem")(x)
         tokens = transformer.encode(tokens, config, self.options, train)
-        grid = tokens.reshape(len(x), x.shape[1] // config.patch, -1, config.width)
+        grid = tokens.reshape(x.shape[0], x.shape[1] // config.patch, -1, config.width)
         features = PoolingHead(config, name="pooling")(grid)
         return jax.lax.stop_gradient(features) if self.options.frozen_stages == STAGES else features
 

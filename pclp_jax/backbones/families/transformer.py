@@ -114,7 +114,7 @@ class PatchEmbeddings(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         config, width, patch = self.config, self.config.width, self.config.patch
-        count, rows, columns = len(x), x.shape[1] // patch, x.shape[2] // patch
+        count, rows, columns = x.shape[0], x.shape[1] // patch, x.shape[2] // patch
         if not (rows and columns):
             raise UserError(f"This backbone needs an image size of {patch} or more, not {min(x.shape[1:3])}.")
         positions = self.param("positions", SMALL_NORMAL, (config.grid, config.grid, width))
@@ -183,7 +183,7 @@ class TransformerBlock(nn.Module):
         x = tokens.reshape(-1, width)  # XLA's products are quickest on plain matrices.
         y = layer_norm(config, "norm1")(x)
         query, key, value = (
-            split_heads(dense(name, y, bias=config.qkv_bias), len(tokens), config.heads)
+            split_heads(dense(name, y, bias=config.qkv_bias), tokens.shape[0], config.heads)
             for name in ("query", "key", "value")
         )
         attention = _attend_head_by_head if for_cpu and not self.train else attend

@@ -128,4 +128,4 @@ class ViT(nn.Module):
         x = self.preprocessing.normalize(pixels, self.options.dtype)
         tokens = encode(PatchEmbeddings(config, name="stem")(x), config, self.options, train)
         patches = tokens[:, 1 + config.registers :]
-        return pool(patches.reshape(len(x), x.shape[1] // config.patch, -1, config.width), token=tokens[:, 0])
+        return pool(patches.reshape(x.shape[0], x.shape[1] // config.patch, -1, config.width), token=tokens[:, 0])
