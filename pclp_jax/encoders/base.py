@@ -5,10 +5,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Self
 
+import jax
 import numpy as np
 import pydantic
 
 from pclp_jax import _imports, _parallel
+from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.inputs import Inputs
@@ -154,6 +156,19 @@ class Encoder(abc.ABC):
     def for_network(self, network: Network) -> "Encoder":
         """Returns the encoder without the parts that `network` does not read, which a saved model need not carry."""
         return self
+
+    @property
+    def backbones(self) -> tuple[Backbone, ...]:
+        """The networks that read its pictures."""
+        return ()
+
+    def in_float32(self) -> "Encoder":
+        """Returns the encoder with all its products in float32."""
+        return self
+
+    def encode(self, batch: jax.Array) -> Any:
+        """Returns what a network reads for an array of pixels or rows, in plain operations that can be exported."""
+        raise UserError(f"A model of {self.takes.kind} cannot be exported.")
 
     def record(self) -> dict[str, Any] | None:
         """Returns the JSON values that `restore` needs besides the `spec`."""

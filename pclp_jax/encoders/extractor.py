@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from pclp_jax.backbones import catalog, weights
+from pclp_jax.backbones.architecture import ModuleOptions
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.weights import Variables
 from pclp_jax.data import decoding
@@ -53,6 +54,12 @@ class Extractor:
         """Computes the features of `pixels` (n, H, W, 3), as NumPy arrays of the `DTYPES`, on the variables' device."""
         exact = compiled(self.backbone)(variables, pixels)
         return Features(*(np.asarray(getattr(exact, part)).astype(DTYPES[part]) for part in PARTS))
+
+    def plain_features(self, pixels: jax.Array) -> Features:
+        """Computes float32 features in plain operations, which can be exported. They are rounded to the `DTYPES`."""
+        module = self.backbone.module(ModuleOptions(dtype=self.backbone.precision, form="plain"))
+        exact = module.apply(jax.tree.map(jax.numpy.asarray, self.variables), pixels, False)
+        return Features(*(getattr(exact, part).astype(DTYPES[part]).astype(np.float32) for part in PARTS))
 
     @property
     def rounded_variables(self) -> Variables:

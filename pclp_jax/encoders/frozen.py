@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from pclp_jax import _imports, _parallel
@@ -172,8 +173,16 @@ class FrozenEncoder(PictureEncoder):
                 first = next(computed)
             yield first._replace(second=next(second))
 
-    def _backbones(self) -> tuple[Backbone, ...]:
+    @property
+    def backbones(self) -> tuple[Backbone, ...]:
         return (self.backbone, self.second.backbone) if self.second else (self.backbone,)
+
+    def in_float32(self) -> "FrozenEncoder":
+        extractor = dataclasses.replace(self.extractor, backbone=self.backbone.at_precision("float32"))
+        return dataclasses.replace(self, extractor=extractor, second=self.second and self.second.in_float32())
+
+    def encode(self, batch: jax.Array) -> Features:
+        return self.extractor.plain_features(batch)._replace(second=self.second and self.second.encode(batch))
 
     def for_network(self, network: Network) -> "FrozenEncoder":
         return self if _SECOND in network.parts else dataclasses.replace(self, second=None)

@@ -73,14 +73,15 @@ class PictureEncoder(Encoder):
 
     def explain(self, network: Network, variables: Variables, inputs: Pictures) -> np.ndarray:
         """Returns (n, c, side, side) maps, whose cells divide each picture evenly. `nets.evidence` defines them."""
-        backbones, size = self._backbones(), self.extractor.size
+        backbones, size = self.backbones, self.extractor.size
         side, of_picture = evidence.grid_side(backbones, size), evidence.compiled(network, backbones, size)
         maps = np.empty((len(inputs), network.classes, side, side), np.float32)
         for row, features in enumerate(self.features(variables, inputs)):
             maps[row] = of_picture(variables, features)
         return maps
 
-    def _backbones(self) -> tuple[Backbone, ...]:
+    @property
+    def backbones(self) -> tuple[Backbone, ...]:
         return (self.backbone,)
 
     def record(self) -> dict[str, Any]:

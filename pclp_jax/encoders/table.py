@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, ClassVar
 
+import jax
 import scipy.sparse
 
 from pclp_jax import _imports
@@ -14,6 +15,7 @@ from pclp_jax.data.sources import Source, Vectors
 from pclp_jax.data.table import Matrix, Table, matrix_of
 from pclp_jax.encoders.base import Encoder, InputSpec
 from pclp_jax.errors import UserError
+from pclp_jax.features import Features
 from pclp_jax.nets.network import Variables
 from pclp_jax.numerics import scaling
 
@@ -54,6 +56,9 @@ class TableEncoder(Encoder):
 
     def source(self, inputs: Table) -> Source:
         return Vectors(inputs.matrix)
+
+    def encode(self, batch: jax.Array) -> Features:
+        return Features(batch)
 
     @staticmethod
     def check_trainable(dataset: Dataset) -> None:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import jax
+
 from pclp_jax import _imports
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.pictures import Pictures
@@ -52,6 +54,9 @@ class TrainableEncoder(PictureEncoder):
     ) -> Iterator[Scored]:
         logits = inference.compiled(network, "logits")
         return data_parallel.map_logits(inputs, self.extractor.pixels, logits, variables, distributed)
+
+    def encode(self, batch: jax.Array) -> jax.Array:
+        return batch
 
     def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
         of_trunk = {name: collection["trunk"] for name, collection in variables.items() if "trunk" in collection}
