@@ -52,8 +52,8 @@ class TrainableEncoder(PictureEncoder):
     def score(
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
-        logits = inference.compiled(network, "logits")
-        return data_parallel.map_logits(inputs, self.extractor.pixels, logits, variables, distributed)
+        logits, on_devices = inference.compiled(network, "logits"), self._on_devices(variables, lambda: variables)
+        return data_parallel.map_logits(inputs, self.extractor.pixels, logits, on_devices, distributed)
 
     def encode(self, batch: jax.Array) -> jax.Array:
         return batch
