@@ -171,7 +171,7 @@ class Encoder(abc.ABC):
 
     def encode(self, batch: jax.Array) -> Any:
         """Returns what a network reads for an array of pixels or rows, in plain operations that can be exported."""
-        raise UserError(f"A model of {self.takes.kind} cannot be exported.")
+        raise NotImplementedError
 
     def record(self) -> dict[str, Any] | None:
         """Returns the JSON values that `restore` needs besides the `spec`."""

@@ -33,7 +33,7 @@ from pclp_jax.nets.network import Network
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.outputs.onnx import export, graph, primitives
 from pclp_jax.outputs.onnx.translation import translate
-from tests.support import NAN, ROOT, finish, pclp, photo, spawn, write_table
+from tests.support import NAN, ROOT, finish, fit, pclp, photo, spawn, write_table
 
 RELEASED = ROOT / "tests/released"
 TABLE_MODEL = RELEASED / "format1/table_model"
@@ -166,7 +166,7 @@ def test_the_example_reads_files_as_the_model_does_with_none_of_our_code(path, t
 
 
 def test_the_command_stores_the_thresholds_of_a_precision_and_the_columns(table, rows, path, tmp_path, capsys):
-    fitted = pclp_jax.MultiLabelClassifier("pclp_direct").fit(table.train.inputs.matrix, table.train.labels).model_
+    fitted = fit(table, method="ridge", **{"data.val_fraction": 0.4})[0].model
     columns = tuple(f"größe {j}" for j in range(12))
     model = dataclasses.replace(fitted, encoder=dataclasses.replace(fitted.encoder, columns=columns))
     model.save(tmp_path / "model")
@@ -223,6 +223,15 @@ def test_a_missing_extra_and_a_model_too_large_are_explained(path, capsys, monke
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "start.py setup onnx" in pclp(capsys, *command, status=2)
     assert not list(path.parent.iterdir())
+
+
+def test_a_model_with_the_users_own_backbone(path, tmp_path, capsys):
+    name = "examples.own_backbone:small_net"
+    backbone = catalog.lookup(name)
+    model = drawn(Linear(3), FrozenEncoder(Extractor(backbone, backbone.pretrained_variables(16), 16)), "unit")
+    model.save(tmp_path / "model")
+    pclp(capsys, "export", f"--model={tmp_path / 'model'}", f"--output={path}", f"--allow={name}")
+    assert_same(path, model, photos(16))
 
 
 def translated(function, shape):

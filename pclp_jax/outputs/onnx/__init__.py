@@ -21,8 +21,13 @@ _OUTPUTS = ("probabilities", "logits")
 
 def export(model: Model, path: Path) -> dict[str, Any]:
     """Writes `model` to `path`, and returns what a user must know of the file. It appears only once it is checked."""
+    if not (model.inputs.image_size or model.inputs.width):
+        raise UserError(
+            f"Models of pictures and of tables can be exported, and this is one of {model.encoder.takes.kind}."
+        )
     _check_replaceable(path)
     _files.check_writable(path.parent, "Name another --output.")
+    _files.remove_leftovers(path)
     model = dataclasses.replace(model, encoder=model.encoder.for_network(model.network))
     carried = dataclasses.replace(model, encoder=model.encoder.in_float32(), prior=LabelPrior())
     metadata = description.metadata(model)

@@ -58,13 +58,11 @@ def _trace(function: Callable[[jax.Array], Any], batch: jax.ShapeDtypeStruct) ->
     try:
         with jax.default_matmul_precision("highest"):
             return jax.make_jaxpr(function)(batch)
-    except UserError:
-        raise
-    except Exception as error:  # A head may be the user's own program.
-        reason = str(error).partition("\n")[0]
+    except Exception as error:  # A head or a backbone may be the user's own program.
+        reason = str(error.__cause__ or error).partition("\n")[0]
         raise UserError(
-            f"This model cannot be exported for any batch size ({type(error).__name__}: {reason}). In a head or a "
-            "backbone of your own, write x.shape[0] for len(x), and do not branch on it."
+            f"This model cannot be traced with a batch of any size ({reason}). In a head or a backbone of your own, "
+            "write x.shape[0] for len(x), and do not branch on it."
         ) from error
 
 
