@@ -17,7 +17,7 @@ from onnx import helper
 
 from pclp_jax.errors import UserError
 from pclp_jax.outputs.onnx.graph import Graph, Unsupported, Value, element_type
-from pclp_jax.outputs.onnx.primitives import OPSET, RULES
+from pclp_jax.outputs.onnx.primitives import OPSET, RULES, Equation
 
 _BATCH = "n"
 # Primitives that only call another jaxpr, and the parameter that holds it.
@@ -75,7 +75,8 @@ def _evaluate(graph: Graph, jaxpr: core.Jaxpr, constants: Sequence[Value], input
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
     def read(variable: Any) -> Value:
-        return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, core.Literal) else values[variable]
+        is_literal = isinstance(variable, core.Literal)
+        return np.asarray(variable.val, variable.aval.dtype) if is_literal else values[variable]
 
     for equation in jaxpr.eqns:
         results = _apply(graph, equation, list(map(read, equation.invars)))
@@ -83,7 +84,7 @@ def _evaluate(graph: Graph, jaxpr: core.Jaxpr, constants: Sequence[Value], input
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(graph: Graph, equation: core.JaxprEqn, inputs: list[Value]) -> Value:
+def _apply(graph: Graph, equation: Equation, inputs: list[Value]) -> Value:
     name = equation.primitive.name
     if name in _CALLS:
         called = equation.params[_CALLS[name]]
