@@ -21,9 +21,8 @@ def prepare(path: str, resize: dict) -> np.ndarray:
     alpha = image.convert("RGBA").getchannel("A")
     if (profile := image.info.get("icc_profile")) and b"sRGB" not in profile:
         colours = image.convert({b"GRAY": "L", b"CMYK": "CMYK"}.get(profile[16:20], "RGB"))
-        image = ImageCms.profileToProfile(
-            colours, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
+        to_srgb = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), colours.mode, "RGB")
+        image = to_srgb.apply(colours)
     image = Image.composite(image.convert("RGB"), Image.new("RGB", image.size, "white"), alpha)
     return np.asarray(image.resize(square, Image.Resampling[resize["filter"].upper()]))
 

@@ -33,6 +33,7 @@ from pclp_jax.nets.network import Network
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.outputs.onnx import export, graph, primitives
 from pclp_jax.outputs.onnx.translation import translate
+from tests.data.test_decoding import SRGB, rgb_profile
 from tests.support import NAN, ROOT, finish, fit, pclp, photo, spawn, write_table
 
 RELEASED = ROOT / "tests/released"
@@ -153,11 +154,12 @@ def test_a_second_filter_is_named_only_where_the_head_reads_its_backbone(path):
 def test_the_example_reads_files_as_the_model_does_with_none_of_our_code(path, tmp_path):
     model = released("format1/pclp_pixels", tmp_path).with_thresholds(0)
     export(model, path)
-    files = [tmp_path / "turned.jpg", tmp_path / "clear.png"]
+    files = [tmp_path / "turned.jpg", tmp_path / "clear.png", tmp_path / "linear.png"]
     exif = Image.Exif()
     exif[0x0112] = 6
     photo(0, (400, 300)).save(files[0], exif=exif)
     Image.merge("RGBA", [*photo(1).split(), photo(2).convert("L")]).save(files[1])
+    photo(3).save(files[2], icc_profile=rgb_profile(SRGB, gamma=1))
     script = "import runpy, sys; sys.modules.update(pclp_jax=None, jax=None, onnx=None); del sys.argv[0]; "
     script += "runpy.run_path(sys.argv[0], run_name='__main__')"
     printed = finish(spawn("-c", script, ROOT / "examples/standalone/tag_with_onnx.py", path, *files))
