@@ -100,6 +100,9 @@ class FrozenEncoder(PictureEncoder):
         if not settings.second:
             return cls(first)
         second = catalog.lookup(settings.second).at_precision(settings.precision)
+        # Both read the same pixels, so that an exported model, which has one input, computes what this one does.
+        preprocessing = dataclasses.replace(second.preprocessing, resample=backbone.preprocessing.resample)
+        second = dataclasses.replace(second, preprocessing=preprocessing)
         return cls(first, cls(Extractor(second, second.pretrained_variables(size), size)))
 
     @classmethod

@@ -19,6 +19,7 @@ from benchmarks import export as benchmark
 from pclp_jax.backbones import catalog
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.families.vit import ViTConfig
+from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.encoders.frozen import FrozenEncoder
 from pclp_jax.encoders.table import TableEncoder
@@ -33,6 +34,7 @@ from pclp_jax.nets.network import Network
 from pclp_jax.numerics.calibration import Calibration
 from pclp_jax.outputs.onnx import export, graph, primitives
 from pclp_jax.outputs.onnx.translation import translate
+from tests import tiny_backbones
 from tests.data.test_decoding import SRGB, rgb_profile
 from tests.support import NAN, ROOT, finish, fit, pclp, photo, spawn, write_table
 
@@ -149,6 +151,14 @@ def test_a_second_filter_is_named_only_where_the_head_reads_its_backbone(path):
     assert "by the bicubic filter" in export(drawn(Both(3), both, "root"), path)["not_carried"][-1]
     assert metadata(path)["resize"] == {"size": 16, "filter": "bilinear", "crop": False}
     assert len(export(drawn(Linear(3), both, "root"), path)["not_carried"]) == 1
+
+
+def test_both_backbones_of_a_new_run_read_the_same_pixels(tiny_weights, tmp_path):
+    siglip = tiny_backbones.write_siglip(tmp_path / "siglip")  # It is bilinear, and the first is bicubic.
+    encoder = FrozenEncoder.from_settings(BackboneSettings(name="tiny", weights=str(tiny_weights), second=str(siglip)))
+    photo(0).save(tmp_path / "a.png")
+    data = (tmp_path / "a.png").read_bytes()
+    np.testing.assert_array_equal(encoder.second.extractor.pixels(data), encoder.extractor.pixels(data))
 
 
 def test_the_example_reads_files_as_the_model_does_with_none_of_our_code(path, tmp_path):
