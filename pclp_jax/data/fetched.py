@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from pclp_jax.data import decoding
 from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.data.locations import Location, TransferError
 from pclp_jax.data.pictures import Pictures
@@ -38,11 +39,14 @@ class FetchedPictures(Pictures):
         if isinstance(item := self.items[index], BrokenPicture):
             raise item
         try:
-            return item if isinstance(item, bytes) else item.read_bytes()
+            data = item if isinstance(item, bytes) else item.read_bytes()
         except TransferError as error:
             if self.skip_unreachable:
                 raise BrokenPicture(f"it cannot be fetched ({error.__cause__})") from error
             raise TransferError(f"{error} --config.data.skip_bad=True passes over such pictures.") from error
+        if isinstance(item, Location) and item.is_web and decoding.is_heif(data):
+            raise BrokenPicture("it is HEIC, whose decoder is not safe for files from the web. Convert it to JPEG")
+        return data
 
     def take(self, rows: np.ndarray) -> "FetchedPictures":
         return dataclasses.replace(self, items=[self.items[row] for row in rows])

@@ -41,9 +41,10 @@ class Location:
         if not is_address(text):
             return cls(LocalFileSystem(), Path(text).expanduser().absolute().as_posix(), text)
         try:
-            return cls(*fsspec.url_to_fs(text), text)
+            system, path = fsspec.url_to_fs(text)
         except Exception as error:  # A protocol is unknown or lacks its package, or an archive is damaged.
             raise UserError(f"{text} cannot be opened: {error}") from error
+        return cls(system, path, text)
 
     def __str__(self) -> str:
         return self.text
@@ -59,7 +60,7 @@ class Location:
     @property
     def name(self) -> str:
         """The last part of its path, without the query of a web address."""
-        return posixpath.basename(self.path.partition("?")[0] if self._is_web else self.path)
+        return posixpath.basename(self.path.partition("?")[0] if self.is_web else self.path)
 
     @property
     def address(self) -> str:
@@ -72,7 +73,8 @@ class Location:
         return isinstance(self.system, LocalFileSystem)
 
     @property
-    def _is_web(self) -> bool:
+    def is_web(self) -> bool:
+        """Whether it is fetched by HTTP."""
         return self.path.startswith(("http://", "https://"))
 
     @contextlib.contextmanager
@@ -101,7 +103,7 @@ class Location:
     @contextlib.contextmanager
     def stream(self) -> Iterator[IO[bytes]]:
         """Opens the file for reading from start to end. Any fault in the block counts as one of the transfer."""
-        in_one_request = {"block_size": 0} if self._is_web else {}
+        in_one_request = {"block_size": 0} if self.is_web else {}
         with self.reached() as system, system.open(self.path, "rb", **in_one_request) as stream:
             yield stream
 

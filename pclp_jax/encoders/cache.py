@@ -7,8 +7,6 @@ picture's bytes. An entry holds the vector, the quadrants and the patches in tur
 import copy
 import logging
 import math
-import os
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -151,14 +149,6 @@ class Cache:
             self._keys[row] = self._hash_file(row)
         if len(rows):
             self._claim_keys([self._keys[row] for row in rows])
-
-    def has_room(self, distributed: bool = False) -> bool:
-        """Whether what is missing fits in half of the free space; if `distributed`, in every process."""
-        needed = sum(cache._entry_bytes() * len(set(cache._keys) - cache._stored) for cache in self._with_second())
-        nearest = next(folder for folder in (self._folder, *self._folder.parents) if os.path.exists(folder))  # noqa: PTH110
-        writable = nearest.is_dir() and os.access(nearest, os.W_OK)
-        room = not needed or (writable and needed < shutil.disk_usage(nearest).free / 2)
-        return bool(np.all(multihost_utils.process_allgather(np.array(room)))) if distributed else room
 
     def fill(
         self,

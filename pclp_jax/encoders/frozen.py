@@ -155,7 +155,9 @@ class FrozenEncoder(PictureEncoder):
             if stored := stored_features(data, extractors):
                 network_variables, _ = on_devices.on(jax.local_devices()[0])
                 return np.asarray(from_features(network_variables, stored), np.float32).tobytes()
-            return [extractor.pixels(data) for extractor in extractors]
+            by_filter = {each.backbone.preprocessing.resample: each for each in extractors}  # Decoding is slow.
+            pixels = {name: each.pixels(data) for name, each in by_filter.items()}
+            return [pixels[each.backbone.preprocessing.resample] for each in extractors]
 
         def from_pixels(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
             network_variables, backbone_variables = on_device

@@ -27,7 +27,7 @@ from pclp_jax.model import Model
 from pclp_jax.outputs import progress
 from pclp_jax.readers import Options, read_dataset
 from pclp_jax.readers.bulk import stream
-from tests.support import finish, fit, flags, pclp, photo, read_csv, spawn, table, write
+from tests.support import ROOT, finish, fit, flags, pclp, photo, read_csv, spawn, table, write
 
 NAMES = [f"{number:02}.png" for number in range(23)] + ["sub/a, é.png"]
 
@@ -221,7 +221,8 @@ def test_a_table_with_two_columns_of_pictures_or_none_asks_which(home, expected,
 
 def test_a_missing_address_is_skipped_and_a_failing_server_stops_the_work(home, expected, predict, served):
     shutil.copy(home / "photos/02.png", "a.png")
-    addresses = [f"{served}/{name}.png" for name in ("a", "gone", "flaky")]
+    shutil.copy(ROOT / "tests/stored/heic/plain.heic", "heic.png")  # Its decoder is kept from strangers' files.
+    addresses = [f"{served}/{name}.png" for name in ("a", "gone", "heic", "flaky")]
     write(Path("list.txt"), "\n".join(addresses))
     assert "flaky.png cannot be reached" in predict("list.txt", status=2)
     assert not Path("out.csv").exists()
