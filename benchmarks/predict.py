@@ -61,7 +61,7 @@ def finish(process: "subprocess.Popen[bytes]") -> dict[str, Any]:
         peak = max([peak, *(int(line.split()[1]) for line in lines)])
         time.sleep(0.02)
     if process.returncode:
-        raise RuntimeError(f"{process.args} ended with status {process.returncode}")
+        raise RuntimeError(f"{process.args!r} ended with status {process.returncode}")
     return json.loads(process.communicate()[0]) | {"peak": peak / 1000}
 
 

@@ -138,11 +138,6 @@ class Architecture(abc.ABC):
         """Whether a training batch must go through whole, as with batch norm or dropout."""
         return True
 
-    @property
-    def batch_invariant(self) -> bool:
-        """Whether a picture's features on a CPU have the same bits at any place in a batch."""
-        return False
-
     def patch_centres(self, size: int, side: int) -> np.ndarray:
         """Returns where the `side` patches of a row or a column have their centres, from 0 to 1 of `size` pixels."""
         return (np.arange(side) + 0.5) / side

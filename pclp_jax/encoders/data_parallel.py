@@ -34,7 +34,6 @@ def map_pictures(
     compute: Callable[[Any, Any], Sequence[bytes]],
     variables: Replicas,
     distributed: bool = False,
-    cpu_batch: int = 4,
 ) -> Iterator[Result]:
     """Yields a result for each of `rows`, in order.
 
@@ -46,14 +45,13 @@ def map_pictures(
       variables: the arrays that `compute` takes.
       distributed: each process of a `jax.distributed` job computes a share, and gets all the results.
         They must then all make this call, for the same pictures.
-      cpu_batch: the size of a batch on a CPU, in whose caches only a small one stays.
     """
-    processes, size = jax.process_count(), cpu_batch if backend.on_cpu() else _ACCELERATOR_BATCH
+    processes = jax.process_count()
     if not distributed or processes == 1:
-        yield from _map_locally(pictures, rows, prepare, compute, variables, size)
+        yield from _map_locally(pictures, rows, prepare, compute, variables)
         return
     require_same_count(len(rows))
-    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables, size)
+    share = _map_locally(pictures, rows[jax.process_index() :: processes], prepare, compute, variables)
     for block in _parallel.blocks(len(rows), PICTURES_PER_EXCHANGE * processes):
         count = block.stop - block.start
         mine = [next(share) for _ in range(jax.process_index(), count, processes)]
@@ -68,15 +66,12 @@ def map_logits(
     variables: Replicas,
     distributed: bool,
 ) -> Iterator[np.ndarray | str]:
-    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`.
-
-    On a CPU each picture goes alone. So a lone one pays for no padding, and has the same bits as in any company.
-    """
+    """Yields the (1, c) logits that `compute` gives for each picture, or its fault. See `map_pictures`."""
 
     def as_bytes(on_device: Any, batch: Any) -> list[bytes]:
         return [row.tobytes() for row in np.asarray(compute(on_device, batch), np.float32)]
 
-    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed, cpu_batch=1):
+    for result in map_pictures(pictures, range(len(pictures)), prepare, as_bytes, variables, distributed):
         yield result if isinstance(result, str) else np.frombuffer(result, np.float32)[None]
 
 
@@ -115,12 +110,14 @@ def _map_locally(
     prepare: Callable[[bytes], Any],
     compute: Callable[[Any, Any], Sequence[bytes]],
     variables: Replicas,
-    size: int,
 ) -> Iterator[Result]:
+    # On a CPU each picture goes alone, which is about as quick. So a lone picture pays for no padding, and a result
+    # has the same bits in any company: in the cache, in a shard and in a server's answer.
+    size, in_flight = (1, _parallel.THREADS + 1) if backend.on_cpu() else (_ACCELERATOR_BATCH, BATCHES_IN_FLIGHT)
     blocks = _parallel.blocks(len(rows), size)
     copies = [variables.on(device) for device in jax.local_devices()[: len(blocks)]]
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()  # A batch takes a copy, and so runs on that copy's device.
-    for copy in copies * BATCHES_IN_FLIGHT:
+    for copy in copies * in_flight:
         free.put(copy)
 
     def work(block: slice) -> list[Result]:
@@ -143,7 +140,7 @@ def _map_locally(
                 free.put(copy)
         return [results[position] for position in sorted(results)]
 
-    threads = max(_parallel.THREADS, 2 * len(copies), pictures.concurrent_reads)
+    threads = max(_parallel.THREADS + 1, 2 * len(copies), pictures.concurrent_reads)
     for results in _parallel.prefetch(work, blocks, threads=threads):
         yield from results
 

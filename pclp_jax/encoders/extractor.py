@@ -30,12 +30,7 @@ def compiled(backbone: Backbone) -> Callable[[Variables, np.ndarray], Features]:
     def run(variables: Variables, pixels: np.ndarray) -> Any:
         return module.apply(variables, pixels, False)
 
-    def each_alone(variables: Variables, pixels: np.ndarray) -> Any:
-        return jax.lax.map(lambda picture: jax.tree.map(lambda part: part[0], run(variables, picture[None])), pixels)
-
-    # An entry that is computed again must get the same bits. Where a whole batch gives those too, it is faster.
-    alone = backend.on_cpu() and not backbone.architecture.batch_invariant
-    return backend.jit_exact(each_alone if alone else run)
+    return backend.jit_exact(run)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

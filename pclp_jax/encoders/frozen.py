@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import jax
@@ -161,7 +162,9 @@ class FrozenEncoder(PictureEncoder):
 
         def from_pixels(on_device: tuple[Variables, list[Variables]], pixels: list[np.ndarray]) -> Any:
             network_variables, backbone_variables = on_device
-            return from_features(network_variables, map(Extractor.features, extractors, backbone_variables, pixels))
+            with ThreadPoolExecutor() as threads:  # One backbone leaves cores idle on a lone picture.
+                features = threads.map(Extractor.features, extractors, backbone_variables, pixels)
+            return from_features(network_variables, features)
 
         return data_parallel.map_logits(inputs, prepare, from_pixels, on_devices, distributed)
 

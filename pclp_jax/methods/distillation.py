@@ -24,7 +24,7 @@ from pclp_jax.numerics import scaling
 
 _BATCH, _EPOCHS, _FEWEST_STEPS = 64, 15, 400
 _LEARNING_RATE = 0.24
-_PENALTY = 0.05  # On the squared weights, against the summed loss of all pictures. Features have a length of about 1.
+_PENALTY = 0.15  # On the squared weights, against the summed loss of all pictures. Features have a length of about 1.
 _START_PENALTY, _START_LENGTH = 0.1, 2.4  # Of the ridge regression on mean regions, from which the region term starts.
 _EPSILON = 1e-6
 

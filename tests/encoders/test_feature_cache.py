@@ -15,13 +15,13 @@ from PIL import Image
 
 from pclp_jax._cache import eviction
 from pclp_jax.backbones import catalog
-from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.encoders import cache_files, extractor
+from pclp_jax.data.pictures import PictureFiles, Pictures
+from pclp_jax.encoders import cache_files, data_parallel, extractor
 from pclp_jax.encoders.embedding import embed
 from pclp_jax.errors import UserError
 from pclp_jax.ops import backend, init
 from tests import feature_job, tiny_backbones
-from tests.support import finish, spawn
+from tests.support import assert_trees_close, finish, spawn
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +54,14 @@ def test_features_do_not_depend_on_a_pictures_place_in_its_batch(name, size):
     backbone, rng = catalog.lookup(name), np.random.default_rng(0)
     pixels = rng.integers(256, size=(4, size, size, 3), dtype=np.uint8)
     variables = init.variables(backbone.module(), rng, pixels, False)
-    forwards, backwards = (extractor.compiled(backbone)(variables, batch) for batch in (pixels, pixels[::-1]))
-    for first, second in zip(forwards[:3], backwards[:3], strict=True):
-        np.testing.assert_array_equal(first, second[::-1])
+    source, of_backbone = Pictures.coerce(pixels), extractor.Extractor(backbone, variables, size)
+    forwards, backwards, alone = (
+        list(data_parallel.map_features(source, rows, of_backbone, exact=True))
+        for rows in ([0, 1, 2, 3], [3, 2, 1, 0], [2])
+    )
+    assert_trees_close([*forwards, forwards[2]], [*backwards[::-1], *alone])
     expected = backbone.module().apply(variables, pixels, False).vector
-    np.testing.assert_allclose(forwards.vector, expected, atol=1e-4 * np.abs(expected).max())
+    np.testing.assert_allclose([each.vector[0] for each in forwards], expected, atol=1e-4 * np.abs(expected).max())
 
 
 def test_filling_reports_stops_skips_and_goes_on(folder):
@@ -228,5 +231,5 @@ def test_two_processes_of_two_devices_share_the_work_and_match_one(folder, tmp_p
         got = np.load(folder / f"{rank}.npz")
         np.testing.assert_allclose(got["cached"], expected, atol=1e-5)
         np.testing.assert_allclose(got["uncached"], expected, atol=1e-5)
-        # Half of 20 pictures is three batches, for each of two backbones.
-        assert (len(got["devices"]), len(set(got["devices"]))) == (6, 2)
+        # Half of 20 pictures, for each of two backbones. The second process has the damaged one.
+        assert (len(got["devices"]), len(set(got["devices"]))) == (2 * (10 - rank), 2)

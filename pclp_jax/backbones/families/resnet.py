@@ -24,7 +24,7 @@ from pclp_jax.ops.conv import conv, max_pool
 # Pretrained ResNet-50 has channels with a variance near zero, so this must stay PyTorch's value.
 EPSILON = 1e-5
 MOMENTUM = 0.9  # The weight of the old running statistics; PyTorch calls this a momentum of 0.1.
-_WIDE = 32  # With AVX2, XLA's convolution rounds by place at 16 output channels, and was not seen to from 24 on.
+
 _NORM_LEAVES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
 
@@ -111,10 +111,6 @@ class ResNetConfig(Architecture):
 
     def mixes_rows(self, options: ModuleOptions) -> bool:
         return options.train_norm
-
-    @property
-    def batch_invariant(self) -> bool:
-        return min(self.stem_width, *self.widths) >= _WIDE
 
     def gflop(self, size: int) -> float:
         side = size / 2

@@ -45,7 +45,6 @@ class TransformerConfig(Architecture):
     body_prefixes = ("encoder.", "embeddings.register", "blocks.", "reg_token", "norm_pre.", "fc_norm.", "attn_pool.")
     supports_bfloat16 = True
     numpy_init = True
-    batch_invariant = True
 
     width: PositiveInt
     depth: PositiveInt
