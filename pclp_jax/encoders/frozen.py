@@ -149,7 +149,7 @@ class FrozenEncoder(PictureEncoder):
         on_devices = self._on_devices(variables, lambda: (variables, [each.rounded_variables for each in extractors]))
 
         def from_features(network_variables: Variables, features: Iterable[Features]) -> Any:
-            first, *others = map(_in_float32, features)
+            first, *others = map(_widened, features)
             return head(network_variables, first._replace(second=others[0] if others else None))
 
         def prepare(data: bytes) -> list[np.ndarray] | bytes:
@@ -202,5 +202,5 @@ class FrozenEncoder(PictureEncoder):
         return self.extractor.variables | ({_SECOND: self.second.arrays()} if self.second else {})
 
 
-def _in_float32(features: Features) -> Features:
+def _widened(features: Features) -> Features:
     return Features(*(getattr(features, part).astype(np.float32) for part in PARTS))
