@@ -55,6 +55,8 @@ def _explain(error: Exception) -> str | None:
         return f"This machine ran out of memory ({error!r}). What was saved is intact. {_HOST_MEMORY}"
     if isinstance(error, OSError):
         return f"{error}. What was saved before is intact; mend this and run the command again.{_about_cache(error)}"
+    if isinstance(error, RuntimeError) and "home directory" in str(error):  # From `Path.expanduser`.
+        return "A path starts with ~, and names no user's home folder. If the ~ is part of a name, write ./ before it."
     # XLA has one exception for all its faults, which JAX sometimes turns into a ValueError.
     if "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower():
         cause = str(error).strip().splitlines()[0]

@@ -99,8 +99,8 @@ class Model:
             raise UserError(f"The precision must be a number above 0 and below 1, such as 0.95, not {precision!r}.")
         if self.precision_curves is None:
             raise UserError(
-                "This model has no record of its precision: it was saved by an earlier release, or none of its labels "
-                "were held out. Train it again with the config tagger or fast, or with data.val_fraction."
+                "This model has no record of its precision: it was distilled, or saved by an earlier release, or none "
+                "of its labels were held out. Train it again with the config tagger or fast, or with data.val_fraction."
             )
         strict = self.with_thresholds(self.precision_curves.thresholds_for(precision))
         if strict.withheld:

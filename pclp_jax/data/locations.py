@@ -5,6 +5,7 @@ import dataclasses
 import posixpath
 import re
 import tempfile
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -40,6 +41,8 @@ class Location:
         """Reads a path or an address. Nothing need lie there."""
         if not is_address(text):
             return cls(LocalFileSystem(), Path(text).expanduser().absolute().as_posix(), text)
+        if text.startswith("file://"):
+            return cls(LocalFileSystem(), fsspec.core.strip_protocol(urllib.parse.unquote(text)), text)
         try:
             system, path = fsspec.url_to_fs(text)
         except Exception as error:  # A protocol is unknown or lacks its package, or an archive is damaged.
@@ -50,7 +53,8 @@ class Location:
         return self.text
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.system, posixpath.join(self.path, name), posixpath.join(self.text, name))
+        step = urllib.parse.quote(urllib.parse.unquote(name)) if self.is_web else name
+        return Location(self.system, posixpath.join(self.path, step), posixpath.join(self.text, name))
 
     @property
     def parent(self) -> "Location":

@@ -41,7 +41,7 @@ def pictures_among(found: discovery.FolderScan, folder: Path, exclude: str) -> l
         *_counted(folder, found.excluded, "by data.exclude"),
     ]
     if not (usable := found.pictures):
-        advice = " ".join([*unread, *unwanted]) or "Check data.path."
+        advice = " ".join([*unread, *unwanted]) or "Check the path."
         raise UserError(f"There are no pictures in {folder} or below it. {advice}")
     for line in unwanted:
         log.info("%s", line)

@@ -68,6 +68,7 @@ def distill(
     )
     if agreement["weak_classes"]:
         log.warning("The two often differ on: %s.", format_list(agreement["weak_classes"], 20))
+    del agreement["tags"]  # With many classes their counts would bury the rest. The file has them.
     return {"output": str(output)} | report
 
 

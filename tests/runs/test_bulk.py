@@ -140,7 +140,8 @@ def parquet(path, home, names):
 
 
 def in_memory(path):
-    fsspec.filesystem("memory").put(str(path), f"/bucket/{Path(path).name}", recursive=True)
+    for file in (each for each in [Path(path), *Path(path).rglob("*")] if each.is_file()):
+        fsspec.filesystem("memory").pipe_file(f"/bucket/{file.relative_to(Path(path).parent)}", file.read_bytes())
     return f"memory://bucket/{Path(path).name}"
 
 
@@ -166,16 +167,28 @@ def test_the_same_pictures_give_the_same_rows_from_anywhere(kind, home, expected
     assert_written(NAMES, expected)
 
 
-@pytest.mark.parametrize("where", ["here", "pattern", "bucket", "served"])
+@pytest.mark.parametrize("where", ["here", "pattern", "range", "bucket", "served"])
 @pytest.mark.parametrize("pack", [tar, parquet])
 def test_shards_of_pictures_are_read_in_order(pack, where, home, expected, predict, served):
     ending = pack.__name__
     for number in range(2):
         pack(f"data/{number}.{ending}", home, NAMES[10 * number : 10 * number + 10])
     sources = {"here": "data", "pattern": f"data/*.{ending}", "bucket": in_memory("data"), "served": f"{served}/data/"}
-    predict(sources[where])
+    predict((sources | {"range": f"{served}/data/{{0..1}}.{ending}"})[where])
     prefix = {tar: "{}.tar/", parquet: "" if where == "here" else "{}/"}[pack]
     assert_written([prefix.format(row // 10) + name for row, name in enumerate(NAMES[:20])], expected[:20])
+
+
+def test_brackets_and_spaces_in_names_are_no_pattern_and_no_part_of_an_address(home, expected, predict, served):
+    folder, name = Path("photos [2024]"), "#1 é 100%.png"
+    folder.mkdir()
+    shutil.copy(home / "photos/03.png", folder / name)
+    write(folder / "list.txt", name)
+    web = f"{served}/photos%20%5B2024%5D"
+    for source in (f"{folder}/*.png", in_memory(folder), folder.absolute().as_uri(), f"{web}/", f"{web}/list.txt"):
+        predict(source)
+        assert_written([name], expected[[3]])
+    assert "write ./ before it" in predict("~$list.xlsx", status=2)
 
 
 LISTS = {
@@ -276,6 +289,12 @@ def test_a_table_goes_through_the_model_a_block_at_a_time(name, home, predict, s
     message = predict(in_memory(save_table(name, faulty)), model="rows", status=2)
     assert f"memory://bucket/{name}" in message
     assert "feature 3 of row 41" in message
+
+
+def test_one_blank_id_does_not_turn_the_others_into_row_numbers(predict):
+    pd.DataFrame(features(3)).add_prefix("f").assign(id=["101", "", "103"]).to_csv("x.csv", index=False)
+    predict("x.csv", model="rows")
+    assert [row["row"] for row in read_csv("out.csv")] == ["101", "", "103"]
 
 
 def test_the_parts_of_a_table_are_one_input(home, predict):

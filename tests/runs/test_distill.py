@@ -67,9 +67,9 @@ def test_the_student_gives_the_teachers_tags_and_says_how_often(home, distill, t
     assert [row + 100 for row in held_out if row < 40] == [row for row in held_out if row >= 100] != []
     old, new = (model.predict([paths[row] for row in held_out]) for model in (teacher, student))
     counts = [{"teacher": a.sum(), "student": b.sum(), "both": a @ b} for a, b in zip(old.T, new.T, strict=True)]
-    assert report["agreement"]["tags"] == dict(zip(CLASSES, counts, strict=True))
     assert report["agreement"]["same_tags"] == pytest.approx(100 * (old == new).all(axis=1).mean(), abs=0.05)
-    assert json.loads((tmp_path / "small/agreement.json").read_text())["agreement"] == report["agreement"]
+    saved = json.loads((tmp_path / "small/agreement.json").read_text())["agreement"]
+    assert saved == report["agreement"] | {"tags": dict(zip(CLASSES, counts, strict=True))}
 
 
 def test_a_class_that_no_picture_shows_is_withheld(distill, tmp_path):

@@ -2,9 +2,11 @@
 
 import dataclasses
 import re
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import fsspec.utils
 import numpy as np
 
 from pclp_jax._sharding import Shard
@@ -19,7 +21,8 @@ from pclp_jax.readers.bulk import archives, path_lists, tables
 from pclp_jax.readers.bulk.stream import BLOCK_PICTURES, InputStream, picture_blocks
 from pclp_jax.readers.options import Options, log
 
-_PATTERN = re.compile(r"[*\[]")  # A question mark may as well begin the query of a web address.
+_PATTERN = re.compile(r"[*\[{]")  # A question mark may as well begin the query of a web address.
+_NUMBER_RANGE = re.compile(r"(.*)\{(\d{1,7})\.\.(\d{1,7})\}(.*)")  # As in WebDataset's shard-{000..099}.tar.
 _TABLE_ENDINGS = (".npy", ".npz", ".mat", ".arff", ".svm")
 
 
@@ -109,17 +112,11 @@ def _local_folder(folder: Location, options: Options) -> InputStream:
 
 def _listed(place: Location, options: Options) -> InputStream:
     """Returns the examples of the files that fit a pattern, or that lie below a remote folder."""
-    folder = place
-    with place.reached() as system:
-        if _PATTERN.search(place.path):
-            paths = [path for path, about in system.glob(place.path, detail=True).items() if about["type"] == "file"]
-            while _PATTERN.search(folder.path):
-                folder = folder.parent
-        elif (paths := system.find(place.path)) == [place.path]:
-            return _file(place, options)
+    folder, names_below = _below(place)
+    if names_below is None:
+        return _file(place, options)
     exclusions = discovery.Exclusions(options.exclude, Path(folder.path))
-    below = (path.removeprefix(folder.path.rstrip("/")).lstrip("/") for path in paths)
-    files = sorted(name for name in below if name and discovery.is_visible(name, exclusions))
+    files = sorted(name for name in names_below if name and discovery.is_visible(name, exclusions))
     if not files:
         raise UserError(f"{place} does not exist, cannot be reached, or holds no files. Check --input.")
     if packed := _packed(folder, files, options, by_pattern=folder is not place):
@@ -132,6 +129,24 @@ def _listed(place: Location, options: Options) -> InputStream:
     for name, reason in found.unread.items():
         log.warning("%s is skipped: %s.", name, reason)
     return _pictures(folder, found.pictures, list(found.unread), options)
+
+
+def _below(place: Location) -> tuple[Location, list[str] | None]:
+    """Returns the folder with which a place begins, and the names below it that fit; None if the place is one file."""
+    if numbers := _NUMBER_RANGE.fullmatch(place.name):
+        start, first, last, end = numbers.groups()
+        return place.parent, [f"{start}{number:0{len(first)}}{end}" for number in range(int(first), int(last) + 1)]
+    folder = place
+    with place.reached() as system:
+        while _PATTERN.search(folder.path) and not system.isdir(folder.path):  # A real folder may have brackets.
+            folder = folder.parent
+        pattern = place.path.removeprefix(folder.path).lstrip("/")
+        paths = system.find(folder.path, maxdepth=None if not pattern or "**" in pattern else pattern.count("/") + 1)
+    if paths == [place.path]:
+        return folder, None
+    found = (path.removeprefix(folder.path.rstrip("/")).lstrip("/") for path in paths)
+    fits = re.compile(fsspec.utils.glob_translate(pattern) if pattern else "")
+    return folder, list(filter(fits.match, map(urllib.parse.unquote, found) if place.is_web else found))
 
 
 def _packed(folder: Location, files: Sequence[str], options: Options, by_pattern: bool = False) -> InputStream | None:

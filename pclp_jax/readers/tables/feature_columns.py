@@ -107,7 +107,10 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
     assign("split", *split_columns.find(source, titles, rows, options))
     naming = _naming_columns(source, titles, rows, options)
-    assign("file", next((j for j in naming if all(row.get(j) for row in rows)), None))
+    filled = [j for j in naming if all(row.get(j) for row in rows)]
+    if not options.needs_labels:  # A prediction that had row numbers in place of the ids would be joined wrongly.
+        filled += [j for j in naming if any(row.get(j) for row in rows)]
+    assign("file", next(iter(filled), None))
     assign("unused", *naming)
     features = set(map(normalize_name, options.columns or ()))  # A saved model gets them, whatever they look like.
     others = {j: title for j, title in titles.items() if normalize_name(title) not in features}

@@ -14,7 +14,7 @@ from pclp_jax.data import limits, memory
 from pclp_jax.errors import UserError
 from pclp_jax.readers.tables import marks, workbooks
 
-BUFFER_BYTES = 2**20
+BUFFER_BYTES = 2**16
 """How much of a column is read at a time. With no buffer, pyarrow reads a whole row group's."""
 _BATCH_VALUES = 100_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -43,7 +43,7 @@ def _cells(path: Path, file: pq.ParquetFile, streamed: bool) -> Iterator[tuple[i
     class_names = _class_names(file.schema_arrow.metadata or {})
     widths = _vector_widths(file, rows_at_once)
     line = characters = 0
-    for batch in file.iter_batches(rows_at_once, columns=wanted):
+    for batch in file.iter_batches(rows_at_once, columns=wanted, use_threads=False):
         named = list(zip(batch.schema.names, batch.columns, strict=True))
         if line == 0:
             yield 0, [title for name, _ in named for title in _titles(name, widths.get(name))]
