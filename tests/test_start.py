@@ -61,7 +61,9 @@ def test_the_constraints_are_plain_pins_within_the_ranges_of_the_package():
     lines = (start.ROOT / "constraints.txt").read_text().splitlines()
     assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/:@]+)?", line)] == []
     project = tomllib.loads((start.ROOT / "pyproject.toml").read_text())["project"]
-    for wanted in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["test"]]):
+    extras = project["optional-dependencies"]
+    named = [*project["dependencies"], *extras["test"], *extras["onnx"], *extras["ray"]]
+    for wanted in (each for each in map(Requirement, named) if each.name != project["name"]):
         prefix = f"{canonicalize_name(wanted.name)}=="
         versions = [line.split()[0].removeprefix(prefix) for line in lines if line.startswith(prefix)]
         assert versions and all(version in wanted.specifier for version in versions), wanted

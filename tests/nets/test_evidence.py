@@ -142,7 +142,7 @@ def test_refits_in_many_threads_read_the_cache_and_compile_once(tmp_path, monkey
     model = by_hand(DirectHead(4, top=1), BEST_PATCHES)
     uncached = model.explain(PICTURE)
     assert not list(tmp_path.glob("features*"))
-    model.scores(PICTURE)
+    model.encoder.keep_features(model.encoder.coerce(PICTURE))
     np.testing.assert_array_equal(model.explain([PICTURE[::-1], PICTURE])[1:], uncached)
 
     def refitted(factor):

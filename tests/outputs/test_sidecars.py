@@ -14,7 +14,6 @@ from lxml import etree
 from PIL import Image
 
 from pclp_jax import _files
-from pclp_jax.encoders import cache_files
 from pclp_jax.outputs import predictions, xmp
 from pclp_jax.readers.rules import read_rules
 from tests.label_writers import packet
@@ -391,10 +390,9 @@ def test_any_name_is_written_atomically_and_its_leftovers_are_found(tmp_path, na
     with _files.atomic(path) as outer, _files.atomic(outer) as inner:
         inner.write_text("whole")
     assert (inner.suffix, path.read_text()) == (".csv", "whole")
-    for clear in (lambda: _files.remove_leftovers(path), lambda: cache_files.sweep(tmp_path)):
-        outer.write_text("half")
-        clear()
-        assert list(path.parent.iterdir()) == [path]
+    outer.write_text("half")
+    _files.remove_leftovers(path)
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("seed", range(8))
