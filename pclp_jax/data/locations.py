@@ -77,6 +77,11 @@ class Location:
         return isinstance(self.system, LocalFileSystem)
 
     @property
+    def typed_path(self) -> Path:
+        """The path of a local file as the user gave it, which may be relative."""
+        return Path(self.path if is_address(self.text) else self.text).expanduser()
+
+    @property
     def is_web(self) -> bool:
         """Whether it is fetched by HTTP."""
         return self.path.startswith(("http://", "https://"))

@@ -72,17 +72,30 @@ def stored_features(data: bytes, extractors: Sequence[Extractor]) -> list[Featur
     """Returns one picture's features by each extractor, with n = 1, or nothing unless the cache has them all."""
     key, found = _key(data).hex(), []
     for extractor in extractors:
-        entry = cache_files.path(_files.cache_root() / f"features-{FORMAT}" / extractor.identity, key)
-        parts, offset = [], 0
-        for part, shape in zip(PARTS, extractor.backbone.shapes(extractor.size), strict=False):
-            content = cache_files.read(entry, offset, math.prod(shape) * DTYPES[part].itemsize)
-            if content is None:
+        entry = cache_files.path(_folder_of(_files.cache_root(), extractor), key)
+        shapes, parts = extractor.backbone.shapes(extractor.size), []
+        for part in PARTS:
+            if (values := _read_part(entry, shapes, part)) is None:
                 return []
-            parts.append(np.frombuffer(content, DTYPES[part]).reshape(1, *shape))
-            offset += len(content) + cache_files.CHECK_BYTES
-        contents.touch(entry)
+            parts.append(values[None])
         found.append(Features(*parts))
     return found
+
+
+def _folder_of(root: Path, extractor: Extractor) -> Path:
+    return root / f"features-{FORMAT}" / extractor.identity
+
+
+def _stored_bytes(shapes: Features, parts: Sequence[str]) -> int:
+    """Returns what these parts take in an entry, with their checksums."""
+    return sum(math.prod(getattr(shapes, part)) * DTYPES[part].itemsize + cache_files.CHECK_BYTES for part in parts)
+
+
+def _read_part(entry: Path, shapes: Features, part: str) -> np.ndarray | None:
+    """Reads one field of an entry, or gives None if it is missing or damaged."""
+    offset, size = _stored_bytes(shapes, PARTS[: PARTS.index(part)]), _stored_bytes(shapes, [part])
+    data = cache_files.read(entry, offset, size - cache_files.CHECK_BYTES)
+    return None if data is None else np.frombuffer(data, DTYPES[part]).reshape(getattr(shapes, part))
 
 
 def _key(data: bytes) -> bytes:
@@ -204,24 +217,22 @@ class Cache:
         for _ in range(2):  # A copy of a picture that was replaced meanwhile is found lacking only afterwards.
             if any(self._keys[row] not in self._stored for row in rows):
                 self.fill(rows)
-        shape, dtype = getattr(self.shapes, part), DTYPES[part]
-        offset = sum(self._bytes(before) + cache_files.CHECK_BYTES for before in PARTS[: PARTS.index(part)])
-        values = np.empty((len(rows), *shape), dtype)
+        values = np.empty((len(rows), *getattr(self.shapes, part)), DTYPES[part])
         for position, row in enumerate(rows):
-            data = cache_files.read(self._path(row), offset, self._bytes(part))
-            if data is None:
+            stored = _read_part(self._path(row), self.shapes, part)
+            if stored is None:
                 log.warning("The cache entry %s is damaged, so it is computed again.", self._path(row))
                 list(self._compute([row]))
-                data = cache_files.read(self._path(row), offset, self._bytes(part))
-            if data is None:
+                stored = _read_part(self._path(row), self.shapes, part)
+            if stored is None:
                 raise OSError(f"{self._path(row)} does not read back as it was written")
-            values[position] = np.frombuffer(data, dtype).reshape(shape)
+            values[position] = stored
         return values
 
     def _open(self, extractor: Extractor) -> None:
         self.shapes = extractor.backbone.shapes(extractor.size)
         self._extractor = extractor
-        self._folder = self._root / f"features-{FORMAT}" / extractor.identity
+        self._folder = _folder_of(self._root, extractor)
         self._is_swept = False
         self._claims.append(claims.Claim(self._root, self._folder))
         self._claims[-1].add(self._keys)
@@ -314,11 +325,8 @@ class Cache:
         self._keys[row] = key
         return ""
 
-    def _bytes(self, part: str) -> int:
-        return math.prod(getattr(self.shapes, part)) * DTYPES[part].itemsize
-
     def _entry_bytes(self) -> int:
-        return sum(self._bytes(part) + cache_files.CHECK_BYTES for part in PARTS)
+        return _stored_bytes(self.shapes, PARTS)
 
     def _path(self, row: int) -> Path:
         return cache_files.path(self._folder, self._keys[row])

@@ -142,9 +142,7 @@ class FrozenEncoder(PictureEncoder):
         self, network: Network, variables: Variables, inputs: Pictures, distributed: bool = False
     ) -> Iterator[Scored]:
         """Scores pictures, with the features that the cache has of them. It stores none."""
-        extractors = [self.extractor]
-        if self.second and _SECOND in network.parts:
-            extractors.append(self.second.extractor)
+        extractors = [encoder.extractor for encoder in (self, self.for_network(network).second) if encoder]
         head = inference.compiled(network, "logits")
         on_devices = self._on_devices(variables, lambda: (variables, [each.rounded_variables for each in extractors]))
 

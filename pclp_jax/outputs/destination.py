@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pclp_jax._sharding import Shard
-from pclp_jax.data import locations
 from pclp_jax.data.locations import Location
 from pclp_jax.errors import UserError
 from pclp_jax.outputs import overwrite, tables
@@ -26,9 +25,7 @@ class Destination:
     @property
     def path(self) -> Path | None:
         """The file, if it is on this machine."""
-        if not self.place.is_local:
-            return None
-        return Path(self.place.path if locations.is_address(self.place.text) else self.place.text).expanduser()
+        return self.place.typed_path if self.place.is_local else None
 
     def check(self, rows: int, columns: int, inputs: Iterable[Path]) -> None:
         """Refuses, before any work is done, a table that cannot be written or would replace what must stay."""

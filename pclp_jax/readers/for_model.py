@@ -21,18 +21,15 @@ from pclp_jax.readers.tables import rows as tables
 
 
 def inputs(path: str, options: Options) -> Split:
-    """Returns every row that is to be predicted. `options.width` is None for a model of pictures."""
+    """Reads one picture, or a data set that `bulk` cannot stream. `options.width` is None for a model of pictures."""
     source = loading.context(path, options, log.warning)
     if options.width is None and loading.reader_of(source, for_pictures=True) is None:
-        return _picture_files(source.path, options)
+        return _picture_file(source.path)
     dataset = _read(path, dataclasses.replace(options, needs_labels=False, labels=""))
     return features_in_order(path, dataset, dataset.test or dataset.train, options)
 
 
-def _picture_files(place: Path, options: Options) -> Split:
-    if place.is_dir():
-        found = names.find_pictures(place, options.exclude)
-        return assemble.pictures(place, found, np.zeros((len(found), 0)))
+def _picture_file(place: Path) -> Split:
     if not place.exists():
         raise UserError(f"{place} does not exist. Check --input.")
     if not names.looks_like_picture(place.name):
@@ -54,12 +51,12 @@ def _read(path: str, options: Options) -> Dataset:
     return dataset
 
 
-def with_known(path: str, options: Options, rows: Split | None = None) -> Split:
-    """Returns `rows`, by default those of `inputs`, with what `options.labels` knows of the model's classes.
+def with_known(path: str, options: Options, rows: Split) -> Split:
+    """Returns `rows`, which were read from `path`, with what `options.labels` knows of the model's classes.
 
     As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise.
     """
-    rows, place = rows or inputs(path, options), Path(path).expanduser()
+    place = Path(path).expanduser()
     if options.blank_cells == "auto":
         options = dataclasses.replace(options, blank_cells="unknown")
     if options.empty_rows == "auto":

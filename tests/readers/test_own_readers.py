@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from examples.own_format import NOTES
+from pclp_jax._sharding import WHOLE
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
-from pclp_jax.readers import Options, Reader, for_model, read_dataset, register, registry
+from pclp_jax.readers import Options, Reader, bulk, for_model, read_dataset, register, registry
 from tests.support import pclp, picture, read_csv, table, write
 
 CONFIG = """
@@ -82,7 +83,7 @@ def test_an_export_needs_only_its_registration(photos, name):
         dataset = read_dataset(photos, Options(labels=labels))
         np.testing.assert_array_equal(dataset.train.labels, expected)
         assert dataset.schemas[0].format == "arrows"
-    known = for_model.with_known(str(photos), Options(labels=str(path), classes=("cat", "dog")))
+    (known,) = bulk.open_input(str(photos), Options(labels=str(path), classes=("cat", "dog"))).blocks(WHOLE)
     assert known.labels[0].tolist() == [1, 1]
 
 

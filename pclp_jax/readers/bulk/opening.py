@@ -10,7 +10,7 @@ import fsspec.utils
 import numpy as np
 
 from pclp_jax._sharding import Shard
-from pclp_jax.data import discovery, locations
+from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Split, unlabeled
 from pclp_jax.data.fetched import FetchedPictures
 from pclp_jax.data.locations import Location
@@ -43,7 +43,7 @@ def _open(path: str, options: Options) -> InputStream:
     place = Location.parse(path)
     if not place.is_local:
         return _file(place, options) if _has_known_ending(place) else _listed(place, options)
-    path = place.path if locations.is_address(path) else path
+    path = str(place.typed_path)
     source = loading.context(path, options, log.warning)
     reader = loading.reader_of(source, for_pictures=True)
     if reader is shards.READER and options.width is None:
@@ -100,7 +100,7 @@ def _remote_parquet(file: Location, options: Options) -> InputStream:
 
 
 def _local_folder(folder: Location, options: Options) -> InputStream:
-    top = Path(folder.text if not locations.is_address(folder.text) else folder.path).expanduser()
+    top = folder.typed_path
     found = discovery.scan(top, options.exclude)
     if packed := _packed(folder, sorted(found.files), options):
         return packed

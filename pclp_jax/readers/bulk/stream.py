@@ -34,14 +34,14 @@ class InputStream:
     left_out: Sequence[str] = ()
 
     @classmethod
-    def of(cls, rows: Split, block_rows: int = BLOCK_PICTURES, left_out: Sequence[str] = ()) -> "InputStream":
-        """Returns the stream of rows that are all at hand, as a folder's paths are."""
+    def of(cls, rows: Split, block_rows: int = BLOCK_PICTURES) -> "InputStream":
+        """Returns the stream of rows that are all at hand, as those of a file that was read whole are."""
 
         def blocks(shard: Shard) -> Iterator[Split]:
             mine = rows_of_shard(rows, shard)
             return (rows.take(mine[block]) for block in _parallel.blocks(len(mine), block_rows))
 
-        return cls(blocks, lambda shard: len(rows_of_shard(rows, shard)), left_out)
+        return cls(blocks, lambda shard: len(rows_of_shard(rows, shard)))
 
     @classmethod
     def of_files(cls, files: Sequence[Location], read: Callable[[int, Shard], Iterator[Split]]) -> "InputStream":
