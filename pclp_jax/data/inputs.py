@@ -1,4 +1,4 @@
-"""The interface of a kind of input. `table` and `pictures` have the library's own kinds."""
+"""The interface of a kind of input. `table`, `pictures` and `texts` have the library's own kinds."""
 
 import abc
 from collections.abc import Sequence
@@ -61,6 +61,15 @@ class Inputs(abc.ABC):
         A prediction that was stopped knows by them which examples it has already scored.
         """
         return [b""] * len(self)
+
+    @property
+    def is_empty(self) -> np.ndarray:
+        """The (n,) mask of the examples that hold nothing. They are not learned from, and get no tags."""
+        return np.zeros(len(self), bool)
+
+    def text(self, row: int) -> str | None:
+        """Returns one example as words for a person to read, or None if it has none."""
+        return None
 
     def preview(self, row: int, side: int) -> "Image.Image | None":
         """Returns a picture of one example for the report, at least `side` pixels wide, or None if it has none."""
