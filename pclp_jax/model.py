@@ -39,7 +39,8 @@ class Model:
     """A trained model, with all that is needed to predict. It pickles through the format that `save` writes.
 
     Wherever a method takes `x`, a model of pictures takes one picture or many: paths, the bytes of files, PIL
-    pictures or arrays of pixels. A model of a table takes an array, a sparse matrix or a data frame.
+    pictures or arrays of pixels. A model of texts takes one string or many. A model of a table takes an array, a
+    sparse matrix or a data frame.
 
     Attributes:
       method: the name of the method that trained it.
@@ -65,7 +66,7 @@ class Model:
 
     @property
     def inputs(self) -> InputSpec:
-        """What the model takes: pictures for its `backbone`, or a table's `columns`."""
+        """What the model takes: pictures or texts for its `backbone`, or a table's `columns`."""
         return self.encoder.spec
 
     @property
@@ -134,7 +135,7 @@ class Model:
         """Returns the (n, c) probability of each class.
 
         Args:
-          x: n rows or pictures.
+          x: n rows, pictures or texts.
           known: what is known of their labels, on which the others are then conditioned. It is (n, c) of 1, 0 and
             NaN for unknown, a data frame of some classes, or for each row a list of tags that it has, or a dict from
             tags to True or False.
@@ -151,15 +152,16 @@ class Model:
             return self.likeliest(probabilities, known).astype(int)
         return self.prior.tags(self.prior.condition(probabilities, known), self.thresholds, known).astype(int)
 
-    def explain(self, x: Any) -> np.ndarray:
-        """Returns each class's evidence over each picture, as (n, c, rows, columns). Higher is more.
+    def explain(self, x: Any) -> Any:
+        """Returns each class's evidence over each picture, or for each word of each text. Higher is more.
 
-        The cells divide the whole upright picture evenly. Each holds the calibrated logit that the model gives when
-        the features of that place fill the picture, before any rule. A model of a table raises `UserError`.
+        For pictures it is (n, c, rows, columns), whose cells divide the whole upright picture evenly. For texts it is
+        a list with each one's `words`, their `spans`, and their (c, words) `weights`. A value is the calibrated logit
+        that the model gives when that place or word is all there is, before any rule. A model of a table raises
+        `UserError`.
         """
         encoder = self.encoder.for_network(self.network)
-        scores = encoder.explain(self.network, self.variables, encoder.coerce(x))
-        return np.moveaxis(self.calibration.logits(np.moveaxis(scores, 1, -1)), -1, 1).astype(np.float32)
+        return encoder.explain(self.network, self.variables, encoder.coerce(x), self.calibration.logits)
 
     def likeliest(self, probabilities: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
         """Returns each row's likeliest whole set of tags under (n, c) `probabilities`, less the `withheld` classes."""

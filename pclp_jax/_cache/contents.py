@@ -26,6 +26,7 @@ class Kind(NamedTuple):
 KINDS = {
     "features": Kind(("features-1", r".+-[0-9a-f]+-squash\d+", _SHARD), _KEY),
     "texts": Kind(("texts-1", "[0-9a-f]{24}", _SHARD), _KEY),
+    "tokens": Kind(("tokens-1", "[0-9a-f]{24}", _SHARD), _KEY),
     "compiled": Kind(("compiled",), re.compile(".+-[0-9a-f]{64}-cache")),
     "checked": Kind(("checked",), re.compile("[0-9a-f]{64}"), is_empty=True),
 }

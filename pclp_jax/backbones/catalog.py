@@ -15,6 +15,7 @@ from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import is_hub_name
 from pclp_jax.backbones.families import FAMILIES, custom, open_checkpoint
 from pclp_jax.backbones.pixels import IMAGENET
+from pclp_jax.backbones.text import published
 from pclp_jax.errors import UserError
 
 
@@ -29,13 +30,21 @@ def presets() -> dict[str, Backbone]:
 
 def name_fault(name: str) -> str | None:
     """Says why `name` cannot name a backbone, as far as can be told with no download and no import."""
-    if name in presets() or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
+    short_names = [*presets(), *published.PRESETS]
+    if name in short_names or _is_local(name) or _imports.is_name(name) or is_hub_name(name):
         return None
-    close = difflib.get_close_matches(name, presets(), 1)
+    close = difflib.get_close_matches(name, short_names, 1)
     return (
-        f"{name} is not one of {', '.join(presets())}, nor a folder that exists, a hub name such as "
+        f"{name} is not one of {', '.join(short_names)}, nor a folder that exists, a hub name such as "
         "microsoft/resnet-50, or package.module:function" + (f" (did you mean {close[0]}?)" if close else "")
     )
+
+
+def reads_texts(name: str) -> bool:
+    """Whether `name` is that of a text backbone. Of a model on the hub, it fetches only the config."""
+    if name in presets() or name in published.PRESETS or (_imports.is_name(name) and not _is_local(name)):
+        return name in published.PRESETS
+    return (open_checkpoint(name).json("config.json") or {}).get("model_type") in published.MODEL_TYPES
 
 
 def lookup(name: str, weights: str = "") -> Backbone:
@@ -47,6 +56,8 @@ def lookup(name: str, weights: str = "") -> Backbone:
     """
     if fault := name_fault(name):
         raise UserError(f"backbone.name={fault}.")
+    if reads_texts(name):
+        raise UserError(f"{name} reads texts, and this needs a backbone for pictures, such as dinov2_small.")
     if name in presets():
         backbone = presets()[name]
     elif _imports.is_name(name) and not _is_local(name):
@@ -95,6 +106,7 @@ def _supported() -> str:
     *others, last = (title for family in FAMILIES for title in family.published_as)
     return (
         f"The supported families are {', '.join(others)} and {last}, in the layout of transformers or of timm. "
+        f"For texts they are {published.SUPPORTED}. "
         "Any Flax module can be given as backbone.name=package.module:function."
     )
 

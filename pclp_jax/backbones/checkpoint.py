@@ -104,12 +104,12 @@ class Checkpoint:
             )
         return self._download(name)
 
-    def json(self, name: str) -> dict[str, Any] | None:
-        """Returns the content of one of the JSON files, or None if there is no such file."""
+    def json(self, name: str, kind: type = dict) -> Any:
+        """Returns the content of one of the JSON files as a `kind`, or None if there is no such file."""
         if (path := self.file(name)) is None:
             return None
         try:
-            return dict(json.loads(path.read_bytes()))
+            return kind(json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError) as error:
             raise UserError(f"{path} is damaged or is not a model's JSON file ({error}).") from error
 
@@ -160,6 +160,8 @@ class Checkpoint:
         except Exception as error:
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
                 return None
+            if _is_plain_not_found(error.__cause__):
+                return None
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             kind: type[UserError] = UserError
             if isinstance(error, GatedRepoError):
@@ -173,6 +175,11 @@ class Checkpoint:
                 f"({reason}). {remedy}, or fetch the model elsewhere and set backbone.name or backbone.weights to "
                 "its folder."
             ) from error
+
+
+def _is_plain_not_found(error: BaseException | None) -> bool:
+    """Whether a mirror of the hub has answered 404, without the header by which the hub's client knows the reason."""
+    return getattr(getattr(error, "response", None), "status_code", None) == 404
 
 
 def _require_an_answer(url: str) -> None:

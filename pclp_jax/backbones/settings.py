@@ -12,13 +12,14 @@ from pclp_jax.backbones.backbone import Backbone
 
 @dataclasses.dataclass(frozen=True)
 class BackboneSettings:
-    """The settings of the network that reads pictures."""
+    """The settings of the network that reads pictures or texts."""
 
     name: str = "dinov2_small"
     """The backbone's name: resnet50, resnet18, dinov2_small, siglip2_base or tiny (no pretrained weights); the hub
-    name or the folder of a ResNet, ViT, DINOv2 or SigLIP; or package.module:function."""
+    name or the folder of a ResNet, ViT, DINOv2 or SigLIP; or package.module:function. For texts: minilm,
+    minilm_multilingual, or the hub name or the folder of a BERT, RoBERTa, XLM-R or MPNet."""
     frozen: bool = True
-    """Whether the backbone's features are computed once and cached. If False the backbone trains."""
+    """Whether the backbone's features are computed once and cached. If False a backbone for pictures trains."""
     weights: str = ""
     """The hub name or local path of other weights for the backbone. Empty means its own, and "random" means none."""
     image_size: Annotated[int, Field(ge=16, le=2048)] = 224

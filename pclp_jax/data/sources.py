@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from PIL import Image
@@ -14,6 +14,19 @@ from pclp_jax.data.pixel_store import PixelStore
 from pclp_jax.data.table import Matrix, dense
 from pclp_jax.errors import UserError
 from pclp_jax.features import Features
+
+UNREAD_SCORE = -1e4
+"""The score of every class for a row that `is_unread`. Any calibration makes a probability of 0 of it."""
+
+
+class TokenRows(Protocol):
+    """The tokens of n texts: their (n,) `counts`, and the `capacity` of the windows in which they were read."""
+
+    counts: np.ndarray
+    capacity: int
+
+    def read(self, rows: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        """Returns the (tokens, C) features of each of these rows."""
 
 
 class Source(abc.ABC):
@@ -52,6 +65,28 @@ class Source(abc.ABC):
     def patch_count(self) -> int:
         """The number of patches that `plain` can give for each row. A table has none."""
         return 0
+
+    @property
+    def tokens(self) -> TokenRows | None:
+        """The rows' tokens. Only texts have them."""
+        return None
+
+    @property
+    def is_unread(self) -> np.ndarray:
+        """The (n,) mask of the rows whose features say nothing of them, such as empty texts."""
+        return np.zeros(len(self), bool)
+
+    def without_unread(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Returns a network's (m, c) `scores` of these rows, with `UNREAD_SCORE` for those that must get no tags."""
+        is_unread = self.is_unread[rows]
+        return np.where(is_unread[:, None], np.float32(UNREAD_SCORE), scores) if is_unread.any() else scores
+
+    def groups_by_shape(self, rows: np.ndarray, parts: Sequence[str], most: int) -> list[tuple[np.ndarray, int]]:
+        """Groups the `rows` that `plain` pads alike. Returns each group's places among them, and its batch size.
+
+        `most` is the batch size that suits rows of one shape.
+        """
+        return [(np.arange(len(rows)), most)]
 
     @property
     def quarters(self) -> "Source | None":

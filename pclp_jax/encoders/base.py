@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import jax
@@ -17,6 +17,7 @@ from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
 from pclp_jax.data.table import Matrix
 from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.encoders.texts.extractor import TextFeatures
 from pclp_jax.errors import UserError
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Trunk, Variables
@@ -36,7 +37,7 @@ class InputSpec:
       backbone: the name of the network that reads the inputs, if one does.
       image_size: the side to which pictures are resized.
       width: the number of a table's features.
-      columns: their names, if they have any.
+      columns: their names, or those of the columns that held texts, if they have any.
       index_base: how the features of a libsvm file are numbered. The default is the order of format 1.
     """
 
@@ -122,12 +123,16 @@ class Encoder(abc.ABC):
     def keep_features(self, inputs: Any, distributed: bool = False) -> None:  # noqa: B027, since most have no cache.
         """Puts the inputs' features in the cache, if it has one, so that `score` is quick for any later network."""
 
-    def explain(self, network: Network, variables: Variables, inputs: Any) -> np.ndarray:
-        """Returns each class's evidence over the parts of each input, (n, c, ...), in the units of `score`.
+    def explain(
+        self, network: Network, variables: Variables, inputs: Any, calibrate: Callable[[np.ndarray], np.ndarray]
+    ) -> Any:
+        """Returns each class's evidence over the parts of each input. `calibrate` makes logits of (..., c) scores.
 
         Raises `UserError` unless it `explains`, and for an input that cannot be read.
         """
-        raise UserError(f"Evidence is a map over a picture, and this is a model of {self.takes.kind}.")
+        raise UserError(
+            f"Evidence is a map over a picture or a weight for each word, and this is a model of {self.takes.kind}."
+        )
 
     def comparable_vectors(self, source: Source) -> Matrix | None:
         """Returns (n, d) vectors by which examples can be compared, or None if they change in training."""
@@ -155,6 +160,15 @@ class Encoder(abc.ABC):
     def text_tower(self) -> TextTower | None:
         """Returns the tower that maps texts into the space of the features, if the backbone has one."""
         return None
+
+    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
+        """Returns the features of the names of classes, to be matched with the `tokens` of its sources."""
+        raise NotImplementedError
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether inputs can be matched with the names of classes, by `read_names` or by its `text_tower`."""
+        return self.text_tower() is not None
 
     def for_network(self, network: Network) -> "Encoder":
         """Returns the encoder without the parts that `network` does not read, which a saved model need not carry."""

@@ -75,14 +75,16 @@ class PictureEncoder(Encoder):
     def features(self, variables: Variables, pictures: Pictures) -> Iterator[Features]:
         """Yields the `Features` of each picture alone, as a network with these `variables` has them. None is stored."""
 
-    def explain(self, network: Network, variables: Variables, inputs: Pictures) -> np.ndarray:
+    def explain(
+        self, network: Network, variables: Variables, inputs: Pictures, calibrate: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
         """Returns (n, c, side, side) maps, whose cells divide each picture evenly. `nets.evidence` defines them."""
         backbones, size = self.backbones, self.extractor.size
         side, of_picture = evidence.grid_side(backbones, size), evidence.compiled(network, backbones, size)
         maps = np.empty((len(inputs), network.classes, side, side), np.float32)
         for row, features in enumerate(self.features(variables, inputs)):
             maps[row] = of_picture(variables, features)
-        return maps
+        return np.moveaxis(calibrate(np.moveaxis(maps, 1, -1)), -1, 1).astype(np.float32)
 
     def _on_devices(self, variables: Variables, needed: Callable[[], Any]) -> Replicas:
         """Returns the arrays `needed` to score with a network's `variables`, which stay on the devices between calls.

@@ -41,7 +41,20 @@ def score(
     network: Network, variables: Variables, source: Source, rows: np.ndarray, devices: Devices, output: str = "logits"
 ) -> np.ndarray:
     """Returns the network's `output` on the plain view of `rows`, in their order."""
-    size = _batch_size(network, source) * devices.count
+    groups = source.groups_by_shape(rows, network.parts, _batch_size(network, source))
+    results = [
+        _score_alike(network, variables, source, rows[places], size * devices.count, devices, output)
+        for places, size in groups
+    ]
+    if len(groups) == 1:
+        return results[0]
+    return np.concatenate(results)[np.argsort(np.concatenate([places for places, _ in groups]))]
+
+
+def _score_alike(
+    network: Network, variables: Variables, source: Source, rows: np.ndarray, size: int, devices: Devices, output: str
+) -> np.ndarray:
+    """Scores rows of one shape, in batches of `size`."""
     run, variables = compiled(network, output, devices.replicated), devices.replicate(variables)
 
     def read(block: slice) -> Any:

@@ -143,7 +143,7 @@ class Trained:
     def predict(self, source: Source) -> np.ndarray:
         """The probabilities of every row of `source`."""
         scores = self.loop.score(self.fit.network, self.fit.variables, source, np.arange(len(source)))
-        return self.model.probabilities(scores)
+        return self.model.probabilities(source.without_unread(scores))
 
 
 def train(
@@ -205,6 +205,7 @@ def train(
     )
     if task.stand_ins is not None:
         estimated, omission = (each and each.without_noes(task.stand_ins) for each in (estimated, omission))
+    scores = sources.train.without_unread(scores)
     trained = Trained(
         model, fit, scores, loop, guides, guidance, estimated, omission, task.is_picked, curve.thresholds < 1
     )

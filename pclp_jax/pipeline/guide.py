@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pclp_jax import config, config_files, model
+from pclp_jax import config, config_files, encoders, model
 from pclp_jax.backbones import weights
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.copies import Fingerprints
@@ -130,7 +130,7 @@ class Guides:
         """The settings of a fitted guide. `prior` and `alpha` are the defaults, so that they change PCLP alone."""
         run = self.settings
         own = config.resolve(config_files.load("configs/tagger" if name == "tagger" else "configs/fast"))
-        backbone = own.backbone
+        backbone = run.backbone if encoders.takes_texts(run.backbone) else own.backbone
         if name == "pclp_direct":
             size = max(run.pclp.guide_size, run.backbone.image_size)
             backbone = dataclasses.replace(run.backbone, frozen=True, image_size=size)
@@ -144,7 +144,7 @@ def _columns(guide: model.Model, dataset: Dataset, name: str) -> list[int]:
 def _predict(guide: model.Model, dataset: Dataset, name: str) -> np.ndarray:
     columns, inputs = _columns(guide, dataset, name), dataset.train.inputs
     if not isinstance(inputs, guide.encoder.takes):
-        raise UserError(f"pclp.guide={name} and the data must both be of pictures, or both of tables.")
+        raise UserError(f"pclp.guide={name} and the data must be of one kind: {guide.encoder.takes.kind}.")
     if guide.inputs.width:
         inputs = Table(_features(matrix_of(inputs), dataset.columns, guide.inputs, name))
     return guide.predict_proba(inputs)[:, columns]

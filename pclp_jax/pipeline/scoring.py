@@ -84,7 +84,7 @@ def score_new_rows(trained: Trained, source: Source, test: Split) -> TestScores 
     if not len(rows):
         return None
     scores = trained.loop.score(trained.fit.network, trained.fit.variables, source, rows)
-    return TestScores(test.targets[rows], scores, left_out)
+    return TestScores(test.targets[rows], source.without_unread(scores, rows), left_out)
 
 
 def score_stages(trained: Trained, source: Source, test: Split, final: float) -> dict[str, float | None]:

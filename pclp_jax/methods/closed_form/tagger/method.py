@@ -18,6 +18,7 @@ from pclp_jax.methods.closed_form.selection import MOST_PICTURES, ModelSelection
 from pclp_jax.methods.closed_form.self_training import SelfTraining, ridge_generator
 from pclp_jax.methods.closed_form.tagger import calibration, language, name_weights
 from pclp_jax.methods.closed_form.tagger.features import TaggerFeatures, check_task
+from pclp_jax.methods.closed_form.text import fitting as text_fitting
 from pclp_jax.numerics import linear
 
 _HALF_RELIABLE = 2.0  # A readout that has seen this many positives, or negatives, has half of its weight.
@@ -62,7 +63,7 @@ class Tagger(SelfTraining):
     """The ridge penalty of the refits."""
 
     def check_backbone(self, encoder: Encoder) -> None:
-        if encoder.text_tower() is None:
+        if not encoder.reads_names:
             raise UserError(
                 f"The tagger needs a backbone with a text tower, and {encoder.spec.backbone} has none. Set "
                 "backbone.name=siglip2_base, as the config tagger does."
@@ -82,6 +83,8 @@ class Tagger(SelfTraining):
         return dataclasses.replace(self, rounds=min(self.rounds, 1))
 
     def fit(self, task: Task) -> FitResult:
+        if task.source.tokens is not None:
+            return text_fitting.fit(self, task)
         check_task(task)
         selection = ModelSelection(task, self.folds, MOST_PICTURES)
         features = TaggerFeatures(selection)

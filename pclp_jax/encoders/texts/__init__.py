@@ -1,0 +1,1 @@
+"""The encoder of texts, whose backbone is always frozen."""

@@ -1,0 +1,130 @@
+"""The encoder of texts."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pclp_jax import _imports
+from pclp_jax.backbones import catalog
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.backbones.text import published
+from pclp_jax.backbones.text.backbone import MOST_TOKENS, TextBackbone
+from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.sources import UNREAD_SCORE
+from pclp_jax.data.texts import Texts
+from pclp_jax.encoders.base import Encoder, InputSpec, Scored
+from pclp_jax.encoders.texts import extractor, language, words
+from pclp_jax.encoders.texts.cache import TextCache
+from pclp_jax.encoders.texts.extractor import TextExtractor, TextFeatures
+from pclp_jax.encoders.texts.source import TextSource
+from pclp_jax.errors import UserError
+from pclp_jax.nets import inference
+from pclp_jax.nets.network import Network, Variables
+from pclp_jax.ops.devices import Devices
+
+log = logging.getLogger("pclp_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class TextEncoder(Encoder):
+    """Hands the network the vectors and the tokens of a frozen text backbone.
+
+    `columns` are the titles of the table's columns that held the texts, if they came from one.
+    """
+
+    stored_as: ClassVar[str] = "texts"
+    takes: ClassVar[type[Texts]] = Texts
+    explains: ClassVar[bool] = True
+
+    backbone: TextBackbone
+    columns: tuple[str, ...] | None = None
+    scaling: str = "unit"
+
+    @classmethod
+    def open(cls, dataset: Dataset, settings: BackboneSettings) -> "TextEncoder":
+        encoder = cls.from_settings(settings, dataset.columns)
+        language.check_collection(encoder.backbone, Texts.coerce(dataset.train.inputs).texts)
+        return encoder
+
+    @classmethod
+    def from_settings(cls, settings: BackboneSettings, columns: tuple[str, ...] | None = None) -> "TextEncoder":
+        """Opens the encoder of the config section `backbone`."""
+        if not catalog.reads_texts(settings.name):
+            raise UserError(f"The data is texts, and {settings.name} reads pictures. Set backbone.name=minilm.")
+        if not settings.frozen or settings.weights == "random":
+            raise UserError("A text backbone is not trained. Leave backbone.frozen True, and its weights pretrained.")
+        return cls(published.load(settings.name, settings.weights), columns)
+
+    @classmethod
+    def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "TextEncoder":
+        return cls(TextBackbone.restore(record, arrays), spec.columns)
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.backbone.name, columns=self.columns)
+
+    @property
+    def width(self) -> int:
+        return self.backbone.config.width
+
+    @property
+    def weights_hash(self) -> str:
+        return self.backbone.identity
+
+    @functools.cached_property
+    def extractor(self) -> TextExtractor:
+        """What runs the backbone."""
+        return TextExtractor(self.backbone)
+
+    def source(self, inputs: Texts) -> TextSource:
+        return self._source(inputs.texts, stores=True)
+
+    def keep_features(self, inputs: Texts, distributed: bool = False) -> None:
+        TextCache(inputs.texts, self.extractor, stores=True)
+
+    def score(
+        self, network: Network, variables: Variables, inputs: Texts, distributed: bool = False
+    ) -> Iterator[Scored]:
+        """Scores texts, with the features that the cache has of them. It stores none."""
+        for block in extractor.blocks(inputs.texts):
+            source = self._source(inputs.texts[block], stores=False)
+            scores = inference.score(network, variables, source, np.arange(len(source)), Devices.first_local())
+            yield source.without_unread(scores)
+
+    def explain(
+        self, network: Network, variables: Variables, inputs: Texts, calibrate: Callable[[np.ndarray], np.ndarray]
+    ) -> list[words.WordEvidence]:
+        """Returns each text's `WordEvidence`."""
+        head, found = inference.compiled(network, "logits"), []
+        for block in extractor.blocks(inputs.texts):
+            texts = inputs.texts[block]
+            computed, encodings = self.extractor.extract(texts, with_outputs=True), self.backbone.tokenize(texts)
+            languages = language.unread_languages(self.backbone, texts)
+            for text, features, encoding, is_foreign in zip(texts, computed, encodings, languages, strict=True):
+                scores = words.token_scores(functools.partial(head, variables), features, network.classes)
+                logits = calibrate(np.full_like(scores, UNREAD_SCORE) if is_foreign else scores)
+                found.append(words.by_word(text, encoding, logits))
+        return found
+
+    @property
+    def reads_names(self) -> bool:
+        return True
+
+    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
+        return self.extractor.extract(names, self.backbone.recipe.name_prefix)
+
+    def record(self) -> dict[str, Any]:
+        return self.backbone.record()
+
+    def arrays(self) -> Variables:
+        return self.backbone.arrays()
+
+    def _source(self, texts: Sequence[str], stores: bool) -> TextSource:
+        cache = TextCache(texts, self.extractor, stores)
+        if cut_short := int((cache.counts >= MOST_TOKENS).sum()):
+            log.warning("%d text(s) are read only up to the limit of %s tokens.", cut_short, f"{MOST_TOKENS:,}")
+        return TextSource(cache.vectors, cache, language.mark_unread(self.backbone, texts))
