@@ -12,6 +12,7 @@ from sklearn.utils import ClassifierTags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pclp_jax import config, config_files, encoders, metrics, pipeline
+from pclp_jax.backbones import catalog
 from pclp_jax.config.settings import Settings
 from pclp_jax.cross_validation import LabeledKFold, group_names
 from pclp_jax.data import coerce, splits
@@ -31,18 +32,20 @@ _SPREAD_THE_LABELS = "In cross-validation, cv=pclp_jax.LabeledKFold() gives each
 
 
 class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
-    """A multi-label classifier that runs any method, on a table of features or on pictures.
+    """A multi-label classifier that runs any method, on a table of features, on pictures or on texts.
 
-    `X` is an array, a sparse matrix or a data frame; or pictures, as paths, bytes, PIL pictures or arrays of pixels.
-    It is not typed as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
+    `X` is an array, a sparse matrix or a data frame; or pictures, as paths, bytes, PIL pictures or arrays of pixels; or
+    with a text `backbone`, strings. It is not typed as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
 
     Args:
-      method: a value of the config key `method`, or a `Method` of your own.
+      method: a value of the config key `method`, or a `Method` of your own. "auto" is "tagger" for texts, and
+        otherwise "pclp_direct".
       seed: the seed of all randomness.
       prior: the prior over labels: "scm", "factorized" or "none".
       alpha: the weight of pseudo-labels, for the PCLP methods.
       settings: other config keys, such as {"train.epochs": 10}.
       classes: the class names, or a dict from each to a description. With them, "tagger" needs no labels.
+      backbone: a value of `backbone.name`, such as "minilm" for texts. By default, the method's own for pictures.
 
     Attributes:
       classes_: the class of each column: `classes`, a data frame's columns, the sorted tags, or the columns' numbers.
@@ -53,12 +56,13 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: str | Method = "pclp_direct",
+        method: str | Method = "auto",
         seed: int = 1,
         prior: str = "scm",
         alpha: float = 1.0,
         settings: Mapping[str, Any] | None = None,
         classes: Sequence[str] | Mapping[str, str] | str | None = None,
+        backbone: str | os.PathLike[str] | None = None,
     ) -> None:
         self.method = method
         self.seed = seed
@@ -66,12 +70,13 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         self.alpha = alpha
         self.settings = settings
         self.classes = classes
+        self.backbone = backbone
 
     def fit(self, X: Any, Y: Any = None, y: Any = None, groups: Any = None) -> "MultiLabelClassifier":
         """Learns from the labelled and the unlabelled rows.
 
         Args:
-          X: n rows, or n pictures.
+          X: n rows, pictures or texts.
           Y: (n, c) of 1, 0 and NaN for unknown, in which an unlabelled row is all NaN. Or for each row a list of
             its tags, a dict from some tags to True or False, or None if it is unlabelled.
           y: another name for `Y`.
@@ -82,7 +87,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         settings = self._settings()
         if settings.data.group_column not in ("", "none"):
             raise UserError("data.group_column names a column of a file. Pass its values to fit as groups instead.")
-        classes, everything = self._dataset(settings, self._inputs(X), y if Y is None else Y, groups)
+        classes, everything = self._dataset(settings, self._inputs(settings, X), y if Y is None else Y, groups)
         dataset = splits.divide(everything, settings.data, settings.seed)
         if settings.method.needs_labels and (labeled := dataset.train.labeled.sum()) < 2:
             raise UserError(f"Training needs at least two labelled rows, and has {labeled}. {_SPREAD_THE_LABELS}")
@@ -99,13 +104,17 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
 
     def _settings(self) -> Settings:
         changes = {"method": self.method, "seed": self.seed, "prior": self.prior, "alpha": self.alpha}
-        changes |= self.settings or {}
+        changes |= {} if self.backbone is None else {"backbone.name": os.fspath(self.backbone)}
+        changes |= dict(config.flatten(self.settings or {}))
+        if changes["method"] == "auto":
+            reads_texts = "backbone.name" in changes and catalog.reads_texts(str(changes["backbone.name"]))
+            changes["method"] = "tagger" if reads_texts else "pclp_direct"
         method = config.method(config.updated(config.base(), {"method": changes["method"]}))
         shipped = "pard" if method.reads_candidates else "fast" if method.needs_labels else "tagger"
         return config.resolve(config.updated(config_files.load(shipped), changes))
 
-    def _inputs(self, X: Any) -> Inputs:
-        if (kind := encoders.input_kind(X)) is Table:
+    def _inputs(self, settings: Settings, X: Any) -> Inputs:
+        if (kind := encoders.input_kind(X, settings.backbone)) is Table:
             return Table(feature_matrix(validate_data(self, X, ensure_min_samples=2, **_VALIDATION), "X"))
         for table_attribute in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(table_attribute, None)
@@ -121,7 +130,7 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         if y is None and not described:
             raise UserError(
                 "The estimator requires y to be passed, but the target y is None. "
-                'For pictures with no labels, give method="tagger" and classes.'
+                'For pictures or texts with no labels, give method="tagger" and classes.'
             )
         y = [None] * count if y is None else _undo_label_encoding(y)
         classes, labels = coerce.labels(y, list(described) or None, unused_is_unknown=True)
@@ -186,8 +195,8 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         return _map_methods(super().__getstate__(), _pack_method)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release had no `classes`.
-        super().__setstate__({"classes": None} | _map_methods(state, _unpack_method))
+        # The first release had no `classes`, and the second no `backbone`.
+        super().__setstate__({"classes": None, "backbone": None} | _map_methods(state, _unpack_method))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -42,6 +42,8 @@ def name_fault(name: str) -> str | None:
 
 def reads_texts(name: str) -> bool:
     """Whether `name` is that of a text backbone. Of a model on the hub, it fetches only the config."""
+    if fault := name_fault(name):
+        raise UserError(f"backbone.name={fault}.")
     if name in presets() or name in published.PRESETS or (_imports.is_name(name) and not _is_local(name)):
         return name in published.PRESETS
     return (open_checkpoint(name).json("config.json") or {}).get("model_type") in published.MODEL_TYPES
@@ -54,8 +56,6 @@ def lookup(name: str, weights: str = "") -> Backbone:
       name: a key of `presets()`; a folder or a hub name; or package.module:function.
       weights: a file, a folder or a hub name to take the weights from in place of its own; or "random".
     """
-    if fault := name_fault(name):
-        raise UserError(f"backbone.name={fault}.")
     if reads_texts(name):
         raise UserError(f"{name} reads texts, and this needs a backbone for pictures, such as dinov2_small.")
     if name in presets():

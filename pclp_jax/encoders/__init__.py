@@ -28,8 +28,10 @@ def takes_texts(backbone: BackboneSettings) -> bool:
     return catalog.reads_texts(backbone.name)
 
 
-def input_kind(x: Any) -> type[Inputs]:
-    """Returns the kind of input that the `X` of a Python caller is."""
+def input_kind(x: Any, backbone: BackboneSettings | None = None) -> type[Inputs]:
+    """Returns the kind of input that the `X` of a Python caller is, for a fit with this `backbone`."""
+    if backbone is not None and takes_texts(backbone):
+        return TextEncoder.takes
     return next(encoder.takes for encoder in ENCODERS if encoder.takes.recognizes(x))
 
 

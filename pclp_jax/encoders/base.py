@@ -5,13 +5,13 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
-import jax
 import numpy as np
 import pydantic
 
 from pclp_jax import _imports, _parallel
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.backbones.text.backbone import TextBackbone
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
@@ -161,14 +161,14 @@ class Encoder(abc.ABC):
         """Returns the tower that maps texts into the space of the features, if the backbone has one."""
         return None
 
-    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
-        """Returns the features of the names of classes, to be matched with the `tokens` of its sources."""
-        raise NotImplementedError
-
     @property
-    def reads_names(self) -> bool:
-        """Whether inputs can be matched with the names of classes, by `read_names` or by its `text_tower`."""
-        return self.text_tower() is not None
+    def text_backbone(self) -> TextBackbone | None:
+        """The network that reads its texts, if it takes texts."""
+        return None
+
+    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
+        """Returns the features of the names of classes, by its `text_backbone`."""
+        raise NotImplementedError
 
     def for_network(self, network: Network) -> "Encoder":
         """Returns the encoder without the parts that `network` does not read, which a saved model need not carry."""
@@ -183,8 +183,8 @@ class Encoder(abc.ABC):
         """Returns the encoder with all its products in float32."""
         return self
 
-    def encode(self, batch: jax.Array) -> Any:
-        """Returns what a network reads for an array of pixels or rows, in plain operations that can be exported."""
+    def encode(self, batch: Any) -> Any:
+        """Returns what a network reads for a batch of pixels, rows or tokens, in plain operations that can be exported."""
         raise NotImplementedError
 
     def record(self) -> dict[str, Any] | None:

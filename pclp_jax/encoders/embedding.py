@@ -1,4 +1,4 @@
-"""The function `pclp_jax.embed`, which gives a vector for each picture."""
+"""The function `pclp_jax.embed`, which gives a vector for each picture or text."""
 
 import numbers
 import os
@@ -9,9 +9,13 @@ import numpy as np
 
 from pclp_jax import _imports
 from pclp_jax.backbones import catalog
+from pclp_jax.backbones.text import published
 from pclp_jax.data.pictures import Pictures
+from pclp_jax.data.texts import Texts
 from pclp_jax.encoders.cache import Cache
 from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.encoders.texts.cache import TextCache
+from pclp_jax.encoders.texts.extractor import TextExtractor
 from pclp_jax.errors import UserError
 
 
@@ -26,17 +30,20 @@ def embed(
     """Computes the pooled vectors of a frozen backbone, through the feature cache that training uses.
 
     Args:
-      pictures: a list of paths, encoded files, PIL images or (H, W, 3) arrays.
+      pictures: a list of paths, encoded files, PIL images or (H, W, 3) arrays. For a text backbone, texts.
       backbone: a preset's name, a hub name, a folder, or a function that builds a Flax module.
       weights: a file, a folder or a hub name with other weights for that architecture.
       image_size: the side to which pictures are resized. The default is the one the backbone was published for.
       precision: "float32", or for a transformer the quicker "bfloat16".
 
     Returns:
-      An (n, D) float32 array, not normalised.
+      An (n, D) float32 array. That of pictures is not normalised, and that of texts is as their backbone gives it.
     """
     if image_size is not None and not (isinstance(image_size, numbers.Integral) and image_size > 0):
         raise UserError(f"image_size must be a whole number of pixels, not {image_size!r}.")
+    if not callable(backbone) and catalog.reads_texts(os.fspath(backbone)):
+        extractor = TextExtractor(published.load(os.fspath(backbone), os.fspath(weights)))
+        return TextCache(Texts.coerce(pictures).texts, extractor, stores=True).vectors
     if callable(backbone):
         chosen = catalog.from_function(backbone, _imports.name_of(backbone))
     else:

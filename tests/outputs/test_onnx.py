@@ -247,7 +247,8 @@ def test_a_model_with_the_users_own_backbone(path, tmp_path, capsys):
 
 
 def translated(function, shape):
-    return translate(lambda x: [function(x)], "x", jax.ShapeDtypeStruct(shape, np.float32), ["y"]).SerializeToString()
+    batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *shape), np.float32)
+    return translate(lambda x: [function(x)], {"x": batch}, ["y"]).SerializeToString()
 
 
 def with_weights(layer):

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 import tokenizers
-from jax import Array
+from jax import Array, lax
 
 from pclp_jax.backbones import weights
 from pclp_jax.backbones.text import bert
@@ -60,7 +60,7 @@ class Frame(NamedTuple):
 
     def around(self, ids: Array, lengths: Array) -> tuple[Array, Array]:
         """Frames (m, t) ids, of which the first (m,) `lengths` count. Returns the (m, t + size) ids and their mask."""
-        count, ends = ids.shape[0], lengths[:, None] + len(self.before)
+        count, ends = ids.shape[0], jnp.expand_dims(lengths, 1) + len(self.before)
         before = jnp.broadcast_to(np.array(self.before, np.int32), (count, len(self.before)))
         framed = jnp.concatenate([before, ids, jnp.zeros((count, 1), np.int32)], axis=1)
         places = jnp.arange(framed.shape[1])
@@ -199,8 +199,10 @@ class _Pool:
         inside = mask[..., None]
         if self.pooling == "mean":
             vectors = jnp.where(inside, last, 0).sum(axis=1) / inside.astype(np.float32).sum(axis=1)
+        elif self.pooling == "max":
+            vectors = jnp.where(inside, last, bert.MASKED).max(axis=1)
         else:
-            vectors = last[:, 0] if self.pooling == "cls" else jnp.where(inside, last, bert.MASKED).max(axis=1)
+            vectors = lax.index_in_dim(last, 0, axis=1, keepdims=False)
         mixed = unit(first, jnp) + unit(middle, jnp) + _LAST_LAYER_WEIGHT * unit(last, jnp)
-        own = slice(self.tokens_before, -1)
-        return Windows(vectors, mixed[:, own].astype(TOKEN_DTYPE), last[:, own])
+        mixed, last = (lax.slice_in_dim(each, self.tokens_before, -1, axis=1) for each in (mixed, last))
+        return Windows(vectors, mixed.astype(TOKEN_DTYPE), last)

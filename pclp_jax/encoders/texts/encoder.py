@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pclp_jax import _imports
@@ -22,6 +24,7 @@ from pclp_jax.encoders.texts.cache import TextCache
 from pclp_jax.encoders.texts.extractor import TextExtractor, TextFeatures
 from pclp_jax.encoders.texts.source import TextSource
 from pclp_jax.errors import UserError
+from pclp_jax.features import Features, Tokens
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops.devices import Devices
@@ -110,9 +113,18 @@ class TextEncoder(Encoder):
                 found.append(words.by_word(text, encoding, logits))
         return found
 
+    def encode(self, batch: tuple[jax.Array, jax.Array]) -> Features:
+        """Encodes n texts from their token ids in windows, (n, w, t), and the (n, w) lengths of those."""
+        (ids, lengths), backbone = batch, self.backbone
+        variables, frame = jax.tree.map(jnp.asarray, backbone.variables), backbone.frame(backbone.recipe.text_prefix)
+        windows = backbone.read_windows(variables, frame, ids.reshape(-1, ids.shape[2]), lengths.reshape(-1))
+        vector = backbone.merge_windows(windows.vectors.reshape(*lengths.shape, self.width), lengths, jnp)
+        mask = jnp.arange(ids.shape[2]) < lengths[..., None]
+        return Features(vector, tokens=Tokens(windows.tokens.reshape(*ids.shape, self.width), mask))
+
     @property
-    def reads_names(self) -> bool:
-        return True
+    def text_backbone(self) -> TextBackbone:
+        return self.backbone
 
     def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
         return self.extractor.extract(names, self.backbone.recipe.name_prefix)

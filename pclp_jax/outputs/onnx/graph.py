@@ -1,6 +1,7 @@
-"""An ONNX graph under construction, whose arrays may have the batch size, or a multiple of it, as a dimension."""
+"""An ONNX graph under construction, whose arrays may have symbolic sizes, such as that of the batch."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,6 +13,9 @@ from pclp_jax.errors import UserError
 
 # An ONNX file is one protobuf message, which holds less than 2 GiB. The rest is room for the nodes and the metadata.
 MOST_BYTES = 2**31 - 2**24
+
+_ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.FloorDiv: "Div", ast.Pow: "Pow"}
+_FUNCTIONS = {"min": "Min", "max": "Max"}
 
 Value = Any
 """The name of an array that the graph computes, or an array that is known already."""
@@ -36,13 +40,16 @@ class Graph:
 
     Args:
       proto: the graph, which is empty.
-      source: the name of the graph's input.
-      batch: the symbolic size of that input's first axis.
+      axes: for each symbolic size that is an axis of an input, that input's name and the axis.
+      formulas: for each of the others, its value in terms of those, as in "min(tokens, 254)".
     """
 
-    def __init__(self, proto: onnx.GraphProto, source: str, batch: Any) -> None:
+    def __init__(
+        self, proto: onnx.GraphProto, axes: Mapping[str, tuple[str, int]], formulas: Mapping[str, str]
+    ) -> None:
         self.proto, proto.name = proto, "model"
-        self._source, self._batch, self._bytes = source, batch, 0
+        self._axes, self._formulas, self._bytes = axes, formulas, 0
+        self._sizes: dict[str, Value] = {}
 
     def add(self, operator: str, *inputs: Value, **attributes: Any) -> str:
         """Adds a node that has one output, and returns that output's name."""
@@ -69,15 +76,33 @@ class Graph:
         return name
 
     def shape(self, sizes: Sequence[Any]) -> Value:
-        """Returns a vector of `sizes`. Those that grow with the batch are computed from the input's shape."""
-        factors = [size // self._batch if jax.export.is_symbolic_dim(size) else 0 for size in sizes]
-        fixed = [size - factor * self._batch for size, factor in zip(sizes, factors, strict=True)]
-        if any(map(jax.export.is_symbolic_dim, factors + fixed)):
-            raise Unsupported(f"with the shape {tuple(sizes)}")
-        if not any(factors):
-            return integers(fixed)
-        batch = self.add("Shape", self._source, end=1)
-        return self.add("Add", self.add("Mul", batch, integers(factors)), integers(fixed))
+        """Returns a vector of `sizes`. Those that are symbolic are computed from the inputs' shapes."""
+        if not any(map(jax.export.is_symbolic_dim, sizes)):
+            return integers(sizes)
+        return self.add("Concat", *(self._size(str(size)) for size in sizes), axis=0)
+
+    def _size(self, formula: str) -> Value:
+        """Returns a vector of one size, from its formula as JAX prints it. Each is computed once."""
+        if formula not in self._sizes:
+            self._sizes[formula] = self._compute_size(ast.parse(formula.replace("^", "**"), mode="eval").body)
+        return self._sizes[formula]
+
+    def _compute_size(self, term: ast.expr) -> Value:
+        match term:
+            case ast.Constant(value=int(number)):
+                return integers([number])
+            case ast.Name(id=name) if name in self._axes:
+                source, axis = self._axes[name]
+                return self.add("Shape", source, start=axis, end=axis + 1)
+            case ast.Name(id=name):
+                return self._size(self._formulas[name])
+            case ast.UnaryOp(op=ast.USub()):
+                return self.add("Neg", self._compute_size(term.operand))
+            case ast.BinOp() if type(term.op) in _ARITHMETIC:
+                return self.add(_ARITHMETIC[type(term.op)], *map(self._compute_size, (term.left, term.right)))
+            case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
+                return self.add(_FUNCTIONS[name], *map(self._compute_size, term.args))
+        raise Unsupported(f"with the size {ast.unparse(term)}")
 
     def reshape(self, x: Value, old: Sequence[Any], new: Sequence[Any]) -> Value:
         """Reshapes `x` from the shape `old`. One size that grows with the batch is left for the runtime to infer."""

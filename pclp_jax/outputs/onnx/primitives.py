@@ -127,9 +127,16 @@ def _slice(graph: Graph, equation: Equation, x: Value) -> Value:
 
 
 def _gather(graph: Graph, equation: Equation, x: Value, indices: Value) -> Value:
-    """Indexes by fixed numbers. With a symbolic batch size, even `x[:, 0]` and `x[:, ::2]` come here."""
+    """Looks up the rows of a table, or indexes by fixed numbers.
+
+    With a symbolic batch size, even `x[:, 0]` and `x[:, ::2]` come here.
+    """
     numbers, lengths = equation.params["dimension_numbers"], equation.params["slice_sizes"]
     old, new, axes = _shape(equation.invars[0]), _shape(equation.outvars[0]), numbers.start_index_map
+    is_lookup = axes == numbers.collapsed_slice_dims == (0,) and new == (*_shape(equation.invars[1])[:-1], *old[1:])
+    if is_lookup and isinstance(indices, str) and not isinstance(x, str) and equation.params["mode"].name == "CLIP":
+        bounds = np.array([0, old[0] - 1], equation.invars[1].aval.dtype)
+        return graph.add("Gather", x, graph.add("Clip", graph.add("Squeeze", indices, integers([-1])), *bounds))
     if (
         isinstance(indices, str)
         or numbers.operand_batching_dims
@@ -153,6 +160,13 @@ def _gather(graph: Graph, equation: Equation, x: Value, indices: Value) -> Value
         raise Unsupported("with lists or steps in axes that are apart, or beside a range")
     merged = graph.reshape(x, old, [*old[:first], math.prod(old[first:stop]), *old[stop:]])
     return graph.add("Gather", merged, np.ravel_multi_index(np.moveaxis(indices, -1, 0), old[first:stop]), axis=first)
+
+
+def _iota(graph: Graph, equation: Equation) -> Value:
+    if len(shape := _shape(equation.outvars[0])) != 1:
+        raise Unsupported("with several axes")
+    count = graph.add("Squeeze", graph.shape(shape))
+    return graph.cast(graph.add("Range", np.int64(0), count, np.int64(1)), equation.outvars[0].aval.dtype)
 
 
 def _reverse(graph: Graph, equation: Equation, x: Value) -> Value:
@@ -262,6 +276,7 @@ RULES: dict[str, Rule] = {
     "expm1": lambda graph, equation, x: graph.add("Sub", graph.add("Exp", x), _number(equation, 1)),
     "gather": _gather,
     "integer_pow": lambda graph, equation, x: graph.add("Pow", x, _number(equation, equation.params["y"])),
+    "iota": _iota,
     "log1p": lambda graph, equation, x: graph.add("Log", graph.add("Add", x, _number(equation, 1))),
     "logistic": _logistic,
     "max": _maximum,

@@ -5,7 +5,7 @@ release that installs beside it, fails on both ResNet and DINOv2. jax2tf no long
 that tf2onnx reads.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,45 +19,49 @@ from pclp_jax.errors import UserError
 from pclp_jax.outputs.onnx.graph import Graph, Unsupported, Value, element_type
 from pclp_jax.outputs.onnx.primitives import OPSET, RULES, Equation
 
-_BATCH = "n"
 # Primitives that only call another jaxpr, and the parameter that holds it.
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
 def translate(
-    function: Callable[[jax.Array], Sequence[jax.Array]],
-    source: str,
-    example: jax.ShapeDtypeStruct,
+    function: Callable[..., Sequence[jax.Array]],
+    inputs: Mapping[str, jax.ShapeDtypeStruct],
     outputs: Sequence[str],
+    formulas: Mapping[str, str] | None = None,
 ) -> onnx.ModelProto:
-    """Returns `function` as an ONNX model. Whatever does not depend on the input is computed now, and stored.
+    """Returns `function` as an ONNX model. Whatever does not depend on the inputs is computed now, and stored.
 
     Args:
-      function: maps a batch to one array for each of `outputs`.
-      source: the name of the input.
-      example: the shape and the type of one example of the batch.
+      function: maps the inputs to one array for each of `outputs`.
+      inputs: the shape and the type of each input, by its name. A size may be one of `jax.export.symbolic_shape`.
       outputs: the names of the outputs.
+      formulas: the value of any other symbolic size that `function` uses, as `Graph` takes it.
     """
-    (batch,) = jax.export.symbolic_shape(_BATCH)
-    traced = _trace(function, jax.ShapeDtypeStruct((batch, *example.shape), example.dtype))
+    traced = _trace(function, list(inputs.values()))
     # What no output needs, such as a head's terms for training, need not have a translation.
     jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, [True] * len(outputs), instantiate=True)
 
     opsets = [helper.make_opsetid("", OPSET)]
     model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
-    graph = Graph(model.graph, source, batch)
-    model.graph.input.append(_declare(source, traced.in_avals[0]))
-    results = _evaluate(graph, jaxpr, traced.consts, [source])
+    axes = {str(size): (name, axis) for name, array in inputs.items() for axis, size in enumerate(array.shape)}
+    graph = Graph(model.graph, axes, formulas or {})
+    model.graph.input.extend(_declare(name, array) for name, array in inputs.items())
+    # JAX traces integers of 64 bits as those of 32.
+    as_traced = [
+        name if inputs[name].dtype == array.dtype else graph.cast(name, array.dtype)
+        for name, array in zip(inputs, traced.in_avals, strict=True)
+    ]
+    results = _evaluate(graph, jaxpr, traced.consts, as_traced)
     for name, result, array in zip(outputs, results, traced.out_avals, strict=True):
         model.graph.node.append(helper.make_node("Identity", [graph.name(result)], [name]))
         model.graph.output.append(_declare(name, array))
     return model
 
 
-def _trace(function: Callable[[jax.Array], Any], batch: jax.ShapeDtypeStruct) -> core.ClosedJaxpr:
+def _trace(function: Callable[..., Any], inputs: Sequence[jax.ShapeDtypeStruct]) -> core.ClosedJaxpr:
     try:
         with jax.default_matmul_precision("highest"):
-            return jax.make_jaxpr(function)(batch)
+            return jax.make_jaxpr(function)(*inputs)
     except Exception as error:  # A head or a backbone may be the user's own program.
         reason = str(error.__cause__ or error).partition("\n")[0]
         raise UserError(

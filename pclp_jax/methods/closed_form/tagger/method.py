@@ -63,7 +63,7 @@ class Tagger(SelfTraining):
     """The ridge penalty of the refits."""
 
     def check_backbone(self, encoder: Encoder) -> None:
-        if not encoder.reads_names:
+        if encoder.text_backbone is None and encoder.text_tower() is None:
             raise UserError(
                 f"The tagger needs a backbone with a text tower, and {encoder.spec.backbone} has none. Set "
                 "backbone.name=siglip2_base, as the config tagger does."
