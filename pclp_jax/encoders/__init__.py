@@ -5,6 +5,7 @@ A new kind of input is one file, with a subclass of `Inputs` and one of `Encoder
 
 from typing import Any
 
+from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.encoders.base import Encoder
 from pclp_jax.encoders.frozen import FrozenEncoder
@@ -30,3 +31,8 @@ def encoder_for(inputs: Inputs, trainable: bool) -> type[Encoder]:
     if not fitting:
         raise TypeError(f"No encoder in ENCODERS takes inputs of the type {type(inputs).__name__}.")
     return next((encoder for encoder in fitting if encoder.is_trainable == trainable), fitting[0])
+
+
+def takes_texts(settings: BackboneSettings) -> bool:
+    """Whether the backbone reads texts."""
+    return settings.name in ("minilm", "minilm_multilingual")
