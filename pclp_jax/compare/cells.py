@@ -24,6 +24,7 @@ from pclp_jax.compare.grid import METRICS
 from pclp_jax.config.settings import Settings
 from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.settings import DataSettings, ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.runs import identity, workdir
@@ -42,7 +43,7 @@ class Cells:
 
     def __init__(self, output: Path) -> None:
         self._folder = output / "cells"
-        self._read = functools.lru_cache(maxsize=1)(pipeline.read)
+        self._read = functools.lru_cache(maxsize=1)(lambda reading: pipeline.read(reading[0], takes=reading[1]))
         self._fingerprint = functools.cache(lambda reading: _fingerprint(self._read(reading)))
         self._digest = functools.cache(_files.digest)
         self._sources: dict[Any, pipeline.Sources] = {}
@@ -56,7 +57,7 @@ class Cells:
         files = [path for key, value in changed.items() for path in identity.named_files(key, value) if path.is_file()]
         if _imports.is_name(settings.method_name):
             files += _source_files(type(settings.method))
-        contents = self._fingerprint(_reading(settings.data)), workdir.guide_checksum(settings)
+        contents = self._fingerprint(_reading(settings)), workdir.guide_checksum(settings)
         decisive = repr((sorted(changed.items()), contents, [self._digest(path) for path in files]))
         return self._folder / hashlib.sha256(decisive.encode()).hexdigest()[:_NAME_DIGITS]
 
@@ -84,7 +85,7 @@ class Cells:
             return result
 
     def _measure(self, settings: Settings, folder: Path) -> Result:
-        dataset = splits.divide(self._read(_reading(settings.data)), settings.data, settings.seed)
+        dataset = splits.divide(self._read(_reading(settings)), settings.data, settings.seed)
         if dataset.test is None:
             raise UserError("The data has no labelled rows to test on.")
         pipeline.check_trainable(settings, dataset)
@@ -116,7 +117,7 @@ class Cells:
         """The sources of the last run, if this one reads the same rows in the same way; or else new ones."""
         rows = tuple(tuple(split.names) if split else () for split in (dataset.train, dataset.val, dataset.test))
         encoder = pipeline.encoder_class(settings, dataset), settings.backbone, settings.method.reads_second
-        key = _reading(settings.data), encoder, rows
+        key = _reading(settings), encoder, rows
         if key in self._sources:
             pipeline.check_backbone(settings, self._sources[key].encoder)
         else:
@@ -133,10 +134,10 @@ def stored(folder: Path) -> Result:
         return {}
 
 
-def _reading(data: DataSettings) -> DataSettings:
-    """The keys that say how the data is read, with the defaults for how it is divided."""
+def _reading(settings: Settings) -> tuple[DataSettings, type[Inputs] | None]:
+    """The keys that say how the data is read, with the defaults for how it is divided; and as which kind of input."""
     names = [*(field.name for field in dataclasses.fields(ReadingSettings)), "classes", "download"]
-    return DataSettings(**{name: getattr(data, name) for name in names})
+    return DataSettings(**{name: getattr(settings.data, name) for name in names}), pipeline.input_kind(settings)
 
 
 def _fingerprint(dataset: Dataset) -> str:

@@ -82,7 +82,7 @@ class Dataset:
       train: labelled and unlabelled rows together.
       val: labelled rows for selection and thresholds.
       test: rows that are only scored.
-      columns: the names of a table's features, where its file gives them.
+      columns: the titles of a table's features, or of its columns of texts, where its file gives them.
       descriptions: a text for each class, from `data.classes`. A text may be empty; semicolons part its synonyms.
       former_names: for rules that use them, the normalised names that classes had before they were changed on the
         labelling page. Each maps to today's name, or to None if no class means the same.

@@ -11,7 +11,7 @@ from pclp_jax.errors import UserError, format_list
 
 # An "id" column repeats values such as a patient's. It gives the groups, as a "group" column does by name.
 Role: TypeAlias = Literal[
-    "file", "tags", "class", "value", "split", "group", "id", "feature", "question", "answer", "unused"
+    "file", "tags", "class", "value", "split", "group", "id", "feature", "text", "question", "answer", "unused"
 ]
 Meaning: TypeAlias = Literal["present", "absent", "unknown"]
 

@@ -18,6 +18,8 @@ class ReadingSettings:
     """Folders and files to leave out: names or patterns, with commas between them."""
     label_columns: str = ""
     """The label columns of a table: names, patterns, or a count from the start (6) or the end (-6); or none."""
+    text_column: str = ""
+    """The column of a table that holds the texts, or several to be joined, with commas. It needs a text backbone."""
     file_column: str = ""
     """The column that names each picture or row; or none."""
     split_column: str = ""

@@ -4,7 +4,7 @@
 """
 
 # ruff: noqa: F401
-from pclp_jax.pipeline.datasets import check_trainable, read
+from pclp_jax.pipeline.datasets import check_trainable, input_kind, read
 from pclp_jax.pipeline.fitting import Trained, make_task, train
 from pclp_jax.pipeline.inputs import Sources, check_backbone, encoder_class, network_for, open_encoder, open_sources
 from pclp_jax.pipeline.scoring import cross_validate, score_new_rows, score_stages, score_test, summarize

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax import _files
+from pclp_jax import _files, encoders
 from pclp_jax.config.settings import Settings
 from pclp_jax.data import misspellings, scenes
 from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.settings import DataSettings
+from pclp_jax.data.texts import Texts
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.pipeline.inputs import encoder_class
 from pclp_jax.readers import download, options_from, read_dataset
@@ -20,14 +22,22 @@ from pclp_jax.readers import download, options_from, read_dataset
 log = logging.getLogger("pclp_jax")
 
 
-def read(data: DataSettings, workdir: Path | None = None, answers: Sequence[Path] = ()) -> Dataset:
+def input_kind(settings: Settings) -> type[Inputs] | None:
+    """The kind of input as which a run's files are read, or None if the data itself decides."""
+    return Texts if encoders.takes_texts(settings.backbone) else None
+
+
+def read(
+    data: DataSettings, workdir: Path | None = None, answers: Sequence[Path] = (), takes: type[Inputs] | None = None
+) -> Dataset:
     """The data as its files have it.
 
     Args:
       workdir: where generated scenes are written first; by default the cache.
       answers: a run's own lists, oldest first. What a person answered in them is laid over the training rows.
+      takes: the run's `input_kind`.
     """
-    options = options_from(dataclasses.asdict(data), answers=tuple(map(str, answers)))
+    options = options_from(dataclasses.asdict(data), answers=tuple(map(str, answers)), takes=takes)
     if data.path not in scenes.KINDS:
         return read_dataset(download.locate(data.path, allowed=data.download), options)
     folder = (workdir or _files.cache_root()) / data.path.removeprefix("generated:")

@@ -72,8 +72,10 @@ def _index_of(dataset: Dataset, source: ReadingContext) -> Index:
     """Indexes the training rows and then the others, so that an answer about a test row is known as that."""
     training = set(dataset.train.names)
     others = [name for split in (dataset.val, dataset.test) if split for name in split.names if name not in training]
-    folder = source.path if isinstance(dataset.train.inputs, Pictures) else None
-    return Index([*dataset.train.names, *others], folder, source.options.name_suffix, source.options.exclude)
+    options = source.options
+    are_files = source.path.is_dir() if options.reads_texts else isinstance(dataset.train.inputs, Pictures)
+    folder = source.path if are_files else None
+    return Index([*dataset.train.names, *others], folder, options.name_suffix, options.exclude, options.reads_texts)
 
 
 def with_label_files(dataset: Dataset, source: ReadingContext) -> WithAnswers:

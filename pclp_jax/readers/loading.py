@@ -8,11 +8,12 @@ from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.schema import TableSchema
-from pclp_jax.errors import UserError
+from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import answers, assemble, broken, classes, label_sources, registry, tfds
 from pclp_jax.readers.options import Options, UnknownFormat, log
 from pclp_jax.readers.reader import Reader, ReadingContext, Report, WithAnswers
 from pclp_jax.readers.shards import ParquetPictures
+from pclp_jax.readers.tables import features, prose, text_rows
 
 _SHOWN_PROBLEMS = 200
 
@@ -31,7 +32,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
     try:
         if not str(path):
             raise UnknownFormat("data.path is not set.")
-        dataset, later = _read(source)
+        dataset, later = _read_or_advise(source)
         if options.named:
             dataset = classes.apply(dataset, dict(options.named))
         dataset = answers.apply(dataset, later, source)
@@ -44,6 +45,8 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
     if options.needs_labels and not dataset.classes:
         _show(problems, options.skip_bad)
         advice = " Only its column `answer` is read, and that is empty." if later else ""
+        if unused := options.reads_texts and dataset.columns_for("unused"):
+            advice += f" If the labels are among {format_list(unused)}, name their columns in data.label_columns."
         raise UserError(f"No class is named in {options.labels or path}.{advice} Add labels, or set data.classes.")
     assemble.check_groups(dataset, options)
     if isinstance(dataset.train.inputs, PictureFiles | ParquetPictures) and options.check_pictures:
@@ -54,7 +57,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
 
 def context(path: str | Path, options: Options, report: Report) -> ReadingContext:
     """Returns the context in which a value of `data.path` is read."""
-    return ReadingContext(Path(path).expanduser(), options, report, registry.in_order(options.reader))
+    return ReadingContext(Path(path).expanduser(), options, report, registry.in_order(options))
 
 
 def reader_of(source: ReadingContext, for_pictures: bool = False) -> Reader | None:
@@ -62,6 +65,36 @@ def reader_of(source: ReadingContext, for_pictures: bool = False) -> Reader | No
     if not source.path.exists():
         return tfds.READER if tfds.READER.recognizes(source) else None
     return next(source.readers("dataset", lambda each: each.for_pictures or not for_pictures), None)
+
+
+def _read_or_advise(source: ReadingContext) -> WithAnswers:
+    """Reads `data.path`. Where that fails since it holds texts, the error says which backbone reads them."""
+    options = source.options
+    if options.text_column and not options.reads_texts:
+        raise UserError(f"data.text_column is set, and the backbone reads no texts. {prose.ADVICE}")
+    try:
+        return _read(source)
+    except UserError as error:
+        if options.takes or not (found := _texts_in(source)):
+            raise
+        cause = "" if isinstance(error, UnknownFormat) else f"{error}\n"
+        raise UserError(
+            f"{cause}{source.path} holds {found}, and the backbone reads no texts. {prose.ADVICE}"
+        ) from error
+
+
+def _texts_in(source: ReadingContext) -> str:
+    """Says where a file or a folder with no pictures has texts, or returns ""."""
+    if source.path.is_dir():
+        scan = discovery.scan(source.path)
+        has_texts = any(name.lower().endswith(discovery.TEXT_ENDINGS) for name in scan.files)
+        return "text files" if has_texts and not scan.pictures and not scan.unread else ""
+    try:
+        is_table = source.ending in text_rows.ENDINGS and source.path.is_file()
+        titles = features.prose_titles(source.path, source.options) if is_table else []
+    except UserError:
+        return ""
+    return f"prose, in {format_list(titles)}" if titles else ""
 
 
 def _read(source: ReadingContext) -> WithAnswers:

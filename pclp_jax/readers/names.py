@@ -73,13 +73,22 @@ class Index:
       folder: the pictures' folder, or None for a table's rows.
       suffix: the value of `data.name_suffix`.
       exclude: the value of `data.exclude`, by which the pictures were found.
+      of_texts: whether the files in `folder` are texts, and not pictures.
     """
 
-    def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        folder: Path | None = None,
+        suffix: str = "",
+        exclude: str = "",
+        of_texts: bool = False,
+    ) -> None:
         self.names, self.folder, self._suffix = names, folder, suffix
         self._own_path = folder.absolute().parts if folder else ()
         self._exclusions = discovery.Exclusions(exclude, folder or Path())
-        self.noun = "picture" if folder else "row"
+        self.noun = "row" if folder is None else "text" if of_texts else "picture"
+        self._endings = discovery.TEXT_ENDINGS if of_texts else discovery.PICTURE_ENDINGS
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
         self._whole: dict[str, list[int]] = collections.defaultdict(list)
         self._tails: dict[str, list[int]] = collections.defaultdict(list)
@@ -161,7 +170,8 @@ class Index:
     @functools.cached_property
     def _with_excluded(self) -> "Index":
         assert self.folder is not None
-        return Index(discovery.find_pictures(self.folder), self.folder, self._suffix)
+        files = sorted(name for name in discovery.scan(self.folder).files if name.lower().endswith(self._endings))
+        return Index(files, self.folder, self._suffix)
 
     def fault(self, typed: str, found: list[int], source: Path) -> str | None:
         """Says why the name in `source` does not stand for exactly one row, or returns None if it does."""
@@ -175,7 +185,9 @@ class Index:
             matched = self.folder / self.names[found[0]]
             for meant in (start / typed.replace("\\", "/") for start in (source.parent, self.folder)):
                 if os.path.isfile(meant) and not filecmp.cmp(meant, matched):  # noqa: PTH113, for overlong names.
-                    return f"{typed} lies outside {self.folder}, and is not the picture {self.names[found[0]]} there"
+                    return (
+                        f"{typed} lies outside {self.folder}, and is not the {self.noun} {self.names[found[0]]} there"
+                    )
         return None
 
     def leads_elsewhere(self, typed: str, row: int) -> bool:

@@ -4,7 +4,9 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.settings import ReadingSettings
+from pclp_jax.data.texts import Texts
 from pclp_jax.errors import UserError
 
 log = logging.getLogger("pclp_jax")
@@ -27,6 +29,7 @@ class Options(ReadingSettings):
       classes_file: where those came from, so that it is not taken for a label file.
       answers: a run's own lists, oldest first, whose answers are laid over the training rows.
       classes, columns, width: the classes, feature names and number of features of the model that is to take the data.
+      takes: the kind of input that the backbone or the model takes. None is pictures or a table, as the data has it.
       needs_labels: False to read examples that may have no labels and no classes.
       keeps_order: True to leave the rows of a table of features together, whatever its split column says.
       check_pictures: False to leave broken pictures to be found when they are used.
@@ -38,9 +41,15 @@ class Options(ReadingSettings):
     classes: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     width: int | None = None
+    takes: type[Inputs] | None = None
     needs_labels: bool = True
     keeps_order: bool = False
     check_pictures: bool = True
+
+    @property
+    def reads_texts(self) -> bool:
+        """Whether the examples are read as texts."""
+        return self.takes is Texts
 
     @property
     def expected_classes(self) -> tuple[str, ...]:

@@ -25,8 +25,9 @@ def _read(source: ReadingContext) -> WithAnswers:
     source = source.at(folder, index=names.Index(found, folder, options.name_suffix, options.exclude))
     words = label_sources.words_in(options.labels)
     paths = label_sources.label_files(options.labels) if options.labels else label_search.find(source)
+    examples = assemble.pictures(folder, found, np.zeros((len(found), 0)))
     if "folders" in words:
-        return WithAnswers(tag_folders.read(folder, found, options), label_sources.read_all(paths, source))
+        return WithAnswers(tag_folders.read(folder, examples, options), label_sources.read_all(paths, source))
 
     # A folder holds a file for each picture, and a data.yaml is YOLO's, unless a reader claims it.
     unclaimed = [
@@ -49,7 +50,6 @@ def _read(source: ReadingContext) -> WithAnswers:
         if isinstance(found_within, Dataset):
             return WithAnswers(found_within)
         files = found_within
-    examples = assemble.pictures(folder, found, np.zeros((len(found), 0)))
     dataset, answers = joining.join(examples, source, files)
     return WithAnswers(split_folders.apply(dataset, options), answers)
 
@@ -95,7 +95,7 @@ def _within(source: ReadingContext, found: list[str]) -> Dataset | list[Annotati
     if in_folders:
         if not options.named:
             log.warning("%s has no label file, so the names of its folders are read as tags.", folder)
-        return tag_folders.read(folder, found, options)
+        return tag_folders.read(folder, assemble.pictures(folder, found, np.zeros((len(found), 0))), options)
     if named := tag_folders.named_among(found, options):
         readings = {"labels=folders": "each folder's name is a tag", "labels=none": "the pictures are unlabelled"}
         raise two_readings(folder, f"only some of its folders are named for classes ({format_list(named)})", readings)

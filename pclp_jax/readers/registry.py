@@ -13,13 +13,15 @@ from pclp_jax.readers import (
     own_pictures,
     page,
     shards,
+    text_files,
     tfds,
     voc,
     yolo,
 )
 from pclp_jax.readers.exports import cvat, fiftyone, label_studio, plain, sagemaker, vertex, via
+from pclp_jax.readers.options import Options
 from pclp_jax.readers.reader import Reader
-from pclp_jax.readers.tables import features, rows
+from pclp_jax.readers.tables import features, rows, text_rows
 
 FEATURE_TABLE = Reader(
     "a table",
@@ -27,6 +29,15 @@ FEATURE_TABLE = Reader(
     lambda file: features.read(file.path, file.options),
     help="a .csv, .tsv, .xlsx or .parquet file of features and labels",
 )
+TEXT_TABLE = Reader(
+    "a table of texts",
+    lambda file: file.ending in text_rows.ENDINGS,
+    FEATURE_TABLE.read,
+    help="a .csv, .tsv, .xlsx, .parquet, .json or .jsonl file; or a .txt file with a text on each line",
+)
+
+# For a text backbone, these take the place of the other readers of data sets.
+TEXT_READERS = (text_files.READER, TEXT_TABLE)
 
 READERS = (
     # Data sets.
@@ -70,11 +81,12 @@ def register(reader: Reader) -> None:
     _registered[checked.name] = checked
 
 
-def in_order(setting: str) -> tuple[Reader, ...]:
-    """Returns the readers that `data.reader` names in `setting`, then those that were registered, and then ours."""
+def in_order(options: Options) -> tuple[Reader, ...]:
+    """Returns the readers that `data.reader` names, then those that were registered, and then ours."""
     named = []
-    for name in filter(None, map(str.strip, setting.split(","))):
+    for name in filter(None, map(str.strip, options.reader.split(","))):
         if not _imports.is_name(name):
             raise UserError(f"data.reader={name} must have the form package.module:name.")
         named.append(external.checked(_imports.resolve(name, "data.reader"), f"data.reader={name}"))
-    return (*named, *_registered.values(), *READERS)
+    ours = (*TEXT_READERS, *(each for each in READERS if each.kind == "labels")) if options.reads_texts else READERS
+    return (*named, *_registered.values(), *ours)

@@ -45,6 +45,6 @@ def apply(dataset: Dataset, options: Options, given: Sequence[str] = ()) -> Data
     found = assemble.val_as_test(rows, np.where(rows.labeled, given or roles(rows.names), "train"))
     if (found == "train").all() or not (rows.labeled & (found == "train")).any():
         return dataset
-    log.info("The names of the folders or files give the split. data.split_column=none trains on all the pictures.")
+    log.info("The names of the folders or files give the split. data.split_column=none trains on all the examples.")
     split = assemble.by_role(dataset.classes, rows, found)
     return dataclasses.replace(dataset, train=split.train, val=split.val, test=split.test)

@@ -10,7 +10,7 @@ import json
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -142,15 +142,27 @@ def read_json(path: Path, encoding: str = "auto") -> Any:
     except ValueError as error:
         if "Extra data" not in str(error):  # Which is what JSON Lines give, under either ending.
             raise UserError(f"{path} is not valid JSON: {error}.") from error
-    records = []
-    for number, line in enumerate(content.split("\n"), 1):
+    return list(json_lines(path, content.split("\n")))
+
+
+def has_json_lines(path: Path, encoding: str = "auto") -> bool:
+    """Whether a file begins with a whole JSON value on one line, and has further lines."""
+    start = list(itertools.islice(filter(str.strip, stream(path, encoding)[0]), 2))
+    try:
+        return len(start) > 1 and bool(list(json_lines(path, start[:1])))
+    except UserError:
+        return False
+
+
+def json_lines(path: Path, lines: Iterable[str]) -> Iterator[Any]:
+    """Yields the value on each of these lines of a file, but for the blank ones."""
+    for number, line in enumerate(lines, 1):
         try:
-            records += [json.loads(line)] if line.strip() else []
+            yield from [json.loads(line)] if line.strip() else []
         except RecursionError:
             raise too_deep(f"{path}, line {number}") from None
         except ValueError as error:
             raise UserError(f"{path}, line {number} is not valid JSON: {error}.") from error
-    return records
 
 
 def too_deep(source: object) -> UserError:

@@ -76,7 +76,7 @@ def train(settings: Settings, folder: Path, command: identity.Command | None = N
 
 
 def _read(settings: Settings, folder: Path | None, answers: list[Path], legacy: LegacyReading) -> Dataset:
-    dataset = pipeline.read(settings.data, folder, answers)
+    dataset = pipeline.read(settings.data, folder, answers, pipeline.input_kind(settings))
     for line in schema.describe(dataset.schemas):
         log.info("%s", line)
     dataset = splits.divide(dataset, settings.data, settings.seed, legacy.random_split)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pclp_jax.data import fingerprints, tags
-from pclp_jax.data.dataset import Dataset
+from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.readers import assemble, split_folders
@@ -42,8 +42,9 @@ def named_among(names: Sequence[str], options: Options) -> list[str]:
     return [name for name in options.named if normalize_name(name) in found]
 
 
-def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
-    """Reads each folder above a picture as a tag. Copies in several folders are one example with all those tags."""
+def read(folder: Path, files: Split, options: Options) -> Dataset:
+    """Reads each folder above one of the `files` as a tag. Copies in several folders are one example with all tags."""
+    names = files.names
     examples = _tags(names, options)
     roles = np.array(["train" if options.split_column == "none" else role for role, _ in _folders(names)])
     copies = set()
@@ -56,10 +57,10 @@ def read(folder: Path, names: Sequence[str], options: Options) -> Dataset:
                 examples[first] = None if both == [None, None] else [tag for each in both for tag in each or ()]
                 copies.add(row)
     if copies:
-        log.info("%d pictures are copies of others in other folders, and add their tags to those.", len(copies))
+        log.info("%d files are copies of others in other folders, and add their tags to those.", len(copies))
     classes, labels = tags.to_matrix(examples, source=folder, others=np.nan if options.blank_cells == "unknown" else 0)
     kept = np.setdiff1d(np.arange(len(names)), list(copies))
-    rows = dataclasses.replace(assemble.pictures(folder, names, labels), from_list=tags.from_list(labels)).take(kept)
+    rows = dataclasses.replace(files, labels=labels, from_list=tags.from_list(labels)).take(kept)
     dataset = assemble.by_role(classes, rows, assemble.val_as_test(rows, roles[kept]))
     schema = TableSchema(str(folder), "folders named for their tags").showing(rows.names, classes, rows.labels)
     return dataclasses.replace(dataset, schemas=(schema,))

@@ -1,4 +1,4 @@
-"""The header of a table of features, and the role of each of its columns."""
+"""The header of a table of features or of texts, and the role of each of its columns."""
 
 import dataclasses
 import re
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pclp_jax import _files
 from pclp_jax.data import limits
 from pclp_jax.data.schema import Role, TableSchema
 from pclp_jax.data.tags import normalize_name
@@ -20,30 +21,56 @@ from pclp_jax.readers.tables import (
     header,
     marks,
     numbers,
+    prose,
     split_columns,
+    text_rows,
 )
 from pclp_jax.readers.tables.rows import PARQUET, Row, table_width
 
 _NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # The best title comes first.
 _COUNTER_TITLES = ("row", "index")  # Columns with these titles may as well be measurements.
 _TEXT_SAMPLE = 50
+_HEADINGS = 5  # The most lines that are searched for the header of a table of texts.
+_TITLE_WORDS = 2
+_DIGIT = re.compile(r"\d")
 
 
 def find(schema: TableSchema, sample: list[Row], options: Options) -> tuple[TableSchema, int]:
     """Returns the schema with its columns' roles, and how many rows of the `sample` stand above the data."""
     decimal = _decimal_mark(schema, sample, options)
-    if schema.format == PARQUET:
-        titles, line, start = sample[0].cells, "", 1
-        titles = titles + [""] * (table_width(sample) - len(titles))
-    else:
-        titles, line, start = _header(schema.source, sample, decimal, options)
+    titles, line, start = find_header(schema, sample, decimal, options)
     limits.check(schema.source, "columns", len(titles), limits.FEATURES)
-    rows = sample[start:]
+    rows = [row for row in sample[start:] if row.cells]
     if not rows:
         raise UserError(f"{schema.source} has no rows below its header.")
     roles = _roles(schema.source, dict(enumerate(titles)), rows, decimal, options)
-    schema = dataclasses.replace(schema, header_row=line, decimal="comma" if decimal == "," else "point")
+    mark = "comma" if decimal == "," else "point"
+    schema = dataclasses.replace(schema, header_row=line, decimal="" if options.reads_texts else mark)
     return schema.with_roles(titles, roles), start
+
+
+def find_header(schema: TableSchema, sample: list[Row], decimal: str, options: Options) -> tuple[list[str], str, int]:
+    """Returns the titles; their line, "none", or "" if the format has them apart; and the rows above the data."""
+    if schema.format in (PARQUET, text_rows.RECORDS):
+        titles = sample[0].cells
+        return titles + [""] * (table_width(sample) - len(titles)), "", 1
+    if options.header_row not in ("auto", "none"):
+        start = header.at_line(schema.source, sample, options.header_row)
+        has_header = True
+    elif options.reads_texts:
+        start = _top_of_texts(sample, options)
+        has_header = options.header_row == "auto" and _is_header_of_texts(schema, sample[start:], options)
+    else:
+        # Unlabelled rows end early, and so do titles above the header.
+        width = int(np.median([len(row.cells) for row in sample]))
+        start = next(number for number, row in enumerate(sample) if len(row.cells) >= width)
+        has_header = options.header_row == "auto" and _is_header(sample[start], sample[start + 1 :], decimal)
+    if not has_header:
+        return [f"column {j + 1}" for j in range(table_width(sample))], "none", 0 if options.reads_texts else start
+    titles = sample[start].cells
+    if options.reads_texts and schema.delimiter:
+        titles = list(map(_files.unescape_formula, titles))
+    return titles, str(sample[start].line), start + 1
 
 
 def _decimal_mark(schema: TableSchema, sample: list[Row], options: Options) -> str:
@@ -57,17 +84,45 @@ def _decimal_mark(schema: TableSchema, sample: list[Row], options: Options) -> s
     return numbers.decimal_mark(with_comma)
 
 
-def _header(source: str, sample: list[Row], decimal: str, options: Options) -> tuple[list[str], str, int]:
-    """Returns the titles, their line or "none", and the number of rows above the data."""
-    if options.header_row not in ("auto", "none"):
-        start = header.at_line(source, sample, options.header_row)
-        return sample[start].cells, options.header_row, start + 1
-    # Unlabelled rows end early, and so do titles above the header.
-    width = int(np.median([len(row.cells) for row in sample]))
-    start = next(number for number, row in enumerate(sample) if len(row.cells) >= width)
-    if options.header_row == "auto" and _is_header(sample[start], sample[start + 1 :], decimal):
-        return sample[start].cells, str(sample[start].line), start + 1
-    return [f"column {j + 1}" for j in range(table_width(sample))], "none", start
+def _top_of_texts(sample: Sequence[Row], options: Options) -> int:
+    """Returns the index of the row that may be the header. A heading above several columns is passed over."""
+    filled = [number for number, row in enumerate(sample) if row.cells]
+    wide = next((number for number in filled[:_HEADINGS] if len(sample[number].cells) > 1), filled[0])
+    return wide if any(_is_known_title(cell, options) for cell in sample[wide].cells) else filled[0]
+
+
+def _is_known_title(cell: str, options: Options) -> bool:
+    is_usual = columns.is_tag_title(cell) or normalize_name(cell) in (*_NAME_TITLES, "split")
+    return bool(cell) and (is_usual or prose.is_text_title(cell, options))
+
+
+def _is_header_of_texts(schema: TableSchema, rows: Sequence[Row], options: Options) -> bool:
+    """Whether the first of the rows holds titles. Where it may as well be a text, it is kept as one."""
+    first, below = rows[0], rows[1:]
+    if schema.format == text_rows.LINES:
+        return prose.is_named(first.get(0), options)
+    if table_width(rows) == 1:
+        is_title = _is_known_title(first.get(0), options) or first.get(0) == "0"  # As pandas titles it.
+        is_title |= len(first.get(0).split()) == 1 and prose.word_count(first.get(0)) <= _TITLE_WORDS
+        if not is_title:
+            message = "%s: its first line is read as a text. If it is the column's title, set data.header_row=%d."
+            log.warning(message, schema.source, first.line)
+        return is_title
+    if any(_is_known_title(cell, options) and prose.word_count(cell) == 1 for cell in first.cells):
+        return True
+    filled = {j: cell for j, cell in enumerate(first.cells) if cell}
+    if tuple(filled.values()) == assemble.numbered(len(filled)):
+        return True
+    if any(prose.is_named(cell, options) for cell in first.cells):
+        return True
+    recurs = any(row.get(j) == cell for row in below if row.cells != first.cells for j, cell in filled.items())
+    if recurs or any(numbers.is_number(cell, ".") for cell in filled.values()):
+        return False
+    # A survey's questions are titles that read as prose, but then a word stands above its dates or numbers.
+    over_digits = (j for j, cell in filled.items() if not _DIGIT.search(cell) and columns.filled(below, j))
+    if any(all(map(_DIGIT.search, columns.filled(below, j))) for j in over_digits):
+        return True
+    return all(prose.word_count(cell) <= _TITLE_WORDS + 1 or cell.endswith("?") for cell in first.cells)
 
 
 def _is_header(first: Row, below: Sequence[Row], decimal: str) -> bool:
@@ -103,6 +158,8 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
         assign("unused", *positions)
 
     assign("unused", *columns.choose(source, "ignore_columns", titles, options.ignore_columns))
+    if options.reads_texts:
+        assign("text", *prose.named_columns(source, titles, options))
     assign("unused", *authorship.flag_columns(titles, rows, options))
     assign("value", columns.choose_one(source, "value_column", titles, options.value_column))
     assign("split", *split_columns.find(source, titles, rows, options))
@@ -116,6 +173,8 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     others = {j: title for j, title in titles.items() if normalize_name(title) not in features}
     assign("group", group_columns.named(others, options))
     assign("id", *group_columns.ids(titles, rows, options))
+    if options.reads_texts and "text" not in roles.values():
+        assign("text", prose.find(source, titles, rows, options))
     if not options.label_columns and not options.columns:
         notes = [j for j, title in titles.items() if columns.words(title) in columns.NOTE_TITLES]
         assign("unused", *[j for j in notes if not columns.filled(rows, j)])
@@ -136,10 +195,14 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     if chosen and are_tags and not options.value_column:
         assign("value", _value_column(titles, rows, roles, rules))
 
-    if options.columns is not None and features <= set(map(normalize_name, titles.values())):
+    if options.reads_texts:
+        assign("unused", *titles)
+    elif options.columns is not None and features <= set(map(normalize_name, titles.values())):
         assign("unused", *[j for j, title in titles.items() if normalize_name(title) not in features])
     elif text := [j for j in titles if _holds_text(rows[:_TEXT_SAMPLE], j, decimal)]:
         leave_out("text", text)
+        if not options.classes and any(prose.holds_prose(rows, j) for j in text):
+            log.warning("%s", prose.ADVICE)
     assign("feature", *titles)
     return roles
 

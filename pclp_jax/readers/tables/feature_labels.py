@@ -1,4 +1,4 @@
-"""Finding the columns that hold the labels in a table of features."""
+"""Finding the columns that hold the labels in a table of features or of texts."""
 
 import itertools
 import re
@@ -35,6 +35,9 @@ def find(
     if not options.needs_labels:
         return [j for j in tags if j not in _titled(titles, options.columns or ())][:1]
 
+    if options.reads_texts:
+        return _beside_texts(source, titles, rows, tags, rules, options)
+
     first, last = _at_the_ends(list(titles), marked)
     if not (first or last or tags):
         first, last = _at_the_ends([j for j in titles if j in marked or not _has_words(rows, j)], marked)
@@ -50,6 +53,39 @@ def find(
     if named or len(prefixed) > 1:
         return named or prefixed
     return _by_place(source, titles, rows, first, last, marked, options)
+
+
+def _beside_texts(
+    source: str, titles: Mapping[int, str], rows: Sequence[Row], tags: list[int], rules: marks.Marks, options: Options
+) -> list[int]:
+    """Returns the labels of a table of texts, which may have none. It has no features that marks could be."""
+    named = _titled(titles, options.named)
+    marked = [j for j in titles if j not in tags and _holds_marks(rows, j, rules)]
+    if tags:
+        _check_repeats(source, titles, rows, tags[0], marked, rules)
+        like_labels = [j for j in marked if j in named or _is_label_title(titles[j])]
+        _check_tags(source, titles, rows, tags, like_labels, marked)
+        return tags
+    if classes := [j for j in named if j in marked or not columns.filled(rows, j)]:
+        return sorted({*classes, *marked})
+    if options.labels:
+        return []
+    known = set(map(normalize_name, options.named))
+    for j in titles if known else ():
+        cells = [cell for cell in columns.filled(rows, j) if cell not in marks.TAG_WORDS]
+        written = {normalize_name(tag) for cell in cells for tag in separators.split(cell, separators.USUAL)}
+        if 2 * len(written & known) > len(written):
+            readings = {f"label_columns='{_listed(titles, [j])}'": "it does", "label_columns=none": "it is not used"}
+            raise two_readings(source, f"{titles[j]} names classes, and may hold the labels", readings)
+    return [] if known else marked
+
+
+def _holds_marks(rows: Sequence[Row], position: int, rules: marks.Marks) -> bool:
+    """Whether a column says yes or no. A stray word in it is a fault, and is named later."""
+    cells = list(columns.filled(rows, position).elements())
+    odd = [cell for cell in cells if cell not in rules]
+    is_said = any(rules.meaning(cell) in ("present", "absent") for cell in cells)
+    return is_said and 10 * len(odd) <= len(cells) and not any(numbers.is_number(cell, ".") for cell in odd)
 
 
 def _titled(titles: Mapping[int, str], wanted: Iterable[str]) -> list[int]:

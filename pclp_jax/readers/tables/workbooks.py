@@ -1,5 +1,6 @@
 """The cells of one sheet of an xlsx, xls or ods workbook, as text."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ from pclp_jax.readers.options import log
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_VALUE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 _TOP_ROWS = 10
+_CALL_OR_REFERENCE = re.compile(r"\w\(|\b[A-Z]{1,3}\$?\d")
 _CELL_BYTES = 100  # The memory of one cell: in calamine's matrix, as a Python object, and as text.
 
 
@@ -25,11 +27,14 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(int(value) if whole else value)
 
 
-def sheet(path: Path, wanted: str) -> tuple[str, list[tuple[int, list[str]]]]:
-    """Returns the title and the numbered rows of the sheet that is `wanted`, or else of the longest visible one."""
+def sheet(path: Path, wanted: str, as_typed: bool = False) -> tuple[str, list[tuple[int, list[str]]]]:
+    """Returns the title and the numbered rows of the sheet that is `wanted`, or else of the longest visible one.
+
+    `as_typed` recovers the texts that a program took for formulas, since they begin with "=".
+    """
     try:
         sheets: dict[str, list[tuple[int, list[str]]]] = {}
-        for title, values in _visible_sheets(path):
+        for title, values in _visible_sheets(path, as_typed):
             sheets[title] = list(_filled_rows(f"The sheet {title!r} of {path}", values))
     except UserError:
         raise
@@ -74,27 +79,42 @@ def _filled_rows(source: str, values: Iterable[Sequence[Any]]) -> Iterator[tuple
                 yield number, cells
 
 
-def _visible_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
+def _visible_sheets(path: Path, as_typed: bool) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(entry.file_size for entry in archive.infolist())
             limits.check(path, "bytes when unpacked", unpacked, limits.UNPACKED_BYTES)
             if "xl/workbook.xml" in archive.namelist():
-                return _xlsx_sheets(path)
+                return _typed_xlsx_sheets(path) if as_typed else _xlsx_sheets(path)
         _check_ods(path)
     return _other_sheets(path)
 
 
-def _xlsx_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
+def _xlsx_sheets(path: Path, computed: bool = True) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
     """Streams xlsx sheets with openpyxl. calamine would make one stray cell far away into a matrix of gigabytes."""
     import openpyxl
 
     with path.open("rb") as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns about styles, which we do not read.
-        for each in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
+        for each in openpyxl.load_workbook(stream, read_only=True, data_only=computed).worksheets:
             each.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
             if each.sheet_state == "visible":
                 yield each.title, each.iter_rows(values_only=True)
+
+
+def _typed_xlsx_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
+    """Yields the sheets with each formula that has no result as it was typed, and with Excel's escapes undone."""
+
+    def cell(value: Any, typed: Any) -> Any:
+        if not isinstance(typed, str):
+            return value
+        # Some programs store 0 as the result of whatever they did not compute.
+        has_no_result = value in (None, "#NAME?") or (value == 0 and not _CALL_OR_REFERENCE.search(typed))
+        value = typed if has_no_result else value
+        return value.replace("_x000D_\n", "\n").replace("_x000D_", "\n") if isinstance(value, str) else value
+
+    for (title, values), (_, formulas) in zip(_xlsx_sheets(path), _xlsx_sheets(path, computed=False), strict=False):
+        yield title, (list(map(cell, *pair)) for pair in zip(values, formulas, strict=True))
 
 
 def _other_sheets(path: Path) -> Iterator[tuple[str, Iterable[Sequence[Any]]]]:
