@@ -9,7 +9,7 @@ COMMANDS = {
     "train": "train a model, or resume the run that the same command began; this is the default command",
     "check": "read the data, say how it was understood, and train nothing",
     "label": "label pictures in the browser, while a model learns from the answers",
-    "predict": "tag new pictures or rows with a saved model",
+    "predict": "tag new pictures, texts or rows with a saved model",
     "evaluate": "score a saved model against labels",
     "serve": "answer requests for tags over HTTP, with a saved model",
     "export": "write a saved model as one ONNX file, which runs without this library",
@@ -75,7 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = commands["evaluate"]
     evaluate.add_argument("--input", required=True, metavar="PATH", help="the labelled folder or table to read")
-    evaluate.add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures")
+    evaluate.add_argument("--labels", metavar="FILE", help="the label table of a folder of pictures or texts")
 
     distill = commands["distill"]
     distill.add_argument("--input", required=True, metavar="PATH", help=_BULK_INPUT)
@@ -123,7 +123,12 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
 
 def _add_predict_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--input", required=True, metavar="PATH", help=_BULK_INPUT + ", or a table; a pattern or an address will do")
+    add(
+        "--input",
+        required=True,
+        metavar="PATH",
+        help=_BULK_INPUT + "; a table, or a file or folder of texts; a pattern or an address will do",
+    )
     add("--output", metavar="FILE", help="a .csv, .tsv, .xlsx, .parquet, .jsonl or .json file to write")
     add(
         "--shard",

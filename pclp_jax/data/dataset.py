@@ -87,6 +87,7 @@ class Dataset:
       former_names: for rules that use them, the normalised names that classes had before they were changed on the
         labelling page. Each maps to today's name, or to None if no class means the same.
       unsure: the (row name, class) pairs that a person was asked about on that page, and could not decide.
+      empty: the name and the split of each training or validation example that was left out, since it holds nothing.
       schemas: how each file was understood.
       index_base: the index of the first feature in a libsvm file.
     """
@@ -101,6 +102,7 @@ class Dataset:
     index_base: str = "auto"
     former_names: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     unsure: frozenset[tuple[str, str]] = frozenset()
+    empty: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_unsure(self) -> np.ndarray:
@@ -139,11 +141,13 @@ class Dataset:
         """Returns the `data` object of `pclp check` and of results.json."""
         labeled = int(self.train.labeled.sum())
         positives = (self.train.labels == 1).sum(axis=0)
+        empty = {"empty": len(self.empty), "empty_test": int(self.test.inputs.is_empty.sum()) if self.test else 0}
         return {
             "classes": list(self.classes),
             "labeled": labeled,
             "unlabeled": len(self.train) - labeled,
             "test": 0 if self.test is None else len(self.test),
+            **(empty if any(empty.values()) else {}),
             "positives": dict(zip(self.classes, positives.tolist(), strict=True)),
         }
 

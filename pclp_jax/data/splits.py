@@ -20,6 +20,7 @@ def divide(dataset: Dataset, data: DataSettings, seed: int, as_released: bool = 
 
     `as_released` divides row by row at random, for a stored run whose checkpoints were trained so.
     """
+    dataset = _without_empty(dataset)
     train, val, test = dataset.train, dataset.val, dataset.test
     set_aside = hold_out_at_random if as_released else hold_out
     fraction = data.labeled_fraction if as_released else _labeled_fraction(dataset, data)
@@ -73,6 +74,29 @@ def hold_out_at_random(split: Split, fraction: float, seed: int) -> tuple[Split,
     rows = np.flatnonzero(split.labeled)
     held = np.sort(np.random.default_rng([seed, len(rows)]).permutation(rows)[: int(fraction * len(rows))])
     return split.take(np.setdiff1d(np.arange(len(split)), held)), split.take(held)
+
+
+def _without_empty(dataset: Dataset) -> Dataset:
+    """Leaves out the training and validation examples that hold nothing. Test rows stay, as new input has them too."""
+    kept, empty, labeled = {}, list[tuple[str, str]](), 0
+    for role, split in (("train", dataset.train), ("val", dataset.val)):
+        if split and (is_empty := split.inputs.is_empty).any():
+            kept[role] = split.take(np.flatnonzero(~is_empty))
+            empty += [(split.names[row], role) for row in np.flatnonzero(is_empty)]
+            labeled += int(split.labeled[is_empty].sum())
+    kind = dataset.train.inputs.kind
+    if dataset.test and (count := dataset.test.inputs.is_empty.sum()):
+        log.warning("%d of the test %s are empty. They get no tags, and are scored so.", count, kind)
+    if not empty:
+        return dataset
+    train = kept.get("train", dataset.train)
+    if not train:
+        raise UserError(f"All {len(dataset.train)} training {kind} are empty, so there is nothing to learn from.")
+    log.warning(
+        "%d %s are empty, %d of them labelled. They are not learned from, and get no tags: %s.",
+        *(len(empty), kind, labeled, format_list([name for name, _ in empty], 4)),
+    )
+    return dataclasses.replace(dataset, train=train, val=kept.get("val", dataset.val) or None, empty=tuple(empty))
 
 
 def _labeled_fraction(dataset: Dataset, data: DataSettings) -> float:

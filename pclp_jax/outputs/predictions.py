@@ -122,6 +122,11 @@ def example(
     return Tagged(name, probabilities, named(tagged), named(given == 1), named(np.isnan(given)), as_written)
 
 
+def of_empty(classes: Sequence[str], name: str) -> Tagged:
+    """Returns the prediction for an example that holds nothing: no tags."""
+    return example(classes, name, uncertain(np.zeros(len(classes))), np.zeros(len(classes), bool))
+
+
 def tag_rows(
     model: Model,
     names: Sequence[str],

@@ -1,6 +1,7 @@
 """The tables that a run leaves in its workdir. One that a person has typed into is kept before it is written anew."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,8 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
     header = predictions.header_of_all(classes, [key, "split"])
     tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
     guessed = predictions.tag_rows(model, names, probabilities, np.flatnonzero(~labeled))
-    predictions.write(staged / "pseudo_labels.csv", model, guessed)
+    empty = (predictions.of_empty(classes, name) for name, _ in dataset.empty)
+    predictions.write(staged / "pseudo_labels.csv", model, itertools.chain(guessed, empty))
     if len(partly):
         completed = predictions.tag_rows(model, names, probabilities, partly, train.labels)
         predictions.write(staged / "completed_labels.csv", model, completed)
@@ -78,6 +80,9 @@ def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iter
     for source, each in zip(sources, tagged, strict=True):
         cells = each.cells() if np.isnan(each.probabilities).any() else [each.probabilities]
         yield [each.name, "train", source, each.listed(model.classes), None, *cells, each.as_written]
+    for name, role in dataset.empty:
+        each = predictions.of_empty(model.classes, name)
+        yield [name, role, "predicted", tables.NO_TAGS, None, each.probabilities, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):
         for name, labels in zip(split.names, split.labels, strict=True) if split else ():
             tags = [model.classes[j] + ("" if labels[j] == 1 else "?") for j in np.flatnonzero(labels != 0)]

@@ -10,7 +10,6 @@ import scipy.sparse
 
 from pclp_jax.data import tags
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.pictures import PictureFiles, Pictures
 from pclp_jax.data.table import Table, matrix_of
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
@@ -21,40 +20,36 @@ from pclp_jax.readers.tables import rows as tables
 
 
 def inputs(path: str, options: Options) -> Split:
-    """Reads one picture, or a data set that `bulk` cannot stream. `options.width` is None for a model of pictures."""
-    source = loading.context(path, options, log.warning)
-    if options.width is None and loading.reader_of(source, for_pictures=True) is None:
-        return _picture_file(source.path)
+    """Reads a data set that `bulk` cannot stream. `options.takes` is the model's kind of input."""
     dataset = _read(path, dataclasses.replace(options, needs_labels=False, labels=""))
     return features_in_order(path, dataset, dataset.test or dataset.train, options)
 
 
-def _picture_file(place: Path) -> Split:
-    if not place.exists():
-        raise UserError(f"{place} does not exist. Check --input.")
-    if not names.looks_like_picture(place.name):
-        raise UserError(f"The model takes pictures, and {place} is no picture, folder, list of paths or archive.")
-    return Split([place.name], PictureFiles([str(place)]), np.zeros((1, 0)))
+def wanted(options: Options) -> str:
+    """Says what the model takes, as in "pictures"."""
+    assert options.takes is not None
+    return f"a table of {options.width} features" if options.width else options.takes.kind
 
 
 def _read(path: str, options: Options) -> Dataset:
     """Reads a data set, and refuses one that holds another kind of input than the model takes."""
-    no_table = UserError(f"The model takes a table of {options.width} features, and {path} is not one.")
-    seems_pictures = Path(path).is_dir() or names.looks_like_picture(path)
-    if options.width is not None and seems_pictures:
+    assert options.takes is not None
+    # A folder that no format claims would be searched for pictures, and all of them checked.
+    if options.width and (Path(path).is_dir() or names.looks_like_picture(path)):
         source = loading.context(path, options, log.warning)
         if not loading.reader_of(source, for_pictures=True):
-            raise no_table
+            raise UserError(f"The model takes {wanted(options)}, and {path} is not one.")
     dataset = loading.read_dataset(path, options)
-    if isinstance(dataset.train.inputs, Pictures) != (options.width is None):
-        raise UserError(f"The model takes pictures, and {path} is a table.") if options.width is None else no_table
+    if not isinstance(dataset.train.inputs, options.takes):
+        raise UserError(f"The model takes {wanted(options)}, and {path} holds {dataset.train.inputs.kind}.")
     return dataset
 
 
-def with_known(path: str, options: Options, rows: Split) -> Split:
+def with_known(path: str, options: Options, rows: Split, folder: Path | None = None) -> Split:
     """Returns `rows`, which were read from `path`, with what `options.labels` knows of the model's classes.
 
-    As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise.
+    As in `known=` in Python, a tag that a list leaves out is unknown, unless `options` say otherwise. If the examples
+    are files, `folder` is where they lie.
     """
     place = Path(path).expanduser()
     if options.blank_cells == "auto":
@@ -63,8 +58,8 @@ def with_known(path: str, options: Options, rows: Split) -> Split:
         options = dataclasses.replace(options, empty_rows="unlabeled")
     unknown = np.full((len(rows), len(options.classes)), np.nan, np.float32)
     dataset = Dataset(options.classes, dataclasses.replace(rows, labels=unknown, truth=None))
-    folder = None if options.width is not None else place if place.is_dir() else place.parent
-    index, unused = names.Index(rows.names, folder, options.name_suffix, options.exclude), list[str]()
+    index = names.Index(rows.names, folder, options.name_suffix, options.exclude, options.reads_texts)
+    unused: list[str] = []
     source = loading.context(folder or place, options, unused.append)
     files = []
     if folder and "xmp" in label_sources.words_in(options.labels):
@@ -106,6 +101,7 @@ def labeled(path: str, options: Options) -> Dataset:
 
 
 def features_in_order(path: str, dataset: Dataset, rows: Split, options: Options) -> Split:
+    """Returns `rows` with the model's features in its order, if it takes a fixed number of them."""
     if options.width is None:
         return rows
     features: Any = matrix_of(rows.inputs)

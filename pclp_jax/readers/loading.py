@@ -25,6 +25,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
       UserError: it names every faulty row and picture at once, or the key that settles an ambiguous file.
     """
     options = options or Options()
+    check_keys(options)
     if missing := [file for file in label_sources.label_files(options.labels) if not file.exists()]:
         raise UserError(f"The labels {missing[0]} do not exist.")
     problems: list[str] = []
@@ -55,6 +56,14 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
     return dataset
 
 
+def check_keys(options: Options) -> None:
+    """Refuses keys that are meant for another kind of input than the one that is read."""
+    if options.text_column and not options.reads_texts:
+        raise UserError(f"data.text_column is set, and the backbone reads no texts. {prose.ADVICE}")
+    if options.reads_texts and "xmp" in label_sources.words_in(options.labels):
+        raise UserError("The labels `xmp` are the keywords of pictures. For texts, name a label file.")
+
+
 def context(path: str | Path, options: Options, report: Report) -> ReadingContext:
     """Returns the context in which a value of `data.path` is read."""
     return ReadingContext(Path(path).expanduser(), options, report, registry.in_order(options))
@@ -69,13 +78,10 @@ def reader_of(source: ReadingContext, for_pictures: bool = False) -> Reader | No
 
 def _read_or_advise(source: ReadingContext) -> WithAnswers:
     """Reads `data.path`. Where that fails since it holds texts, the error says which backbone reads them."""
-    options = source.options
-    if options.text_column and not options.reads_texts:
-        raise UserError(f"data.text_column is set, and the backbone reads no texts. {prose.ADVICE}")
     try:
         return _read(source)
     except UserError as error:
-        if options.takes or not (found := _texts_in(source)):
+        if source.options.takes or not (found := _texts_in(source)):
             raise
         cause = "" if isinstance(error, UnknownFormat) else f"{error}\n"
         raise UserError(

@@ -165,6 +165,11 @@ def json_lines(path: Path, lines: Iterable[str]) -> Iterator[Any]:
             raise UserError(f"{path}, line {number} is not valid JSON: {error}.") from error
 
 
+def whole_characters(value: str) -> str:
+    """Replaces half of an emoji with U+FFFD. A JSON string can hold one, where a program has cut a text."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", value)
+
+
 def too_deep(source: object) -> UserError:
     """Returns the error for a document whose nesting exhausts the stack."""
     return UserError(f"{source} has lists or objects nested hundreds of levels deep. Is it the right file?")

@@ -1,7 +1,6 @@
 """A folder of .txt and .md files, each of which is one text, with its labels in a file or in its folders' names."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -70,15 +69,13 @@ def _read(source: ReadingContext) -> WithAnswers:
     examples = unlabeled(found, Texts(list(texts.values())))
     source = source.at(folder, index=names.Index(found, folder, options.name_suffix, options.exclude, of_texts=True))
     words = label_sources.words_in(options.labels)
-    if "xmp" in words:
-        raise UserError("data.labels=xmp reads the keywords of pictures. For texts, name a label file, or `folders`.")
     paths = label_sources.label_files(options.labels) if options.labels else label_search.find(source)
     files = label_sources.read_all(paths, source)
     if "folders" in words or (not options.labels and not paths and _folders_are_tags(folder, found, options)):
         return WithAnswers(tag_folders.read(folder, examples, options), files)
     dataset, answers = joining.join(examples, source, files)
     dataset = split_folders.apply(dataset, options)
-    schemas = (TableSchema(os.fspath(folder), READER.name), *dataset.schemas)
+    schemas = (TableSchema(str(folder), READER.name), *dataset.schemas)
     return WithAnswers(dataclasses.replace(dataset, schemas=schemas), answers)
 
 

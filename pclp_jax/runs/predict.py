@@ -1,4 +1,4 @@
-"""The command `pclp predict`, which tags pictures or rows with a saved model."""
+"""The command `pclp predict`, which tags pictures, texts or rows with a saved model."""
 
 import collections
 import contextlib
@@ -18,6 +18,7 @@ from pclp_jax import _files, _parallel, model
 from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.locations import Location
+from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders import data_parallel
 from pclp_jax.errors import UserError
 from pclp_jax.ops.devices import is_main_process
@@ -34,7 +35,9 @@ def reading_options(fitted: model.Model, reading: Mapping[str, Any]) -> Options:
     """Returns how input for this model is read. `reading` has the fields of `ReadingSettings` that the user set."""
     inputs = fitted.inputs
     keys = {"index_base": inputs.index_base, **reading}
-    return Options(classes=fitted.classes, columns=inputs.columns, width=inputs.width, **keys)
+    return Options(
+        classes=fitted.classes, columns=inputs.columns, width=inputs.width, takes=fitted.encoder.takes, **keys
+    )
 
 
 def predict(
@@ -51,7 +54,7 @@ def predict(
     allow: Sequence[str] = (),
     **reading: Any,
 ) -> dict[str, Any]:
-    """Tags pictures or rows, a block at a time. A picture that cannot be read is named, and gets no row.
+    """Tags pictures, texts or rows, a block at a time. A picture that cannot be read is named, and gets no row.
 
     What a call that was stopped had scored is not scored again. In a `jax.distributed` job, each process scores its
     share of the pictures and the first one writes.
@@ -72,6 +75,10 @@ def predict(
     if joint and precision is not None:
         raise UserError("--precision sets each class's threshold, and --joint uses no thresholds. Give one of them.")
     model_hash, fitted = model_files.digest(model_path), model.load(model_path, allow)
+    if sidecars and fitted.encoder.takes is not Pictures:
+        raise UserError(
+            f"--xmp writes beside each picture, and this is a model of {fitted.encoder.takes.kind}. Use --output."
+        )
     if precision is not None:
         fitted = fitted.at_precision(precision)
     options = reading_options(fitted, reading)
@@ -99,7 +106,7 @@ def predict(
                     yield writer.add(Path(block.inputs.paths[row]), example) if writer else example
             # A shard may well have no examples, and a process but the first has none that were resumed.
             if not job.rows and (job.skipped or shard == WHOLE) and is_main_process():
-                raise UserError("No picture of the input could be read.")
+                raise UserError(f"No example of {input_path} could be read.")
 
         if destination and is_main_process():
             predictions.write(table := saved.scratch / destination.place.name, fitted, examples())

@@ -28,7 +28,7 @@ class Api:
     """Answers requests with one model. The event loop only moves bytes; threads read the bodies and score them.
 
     Attributes:
-      answered: how many pictures or rows have been given tags.
+      answered: how many examples have been given tags.
     """
 
     def __init__(self, model: Model, token: str | None) -> None:
@@ -64,7 +64,8 @@ class Api:
         if access.refusal(request.headers, self._token):
             return web.json_response({"status": "ok"})
         model, reader = self._model, self._reader
-        table = {"width": model.inputs.width, "columns": model.inputs.columns} if model.inputs.width else {}
+        table: dict[str, Any] = {"width": model.inputs.width} if model.inputs.width else {}
+        table |= {"columns": model.inputs.columns} if table or model.inputs.columns else {}
         return web.json_response(
             {"status": "ok", "method": model.method, "takes": model.encoder.takes.kind, **table}
             | {"thresholds": dict(zip(model.classes, model.thresholds.tolist(), strict=True))}

@@ -4,6 +4,7 @@ import abc
 import collections
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ from PIL import Image
 from werkzeug import exceptions, http
 from werkzeug.sansio import multipart
 
-from pclp_jax.data import decoding, depth
+from pclp_jax.data import decoding, depth, texts
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.model import Model
+from pclp_jax.readers.text import whole_characters
 from pclp_jax.serving.refusal import too_large, unreadable
 
 # The most pixels in a picture. Decoding any of them takes up to about 500 MB.
@@ -28,14 +30,15 @@ _PICTURES_IN_BATCH = 32
 _CHUNK_BYTES = 2**16  # A form is parsed this much at a time, which also bounds the headers of its parts.
 _ANSWER_ENTRIES = 2**18  # The most probabilities in an answer: a few megabytes of JSON.
 _ROWS = 1000
+_TEXTS, _TEXTS_IN_BATCH, _CHARACTERS_IN_BATCH = 256, 64, 2**14
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Example(NamedTuple):
-    """One picture or row of a request.
+    """One picture, text or row of a request.
 
     Attributes:
-      name: its file's name or its row's number, which the answer repeats. A picture that is the whole body has none.
+      name: its file's name or its row's number, which the answer repeats. An example that is the whole body has none.
       value: what the model's encoder takes, or why it is refused.
       share: how much of a batch it fills, from 0 to 1.
     """
@@ -141,7 +144,7 @@ class RowReader(BodyReader):
         self.max_waiting = 16 * self.max_examples
 
     def read(self, body: bytes, content_type: str) -> list[Example]:
-        rows = _parse_json(body)
+        rows = _parse_json(body, "a table's rows as JSON", "a list of rows, as [[1, 2]]")
         if isinstance(rows, dict) and rows.keys() == {"rows"}:
             rows = rows["rows"]
         if not (rows and isinstance(rows, list)):
@@ -179,8 +182,68 @@ class RowReader(BodyReader):
         return [row[name] for name in self._columns]
 
 
-def _parse_json(body: bytes) -> Any:
-    """Returns the body's JSON, in which every number is a float."""
+class TextReader(BodyReader):
+    """Reads one text as text/plain; or JSON: a text, a list of them, or that list under "texts" or "rows".
+
+    In JSON a text is a string, or an object with the model's columns or with "text".
+    """
+
+    max_bytes = 2**21
+    _FORMS = '{"text": "..."} or {"texts": ["...", "..."]}'
+
+    def __init__(self, model: Model) -> None:
+        self._columns = model.inputs.columns or ("text",)
+        self.max_examples = max(1, min(_TEXTS, _ANSWER_ENTRIES // len(model.classes)))
+        self.max_waiting = 8 * self.max_examples
+
+    def read(self, body: bytes, content_type: str) -> list[Example]:
+        kind, options = http.parse_options_header(content_type)
+        if kind.lower() == "text/plain":
+            return [_text(None, _decoded(body, options.get("charset", "utf-8")))]
+        listed = _parse_json(body, "JSON, or one text with the Content-Type text/plain", self._FORMS)
+        if isinstance(listed, dict) and listed.keys() in ({"texts"}, {"rows"}):
+            [listed] = listed.values()
+        listed = listed if isinstance(listed, list) else [listed]
+        if not listed:
+            raise unreadable(f"The list is empty. Send one or more texts, as {self._FORMS}.")
+        if len(listed) > self.max_examples:
+            raise too_large(f"A request may have {self.max_examples:,} texts, and this one has {len(listed):,}.")
+        return [_text(number, self._joined(number, each)) for number, each in enumerate(listed)]
+
+    def sample(self) -> bytes:
+        return b'"This is a text with which to warm up."'
+
+    def _joined(self, number: int, entry: Any) -> str:
+        """Returns the text of a string or a record. Null is empty, and a misspelt column must not pass for null."""
+        cells = [entry]
+        if isinstance(entry, dict):
+            keys = next((each for each in (self._columns, ("text",)) if entry.keys() >= set(each)), None)
+            if keys is None:
+                missing = format_list([name for name in self._columns if name not in entry])
+                raise unreadable(f"Row {number} lacks {missing}. Send null for a missing value, or {self._FORMS}.")
+            cells = [entry[key] for key in keys]
+        if not all(isinstance(cell, str | None) for cell in cells):
+            raise unreadable(f"The text of row {number} is not a string. Send {self._FORMS}.")
+        return texts.joined(filter(None, cells))
+
+
+def _decoded(body: bytes, charset: str) -> str:
+    try:
+        text = body.decode(charset).removeprefix("\ufeff").strip()
+    except (LookupError, ValueError) as error:
+        raise unreadable(f"The body is not text in {charset[:40]}. Send UTF-8, or name its charset.") from error
+    if re.match(r'\{\s*"texts?"\s*:', text):  # A browser's fetch() declares any string as text/plain.
+        raise unreadable("The body is JSON, and is declared as text/plain. Set Content-Type: application/json.")
+    return text
+
+
+def _text(name: int | None, text: str) -> Example:
+    share = min(1, max(len(text) / _CHARACTERS_IN_BATCH, 1 / _TEXTS_IN_BATCH))
+    return Example(name, whole_characters(text), share)
+
+
+def _parse_json(body: bytes, taken: str, form: str) -> Any:
+    """Returns the body's JSON, in which every number is a float. The messages say what is `taken`, in which `form`."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields := dict(pairs)) < len(pairs):
@@ -191,9 +254,9 @@ def _parse_json(body: bytes) -> Any:
     try:
         return json.loads(body, parse_int=float, object_pairs_hook=without_repeats)
     except RecursionError as error:
-        raise unreadable("The JSON is nested too deeply. Send a list of rows, as [[1, 2]].") from error
+        raise unreadable(f"The JSON is nested too deeply. Send {form}.") from error
     except ValueError as error:
-        raise unreadable(f"The model takes a table's rows as JSON, and the body is not valid: {error}.") from error
+        raise unreadable(f"The model takes {taken}, and the body is not valid: {error}.") from error
 
 
 def reader_for(model: Model) -> BodyReader:
@@ -202,4 +265,6 @@ def reader_for(model: Model) -> BodyReader:
         return PictureReader()
     if model.encoder.takes is Table:
         return RowReader(model)
-    raise UserError(f"Only a model of pictures or of a table can be served, not one of {model.encoder.takes.kind}.")
+    if model.encoder.takes is texts.Texts:
+        return TextReader(model)
+    raise UserError(f"Only a model of pictures, texts or a table can be served, not one of {model.encoder.takes.kind}.")

@@ -78,7 +78,9 @@ def test_the_key_in_the_refusal_works_in_training_and_in_prediction(tmp_path, en
         table_checks.check_features(read_dataset(path))
     dataset = read_dataset(path, Options(ignore_columns=re.search("ignore_columns='(.*)'", str(refusal.value))[1]))
     table_checks.check_features(dataset)
-    model = Options(classes=dataset.classes, columns=dataset.columns, width=2, index_base=dataset.index_base)
+    model = Options(
+        classes=dataset.classes, columns=dataset.columns, takes=Table, width=2, index_base=dataset.index_base
+    )
     for rows in (dataset.train, for_model.inputs(str(path), model)):
         np.testing.assert_allclose(dense(rows.inputs.matrix), X, atol=1e-6)
 

@@ -6,7 +6,7 @@ import pytest
 from examples.own_format import NOTES
 from pclp_jax._sharding import WHOLE
 from pclp_jax.data.dataset import Dataset, Split
-from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.data.pictures import PictureFiles, Pictures
 from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, Reader, bulk, for_model, read_dataset, register, registry
@@ -106,14 +106,14 @@ def test_a_data_set_of_pictures_takes_exclusions_and_label_files_and_is_predicte
     path, labels = write(photos / "all.list", "c.png\na.png"), write(photos / "t.csv", "file,cat\na.png,0")
     assert read_dataset(path, Options(exclude="c.*")).train.names == ["a.png"]
     assert read_dataset(path, Options(labels=str(labels))).train.labels.tolist() == [[1], [0]]
-    assert for_model.inputs(str(path), Options(classes=("cat",))).names == ["c.png", "a.png"]
+    assert for_model.inputs(str(path), Options(classes=("cat",), takes=Pictures)).names == ["c.png", "a.png"]
     with pytest.raises(UserError, match="takes a table"):
-        for_model.inputs(str(path), Options(width=2))
+        for_model.inputs(str(path), Options(width=2, takes=Table))
 
 
 def test_a_folder_may_hold_a_table(tmp_path):
     register(Reader("parts", lambda folder: folder.path.is_dir(), lambda _: rows()))
-    assert for_model.inputs(str(tmp_path), Options(width=3)).names == ["a", "b"]
+    assert for_model.inputs(str(tmp_path), Options(width=3, takes=Table)).names == ["a", "b"]
 
 
 def rows(labels=((1,), (0,)), names=("a", "b"), classes=("cat",), x=((1, 2, 3), (4, 5, 6)), **others):

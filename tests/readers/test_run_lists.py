@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pclp_jax._sharding import WHOLE
+from pclp_jax.data.table import Table
 from pclp_jax.errors import UserError
 from pclp_jax.readers import Options, bulk, read_dataset
 from tests.label_writers import draw, put
@@ -96,6 +97,6 @@ def test_answers_about_the_rows_of_a_table(tmp_path):
 def test_known_labels_line_up_with_the_rows_to_predict(tmp_path, known):
     table = put(tmp_path / "t.csv", "size,dog,split\n.5,?,test\n.6,1,train\n.7,?,train\n")
     labels = put(tmp_path / "known.csv", known) if known else table
-    options = Options(labels=str(labels), classes=("cat", "dog"), columns=("size",), width=1)
+    options = Options(labels=str(labels), classes=("cat", "dog"), columns=("size",), width=1, takes=Table)
     (rows,) = bulk.open_input(str(table), options).blocks(WHOLE)
     np.testing.assert_array_equal(rows.labels, [[np.nan] * 2, [np.nan, 1], [np.nan] * 2])

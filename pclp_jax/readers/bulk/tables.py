@@ -1,25 +1,49 @@
-"""The rows of tables of features, in the order of a model's columns."""
+"""The rows of tables of features or of texts, in the order of a model's columns."""
 
 import contextlib
 import dataclasses
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from pclp_jax._sharding import Shard
-from pclp_jax.data import limits
+from pclp_jax.data import discovery, limits
 from pclp_jax.data.dataset import Dataset, Split, unlabeled
 from pclp_jax.data.locations import Location
 from pclp_jax.data.table import Table, feature_matrix, rows_in_block
 from pclp_jax.errors import UserError
 from pclp_jax.readers import arrays, for_model, loading, registry, untitled
+from pclp_jax.readers.bulk import path_lists
+from pclp_jax.readers.bulk.opener import Opener
 from pclp_jax.readers.bulk.stream import InputStream, rows_of_shard
 from pclp_jax.readers.options import Options, log
 from pclp_jax.readers.tables import features
+
+
+class TableOpener(Opener):
+    """Opens the input of a model of a table's features."""
+
+    endings = (*path_lists.ENDINGS, ".npy", ".npz", ".mat", ".arff", ".svm", ".gz")
+
+    def file(self, file: Location, options: Options) -> InputStream:
+        return table_files({"": file}, options)
+
+    def folder(self, folder: Location, options: Options) -> InputStream:
+        parts = _parts(folder, sorted(discovery.scan(folder.typed_path, options.exclude).files))
+        return table_files(parts, options) if parts else super().folder(folder, options)
+
+    def listing(self, place: Location, folder: Location, files: list[str], options: Options) -> InputStream:
+        parts = _parts(folder, files) if folder is place else {name: folder / name for name in files}
+        return table_files(parts, options) if parts else super().listing(place, folder, files, options)
+
+
+def _parts(folder: Location, files: Sequence[str]) -> dict[str, Location]:
+    """Returns the parts of one table, which are Parquet as Spark writes them. Other files need not belong together."""
+    return {name: folder / name for name in files if name.lower().endswith(".parquet")}
 
 
 def table_files(files: Mapping[str, Location], options: Options) -> InputStream:
@@ -39,7 +63,7 @@ def _blocks(path: Path, options: Options, shard: Shard, prefix: str) -> Iterator
     """Streams text, Parquet and NumPy's dense arrays. The other formats can be read only whole."""
     reader = loading.reader_of(loading.context(path, options, log.warning))
     with contextlib.ExitStack() as stack:
-        if reader is registry.FEATURE_TABLE:
+        if reader in (registry.FEATURE_TABLE, registry.TEXT_TABLE):
             datasets = features.read_blocks(path, options, shard, prefix)
         elif reader is arrays.READER and (stream := _dense_array(path, stack)):
             datasets = _array_blocks(path, stream, options, shard, prefix)

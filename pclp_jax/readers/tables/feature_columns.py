@@ -172,7 +172,10 @@ def _roles(source: str, titles: dict[int, str], rows: Sequence[Row], decimal: st
     features = set(map(normalize_name, options.columns or ()))  # A saved model gets them, whatever they look like.
     others = {j: title for j, title in titles.items() if normalize_name(title) not in features}
     assign("group", group_columns.named(others, options))
-    assign("id", *group_columns.ids(titles, rows, options))
+    ids = group_columns.ids(titles, rows, options)
+    if options.reads_texts:  # Beside texts, `subject` is a message's and no study's, and a `case` may be told in words.
+        ids = [j for j in ids if not (prose.is_text_title(titles[j], options) or prose.holds_prose(rows, j))]
+    assign("id", *ids)
     if options.reads_texts and "text" not in roles.values():
         assign("text", prose.find(source, titles, rows, options))
     if not options.label_columns and not options.columns:

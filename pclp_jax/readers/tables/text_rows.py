@@ -8,7 +8,6 @@ import csv
 import io
 import itertools
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,6 @@ _ONE_COLUMN = "\ufeff"  # A delimiter that never occurs, since it is removed as 
 _LONGEST_CELL = 2**31 - 1
 _SAMPLE_LINES = 200
 _MOST_ROWS = 0.9  # The share of rows that a delimiter must divide alike, where no header shows it.
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold half of an emoji, where a program has cut a text.
 
 _Numbered = Iterable[tuple[int, list[str]]]
 
@@ -177,7 +175,7 @@ def _json_cells(path: Path, encoding: str) -> _Numbered:
     records = _json_records(path, encoding)
     for line, cells in enumerate(rows.record_cells(path, records)):
         limits.check(path, "keys", len(cells), limits.CLASSES)
-        yield line, [_HALF_CHARACTER.sub("\ufffd", cell) for cell in cells]
+        yield line, [text.whole_characters(cell) for cell in cells]
 
 
 def _json_records(path: Path, encoding: str) -> Callable[[], Iterator[dict[str, Any]]]:
