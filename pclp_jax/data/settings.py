@@ -49,7 +49,7 @@ class ReadingSettings:
     name_suffix: str = ""
     """The suffix, such as _green, that the pictures' names have and the names in the labels lack."""
     delimiter: str = "auto"
-    """The delimiter between the cells of a text table: one character, tab or space."""
+    """The delimiter between the cells of a text table: one character, tab or space; or none, for a column of texts."""
     decimal: Literal["auto", "point", "comma"] = "auto"
     """The decimal mark in a table of features."""
     encoding: str = "auto"

@@ -82,7 +82,7 @@ def _without_empty(dataset: Dataset) -> Dataset:
     for role, split in (("train", dataset.train), ("val", dataset.val)):
         if split and (is_empty := split.inputs.is_empty).any():
             kept[role] = split.take(np.flatnonzero(~is_empty))
-            empty += [(split.names[row], role) for row in np.flatnonzero(is_empty)]
+            empty += [(split.names[row], role) for row in np.flatnonzero(is_empty).tolist()]
             labeled += int(split.labeled[is_empty].sum())
     kind = dataset.train.inputs.kind
     if dataset.test and (count := dataset.test.inputs.is_empty.sum()):

@@ -83,7 +83,8 @@ def test_an_export_needs_only_its_registration(photos, name):
         dataset = read_dataset(photos, Options(labels=labels))
         np.testing.assert_array_equal(dataset.train.labels, expected)
         assert dataset.schemas[0].format == "arrows"
-    (known,) = bulk.open_input(str(photos), Options(labels=str(path), classes=("cat", "dog"))).blocks(WHOLE)
+    options = Options(labels=str(path), classes=("cat", "dog"), takes=Pictures)
+    (known,) = bulk.open_input(str(photos), options).blocks(WHOLE)
     assert known.labels[0].tolist() == [1, 1]
 
 

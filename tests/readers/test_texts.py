@@ -110,6 +110,7 @@ def test_a_cell_may_be_longer_than_the_csv_modules_limit(tmp_path):
 
 
 TYPED = ["Hello, where is it, please", '"Great" service, they say', 'It is 5" wide; too big, sadly', "Thanks, all good"]
+QUOTED = ['{}, "{}"'.format(n, text.replace('"', '""')) for n, text in enumerate(TYPED)]
 
 
 @pytest.mark.parametrize(
@@ -120,12 +121,28 @@ TYPED = ["Hello, where is it, please", '"Great" service, they say', 'It is 5" wi
         ("t.txt", "\ufeff" + "\r\n".join(TYPED) + "\r\n\r\n"),
         ("t.tsv", "id\ttext\n" + "\n".join(f"{n}\t{text}" for n, text in enumerate(TYPED))),
         ("t.tsv", "\n".join(f"{text}\t{n}" for n, text in enumerate(TYPED))),
+        ("t.csv", "Support tickets\n# Exported: today\n\nn;text\n" + "\n".join(QUOTED).replace(', "', ';"', 4)),
+        ("t.csv", "```csv\nn, text\n" + "\n".join(QUOTED) + "\n```\n"),
         ("t.json", json.dumps(TYPED)),
         ("t.json", json.dumps({"count": 4, "data": [{"body": text, "meta": {"a": "b c d e"}} for text in TYPED]})),
     ],
 )
 def test_files_with_no_quoting_or_no_header(tmp_path, name, content):
     assert read(write(tmp_path / name, content), classes="a, b").train.inputs.texts == TYPED
+
+
+def test_a_comma_in_a_number_divides_no_column(tmp_path):
+    texts = ["I lost 1,000 dollars today", *SENTENCES]
+    assert read(write(tmp_path / "t.csv", "\n".join(texts)), classes="a").train.inputs.texts == texts
+
+
+def test_a_guess_at_the_header_or_the_delimiter_can_be_overruled(tmp_path, caplog):
+    path = write(tmp_path / "t.csv", "Thanks\nIt is late\n")
+    assert read(path, classes="a").train.inputs.texts == ["It is late"]
+    assert "'Thanks' is read as the column's title. If it is not, set data.header_row=none" in caplog.text
+    assert read(path, classes="a", header_row="none").train.inputs.texts == ["Thanks", "It is late"]
+    path = write(tmp_path / "t.txt", "a\tb c\nd\te f\n")
+    assert read(path, classes="a", delimiter="none").train.inputs.texts == ["a\tb c", "d\te f"]
 
 
 def test_a_blank_line_of_a_text_file_keeps_the_numbering(tmp_path):

@@ -30,7 +30,6 @@ from pclp_jax.readers.tables.rows import PARQUET, Row, table_width
 _NAME_TITLES = ("id", "name", "file", "filename", "row", "index", "unnamed: 0", "")  # The best title comes first.
 _COUNTER_TITLES = ("row", "index")  # Columns with these titles may as well be measurements.
 _TEXT_SAMPLE = 50
-_HEADINGS = 5  # The most lines that are searched for the header of a table of texts.
 _TITLE_WORDS = 2
 _DIGIT = re.compile(r"\d")
 
@@ -87,8 +86,10 @@ def _decimal_mark(schema: TableSchema, sample: list[Row], options: Options) -> s
 def _top_of_texts(sample: Sequence[Row], options: Options) -> int:
     """Returns the index of the row that may be the header. A heading above several columns is passed over."""
     filled = [number for number, row in enumerate(sample) if row.cells]
-    wide = next((number for number in filled[:_HEADINGS] if len(sample[number].cells) > 1), filled[0])
-    return wide if any(_is_known_title(cell, options) for cell in sample[wide].cells) else filled[0]
+    widest = max(filled[: text_rows.HEADINGS], key=lambda number: len(sample[number].cells))
+    is_titled = [any(_is_known_title(cell, options) for cell in sample[at].cells) for at in (filled[0], widest)]
+    is_heading = len(sample[filled[0]].cells) == 1 or not is_titled[0]
+    return widest if is_heading and is_titled[1] else filled[0]
 
 
 def _is_known_title(cell: str, options: Options) -> bool:
@@ -102,11 +103,13 @@ def _is_header_of_texts(schema: TableSchema, rows: Sequence[Row], options: Optio
     if schema.format == text_rows.LINES:
         return prose.is_named(first.get(0), options)
     if table_width(rows) == 1:
-        is_title = _is_known_title(first.get(0), options) or first.get(0) == "0"  # As pandas titles it.
-        is_title |= len(first.get(0).split()) == 1 and prose.word_count(first.get(0)) <= _TITLE_WORDS
-        if not is_title:
-            message = "%s: its first line is read as a text. If it is the column's title, set data.header_row=%d."
-            log.warning(message, schema.source, first.line)
+        if _is_known_title(cell := first.get(0), options) or cell == "0":  # As pandas titles it.
+            return True
+        is_title = len(cell.split()) == 1 and prose.word_count(cell) <= _TITLE_WORDS
+        reading, other = ("the column's title", "none") if is_title else ("a text", first.line)
+        log.warning(
+            "%s: %r is read as %s. If it is not, set data.header_row=%s.", schema.source, cell[:60], reading, other
+        )
         return is_title
     if any(_is_known_title(cell, options) and prose.word_count(cell) == 1 for cell in first.cells):
         return True

@@ -14,6 +14,7 @@ from pclp_jax.readers.tables.rows import Row
 
 _LABEL_PREFIXES = ("label", "class", "tag", "target", "y_")
 _LABEL_TITLE = re.compile(r"(labels?|class(es)?|tags?|targets?)( .*|\d.*)?")
+_BETWEEN_TAGS = re.compile(rf"[{separators.USUAL}:{{}}\[\]]")  # In a list that is typed, or in JSON.
 _MANY_MEASUREMENTS = 20  # So many columns, with no yes or no among them, come from an instrument or a program.
 
 
@@ -73,7 +74,8 @@ def _beside_texts(
     known = set(map(normalize_name, options.named))
     for j in titles if known else ():
         cells = [cell for cell in columns.filled(rows, j) if cell not in marks.TAG_WORDS]
-        written = {normalize_name(tag) for cell in cells for tag in separators.split(cell, separators.USUAL)}
+        written = {normalize_name(tag.strip("'\" ")) for cell in cells for tag in _BETWEEN_TAGS.split(cell)}
+        written = {tag for tag in written if tag and tag not in rules}
         if 2 * len(written & known) > len(written):
             readings = {f"label_columns='{_listed(titles, [j])}'": "it does", "label_columns=none": "it is not used"}
             raise two_readings(source, f"{titles[j]} names classes, and may hold the labels", readings)

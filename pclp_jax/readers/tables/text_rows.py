@@ -8,6 +8,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from pclp_jax.readers.tables.rows import Row
 JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
 ENDINGS = (*rows.ENDINGS, *JSON_ENDINGS)
 LINES, RECORDS = "a text on each line", "JSON records"
+
+HEADINGS = 8  # The header is sought among so many lines.
 
 _ONE_COLUMN = "\ufeff"  # A delimiter that never occurs, since it is removed as the file is decoded.
 _LONGEST_CELL = 2**31 - 1
@@ -56,17 +59,17 @@ def _rows(path: Path, numbered: _Numbered) -> Iterator[Row]:
 
 def _delimited(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]]:
     csv.field_size_limit(_LONGEST_CELL)
-    lines, encoding = text.stream(path, options.encoding)
-    is_plain = text.ending(path) == ".txt"
-    start = list(itertools.islice(lines, _SAMPLE_LINES))
-    has_hint = bool(start and rows.DELIMITER_HINT.fullmatch(start[0]))
+    encoding, is_plain = text.stream(path, options.encoding)[1], text.ending(path) == ".txt"
 
     def all_lines() -> Iterator[str]:
         lines = text.stream(path, options.encoding)[0]
-        return itertools.chain(["\n"], itertools.islice(lines, 1, None)) if has_hint else lines
+        return lines if is_plain else _without_frame(lines)
 
-    sample = "".join(start[1:] if has_hint else start)
-    name = _find_delimiter(sample, is_plain, options) if options.delimiter == "auto" else rows.given_delimiter(options)
+    sample = "".join(itertools.islice(all_lines(), _SAMPLE_LINES))
+    if options.delimiter == "auto":
+        name = _find_delimiter(sample, is_plain, options)
+    else:
+        name = "" if options.delimiter == "none" else rows.given_delimiter(options)
     schema = TableSchema(str(path), "a table", delimiter=name, encoding=rows.unusual(encoding))
     if is_plain and not name:
         numbered: _Numbered = ((number, [line]) for number, line in enumerate(all_lines(), 1))
@@ -78,42 +81,58 @@ def _delimited(path: Path, options: Options) -> tuple[TableSchema, Iterator[Row]
     else:
         numbered = _records(path, all_lines(), delimiter)
     if name:  # Between rows of several cells, a blank line is no row.
-        numbered = _of_even_width(path, (each for each in numbered if len(each[1]) > 1 or "".join(each[1]).strip()))
+        filled = ((line, cells) for line, cells in numbered if len(cells) > 1 or "".join(cells).strip())
+        numbered = _of_even_width(path, filled, options)
     return schema, _without_last_blanks(_rows(path, numbered))
+
+
+def _without_frame(lines: Iterator[str]) -> Iterator[str]:
+    """Blanks Excel's hint at the delimiter, and the fences round a table that was pasted from Markdown."""
+    first = next(lines, "")
+    is_fenced = bool(re.fullmatch(r"```\w*\n", first))
+    yield "\n" if is_fenced or rows.DELIMITER_HINT.fullmatch(first) else first
+    for line, following in itertools.pairwise(itertools.chain(lines, [""])):
+        if following or not (is_fenced and line.strip() == "```"):
+            yield line
 
 
 def _find_delimiter(sample: str, is_plain: bool, options: Options) -> str:
     """Returns the delimiter that divides the header, or else nearly all rows alike; or "" for a single column."""
-    tables = {
-        name: [cells for cells in csv.reader(io.StringIO(sample), delimiter=each) if any(map(str.strip, cells))]
-        for name, each in rows.DELIMITERS.items()
-    }
-    if not all(tables.values()):
-        return ""
-    first = sample.strip().partition("\n")[0].strip('"')
-    if prose.is_named(first, options) and first != options.text_column.strip():
-        return ""
 
-    def evenness(name: str) -> float:
-        widths = collections.Counter(len(cells) for cells in tables[name] if len(cells) > 1)
-        return max(widths.values(), default=0) / len(tables[name])
+    def parsed(name: str, skips_spaces: bool = True) -> list[list[str]]:
+        table = csv.reader(io.StringIO(sample), delimiter=rows.DELIMITERS[name], skipinitialspace=skips_spaces)
+        return [cells for cells in table if any(map(str.strip, cells))]
 
-    def follows_with_space(name: str) -> bool:
-        later = [cell for cells in tables[name] for cell in cells[1:] if cell]
+    tables = {name: table for name in rows.DELIMITERS if (table := parsed(name))}
+
+    def evenness(name: str, start: int = 0) -> float:
+        widths = collections.Counter(len(cells) for cells in tables[name][start:] if len(cells) > 1)
+        return max(widths.values(), default=0) / len(tables[name][start:])
+
+    def is_punctuation(name: str) -> bool:
+        later = [cell for cells in parsed(name, skips_spaces=False) for cell in cells[1:] if cell]
         return name != "tab" and 2 * sum(cell.startswith(" ") for cell in later) > len(later)
 
-    def divides_titles(name: str) -> bool:
-        cells = tables[name][0]
-        is_titled = any(prose.is_text_title(cell.strip(), options) for cell in cells)
-        is_sentence = name != "tab" and any(cell.startswith(" ") for cell in cells) and evenness(name) < _MOST_ROWS
-        return len(cells) > 1 and (is_titled or not (is_plain or follows_with_space(name))) and not is_sentence
+    def divides_header(name: str) -> bool:
+        for start, cells in enumerate(tables[name][:HEADINGS]):
+            is_titled = len(cells) > 1 and any(prose.is_text_title(cell.strip(), options) for cell in cells)
+            is_bare = f"{rows.DELIMITERS[name]} " not in sample.lstrip().partition("\n")[0]
+            if is_titled and ((start == 0 and is_bare) or evenness(name, start) >= _MOST_ROWS):
+                return True
+        return False
 
-    if titled := list(filter(divides_titles, tables)):
+    def divides_words(name: str) -> bool:
+        first = tables[name][0]
+        return len(first) > 1 and all(prose.word_count(cell) == 1 for cell in first)
+
+    if titled := list(filter(divides_header, tables)):
         return max(titled, key=evenness)
-    if prose.is_text_title(first, options):
+    if prose.is_text_title(sample.lstrip().partition("\n")[0].strip('" '), options):
         return ""
-    even = [name for name in tables if evenness(name) >= _MOST_ROWS and not follows_with_space(name)]
-    return next((name for name in even if name == "tab" or not is_plain), "")
+    likely = [name for name in tables if (name == "tab" or not is_plain) and not is_punctuation(name)]
+    return max(
+        (name for name in likely if evenness(name) >= _MOST_ROWS or divides_words(name)), key=evenness, default=""
+    )
 
 
 def _reader(lines: Iterable[str], delimiter: str) -> Any:
@@ -141,12 +160,13 @@ def _records(path: Path, lines: Iterable[str], delimiter: str) -> _Numbered:
         ) from error
 
 
-def _of_even_width(path: Path, numbered: _Numbered) -> _Numbered:
-    """Refuses a row with more cells than the header and most others have, since its text was cut at a delimiter."""
+def _of_even_width(path: Path, numbered: _Numbered, options: Options) -> _Numbered:
+    """Refuses a row with more cells than the header, or else than most rows, since its text was cut at a delimiter."""
     numbered = iter(numbered)
     start = list(itertools.islice(numbered, _SAMPLE_LINES))
     widths = [len(cells) for _, cells in start] or [0]
-    width = max(widths[0], collections.Counter(widths).most_common(1)[0][0])
+    has_header = widths[0] > 1 and any(prose.is_text_title(cell, options) for cell in start[0][1])
+    width = widths[0] if has_header else max(widths[0], collections.Counter(widths).most_common(1)[0][0])
     for line, cells in itertools.chain(start, numbered):
         if len(cells) > width:
             raise too_many_cells(path, line, len(cells), width)
