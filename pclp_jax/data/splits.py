@@ -86,15 +86,15 @@ def _without_empty(dataset: Dataset) -> Dataset:
             labeled += int(split.labeled[is_empty].sum())
     kind = dataset.train.inputs.kind
     if dataset.test and (count := dataset.test.inputs.is_empty.sum()):
-        log.warning("%d of the test %s are empty. They get no tags, and are scored so.", count, kind)
+        log.warning("Empty %s among the test rows get no tags, and are scored so. The data has %d.", kind, count)
     if not empty:
         return dataset
     train = kept.get("train", dataset.train)
     if not train:
         raise UserError(f"All {len(dataset.train)} training {kind} are empty, so there is nothing to learn from.")
     log.warning(
-        "%d %s are empty, %d of them labelled. They are not learned from, and get no tags: %s.",
-        *(len(empty), kind, labeled, format_list([name for name, _ in empty], 4)),
+        "Empty %s are not learned from, and get no tags. The data has %d, %d of them labelled: %s.",
+        *(kind, len(empty), labeled, format_list([name for name, _ in empty], 4)),
     )
     return dataclasses.replace(dataset, train=train, val=kept.get("val", dataset.val) or None, empty=tuple(empty))
 

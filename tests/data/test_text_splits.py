@@ -23,7 +23,7 @@ def test_empty_texts_leave_training_and_validation_and_stay_in_the_test(caplog):
     assert (divided.train.names, divided.val.names, divided.test.names) == (["0", "2"], ["v1"], ["t0", "t1"])
     assert divided.empty == (("1", "train"), ("3", "train"), ("v0", "val"))
     assert {"labeled": 2, "test": 2, "empty": 3, "empty_test": 1}.items() <= divided.summary().items()
-    assert "3 texts are empty, 3 of them labelled" in caplog.text
+    assert "The data has 3, 3 of them labelled: 1, 3, v0" in caplog.text
     with pytest.raises(UserError, match="All 2 training texts are empty"):
         splits.divide(Dataset(("a", "b"), rows(["", " "])), DataSettings(), seed=0)
 

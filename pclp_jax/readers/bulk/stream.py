@@ -26,7 +26,7 @@ class InputStream:
     Attributes:
       blocks: yields a shard's examples in order, in blocks that are not empty. It may be called more than once.
       count: gives the number of a shard's examples, or None if only reading them all would tell.
-      left_out: the files that were meant to be read and cannot be.
+      left_out: the files that were meant to be read and cannot be. It is complete once the blocks have been read.
     """
 
     blocks: Callable[[Shard], Iterator[Split]]
