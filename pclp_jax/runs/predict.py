@@ -77,7 +77,8 @@ def predict(
     model_hash, fitted = model_files.digest(model_path), model.load(model_path, allow)
     if sidecars and fitted.encoder.takes is not Pictures:
         raise UserError(
-            f"--xmp writes beside each picture, and this is a model of {fitted.encoder.takes.kind}. Use --output."
+            f"--xmp writes beside each picture, and the input of a model of {fitted.encoder.takes.kind} has no "
+            "picture files. Use --output."
         )
     if precision is not None:
         fitted = fitted.at_precision(precision)
