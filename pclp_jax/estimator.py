@@ -35,7 +35,8 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
     """A multi-label classifier that runs any method, on a table of features, on pictures or on texts.
 
     `X` is an array, a sparse matrix or a data frame; or pictures, as paths, bytes, PIL pictures or arrays of pixels; or
-    with a text `backbone`, strings. It is not typed as a classifier: `GridSearchCV` would then try to stratify, and refuse NaN labels.
+    with a text `backbone`, strings. It is not typed as a classifier: `GridSearchCV` would then try to stratify, and
+    refuse NaN labels.
 
     Args:
       method: a value of the config key `method`, or a `Method` of your own. "auto" is "tagger" for texts, and

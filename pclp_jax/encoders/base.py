@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +17,6 @@ from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
 from pclp_jax.data.table import Matrix
 from pclp_jax.encoders.text_tower import TextTower
-from pclp_jax.encoders.texts.extractor import TextFeatures
 from pclp_jax.errors import UserError
 from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Trunk, Variables
@@ -166,10 +165,6 @@ class Encoder(abc.ABC):
         """The network that reads its texts, if it takes texts."""
         return None
 
-    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
-        """Returns the features of the names of classes, by its `text_backbone`."""
-        raise NotImplementedError
-
     def for_network(self, network: Network) -> "Encoder":
         """Returns the encoder without the parts that `network` does not read, which a saved model need not carry."""
         return self
@@ -184,7 +179,7 @@ class Encoder(abc.ABC):
         return self
 
     def encode(self, batch: Any) -> Any:
-        """Returns what a network reads for a batch of pixels, rows or tokens, in plain operations that can be exported."""
+        """Returns what a network reads for a batch of pixels, rows or tokens, in operations that can be exported."""
         raise NotImplementedError
 
     def record(self) -> dict[str, Any] | None:

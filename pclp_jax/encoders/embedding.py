@@ -15,7 +15,6 @@ from pclp_jax.data.texts import Texts
 from pclp_jax.encoders.cache import Cache
 from pclp_jax.encoders.extractor import Extractor
 from pclp_jax.encoders.texts.cache import TextCache
-from pclp_jax.encoders.texts.extractor import TextExtractor
 from pclp_jax.errors import UserError
 
 
@@ -42,8 +41,8 @@ def embed(
     if image_size is not None and not (isinstance(image_size, numbers.Integral) and image_size > 0):
         raise UserError(f"image_size must be a whole number of pixels, not {image_size!r}.")
     if not callable(backbone) and catalog.reads_texts(os.fspath(backbone)):
-        extractor = TextExtractor(published.load(os.fspath(backbone), os.fspath(weights)))
-        return TextCache(Texts.coerce(pictures).texts, extractor, stores=True).vectors
+        text_backbone = published.load(os.fspath(backbone), os.fspath(weights))
+        return TextCache(Texts.coerce(pictures).texts, text_backbone, stores=True).vectors
     if callable(backbone):
         chosen = catalog.from_function(backbone, _imports.name_of(backbone))
     else:

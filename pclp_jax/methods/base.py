@@ -16,6 +16,7 @@ from jax import Array
 from pclp_jax import scm
 from pclp_jax.data.batches import Batches
 from pclp_jax.data.dataset import is_labeled
+from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
 from pclp_jax.encoders.base import Encoder
 from pclp_jax.nets.network import Network, Variables
@@ -281,7 +282,7 @@ class Method:
     def check_backbone(self, encoder: Encoder) -> None:
         """Raises a `UserError` if the method cannot use this backbone. It runs before any feature is computed."""
 
-    def check_names(self, classes: Sequence[str], descriptions: Sequence[str]) -> None:
+    def check_names(self, classes: Sequence[str], descriptions: Sequence[str], inputs: Inputs) -> None:
         """Raises a `UserError` if the method cannot start from these names. A run with no labels asks this first."""
 
     def quick(self) -> "Method":

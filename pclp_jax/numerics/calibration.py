@@ -102,10 +102,14 @@ def best_thresholds(probabilities: np.ndarray) -> np.ndarray:
 
     It needs no labels, so it is steady for classes that have only a few. It maps (n, c) probabilities to (c,).
     """
-    ranked = -np.sort(-thinned(probabilities), axis=0)
+    return np.maximum(best_f1(thinned(probabilities)) / 2, LOWEST_THRESHOLD)
+
+
+def best_f1(probabilities: np.ndarray) -> np.ndarray:
+    """Returns the (c,) F1 that is expected at the best threshold, if the (n, c) probabilities are right."""
+    ranked = -np.sort(-probabilities, axis=0)
     hits, predicted, actual = ranked.cumsum(axis=0), np.arange(1, len(ranked) + 1)[:, None], ranked.sum(axis=0)
-    best_f1 = (2 * hits / (predicted + actual)).max(axis=0)
-    return np.maximum(best_f1 / 2, LOWEST_THRESHOLD)
+    return (2 * hits / (predicted + actual)).max(axis=0)
 
 
 def calibrate(

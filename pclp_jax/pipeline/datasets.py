@@ -63,7 +63,7 @@ def check_trainable(settings: Settings, dataset: Dataset) -> None:
     if settings.method.needs_labels:
         _check_labels(dataset)
     if not dataset.train.labeled.any():
-        settings.method.check_names(dataset.classes, dataset.descriptions)
+        settings.method.check_names(dataset.classes, dataset.descriptions, dataset.train.inputs)
 
 
 def _check_labels(dataset: Dataset) -> None:

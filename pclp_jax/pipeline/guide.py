@@ -119,7 +119,9 @@ class Guides:
             if name in FITTED_GUIDES:
                 settings = self._settings_of(name)
                 if not self.dataset.train.labeled.any():
-                    settings.method.check_names(self.dataset.classes, self.dataset.descriptions)
+                    settings.method.check_names(
+                        self.dataset.classes, self.dataset.descriptions, self.dataset.train.inputs
+                    )
                 self._found[name] = self.fit(settings, self.dataset)
             else:
                 guide = _load(name)

@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, f1_score, precision_recall_
 
 import pclp_jax
 from pclp_jax.active import advisor
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.encoders import text_tower
 from pclp_jax.errors import UserError
 from pclp_jax.methods.closed_form.tagger import language, presence, texts
@@ -100,7 +101,7 @@ def test_a_class_that_cannot_be_told_is_withheld_and_asked_about_until_it_has_an
 @pytest.mark.parametrize("name", ["no people", "NoPeople", "non-smoker", "room without cats", "ohne Hund", "没有人"])
 def test_a_negated_name_is_refused_unless_it_is_described(name):
     with pytest.raises(UserError, match=f"negated.*{name}"):
-        Tagger().check_names(["dog", name], [])
+        Tagger().check_names(["dog", name], [], PictureFiles([]))
     assert language.readable(name, "no humans; an empty beach") == [" an empty beach"]
 
 

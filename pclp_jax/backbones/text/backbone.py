@@ -20,6 +20,7 @@ from pclp_jax.backbones import weights
 from pclp_jax.backbones.text import bert
 from pclp_jax.backbones.weights import Variables
 from pclp_jax.numerics.scaling import unit
+from pclp_jax.ops.devices import Replicas
 
 MOST_TOKENS = 32_000
 """The tokens of a text that are read: about 24,000 words of English."""
@@ -106,6 +107,11 @@ class TextBackbone:
     def tokenizer(self) -> tokenizers.Tokenizer:
         """The backbone's own `new_tokenizer`."""
         return self.new_tokenizer()
+
+    @functools.cached_property
+    def replicas(self) -> Replicas:
+        """The variables on the devices, where they stay between calls."""
+        return Replicas(self.variables)
 
     def tokenize(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Returns each text's own tokens, up to `MOST_TOKENS`."""

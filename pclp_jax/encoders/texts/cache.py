@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from pclp_jax import _files
 from pclp_jax._cache import claims, eviction
-from pclp_jax.backbones.text.backbone import TOKEN_DTYPE
+from pclp_jax.backbones.text.backbone import TOKEN_DTYPE, TextBackbone
 from pclp_jax.encoders import cache_files
 from pclp_jax.encoders.texts import extractor
-from pclp_jax.encoders.texts.extractor import TextExtractor, TextFeatures
+from pclp_jax.encoders.texts.extractor import TextFeatures
 from pclp_jax.ops.devices import is_main_process
 
 FORMAT = 1
@@ -36,9 +36,9 @@ class TextCache:
       capacity: the number of tokens in a full window.
     """
 
-    def __init__(self, texts: Sequence[str], text_extractor: TextExtractor, stores: bool) -> None:
-        backbone, self._root = text_extractor.backbone, _files.cache_root()
-        self._texts, self._extractor, self._stores = texts, text_extractor, stores
+    def __init__(self, texts: Sequence[str], backbone: TextBackbone, stores: bool) -> None:
+        self._root = _files.cache_root()
+        self._texts, self._backbone, self._stores = texts, backbone, stores
         self._folder = self._root / f"tokens-{FORMAT}" / backbone.identity[:24]
         self._keys = [hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32] for text in texts]
         self._held: dict[str, np.ndarray] = {}
@@ -72,7 +72,7 @@ class TextCache:
         self.vectors, self.counts = self.vectors[firsts], self.counts[firsts]
 
     def _compute(self, rows: list[int]) -> list[TextFeatures]:
-        computed, written = self._extractor.extract([self._texts[row] for row in rows]), 0
+        computed, written = extractor.extract(self._backbone, [self._texts[row] for row in rows]), 0
         for row, (vector, tokens, _) in zip(rows, computed, strict=True):
             self._hold(row, tokens)
             if self._stores:

@@ -21,7 +21,6 @@ from pclp_jax.data.texts import Texts
 from pclp_jax.encoders.base import Encoder, InputSpec, Scored
 from pclp_jax.encoders.texts import extractor, language, words
 from pclp_jax.encoders.texts.cache import TextCache
-from pclp_jax.encoders.texts.extractor import TextExtractor, TextFeatures
 from pclp_jax.encoders.texts.source import TextSource
 from pclp_jax.errors import UserError
 from pclp_jax.features import Features, Tokens
@@ -78,16 +77,11 @@ class TextEncoder(Encoder):
     def weights_hash(self) -> str:
         return self.backbone.identity
 
-    @functools.cached_property
-    def extractor(self) -> TextExtractor:
-        """What runs the backbone."""
-        return TextExtractor(self.backbone)
-
     def source(self, inputs: Texts) -> TextSource:
         return self._source(inputs.texts, stores=True)
 
     def keep_features(self, inputs: Texts, distributed: bool = False) -> None:
-        TextCache(inputs.texts, self.extractor, stores=True)
+        TextCache(inputs.texts, self.backbone, stores=True)
 
     def score(
         self, network: Network, variables: Variables, inputs: Texts, distributed: bool = False
@@ -105,7 +99,10 @@ class TextEncoder(Encoder):
         head, found = inference.compiled(network, "logits"), []
         for block in extractor.blocks(inputs.texts):
             texts = inputs.texts[block]
-            computed, encodings = self.extractor.extract(texts, with_outputs=True), self.backbone.tokenize(texts)
+            computed, encodings = (
+                extractor.extract(self.backbone, texts, with_outputs=True),
+                self.backbone.tokenize(texts),
+            )
             languages = language.unread_languages(self.backbone, texts)
             for text, features, encoding, is_foreign in zip(texts, computed, encodings, languages, strict=True):
                 scores = words.token_scores(functools.partial(head, variables), features, network.classes)
@@ -126,9 +123,6 @@ class TextEncoder(Encoder):
     def text_backbone(self) -> TextBackbone:
         return self.backbone
 
-    def read_names(self, names: Sequence[str]) -> list[TextFeatures]:
-        return self.extractor.extract(names, self.backbone.recipe.name_prefix)
-
     def record(self) -> dict[str, Any]:
         return self.backbone.record()
 
@@ -136,7 +130,7 @@ class TextEncoder(Encoder):
         return self.backbone.arrays()
 
     def _source(self, texts: Sequence[str], stores: bool) -> TextSource:
-        cache = TextCache(texts, self.extractor, stores)
+        cache = TextCache(texts, self.backbone, stores)
         if cut_short := int((cache.counts >= MOST_TOKENS).sum()):
             log.warning("%d text(s) are read only up to the limit of %s tokens.", cut_short, f"{MOST_TOKENS:,}")
         return TextSource(cache.vectors, cache, language.mark_unread(self.backbone, texts))

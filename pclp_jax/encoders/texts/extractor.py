@@ -11,7 +11,6 @@ import numpy as np
 from pclp_jax import _parallel
 from pclp_jax.backbones.text.backbone import TOKEN_DTYPE, TextBackbone, Windows
 from pclp_jax.ops import backend
-from pclp_jax.ops.devices import Replicas
 
 # A window is padded to the next of these lengths, whatever its batch holds, so its features always have the same bits.
 _LENGTHS = (12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -39,52 +38,46 @@ def blocks(texts: Sequence[str]) -> Iterator[slice]:
             start, characters = stop, 0
 
 
-class TextExtractor:
-    """Computes the features of texts with `backbone`, whose variables stay on the device between calls."""
+def extract(
+    backbone: TextBackbone, texts: Sequence[str], prefix: str | None = None, with_outputs: bool = False
+) -> list[TextFeatures]:
+    """Returns the features of one of the `blocks` of texts. `prefix` replaces the backbone's own for texts."""
+    width = backbone.config.width
+    frame = backbone.frame(backbone.recipe.text_prefix if prefix is None else prefix)
+    capacity = backbone.recipe.window - frame.size
+    windows: list[list[int]] = []
+    of_text = []
+    for encoding in backbone.tokenize(texts):
+        ids, first = encoding.ids, len(windows)
+        windows += [ids[part] for part in _parallel.blocks(len(ids), capacity)]
+        of_text.append(slice(first, len(windows)))
+    lengths = np.array([len(window) for window in windows], np.int32)
+    variables = backbone.replicas.on(jax.local_devices()[0])
 
-    def __init__(self, backbone: TextBackbone) -> None:
-        self.backbone, self._variables = backbone, Replicas(backbone.variables)
+    def read(batch: tuple[list[int], tuple[int, int]]) -> Windows:
+        members, (rows, length) = batch
+        ids, counts = np.zeros((rows, length - frame.size), np.int32), np.zeros(rows, np.int32)
+        for place, member in enumerate(members):
+            ids[place, : lengths[member]], counts[place] = windows[member], lengths[member]
+        return Windows(*map(np.asarray, backbone.read_windows(variables, frame, ids, counts, _compiled)))
 
-    def extract(
-        self, texts: Sequence[str], prefix: str | None = None, with_outputs: bool = False
-    ) -> list[TextFeatures]:
-        """Returns the features of one of the `blocks` of texts. `prefix` replaces the backbone's own for texts."""
-        backbone, width = self.backbone, self.backbone.config.width
-        frame = backbone.frame(backbone.recipe.text_prefix if prefix is None else prefix)
-        capacity = backbone.recipe.window - frame.size
-        windows: list[list[int]] = []
-        of_text = []
-        for encoding in backbone.tokenize(texts):
-            ids, first = encoding.ids, len(windows)
-            windows += [ids[part] for part in _parallel.blocks(len(ids), capacity)]
-            of_text.append(slice(first, len(windows)))
-        lengths = np.array([len(window) for window in windows], np.int32)
-        variables = self._variables.on(jax.local_devices()[0])
-
-        def read(batch: tuple[list[int], tuple[int, int]]) -> Windows:
-            members, (rows, length) = batch
-            ids, counts = np.zeros((rows, length - frame.size), np.int32), np.zeros(rows, np.int32)
-            for place, member in enumerate(members):
-                ids[place, : lengths[member]], counts[place] = windows[member], lengths[member]
-            return Windows(*map(np.asarray, backbone.read_windows(variables, frame, ids, counts, _compiled)))
-
-        batches = _batches(lengths + frame.size, backbone.recipe.window)
-        vectors = np.empty((len(windows), width), np.float32)
-        none = np.empty((0, width), TOKEN_DTYPE)
-        tokens, outputs = [none] * len(windows), [none] * len(windows)
-        for (members, _), found in zip(batches, _parallel.prefetch(read, batches), strict=True):
-            for place, member in enumerate(members):
-                vectors[member], tokens[member] = found.vectors[place], found.tokens[place, : lengths[member]]
-                if with_outputs:
-                    outputs[member] = found.outputs[place, : lengths[member]]
-        return [
-            TextFeatures(
-                backbone.merge_windows(vectors[own], lengths[own]),
-                np.concatenate([none, *tokens[own]]),
-                np.concatenate([none, *outputs[own]]) if with_outputs else None,
-            )
-            for own in of_text
-        ]
+    batches = _batches(lengths + frame.size, backbone.recipe.window)
+    vectors = np.empty((len(windows), width), np.float32)
+    none = np.empty((0, width), TOKEN_DTYPE)
+    tokens, outputs = [none] * len(windows), [none] * len(windows)
+    for (members, _), found in zip(batches, _parallel.prefetch(read, batches), strict=True):
+        for place, member in enumerate(members):
+            vectors[member], tokens[member] = found.vectors[place], found.tokens[place, : lengths[member]]
+            if with_outputs:
+                outputs[member] = found.outputs[place, : lengths[member]]
+    return [
+        TextFeatures(
+            backbone.merge_windows(vectors[own], lengths[own]),
+            np.concatenate([none, *tokens[own]]),
+            np.concatenate([none, *outputs[own]]) if with_outputs else None,
+        )
+        for own in of_text
+    ]
 
 
 def _batches(lengths: np.ndarray, longest: int) -> list[tuple[list[int], tuple[int, int]]]:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
+from pclp_jax.methods.base import FitResult, Task
 from pclp_jax.methods.closed_form.tagger.presence import Presence
 from pclp_jax.methods.closed_form.tagger.zero_shot import ZeroShot
 from pclp_jax.numerics import calibration
@@ -85,3 +86,13 @@ def _damped_slopes(scores: np.ndarray, presence: Presence) -> np.ndarray:
     of_archive = presence.fits_subject.mean() * (presence.frequencies < 0.5)
     doubt = np.maximum(presence.fits_subject / _WHOLLY_DOUBTED, of_archive / _ALL_DOUBTED).clip(max=1)
     return _SLOPE + doubt * (flat - _SLOPE)
+
+
+def held_out_rows(task: Task, fit: FitResult) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the held-out scores, labels and importance weights of the labelled rows and any validation rows."""
+    held_out = task.score_val(fit.network, fit.variables)
+    labels = task.val[1] if task.val else held_out
+    weights = np.vstack([task.weights[task.labeled], np.ones_like(labels)])
+    if fit.held_out is not None:
+        held_out, labels = np.vstack([fit.held_out, held_out]), np.vstack([task.labels[task.labeled], labels])
+    return held_out, labels, weights

@@ -22,9 +22,12 @@ log = logging.getLogger("pclp_jax")
 
 
 def check_task(task: Task) -> None:
-    """Raises `UserError` unless the task has pictures, and words or labels to go by."""
-    if task.encoder is None or not task.source.patch_count:
-        raise UserError("The tagger matches class names with pictures, and this data is a table. Use the config fast.")
+    """Raises `UserError` unless the task has pictures or texts, and words or labels to go by."""
+    if task.encoder is None or (not task.source.patch_count and task.source.tokens is None):
+        raise UserError(
+            "The tagger matches class names with pictures or texts, and this data is a table. Use the config fast, or "
+            "for a column of prose the config text."
+        )
     if not len(task.labeled) and not any(map(str.isalpha, "".join((*task.classes, *task.descriptions)))):
         raise UserError(
             "With no labels the tagger has only the class names, and these are no words: "
@@ -32,9 +35,9 @@ def check_task(task: Task) -> None:
         )
     if len(task.labels) < _FEWEST_PICTURES:
         log.warning(
-            "%d training picture(s) are too few to set thresholds that suit other pictures. Give it %d or more; they "
-            "need no labels.",
+            "%d training %s are too few to set thresholds that suit others. Give it %d or more; they need no labels.",
             len(task.labels),
+            task.encoder.takes.kind,
             _FEWEST_PICTURES,
         )
 

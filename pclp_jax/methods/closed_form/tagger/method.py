@@ -10,6 +10,8 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from pclp_jax._ranges import Rounds
+from pclp_jax.data.inputs import Inputs
+from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders.base import Encoder
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.methods.base import FitResult, Task
@@ -18,7 +20,7 @@ from pclp_jax.methods.closed_form.selection import MOST_PICTURES, ModelSelection
 from pclp_jax.methods.closed_form.self_training import SelfTraining, ridge_generator
 from pclp_jax.methods.closed_form.tagger import calibration, language, name_weights
 from pclp_jax.methods.closed_form.tagger.features import TaggerFeatures, check_task
-from pclp_jax.methods.closed_form.text import fitting as text_fitting
+from pclp_jax.methods.closed_form.tagger.tokens import fitting as text_fitting
 from pclp_jax.numerics import linear
 
 _HALF_RELIABLE = 2.0  # A readout that has seen this many positives, or negatives, has half of its weight.
@@ -50,13 +52,14 @@ class _Generator(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Tagger(SelfTraining):
-    """Learns from class names, and from any number of labels. It needs a frozen SigLIP."""
+    """Learns from class names, and from any number of labels. It needs a frozen SigLIP, or a text backbone."""
 
     needs_labels: ClassVar[bool] = False
     reads_second: ClassVar[bool] = True
 
     rounds: Rounds = 2
-    """The rounds of pseudo-labelling all pictures and refitting. With 0, only the names and the labelled rows count."""
+    """The rounds of pseudo-labelling all pictures and refitting. Texts get at most one. With 0, only the names and
+    the labelled rows count."""
     sharpness: NonNegativeFloat = 2.0
     """The logit of a soft pseudo-label, for each standard deviation of the score."""
     penalty: PositiveFloat = 0.5
@@ -66,11 +69,13 @@ class Tagger(SelfTraining):
         if encoder.text_backbone is None and encoder.text_tower() is None:
             raise UserError(
                 f"The tagger needs a backbone with a text tower, and {encoder.spec.backbone} has none. Set "
-                "backbone.name=siglip2_base, as the config tagger does."
+                "backbone.name=siglip2_base, as the config tagger does; or for texts, minilm."
             )
 
-    def check_names(self, classes: Sequence[str], descriptions: Sequence[str]) -> None:
-        """Refuses a class whose name and descriptions are all negated."""
+    def check_names(self, classes: Sequence[str], descriptions: Sequence[str], inputs: Inputs) -> None:
+        """Refuses a class of pictures whose name and descriptions are all negated. A text can say "not working"."""
+        if not isinstance(inputs, Pictures):
+            return
         described = itertools.zip_longest(classes, descriptions, fillvalue="")
         if negated := [name for name, description in described if not language.readable(name, description)]:
             raise UserError(
@@ -83,9 +88,10 @@ class Tagger(SelfTraining):
         return dataclasses.replace(self, rounds=min(self.rounds, 1))
 
     def fit(self, task: Task) -> FitResult:
-        if task.source.tokens is not None:
-            return text_fitting.fit(self, task)
         check_task(task)
+        return self._on_pictures(task) if task.source.tokens is None else text_fitting.fit(self, task)
+
+    def _on_pictures(self, task: Task) -> FitResult:
         selection = ModelSelection(task, self.folds, MOST_PICTURES)
         features = TaggerFeatures(selection)
         generator = _fit_generator(selection, features)
@@ -100,7 +106,7 @@ class Tagger(SelfTraining):
         recalibrate = functools.partial(
             calibration.calibrate, scores, features.zero_shot, generator.name_weight, task.is_picked
         )
-        held_out, labels, weights = _calibration_rows(task, result)
+        held_out, labels, weights = calibration.held_out_rows(task, result)
         curve = recalibrate(held_out, labels, labels, weights)
         unchecked = ~(task.labels == 1).any(axis=0)
         name_weight = np.where(unchecked, 1, generator.name_weight).astype(float).round(2)
@@ -150,13 +156,3 @@ def _baseline(task: Task, features: TaggerFeatures, fit: linear.RidgeFit) -> Fit
     network = task.network.clone(head=features.head.clone(reads_patches=False))
     params = {"linear": fit.kernel, "bias": fit.bias, **features.head_params}
     return FitResult(network, {"params": {"head": params}, "scaling": task.scaled[0]}, "bce", fit.held_out)
-
-
-def _calibration_rows(task: Task, fit: FitResult) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the held-out scores, labels and importance weights of the labelled rows and any validation rows."""
-    held_out = task.score_val(fit.network, fit.variables)
-    labels = task.val[1] if task.val else held_out
-    weights = np.vstack([task.weights[task.labeled], np.ones_like(labels)])
-    if fit.held_out is not None:
-        held_out, labels = np.vstack([fit.held_out, held_out]), np.vstack([task.labels[task.labeled], labels])
-    return held_out, labels, weights

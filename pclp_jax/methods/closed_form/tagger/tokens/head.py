@@ -13,7 +13,7 @@ NO_WINDOW = -20.0  # The score of a window that holds no token.
 
 
 def token_powers(tokens: Array, shift: Array, kernel: Array) -> Array:
-    """Returns the fourth powers of the positive matches of (..., C) tokens, centred by `shift`, with a (C, c) kernel."""
+    """Returns the fourth powers of the positive matches of (..., C) tokens, less `shift`, with a (C, c) kernel."""
     return jnp.square(jnp.square(jnp.maximum(unit(tokens.astype(jnp.float32) - shift, jnp) @ kernel, 0)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from pclp_jax.data.sources import TokenRows
-from pclp_jax.methods.closed_form.text import head
+from pclp_jax.methods.closed_form.tagger.tokens import head
 from pclp_jax.ops import backend
 
 _FEWEST_TOKENS, _MOST_TOKENS = 2**9, 2**13  # The size of a batch, unless one text is longer.
