@@ -3,7 +3,6 @@
 import argparse
 import csv
 import functools
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -61,7 +60,7 @@ def write_rows(folder: Path, count: int, labeled: int, path: Path) -> list[str]:
 
 
 def scaling(flags: argparse.Namespace) -> None:
-    """Runs the whole command on each count of --rows, with no cached features."""
+    """Runs the whole command on each count of --rows, from an empty cache."""
     lines = []
     for count in flags.rows:
         with tempfile.TemporaryDirectory() as scratch:
@@ -69,9 +68,8 @@ def scaling(flags: argparse.Namespace) -> None:
             classes = write_rows(flags.data[0], count, flags.labeled, table)
             keys = {"path": table, "classes": ",".join(classes), "empty_rows": "unlabeled"}
             arguments = ["--config=text", *(f"--config.data.{key}={value}" for key, value in keys.items())]
-            os.environ["PCLP_CACHE"] = f"{scratch}/cache"
-            measured = whole_run.measure([*arguments, f"--workdir={scratch}/run"])
-        lines.append([f"{count:,}", str(measured)])
+            cost = whole_run.measure(arguments, empty_cache=True)
+        lines.append([f"{count:,}", f"{cost['seconds']:.0f}", f"{cost['peak_bytes'] / 1e9:.1f}"])
     print(common.table(["Rows", "Seconds", "Peak GB"], lines))
 
 

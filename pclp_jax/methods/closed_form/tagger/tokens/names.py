@@ -28,7 +28,7 @@ _SHARED, _OTHER_CLASSES = 0.7, 3
 _FLOOR = 0.25  # This quantile of a class's matches is what a text without it has, even if the class is common.
 _BY_LENGTH = 0.75  # The share of that floor which grows with a window's length.
 _LEAST_RISE = 0.2  # The cut lies this far above the floor, times the eighth root of the texts' length.
-_MOST_TAGS = 1.4  # It rises until the mean text has no more tags than this, since related names all match one word.
+_MOST_TAGS = 1.3  # It rises until the mean text has no more tags than this, since related names all match one word.
 _LOGITS_TO_CUT = 3.8  # The logits between the floor and the cut.
 _FAINT = 0.05  # The weight of the random name that a class without words starts from.
 
