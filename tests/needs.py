@@ -55,6 +55,11 @@ NEEDS = {
         "With .venv activated: pip install -c constraints.txt torch transformers; "
         "pip install -c constraints.txt --no-deps timm",
     ),
+    "sentence_transformers": Need(
+        "sentence-transformers",
+        lambda: importlib.util.find_spec("sentence_transformers"),
+        "With .venv activated: pip install -c constraints.txt torch sentence-transformers",
+    ),
     "ray": Need(
         "Ray",
         lambda: importlib.util.find_spec("ray"),
