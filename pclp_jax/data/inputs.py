@@ -71,6 +71,15 @@ class Inputs(abc.ABC):
         """Returns one example as words for a person to read, or None if it has none."""
         return None
 
+    @property
+    def has_texts(self) -> bool:
+        """Whether there are examples, and each has a `text`."""
+        return len(self) > 0 and self.text(0) is not None
+
+    def all_texts(self) -> list[str]:
+        """Returns the `text` of every example, or an empty list if they have none."""
+        return [self.text(row) or "" for row in range(len(self))] if self.has_texts else []
+
     def preview(self, row: int, side: int) -> "Image.Image | None":
         """Returns a picture of one example for the report, at least `side` pixels wide, or None if it has none."""
         return None

@@ -16,6 +16,7 @@ from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.sources import Source
 from pclp_jax.data.table import Matrix
+from pclp_jax.encoders.gradual import GradualFeatures
 from pclp_jax.encoders.text_tower import TextTower
 from pclp_jax.errors import UserError
 from pclp_jax.nets import inference
@@ -121,6 +122,10 @@ class Encoder(abc.ABC):
 
     def keep_features(self, inputs: Any, distributed: bool = False) -> None:  # noqa: B027, since most have no cache.
         """Puts the inputs' features in the cache, if it has one, so that `score` is quick for any later network."""
+
+    def gradually(self, inputs: Any) -> GradualFeatures:
+        """Returns the inputs' features, to be computed a few at a time and used meanwhile. They must be fixed ones."""
+        return GradualFeatures(inputs, self.keep_features, self.source)
 
     def explain(self, network: Network, variables: Variables, inputs: Any) -> np.ndarray:
         """Returns each class's evidence over the parts of each input, (n, c, ...), in the units of `score`.

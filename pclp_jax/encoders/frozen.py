@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ from pclp_jax.encoders import data_parallel
 from pclp_jax.encoders.base import InputSpec, Scored
 from pclp_jax.encoders.cache import Cache, CacheUnwritable, stored_features
 from pclp_jax.encoders.extractor import Extractor
+from pclp_jax.encoders.gradual import GradualFeatures
 from pclp_jax.encoders.pictures import PictureEncoder, load_extractor, restore_extractor
 from pclp_jax.encoders.text_tower import TextTower
 from pclp_jax.errors import UserError
@@ -80,6 +82,41 @@ class CachedFeatures(Vectors):
         return self.cache.read(range(len(self)), "quadrants").astype(np.float32)
 
 
+class _GradualCache(GradualFeatures):
+    """Keeps one `Cache` for all the pictures, so that each file is hashed once."""
+
+    chunk: ClassVar[int] = 64
+
+    def __init__(self, cache: Cache, text_tower: Callable[[], TextTower | None]) -> None:
+        self._cache, self._text_tower = cache, functools.cache(text_tower)
+
+    @property
+    def done(self) -> np.ndarray:
+        return self._cache.done
+
+    @property
+    def broken(self) -> dict[int, str]:
+        return self._cache.broken
+
+    def retry(self, rows: Sequence[int]) -> None:
+        self._cache.retry(rows)
+
+    def fill(self, rows: np.ndarray, progress: Callable[[int, int], object], stop: threading.Event) -> None:
+        self._cache.fill(rows, progress=progress, stop=stop, skip_broken=True)
+
+    def source(self, rows: np.ndarray) -> Source:
+        return CachedFeatures.of(self._cache.take(rows))
+
+    @property
+    def reads_phrases(self) -> bool:
+        return self._text_tower() is not None
+
+    def phrase_vector(self, phrase: str) -> np.ndarray:
+        tower = self._text_tower()
+        assert tower is not None
+        return tower.embed([phrase])[0]
+
+
 @dataclasses.dataclass(frozen=True)
 class FrozenEncoder(PictureEncoder):
     """Hands the network the features of one frozen backbone, or with `second` of two."""
@@ -130,6 +167,9 @@ class FrozenEncoder(PictureEncoder):
         cache = self.cache(inputs)
         cache.fill(distributed=True)
         return CachedFeatures.of(cache)
+
+    def gradually(self, inputs: Pictures) -> GradualFeatures:
+        return _GradualCache(self.cache(inputs), self.text_tower)
 
     def keep_features(self, inputs: Pictures, distributed: bool = False) -> None:
         cache = self.cache(inputs)
