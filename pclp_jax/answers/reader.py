@@ -30,11 +30,8 @@ class StoredAnswers:
             self.tags, self.given, self.table_rows = store.tags(), store.given(), store.table_rows()
             self.pictures, self._answers = store.pictures(only_present), store.answers()
 
-    def over(self, table: Labels, names: Sequence[str], files: Mapping[str, Path] | None = None) -> LabelSnapshot:
-        """Lays the answers over a `table` with a row for each of `names`. Moved pictures are sought among `files`."""
-        found = self.pictures if files is None else matching.locate(self.pictures, files)
-        position = {name: row for row, name in enumerate(names)}
-        row_of = {key: position[picture.name] for key, picture in found.items()}
+    def over(self, table: Labels, row_of: Mapping[int, int]) -> LabelSnapshot:
+        """Lays the answers over a `table`. `row_of` has the row of each of `pictures` that is in it."""
         return LabelSnapshot.replay(self.tags, table, self._answers, row_of)
 
 
@@ -74,13 +71,16 @@ def read_answers(
       The tags; the names of the pictures that have a label; (pictures, tags) float32 of 1, 0 and NaN; and which of
       those are `Split.from_list`.
     """
-    stored, files = StoredAnswers(Path(path), only_present=folder is None), None
+    stored = StoredAnswers(Path(path), only_present=folder is None)
     if folder is None:
         names = sorted({each.name for each in stored.given} | {each.name for each in stored.pictures.values()})
+        found = stored.pictures
     else:
         names = discovery.find_pictures(folder)
-        files = {name: folder / name for name in names}
-    snapshot = stored.over(Labels.from_stored(stored.given, names, stored.tags), names, files)
+        found = matching.locate(stored.pictures, {name: folder / name for name in names})
+    position = {name: row for row, name in enumerate(names)}
+    row_of = {key: position[picture.name] for key, picture in found.items()}
+    snapshot = stored.over(Labels.from_stored(stored.given, names, stored.tags), row_of)
     rows = np.flatnonzero(is_labeled(snapshot.labels))
     classes = class_names(snapshot.tags, of_model)
     return classes, [names[row] for row in rows], snapshot.labels[rows], snapshot.from_list[rows]

@@ -27,6 +27,7 @@ CREATE TABLE tags (
 );
 
 -- Only pictures that have an answer. The last four columns find one again after it was moved or edited.
+-- A text is stored here too: `name` is its row's, and `digest` is its id from data/text_ids.py, by which it is found.
 CREATE TABLE pictures (
     id INTEGER PRIMARY KEY,
     name BLOB NOT NULL,                 -- The path below the folder, as the file system's bytes.
@@ -45,6 +46,7 @@ CREATE TABLE answers (
 );
 
 -- A copy of the user's own labels, made anew whenever the page opens with them. Answers override it.
+-- Here and in the next two tables, a text's `name` is its id, a slash, and its number among its copies.
 CREATE TABLE given (
     name BLOB PRIMARY KEY,
     yes TEXT NOT NULL,                  -- JSON lists of tag ids.

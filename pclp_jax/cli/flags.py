@@ -8,7 +8,7 @@ import pclp_jax
 COMMANDS = {
     "train": "train a model, or resume the run that the same command began; this is the default command",
     "check": "read the data, say how it was understood, and train nothing",
-    "label": "label pictures in the browser, while a model learns from the answers",
+    "label": "label pictures or texts in the browser, while a model learns from the answers",
     "predict": "tag new pictures or rows with a saved model",
     "evaluate": "score a saved model against labels",
     "serve": "answer requests for tags over HTTP, with a saved model",

@@ -32,4 +32,4 @@ def serve(settings: Settings, workdir: Path | None, port: int, browser: bool) ->
         training = opened.training_command(settings.precision, only_checked=True)
         log.info("Stopped. The same command goes on from here. To train on the answers:\n%s", training)
         state = opened.state()
-    return {"answers": str(answers), "pictures": state["pictures"], "labeled": state["labeled"]}
+    return {"answers": str(answers), opened.collection.inputs.kind: state["pictures"], "labeled": state["labeled"]}

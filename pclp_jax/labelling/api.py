@@ -53,9 +53,10 @@ def retry() -> Json:
 
 @api.get("/glimpses")
 def glimpses() -> Json:
-    """Returns a few pictures for the Start screen."""
+    """Returns a few examples for the Start screen."""
     collection = project().collection
-    return {"pictures": [collection.keys[each] for each in collection.shuffled[:_GLIMPSES]]}
+    rows = collection.shuffled[collection.readable[collection.shuffled]][:_GLIMPSES]
+    return {"pictures": [collection.shown(each) for each in rows]}
 
 
 @api.get("/next")
@@ -75,6 +76,14 @@ def guesses() -> Json:
     """Returns a picture's guesses, given what is ticked and not yet saved."""
     ticked = body(messages.Ticked)
     return project().screens().picture(row(ticked.picture), {mark.tag: mark.value for mark in ticked.known})
+
+
+@api.post("/passages")
+def passages() -> Json:
+    """Returns texts with the words marked that speak for some tags: whole, or as much around those as a tile holds."""
+    sent = body(messages.Passages)
+    asked = [(row(each.picture), each.tags) for each in sent.texts]
+    return {"texts": project().marker.marked(project().trainer.fit, asked, sent.whole)}
 
 
 @api.errorhandler(AlreadyDone)
@@ -187,4 +196,4 @@ def sidecars() -> Json:
 def model() -> Json:
     folder = project().model_folder
     export(body(messages.ExportChoices)).save_model(folder)
-    return {"folder": str(folder), "predict": commands.predict(folder)}
+    return {"folder": str(folder), "predict": commands.predict(folder, project().collection.inputs.kind)}

@@ -1,32 +1,38 @@
 """The shell commands that the page prints."""
 
+import dataclasses
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pclp_jax import config_files
+from pclp_jax import config_files, encoders
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.config.settings import Settings
+from pclp_jax.data.settings import ReadingSettings
 from pclp_jax.errors import UserError
 from pclp_jax.readers.rules import read_rules
 from pclp_jax.runs import identity
 
 # The keys of `data` that still matter once the file of answers stands in for the user's own label files.
 _DATA_KEYS = ("data.exclude", "data.tag_lists", "data.blank_cells", "data.encoding")
+_TABLE_KEYS = ("data.classes", *(f"data.{each.name}" for each in dataclasses.fields(ReadingSettings)))
 
 
-def predict(model: Path) -> str:
-    """Returns the command that tags other pictures with a saved model."""
-    return shlex.join(["pclp", "predict", f"--model={model}", "--input=PICTURES", "--output=tags.csv"])
+def predict(model: Path, kind: str) -> str:
+    """Returns the command that tags other inputs of a `kind`, such as "pictures", with a saved model."""
+    return shlex.join(["pclp", "predict", f"--model={model}", f"--input={kind.upper()}", "--output=tags.csv"])
 
 
 def train(settings: Settings, snapshot: LabelSnapshot, changes: Mapping[str, Any]) -> str:
     """Returns the command that fits the page's model, with `changes` to its keys."""
     name = "fast" if settings.method.needs_labels else "tagger"
+    name = "text" if encoders.takes_texts(settings.backbone) else name
+    # A table of texts is read again as it was, with its own labels.
+    kept = _TABLE_KEYS if Path(settings.data.path).expanduser().is_file() else _DATA_KEYS
     defaults = identity.flat_config(config_files.load(name).to_dict())
     own = identity.flat_config(settings.as_dict())
-    keys = {key: value for key, value in own.items() if key in _DATA_KEYS or not key.startswith("data.")}
+    keys = {key: value for key, value in own.items() if key in kept or not key.startswith("data.")}
     keys |= {"rules": _rules(own["rules"], snapshot, settings.data.encoding), **changes}
     flags = (f"--config.{key}={value}" for key, value in keys.items() if value != defaults.get(key))
     return shlex.join(["pclp", f"--config={name}", *flags])

@@ -14,7 +14,7 @@ from pclp_jax.answers.store import Answer, AnswerStore
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.collection import Collection
 from pclp_jax.labelling.table_copy import TableCopy
 from pclp_jax.outputs.tables import NO_TAGS, TAG_SEPARATOR
 
@@ -63,7 +63,7 @@ class LabelEditor:
     def __init__(
         self,
         store: AnswerStore,
-        collection: PictureCollection,
+        collection: Collection,
         dataset: Dataset,
         check_tags: Callable[[Sequence[Tag]], None],
     ) -> None:
@@ -71,10 +71,10 @@ class LabelEditor:
         self.path, self.project_id = store.path, store.project_id
         self._store, self._lock, self._check_tags = store, threading.Lock(), check_tags
         known = store.pictures()
-        self._pictures = matching.locate(known, dict(zip(collection.names, collection.paths, strict=True)))
-        self.gone = len(known) - len(self._pictures)
-        position = {name: row for row, name in enumerate(collection.names)}
-        self._row_of = {key: position[picture.name] for key, picture in self._pictures.items()}
+        found = collection.examples.locate(known)
+        self.gone = len(known) - len(found)
+        self._pictures = {key: picture for key, (_, picture) in found.items()}
+        self._row_of = {key: row for key, (row, _) in found.items()}
         self._key_of = {row: key for key, row in self._row_of.items()}
         self._table = TableCopy(store, collection, dataset)
         with store.transaction():
@@ -148,7 +148,7 @@ class LabelEditor:
         """Stores a row's picture, and returns its id. A file that shows another picture by now gets a new id."""
         key = self._key_of.get(row)
         before = None if key is None else self._pictures[key].fingerprint
-        picture = StoredPicture(self.collection.names[row], matching.renewed(before, self.collection.paths[row]))
+        picture = self.collection.examples.record(row, before)
         if key is not None and before and not matching.looks_the_same(before, picture.fingerprint):
             self._store.set_absent(key)
             key = None

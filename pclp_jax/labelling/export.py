@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax.errors import UserError
-from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.collection import Collection
 from pclp_jax.labelling.trainer import FitSnapshot
 from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables, xmp
@@ -22,14 +22,14 @@ _PROBLEMS_SHOWN = 5
 
 
 class Export:
-    """The tags of every picture: a person's answers, and the model's guesses for what nobody was asked.
+    """The tags of every example: a person's answers, and the model's guesses for what nobody was asked.
 
     Args:
       precision: the share of each tag's guesses that must be right, or 0 for the model's own thresholds.
       only_checked: whether to withhold the guesses for tags that lack a yes or a no.
     """
 
-    def __init__(self, collection: PictureCollection, fit: FitSnapshot, precision: float, only_checked: bool) -> None:
+    def __init__(self, collection: Collection, fit: FitSnapshot, precision: float, only_checked: bool) -> None:
         self._collection, self._fit, self._snapshot = collection, fit, fit.snapshot
         self._precision, self._only_checked = precision, only_checked
 
@@ -60,10 +60,12 @@ class Export:
         return "precision" if self._fit.trained and self._fit.trained.is_learned[column] else "unlearned"
 
     def write_table(self, path: Path) -> None:
-        """Writes a row for each picture, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
-        header = predictions.header_of_all(self._snapshot.names, ["file"])
+        """Writes a row for each example, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
+        inputs = self._collection.inputs
+        header = predictions.header_of_all(self._snapshot.names, [inputs.name_column])
+        header, rows = tables.with_texts(header, self._rows(), inputs.all_texts() or None)
         tables.check(path, len(self._collection), len(header))
-        tables.write(path, header, self._rows())
+        tables.write(path, header, rows)
 
     def _rows(self) -> Iterator[Sequence[Any]]:
         names, unchecked = self._snapshot.names, np.flatnonzero(~self._snapshot.is_checked).tolist()
@@ -86,6 +88,8 @@ class Export:
 
     def write_sidecars(self, predicted: bool) -> dict[str, Any]:
         """Updates each sidecar with the answers, and with `predicted` the guesses. One failure stops no other."""
+        if self._collection.inputs.has_texts:
+            raise UserError("XMP sidecars are for pictures. Download the table of all tags instead.")
         written, problems = 0, []
         for row, each in enumerate(self._tagged()):
             try:

@@ -1,4 +1,4 @@
-"""The pictures' features, computed in the background while a person already labels."""
+"""The examples' features, computed in the background while a person already labels."""
 
 import functools
 import logging
@@ -10,16 +10,12 @@ import numpy as np
 from pclp_jax import pipeline
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, is_labeled
-from pclp_jax.data.pictures import Pictures
-from pclp_jax.encoders.cache import Cache
-from pclp_jax.encoders.frozen import FrozenEncoder
-from pclp_jax.encoders.text_tower import TextTower
+from pclp_jax.encoders.base import Encoder
+from pclp_jax.encoders.gradual import GradualFeatures
 from pclp_jax.errors import UserError
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.numerics import scaling
 
-# Pictures are handed to the trainer this many at a time.
-_CHUNK = 64
 _WAIT = 0.5  # The seconds between two looks for pictures that are missing.
 
 log = logging.getLogger("pclp_jax")
@@ -35,17 +31,17 @@ def report_error(error: Exception) -> str:
 
 
 class FeatureFiller:
-    """Fills the cache in a thread of its own: answered pictures first, then the others in a fixed random order.
+    """Fills the cache in a thread of its own: answered examples first, then the others in a fixed random order.
 
     Attributes:
       stage: loading, computing, ready or failed.
       error: why it failed.
       done: (n,), the rows whose features can be read from `cache`.
-      encoder, cache: the frozen encoder and its feature cache, which are set before any row is done.
+      encoder, cache: the encoder and its features, which are set before any row is done.
     """
 
-    encoder: FrozenEncoder
-    cache: Cache
+    encoder: Encoder
+    cache: GradualFeatures
 
     def __init__(self, settings: Settings, dataset: Dataset, editor: LabelEditor) -> None:
         self.stage = "loading"
@@ -73,13 +69,13 @@ class FeatureFiller:
     def status(self) -> dict[str, Any]:
         """Returns the progress that the page shows."""
         done = int(self.done.sum()) + self._in_chunk
-        return {"stage": self.stage, "done": done, "total": len(self.done), "error": self.error}
+        total = int((~self._editor.collection.is_empty).sum())
+        return {"stage": self.stage, "done": done, "total": total, "error": self.error}
 
     def _run(self) -> None:
         try:
-            encoder, pictures = pipeline.open_encoder(self._settings, self._dataset), self._dataset.train.inputs
-            assert isinstance(encoder, FrozenEncoder) and isinstance(pictures, Pictures)
-            self.encoder, self.cache = encoder, encoder.cache(pictures)
+            self.encoder = pipeline.open_encoder(self._settings, self._dataset)
+            self.cache = self.encoder.gradually(self._dataset.train.inputs)
             self._fill()
         except Exception as error:  # Labelling goes on without guesses.
             self.stage, self.error = "failed", report_error(error)
@@ -91,10 +87,10 @@ class FeatureFiller:
         while not self._stop.is_set():
             if collection.is_away:
                 self._stop.wait(_WAIT)
-            elif len(chunk := self._update_pending()[:_CHUNK]):
+            elif len(chunk := self._update_pending()[: self.cache.chunk]):
                 self._enter("computing")
                 progress = functools.partial(self._on_progress, len(chunk))
-                self.cache.fill(chunk, progress=progress, stop=self._stop, skip_broken=True)
+                self.cache.fill(chunk, progress, self._stop)
             else:
                 self._enter("ready")
                 if not (absent := self.cache.broken.keys() - collection.errors.keys()):
@@ -124,27 +120,23 @@ class FeatureFiller:
                 again.append(row)
         self.cache.retry(again)
         self._in_chunk, self.done = 0, self.cache.done
-        settled = self.done.copy()
+        settled = self.done | collection.is_empty
         settled[list(broken.keys() - again)] = True
         pending = collection.shuffled[~settled[collection.shuffled]]
         return pending[np.argsort(~is_labeled(self._editor.snapshot.labels)[pending], kind="stable")]
 
     @property
     def reads_text(self) -> bool:
-        """Whether pictures can be searched by a phrase, with `nearest`."""
-        return bool(self.done.any() and self._text_tower)
+        """Whether examples can be searched by a phrase, with `nearest`."""
+        return bool(self.done.any() and self.cache.reads_phrases)
 
     def nearest(self, phrase: str) -> np.ndarray:
         """Returns the rows that are done, by falling cosine similarity between their vectors and the phrase's."""
-        if not (self.reads_text and self._text_tower):
-            raise UserError("Browsing by phrase needs --config=tagger, and the first pictures' features.")
+        if not self.reads_text:
+            raise UserError("Browsing by phrase needs --config=tagger or text, and the first features.")
         with self._phrase_lock:
             rows = np.flatnonzero(self.done)
             if len(self._unit_vectors) != len(rows):
-                self._unit_vectors = scaling.unit(self.cache.read(rows, "vector"))
-            cosines = self._unit_vectors @ self._text_tower.embed([phrase])[0]
+                self._unit_vectors = scaling.unit(self.cache.vectors(rows))
+            cosines = self._unit_vectors @ self.cache.phrase_vector(phrase)
         return rows[np.argsort(-cosines, kind="stable")]
-
-    @functools.cached_property
-    def _text_tower(self) -> TextTower | None:
-        return self.encoder.text_tower()

@@ -1,4 +1,7 @@
-"""The schemas of the browser's requests. Pictures are named by their keys, and tags and actions by their ids."""
+"""The schemas of the browser's requests. Pictures and texts, both called `picture`, are named by their keys.
+
+Tags and actions are named by their ids.
+"""
 
 from typing import Annotated, Literal
 
@@ -8,6 +11,7 @@ from pydantic import BaseModel, Field
 from pclp_jax.answers.snapshot import State
 
 _MAX_TEXT_LENGTH = 2000
+_MAX_PASSAGES = 60
 
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, max_length=_MAX_TEXT_LENGTH)]
@@ -45,6 +49,15 @@ class Answers(Change):
 
 class Ticked(Picture):
     known: list[Mark]
+
+
+class MarkedText(Picture):
+    tags: list[Id]
+
+
+class Passages(BaseModel):
+    texts: list[MarkedText] = Field(min_length=1, max_length=_MAX_PASSAGES)
+    whole: bool = False
 
 
 class Undo(Change):

@@ -1,4 +1,4 @@
-"""One folder being labelled: its pictures, its answers, and the two threads that work behind the page."""
+"""One folder or table being labelled: its examples, its answers, and the two threads that work behind the page."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 from PIL import Image
 
-from pclp_jax import readers
+from pclp_jax import encoders, readers
 from pclp_jax.answers import naming
 from pclp_jax.answers.naming import Tag
 from pclp_jax.answers.store import AnswerStore
@@ -20,30 +20,33 @@ from pclp_jax.data import splits
 from pclp_jax.data.dataset import Dataset, is_labeled
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import commands
-from pclp_jax.labelling.collection import PictureCollection, as_jpeg
+from pclp_jax.labelling.collection import Collection, as_jpeg, collection_of
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.export import Export
 from pclp_jax.labelling.features import FeatureFiller
+from pclp_jax.labelling.passages import WordMarker
 from pclp_jax.labelling.screens import ScreenPresenter
 from pclp_jax.labelling.trainer import BackgroundTrainer
 from pclp_jax.outputs import evidence
 from pclp_jax.readers.rules import read_rules
+from pclp_jax.runs import identity
 from pclp_jax.runs.corrections import PAGE_ANSWERS, page_workdir
 
 # The seconds that closing waits for each thread. Nothing is lost if one is cut short.
 _STOP_TIMEOUT = 10
-_METHODS = ("pclp_direct", "tagger")
+_METHODS = ("pclp_direct", "tagger", "text_tagger")
 
 
 @dataclasses.dataclass(frozen=True)
 class Project:
-    """The state behind the page. `set_aside` counts the user's test and validation pictures, which it never sees."""
+    """The state behind the page. `set_aside` counts the user's test and validation rows, which it never sees."""
 
     settings: Settings
-    collection: PictureCollection
+    collection: Collection
     editor: LabelEditor
     features: FeatureFiller
     trainer: BackgroundTrainer
+    marker: WordMarker
     set_aside: int
 
     def screens(self) -> ScreenPresenter:
@@ -59,12 +62,13 @@ class Project:
         labeled, tags = is_labeled(snapshot.labels), self.editor.tags
         removed = [tag for tag in tags if tag.removed_by]
         return {
-            "folder": collection.folder.resolve().name,
+            "folder": collection.place.resolve().name,
             "away": is_away,
             "pictures": len(collection),
             "labeled": int(labeled.sum()),
             "in_part": int((labeled & snapshot.unasked.any(axis=1)).sum()),
             "unreadable": len(collection.errors),
+            "empty": int(collection.is_empty.sum()),
             "missing": len(collection.missing),
             "gone": self.editor.gone,
             "set_aside": self.set_aside,
@@ -108,12 +112,14 @@ class Project:
 
     def training_command(self, precision: float, only_checked: bool) -> str:
         """Returns the command that fits the model of `export`, and writes the same tags."""
-        snapshot, folder = self.editor.snapshot, self.collection.folder.resolve()
+        snapshot, place = self.editor.snapshot, self.collection.place.resolve()
+        # The copy of the user's labels stands in for their files, unless a table's own labels would come before it.
+        own = identity.label_sources(self.settings.data.labels) if place.is_file() else []
         withholds = only_checked and not snapshot.is_checked.all()
         changes = {
-            "data.path": str(folder),
-            "data.labels": str(self.editor.path.resolve()),
-            "data.skip_bad": not self.collection.readable.all(),
+            "data.path": str(place),
+            "data.labels": ",".join([*(each for each in own if each != "none"), str(self.editor.path.resolve())]),
+            "data.skip_bad": self.settings.data.skip_bad or bool(self.collection.errors or self.collection.missing),
             "precision": precision,
             "unchecked": "withhold" if withholds else "predict",
         }
@@ -122,8 +128,8 @@ class Project:
 
 def locate_answers(settings: Settings, workdir: Path | None) -> tuple[Settings, Path]:
     """Returns the settings for the page, and the file of its answers, which data.labels may name instead."""
-    folder = _picture_folder(settings)
-    answers = (workdir or page_workdir(folder)) / PAGE_ANSWERS
+    _check(settings)
+    answers = (workdir or page_workdir(settings)) / PAGE_ANSWERS
     given = readers.label_files(settings.data.labels)
     if len(given) == 1 and given[0].suffix == Path(PAGE_ANSWERS).suffix and given[0].is_file() and not workdir:
         answers, settings = given[0], settings.replace(data={"labels": "none"})
@@ -132,18 +138,22 @@ def locate_answers(settings: Settings, workdir: Path | None) -> tuple[Settings, 
     return settings, answers
 
 
-def _picture_folder(settings: Settings) -> Path:
+def _check(settings: Settings) -> None:
     if settings.method_name not in _METHODS:
         raise UserError(
             f"The page refits after every answer, which {settings.method_name} is too slow for. "
-            "Use --config=tagger or fast."
+            "Use --config=tagger or fast, or text for texts."
         )
     folder = Path(settings.data.path).expanduser()
-    if not settings.data.path or not folder.is_dir():
+    if encoders.takes_texts(settings.backbone):
+        if not settings.data.path:
+            raise UserError("`pclp label` needs a table or a folder of texts in --config.data.path, and it is not set.")
+    elif not settings.data.path or not folder.is_dir():
         found = f"{folder} is not one" if settings.data.path else "it is not set"
-        raise UserError(f"`pclp label` needs a folder of pictures in --config.data.path, and {found}.")
+        raise UserError(
+            f"`pclp label` needs a folder of pictures in --config.data.path, and {found}. For texts, use --config=text."
+        )
     read_rules(settings.rules, (), skip_unknown=True, encoding=settings.data.encoding)
-    return folder
 
 
 def _check_rules(settings: Settings, tags: Sequence[Tag]) -> None:
@@ -166,12 +176,10 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
 
     Args:
       settings: the settings, whose method must take frozen features.
-      dataset: the pictures of `data.path`, with whatever labels and class names the user's files give.
+      dataset: the examples of `data.path`, with whatever labels and class names the user's files give.
       answers: the SQLite file, which is made if it is absent. One process at a time may have it.
     """
-    if not (paths := dataset.train.inputs.paths):
-        raise UserError(f"`pclp label` needs a folder with pictures to label, and {settings.data.path} is not one.")
-    collection = PictureCollection(Path(settings.data.path).expanduser(), paths, settings.seed, dataset.train.groups)
+    collection = collection_of(Path(settings.data.path).expanduser(), dataset.train, settings.seed)
     answers.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
@@ -187,4 +195,4 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
             worker.start()
             stack.callback(worker.stop, _STOP_TIMEOUT)
         set_aside = sum(len(part) for part in (dataset.val, dataset.test) if part)
-        yield Project(settings, collection, editor, features, trainer, set_aside)
+        yield Project(settings, collection, editor, features, trainer, WordMarker(collection), set_aside)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pclp_jax.active import stopping
 from pclp_jax.answers.snapshot import LabelSnapshot
-from pclp_jax.labelling.collection import PictureCollection
+from pclp_jax.labelling.collection import Collection
 from pclp_jax.labelling.guesses import Guesser
 from pclp_jax.labelling.trainer import FitSnapshot
 
@@ -23,7 +23,7 @@ Json = dict[str, Any]
 class ScreenPresenter:
     """Builds the screens from one snapshot and one fit, so that a request has a consistent view of the project."""
 
-    collection: PictureCollection
+    collection: Collection
     snapshot: LabelSnapshot
     fit: FitSnapshot
 
@@ -56,7 +56,8 @@ class ScreenPresenter:
         known = None if ticked is None else np.array([[ticked.get(tag) for tag in self.snapshot.columns]], np.float32)
         guesses = self._guesser.of([row], known)
         entries = {tag: self._guesser.entry(row, j, guesses, 0) for tag, j in self.snapshot.columns.items()}
-        return {**self._name(row), "entries": entries}
+        whole = {"text": self.collection.inputs.text(row)} if ticked is None else {}
+        return {**self.collection.shown(row), **whole, "entries": entries}
 
     def next(self, prefer: int | None, revisit: bool) -> Json:
         """Returns the picture to label, and the key of the next, for the browser to prefetch and then `prefer`.
@@ -65,7 +66,7 @@ class ScreenPresenter:
         ones come only with `revisit`, and then in the order in which they were last passed over.
         """
         snapshot, readable = self.snapshot, self.collection.readable
-        is_unanswered = snapshot.unasked.any(axis=1)
+        is_unanswered = snapshot.unasked.any(axis=1) & ~self.collection.is_empty
         is_open = is_unanswered & readable
         fresh = is_open & ~snapshot.skipped
         order, skipped = self._in_order(), np.flatnonzero(is_open & snapshot.skipped)
@@ -97,7 +98,8 @@ class ScreenPresenter:
         rows = [*first, *candidates[: max(0, REVIEW_PAGE - len(first))].tolist()]
         guesses = self._guesser.of(rows)
         page = [
-            {**self._name(row), "entry": self._guesser.entry(row, column, guesses, i)} for i, row in enumerate(rows)
+            {**self.collection.shown(row), "entry": self._guesser.entry(row, column, guesses, i)}
+            for i, row in enumerate(rows)
         ]
         return {"pictures": page}
 
@@ -112,7 +114,7 @@ class ScreenPresenter:
                 and self.snapshot.state(row, column) == value
                 and not self.snapshot.settled[row, column]
             ):
-                found.append({**self._name(row), "tag": tag, "value": value, "probability": probability})
+                found.append({**self.collection.shown(row), "tag": tag, "value": value, "probability": probability})
         return found
 
     def page_of_mistakes(self) -> list[Json]:
@@ -170,7 +172,7 @@ class ScreenPresenter:
             tags = [
                 {"tag": self.snapshot.tags[j].id, **self._guesser.entry(row, j, guesses, i)} for j in columns.tolist()
             ]
-            pictures.append({**self._name(row), "tags": tags, "skipped": bool(self.snapshot.skipped[row])})
+            pictures.append({**self.collection.shown(row), "tags": tags, "skipped": bool(self.snapshot.skipped[row])})
         return {"total": len(rows), "more": len(others) > (len(page) if is_new_page else 0), "pictures": pictures}
 
     def progress(self) -> Json:
@@ -208,9 +210,6 @@ class ScreenPresenter:
         """Returns every row: the suggestions, and then the others at random."""
         shuffled = self.collection.shuffled
         return np.concatenate([self.fit.queue, shuffled[~np.isin(shuffled, self.fit.queue)]])
-
-    def _name(self, row: int) -> Json:
-        return {"key": self.collection.keys[row], "name": self.collection.names[row]}
 
 
 def _in_whole_numbers(value: Any, key: object = None) -> Any:

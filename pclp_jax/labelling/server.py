@@ -43,7 +43,8 @@ def application(project: Project, token: str) -> flask.Flask:
 
     @app.get("/")
     def page() -> str:
-        return flask.render_template("page.html.j2", token=token, project=project.editor.project_id)
+        names = {"project": project.editor.project_id, "noun": project.collection.noun}
+        return flask.render_template("page.html.j2", token=token, **names)
 
     @app.get("/static/<token>/<path:name>")
     def static_file(token: str, name: str) -> flask.Response:

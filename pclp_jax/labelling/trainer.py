@@ -12,8 +12,6 @@ from pclp_jax.active.advisor import Advisor, Entry
 from pclp_jax.answers.snapshot import LabelSnapshot
 from pclp_jax.config.settings import Settings
 from pclp_jax.data.dataset import Dataset, Split, is_checked, is_labeled
-from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.encoders.frozen import CachedFeatures
 from pclp_jax.labelling.editor import LabelEditor
 from pclp_jax.labelling.features import FeatureFiller, report_error
 from pclp_jax.numerics import coverage
@@ -177,13 +175,10 @@ class BackgroundTrainer:
 
     def _open(self, rows: np.ndarray) -> pipeline.Session:
         collection = self._editor.collection
-        files = PictureFiles([str(collection.paths[row]) for row in rows])
-        names = [collection.names[row] for row in rows]
+        inputs, names = collection.inputs.take(rows), [collection.names[row] for row in rows]
         groups = None if collection.groups is None else collection.groups[rows]
-        dataset = Dataset((), Split(names, files, np.zeros((len(rows), 0), np.float32), groups=groups))
-        sources = pipeline.Sources(
-            CachedFeatures.of(self._features.cache.take(rows)), None, None, self._features.encoder
-        )
+        dataset = Dataset((), Split(names, inputs, np.zeros((len(rows), 0), np.float32), groups=groups))
+        sources = pipeline.Sources(self._features.cache.source(rows), None, None, self._features.encoder)
         return pipeline.Session(self._settings, dataset, sources)
 
     def _fit(self, session: pipeline.Session, pool: np.ndarray, snapshot: LabelSnapshot, quick: bool) -> FitSnapshot:
@@ -253,5 +248,5 @@ class BackgroundTrainer:
         rows = np.flatnonzero(fit.stale)
         rows = np.roll(rows, -int(np.searchsorted(rows, self._cursor)))[:_BLOCK]
         if len(rows) and fit.trained:
-            fit.probabilities[rows] = fit.trained.predict(CachedFeatures.of(self._features.cache.take(rows)))
+            fit.probabilities[rows] = fit.trained.predict(self._features.cache.source(rows))
             fit.stale[rows], self._cursor = False, int(rows[-1]) + 1

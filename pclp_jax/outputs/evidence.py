@@ -1,4 +1,8 @@
-"""Showing a map from `Model.explain` on its picture: what holds evidence is outlined, and the rest is dimmed."""
+"""Showing what `Model.explain` gives: on a picture the evidence is outlined, and in a text its words are marked."""
+
+import re
+from collections.abc import Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, ImageEnhance
@@ -11,6 +15,22 @@ _LEAST_RISE = 2.0  # A map is taken to rise at least this many logits from its f
 _LIT_BETWEEN = (0.3, 0.7)  # Over these shares of the rise, a place goes from dimmed to lit.
 # On a dark picture, dimming alone hardly shows.
 _OUTLINE_COLOUR, _OUTLINE_SHARE = (255, 214, 64), 1 / 300
+
+CARD_LENGTH = 240
+"""The characters of a text that a card or a tile holds."""
+_MARKED_FROM = 0.7  # A word is marked from this share of the rise, from the text's floor to its strongest word.
+_LONGEST_WORD = 30  # A passage is cut at a space if one is this near. Some scripts have none.
+_SPACE = re.compile(r"\s+")
+
+Tag = TypeVar("Tag")
+
+
+class Part(NamedTuple, Generic[Tag]):
+    """A stretch of a text. It speaks for the `tags`, and has the strongest word of those in `strongest`."""
+
+    text: str
+    tags: tuple[Tag, ...] = ()
+    strongest: tuple[Tag, ...] = ()
 
 
 def overlay(picture: Image.Image, evidence: np.ndarray) -> Image.Image:
@@ -37,3 +57,60 @@ def _lighting(evidence: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     floor, peak = np.quantile(evidence, _FLOOR_QUANTILE), evidence.max()
     fine = np.asarray(Image.fromarray(evidence).resize(size, Image.Resampling.BICUBIC)).clip(max=peak)
     return np.interp((fine - floor) / max(peak - floor, _LEAST_RISE), _LIT_BETWEEN, (0, 1)) * expit(fine)
+
+
+def passage(
+    text: str,
+    spans: np.ndarray | None = None,
+    weights: Mapping[Tag, np.ndarray] | None = None,
+    length: int | None = None,
+) -> list[Part[Tag]]:
+    """Divides a text into the words that speak for some tags, and the stretches between them.
+
+    Args:
+      text: the whole text.
+      spans: the (w, 2) offsets of its words in code points, from `Model.explain`.
+      weights: the (w,) logits of those words for each tag that is to be marked.
+      length: if given, only about this many characters are kept, around the strongest word or else from the start.
+        An ellipsis stands for the rest.
+    """
+    words = [] if spans is None else np.asarray(spans).tolist()
+    weights = weights if weights and words else {}
+    centre = words[np.max(list(weights.values()), axis=0).argmax()][0] if weights else 0
+    start, stop = _window(text, centre, length or len(text))
+    deciding = {tag: _is_deciding(each) for tag, each in weights.items()}
+    peaks = {tag: each.argmax() for tag, each in weights.items()}
+
+    parts: list[Part[Tag]] = [Part("… ")] if start else []
+    done = start
+    for word in np.flatnonzero(np.any(list(deciding.values()), axis=0)).tolist():
+        begin, end = max(words[word][0], done), min(words[word][1], stop)
+        if begin >= end:
+            continue
+        tags = tuple(tag for tag in weights if deciding[tag][word])
+        strongest = tuple(tag for tag in tags if peaks[tag] == word)
+        gap = text[done:begin]
+        if parts and parts[-1].tags == tags and gap in ("", " "):
+            parts[-1] = Part(parts[-1].text + text[done:end], tags, parts[-1].strongest + strongest)
+        else:
+            parts += [Part(gap), Part(text[begin:end], tags, strongest)]
+        done = end
+    parts.append(Part(text[done:stop] + (" …" if stop < len(text) else "")))
+    return [part for part in parts if part.text]
+
+
+def _is_deciding(weights: np.ndarray) -> np.ndarray:
+    """Whether each word speaks for the class, and stands out from the rest of its text."""
+    floor, peak = np.quantile(weights, _FLOOR_QUANTILE), weights.max()
+    return (weights > 0) & (weights >= floor + _MARKED_FROM * (peak - floor))
+
+
+def _window(text: str, centre: int, length: int) -> tuple[int, int]:
+    """Returns the ends of at most `length` characters that have `centre` in their first half, where the text allows."""
+    start = max(0, min(centre - length // 3, len(text) - length))
+    stop = min(start + length, len(text))
+    if start and (space := _SPACE.search(text, start - 1, min(start + _LONGEST_WORD, centre))):
+        start = space.end()
+    if stop < len(text) and (spaces := list(_SPACE.finditer(text, max(stop - _LONGEST_WORD, centre), stop + 1))):
+        stop = spaces[-1].start()
+    return start, stop

@@ -154,9 +154,14 @@ def header_of_all(classes: Sequence[str], first: Sequence[str]) -> list[str]:
     return [*own, *class_titles(classes, [*own, "split", provenance.TITLE]), provenance.TITLE]
 
 
+def cells(examples: Iterable[Tagged]) -> tables.Rows:
+    """Returns the rows that go under `header`."""
+    return ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
+
+
 def write(path: Path, model: Model, examples: Iterable[Tagged]) -> None:
     """Writes a table of predictions in the format that the path's ending names."""
-    rows = ([each.name, each.probabilities, each.tags, each.as_written] for each in examples)
+    rows = cells(examples)
     if path.suffix.lower() == ".parquet":
         from pclp_jax.outputs import parquet  # It imports pyarrow, which is slow to load.
 

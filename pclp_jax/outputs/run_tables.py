@@ -1,12 +1,13 @@
 """The tables that a run leaves in its workdir. One that a person has typed into is kept before it is written anew."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pclp_jax.active.advisor import Entry
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.model import Model
 from pclp_jax.outputs import predictions, tables
@@ -33,23 +34,38 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
     train, key = dataset.train, model.encoder.takes.name_column
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
+    unlabeled, every = np.flatnonzero(~labeled), [split for split in (train, dataset.val, dataset.test) if split]
+
+    def write(name: str, header: Sequence[str], cells: tables.Rows, texts: Iterable[str]) -> None:
+        tables.write(staged / name, *tables.with_texts(header, cells, texts if train.inputs.has_texts else None))
+
+    def texts_of(rows: Iterable[int]) -> Iterator[str]:
+        return (train.inputs.text(row) or "" for row in rows)
+
+    def write_predictions(name: str, examples: Iterable[Tagged], rows: np.ndarray) -> None:
+        write(name, predictions.header(model), predictions.cells(examples), texts_of(rows))
+
+    def write_questions(name: str, entries: Sequence[Entry], with_given: bool = False) -> None:
+        header = [key, "class", *(["given"] if with_given else []), "probability", "answer"]
+        cells = (
+            [names[row], classes[j], *([int(train.labels[row, j])] if with_given else []), probability, None]
+            for row, j, probability in entries
+        )
+        write(name, header, cells, texts_of(entry.row for entry in entries))
 
     header = predictions.header_of_all(classes, [key, "split"])
-    tables.write(staged / "all_labels.csv", header, _all_rows(model, dataset, probabilities))
-    guessed = predictions.tag_rows(model, names, probabilities, np.flatnonzero(~labeled))
-    predictions.write(staged / "pseudo_labels.csv", model, guessed)
+    texts = (text for split in every for text in split.inputs.all_texts())
+    write("all_labels.csv", header, _all_rows(model, dataset, probabilities), texts)
+    write_predictions("pseudo_labels.csv", predictions.tag_rows(model, names, probabilities, unlabeled), unlabeled)
     if len(partly):
         completed = predictions.tag_rows(model, names, probabilities, partly, train.labels)
-        predictions.write(staged / "completed_labels.csv", model, completed)
+        write_predictions("completed_labels.csv", completed, partly)
     if summary.cleaned is not None:
-        predictions.write(staged / "cleaned_labels.csv", model, _cleaned_rows(model, train, summary.cleaned))
-    asked = ([names[row], classes[j], p, None] for row, j, p in summary.label_next)
-    tables.write(staged / "label_next.csv", [key, "class", "probability", "answer"], asked)
-    doubted = ([names[row], classes[j], int(train.labels[row, j]), p, None] for row, j, p in summary.mistakes)
-    tables.write(staged / "likely_mistakes.csv", [key, "class", "given", "probability", "answer"], doubted)
+        write_predictions("cleaned_labels.csv", _cleaned_rows(model, train, summary.cleaned), np.flatnonzero(labeled))
+    write_questions("label_next.csv", summary.label_next)
+    write_questions("likely_mistakes.csv", summary.mistakes, with_given=True)
     if summary.missing is not None:
-        lacking = ([names[row], classes[j], p, None] for row, j, p in summary.missing)
-        tables.write(staged / "missing_tags.csv", [key, "class", "probability", "answer"], lacking)
+        write_questions("missing_tags.csv", summary.missing)
     if summary.breaches:
         tables.write(staged / "rule_breaches.csv", [key, "rule"], summary.breaches)
     for path in (staged / name for name in NAMES):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax import _files
+from pclp_jax.data import text_ids
 from pclp_jax.errors import UserError
 
 Rows = Iterable[Sequence[Any]]
@@ -54,6 +55,18 @@ def write(path: Path, header: Sequence[str], rows: Rows) -> None:
         _write_workbook(path, header, flat)
     else:
         _files.write_csv(path, header, flat, delimiter="\t" if ending == ".tsv" else ",")
+
+
+def with_texts(header: Sequence[str], rows: Rows, texts: Iterable[str] | None) -> tuple[Sequence[str], Rows]:
+    """Puts each row's text after its name, with the id by which an answer finds it again. None adds nothing."""
+    if texts is None:
+        return header, rows
+    own = (text_ids.ID_TITLE, text_ids.TEXT_TITLE)
+    shown = (
+        [name, text_ids.text_id(text), text_ids.excerpt(text), *cells]
+        for (name, *cells), text in zip(rows, texts, strict=True)
+    )
+    return [header[0], *own, *(f"{title} (tag)" if title in own else title for title in header[1:])], shown
 
 
 def expand(row: Sequence[Any]) -> list[Any]:

@@ -73,7 +73,12 @@ class Index:
       folder: the pictures' folder, or None for a table's rows.
       suffix: the value of `data.name_suffix`.
       exclude: the value of `data.exclude`, by which the pictures were found.
+
+    Attributes:
+      texts: the text of each example, if they are texts. A run's own tables find their rows by those.
     """
+
+    texts: Sequence[str] = ()
 
     def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
         self.names, self.folder, self._suffix = names, folder, suffix

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pclp_jax.answers import naming, reader
+from pclp_jax.answers import examples, naming, reader
 from pclp_jax.answers.snapshot import Labels
-from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
-from pclp_jax.errors import UserError
+from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import text
 from pclp_jax.readers.annotations import Annotations, all_classes
+from pclp_jax.readers.options import log
 from pclp_jax.readers.reader import Reader, ReadingContext
 
 _SQLITE = b"SQLite format 3\0"
@@ -37,12 +37,16 @@ class Page:
             dataset = dataclasses.replace(dataset, train=self._rows_of_page(dataset.train))
         splits = [split for split in (dataset.train, dataset.val, dataset.test) if split is not None]
         tables = [Labels(split.labels, split.is_from_list).spread(positions, len(stored.tags)) for split in splits]
-        files = [self._files(split) for split in splits]
+        present = self._examples(splits)
         if uses_copy:
-            tables[0] = Labels.from_stored(stored.given, [name for name, _ in files[0]], stored.tags)
-        located = [each for of_split in files for each in of_split]
-        table = Labels(*map(np.vstack, zip(*tables, strict=True)))
-        now = stored.over(table, [name for name, _ in located], dict(located))
+            tables[0] = Labels.from_stored(stored.given, present.identifiers[: len(dataset.train)], stored.tags)
+        row_of = {key: row for key, (row, _) in present.locate(stored.pictures).items()}
+        if gone := [each.name for key, each in stored.pictures.items() if key not in row_of]:
+            log.warning(
+                "%s: %d answered %s have changed or gone, so their answers are not used. They were called %s.",
+                *(self._path, len(gone), dataset.train.inputs.kind, format_list(gone, 3)),
+            )
+        now = stored.over(Labels(*map(np.vstack, zip(*tables, strict=True))), row_of)
         classes = reader.class_names(now.tags, self._of_model)
 
         rows, names = np.flatnonzero(now.answered.any(axis=1)), [name for split in splits for name in split.names]
@@ -81,24 +85,24 @@ class Page:
         classes = reader.class_names(tags, self._of_model)
         return dataclasses.replace(file, classes=classes, labels=labels.values, from_list=from_list)
 
-    def _files(self, split: Split) -> list[tuple[str, Path]]:
-        """Returns each row's name on the page, and its file."""
-        paths = split.inputs.paths or ()
-        if len(paths) != len(split):
-            raise UserError(f"{self._path} has answers about a folder of pictures, and {self._folder} is not one.")
-        return [(discovery.name_below(self._folder, path), Path(path)) for path in paths]
+    def _examples(self, splits: Sequence[Split]) -> examples.Examples:
+        if (found := examples.of(self._folder, splits)) is None:
+            raise UserError(
+                f"{self._path} has answers about texts or a folder of pictures, and {self._folder} is neither."
+            )
+        return found
 
     def _rows_of_page(self, train: Split) -> Split:
-        """Leaves out the pictures that the user's table kept from the page, and gives the others their groups."""
+        """Leaves out the examples that the user's table kept from the page, and gives the others their groups."""
         said = {row.name: row for row in self._stored.table_rows}
-        rows = [said.get(name) for name, _ in self._files(train)]
+        rows = [said.get(name) for name in self._examples([train]).identifiers]
         if train.groups is None and any(row and row.group for row in rows):
             train = dataclasses.replace(train, groups=np.array([row.group if row else "" for row in rows]))
         return train.take(np.flatnonzero([not (row and row.set_aside) for row in rows]))
 
     def _unanswered(self, split: Split, table: Labels) -> Split:
         """Returns a split with the labels of `table` after the page's merges and removals, and before its answers."""
-        merged = self._stored.over(table, [], {})
+        merged = self._stored.over(table, {})
         from_list = merged.from_list if merged.from_list.any() else None
         return dataclasses.replace(split, labels=merged.labels, from_list=from_list)
 

@@ -10,10 +10,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pclp_jax import _files
+from pclp_jax import _files, encoders
 from pclp_jax.active.advisor import Entry
 from pclp_jax.answers import reader
 from pclp_jax.config.settings import Settings
+from pclp_jax.data import text_ids
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError
@@ -32,10 +33,14 @@ _STARTING_ANSWERS = Path(".written", "answers")  # Copies of the answers that a 
 log = logging.getLogger("pclp_jax")
 
 
-def page_workdir(pictures: Path) -> Path:
-    """Returns the default workdir of `pclp label`. It is named for the folder alone, so it serves any config."""
-    place = pictures.resolve()
-    return identity.RUNS / f"label-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
+def page_workdir(settings: Settings) -> Path:
+    """Returns the default workdir of `pclp label`. It is named for `data.path` alone, so it serves any config.
+
+    A folder may hold both pictures and texts, and each kind has its own.
+    """
+    place = Path(settings.data.path).expanduser().resolve()
+    stem = "label-texts" if encoders.takes_texts(settings.backbone) else "label"
+    return identity.RUNS / f"{stem}-{place.name}-{hashlib.sha256(os.fsencode(place)).hexdigest()[:8]}"
 
 
 def gather(settings: Settings, folder: Path | None, begins: bool = False) -> list[Path]:
@@ -70,13 +75,15 @@ def _mtime(path: Path) -> int:
 
 
 def _page_answers(settings: Settings, folder: Path | None) -> list[Path]:
-    """Returns the page's files for these pictures, unless `data.labels` names one itself or asks for no labels."""
-    pictures, sources = Path(settings.data.path).expanduser(), identity.label_sources(settings.data.labels)
-    if not settings.data.path or not os.path.isdir(pictures):  # noqa: PTH112, since Path fails on overlong names.
+    """Returns the page's files for these examples, unless `data.labels` names one itself or asks for no labels."""
+    place, sources = Path(settings.data.path).expanduser(), identity.label_sources(settings.data.labels)
+    # Path's own tests fail on overlong names.
+    has_page = os.path.exists if encoders.takes_texts(settings.backbone) else os.path.isdir
+    if not settings.data.path or not has_page(place):
         return []
     if sources == ["none"] or any(source.endswith(Path(PAGE_ANSWERS).suffix) for source in sources):
         return []
-    places = {place.resolve(): place / PAGE_ANSWERS for place in (page_workdir(pictures), folder) if place}
+    places = {each.resolve(): each / PAGE_ANSWERS for each in (page_workdir(settings), folder) if each}
     return [path for path in places.values() if path.is_file()]
 
 
@@ -137,12 +144,14 @@ def without_own_lists(settings: Settings, folder: Path) -> Settings:
 def unreviewed(folder: Path, dataset: Dataset, mistakes: Sequence[Entry], encoding: str) -> list[Entry]:
     """Returns the likely mistakes without those that an earlier list asked about and got an answer to."""
     reviewed = {pair for path in _edited_tables(folder, ["likely_mistakes.csv"]) for pair in _answered(path, encoding)}
-    names, classes = dataset.train.names, dataset.classes
-    return [
-        each
-        for each in mistakes
-        if (normalize_name(names[each.row]), normalize_name(classes[each.column])) not in reviewed
-    ]
+    train, classes = dataset.train, dataset.classes
+
+    def listed_as(entry: Entry) -> tuple[str, str]:
+        text = train.inputs.text(entry.row)
+        example = train.names[entry.row] if text is None else text_ids.text_id(text)
+        return normalize_name(example), normalize_name(classes[entry.column])
+
+    return [each for each in mistakes if listed_as(each) not in reviewed]
 
 
 def _answered(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
@@ -154,4 +163,5 @@ def _answered(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
             if "answer" not in titles:  # Until the header is found.
                 titles = cells
             elif (line := dict(zip(titles, cells, strict=False))).get("answer"):
-                yield line.get("file", line.get("row", "")), line.get("class", "")
+                example = next(filter(text_ids.is_id, cells), None) or line.get("file", line.get("row", ""))
+                yield example, line.get("class", "")

@@ -128,8 +128,10 @@ def advise(
     advisor = Advisor(train.labels, trained.probabilities, trained.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
-    results["picture_folder"] = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
-    remaining = int((np.isnan(train.labels) & ~dataset.is_unsure).any(axis=1).sum())
+    is_folder = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
+    results |= {"picture_folder": False, "texts": True} if train.inputs.has_texts else {"picture_folder": is_folder}
+    is_empty = train.inputs.is_empty
+    remaining = int((np.isnan(train.labels) & ~dataset.is_unsure).any(axis=1)[~is_empty].sum())
     # Against candidates, some of them false, an estimate would not be of the true labels.
     if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder), remaining)):
         results["estimate"] = estimate
@@ -146,7 +148,7 @@ def advise(
         details=fit.details,
         logged_metrics=trained.loop.metrics_log.points,
         results=results,
-        label_next=advisor.label_next(withheld=trained.unverified),
+        label_next=advisor.label_next(withheld=trained.unverified, passed=train.labeled | is_empty),
         mistakes=mistakes,
         missing=advisor.missing_tags(trained.estimated_omission) if trained.estimated_omission else None,
         omission=trained.omission,

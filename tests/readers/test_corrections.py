@@ -15,6 +15,7 @@ from pclp_jax import main
 from pclp_jax.answers.naming import Tag
 from pclp_jax.answers.snapshot import Labels, LabelSnapshot
 from pclp_jax.data import coerce
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.errors import UserError
 from pclp_jax.labelling import export
 from pclp_jax.labelling.trainer import FitSnapshot
@@ -106,7 +107,7 @@ def exported(folder, run, labels, name):
         probabilities=model.predict_proba(np.load(folder / "x.npz")["X"]),
         trained=types.SimpleNamespace(limited=lambda *_: types.SimpleNamespace(model=model)),
     )
-    collection = type("PictureCollection", (), {"names": names, "__len__": lambda self: ROWS})()
+    collection = type("Collection", (), {"names": names, "inputs": PictureFiles(names), "__len__": lambda self: ROWS})()
     export.Export(collection, fit, 0, only_checked=False).write_table(folder / name)
     return folder / name
 

@@ -36,7 +36,7 @@ def answer_on_the_page(monkeypatch):
 
     def answer(pictures, workdir=None, **data):
         settings = config.resolve(config.updated(config_files.load("tagger"), {"data": {"path": "photos", **data}}))
-        path = (workdir or corrections.page_workdir(Path("photos"))) / "answers.sqlite"
+        path = (workdir or corrections.page_workdir(settings)) / "answers.sqlite"
         with project.opened(settings, project.read(settings), path) as opened:
             for name, values in pictures.items():
                 page.Client(opened).answer(name, **values)

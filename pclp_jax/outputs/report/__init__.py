@@ -45,8 +45,8 @@ def _notices(results: Mapping[str, Any]) -> list[str]:
     notices = [unchecked] if (unchecked := _unchecked_notice(results)) else []
     if withheld := results.get("chosen", {}).get("withheld"):
         notices.append(
-            "These classes are withheld from the tags, since their names do not tell which pictures have them: "
-            f"{format_list(withheld, 50)}. Label a few pictures with and without them; label_next.csv asks about "
+            "These classes are withheld from the tags, since their names do not tell which examples have them: "
+            f"{format_list(withheld, 50)}. Label a few examples with and without them; label_next.csv asks about "
             "them first."
         )
     return notices
@@ -56,14 +56,20 @@ def _unchecked_notice(results: Mapping[str, Any]) -> str:
     """Returns a warning about tags that rest on their names or on a guide alone, or else an empty string."""
     risk = "they rest on the class names alone, and a name that the model does not know gives tags at chance."
     subject = "No training label has shaped" if results["test"] else "Nothing has checked"
-    if not results["data"]["labeled"] and results["method"] != "tagger":
+    if not results["data"]["labeled"] and results["method"] not in ("tagger", "text_tagger"):
         return f"{subject} these tags: with no labels, they can only be as good as the guide that they come from."
     if not results["data"]["labeled"]:
-        page = " or with pclp label" if results.get("picture_folder") else ""
-        return f"{subject} these tags: {risk} Label about 30 pictures, from label_next.csv{page}."
+        page = " or with pclp label" if _has_page(results) else ""
+        examples = "texts" if results.get("texts") else "pictures"
+        return f"{subject} these tags: {risk} Label about 30 {examples}, from label_next.csv{page}."
     if unchecked := results.get("chosen", {}).get("unchecked"):
-        return f"{subject} the tags {format_list(unchecked, 20)}: {risk} Label a few pictures that have them."
+        return f"{subject} the tags {format_list(unchecked, 20)}: {risk} Label a few examples that have them."
     return ""
+
+
+def _has_page(results: Mapping[str, Any]) -> bool:
+    """Whether `pclp label` can show the run's examples."""
+    return bool(results.get("picture_folder") or results.get("texts"))
 
 
 def _class_rows(summary: RunSummary, positives: np.ndarray) -> list[dict[str, Any]]:
@@ -112,6 +118,8 @@ def _contents(summary: RunSummary) -> dict[str, Any]:
         **{part: results.get(part) for part in ("estimate", "baseline", "prior", "omission")},
         "notices": _notices(results),
         "name_prefix": "row " if train.inputs.name_column == "row" else "",
+        "has_page": _has_page(results),
+        "marks_words": train.inputs.has_texts and summary.explain is not None,
         "takes_answers": summary.takes_answers,
         "candidates": summary.cleaned is not None,
         "held_out": summary.held_out is not None,

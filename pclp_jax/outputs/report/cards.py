@@ -1,4 +1,4 @@
-"""The report's cards: an example's name and thumbnail, with a class and the evidence for it."""
+"""The report's cards: an example's name and its thumbnail or text, with a class and the evidence for it."""
 
 import base64
 import io
@@ -11,7 +11,7 @@ from PIL import Image
 
 from pclp_jax.active.advisor import Entry
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.evidence import overlay
+from pclp_jax.outputs.evidence import CARD_LENGTH, Part, overlay, passage
 from pclp_jax.outputs.report.summary import RunSummary
 
 MOST = 16
@@ -35,21 +35,37 @@ def thumbnail(image: Image.Image) -> str:
 
 
 def of(summary: RunSummary, entries: Sequence[Entry], with_evidence: bool = False) -> list[dict[str, Any]]:
-    """Returns the cards of the first entries. One whose picture has gone has only its text."""
+    """Returns the cards of the first entries. One whose picture has gone has only its caption.
+
+    A text always has its evidence, which chooses the passage that is shown.
+    """
     train, entries = summary.train, entries[:MOST]
     previews = {row: preview for row, _, _ in entries if (preview := train.inputs.preview(row, _THUMBNAIL))}
     pictures = {row: thumbnail(preview) for row, preview in previews.items()}
     maps = _evidence(summary, list(previews)) if with_evidence else {}
+    passages = _passages(summary, entries) if train.inputs.has_texts else [None] * len(entries)
     return [
         {
             "name": train.names[row],
             "picture": pictures.get(row),
             "evidence": thumbnail(overlay(previews[row], maps[row][column])) if row in maps else None,
+            "passage": parts,
             "label": summary.classes[column],
             "given": train.labels[row, column],
             "probability": probability,
         }
-        for row, column, probability in entries
+        for (row, column, probability), parts in zip(entries, passages, strict=True)
+    ]
+
+
+def _passages(summary: RunSummary, entries: Sequence[Entry]) -> Sequence[list[Part[int]] | None]:
+    """Returns for each entry the passage of its text that speaks most for its class, or else the text's beginning."""
+    inputs = summary.train.inputs.take(np.array([entry.row for entry in entries], int))
+    if not (summary.explain and entries):
+        return [passage(text, length=CARD_LENGTH) for text in inputs.all_texts()]
+    return [
+        passage(text, words.spans, {entry.column: words.weights[entry.column]}, CARD_LENGTH)
+        for text, words, entry in zip(inputs.all_texts(), summary.explain(inputs), entries, strict=True)
     ]
 
 

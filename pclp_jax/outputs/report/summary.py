@@ -57,7 +57,7 @@ class RunSummary:
     missing: Sequence[Entry] | None = None
     omission: Omission | None = None
     precision_curves: PrecisionCurves | None = None
-    explain: Callable[[Inputs], np.ndarray] | None = None
+    explain: Callable[[Inputs], Any] | None = None
 
     @functools.cached_property
     def tags(self) -> np.ndarray:

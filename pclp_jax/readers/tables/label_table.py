@@ -19,6 +19,7 @@ from pclp_jax.readers.tables import (
     label_columns,
     labels,
     late_tags,
+    listed_texts,
     marks,
     run_lists,
     split_columns,
@@ -38,7 +39,7 @@ def read(schema: TableSchema, rows: list[Row], index: names.Index, options: Opti
     limits.check(schema.source, "columns", table_width(rows), limits.CLASSES + _OTHER_COLUMNS)
     if len(rows) == 1 and {"class", "probability"}.issubset(rows[0].cells):
         return []  # A run that had nothing to ask.
-    schema, header, options = infer_schema(schema, rows, index, options)
+    schema, header, options = infer_schema(schema, listed_texts.followed(rows, index), index, options)
     if schema.format in run_lists.FORMATS:
         return run_lists.read(schema, header, options)
     table = labels.annotations(schema, header.body)

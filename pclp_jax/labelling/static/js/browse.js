@@ -4,7 +4,7 @@ import { oneAtATime } from "./actions.js";
 import { get } from "./api.js";
 import { count, empty, fill, h, heading, link, percent, select, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { go, place, state, tagById } from "./state.js";
+import { go, hasTexts, noun, place, state, tagById } from "./state.js";
 import { thumbnail } from "./tile.js";
 
 const SOURCES = [
@@ -17,7 +17,7 @@ const SOURCES = [
 const MOST_PLACES = 20;
 export const SHORTCUTS = [
   ["/", "Search by a phrase, or choose a tag"],
-  ["Enter", "Open the picture that Tab has reached"],
+  ["Enter", `Open the ${noun} that Tab has reached`],
 ];
 
 function chip({ tag, value, unsure, probability }) {
@@ -29,11 +29,17 @@ function chip({ tag, value, unsure, probability }) {
   return h("span", { class: "chip", "data-state": "guess" }, text);
 }
 
-const tile = (picture) =>
+/** A text is marked for the `chosen` tag, or else for all that it has. */
+const markedFor = (picture, chosen) => (chosen ? [chosen.id] : picture.tags.map((each) => each.tag));
+
+const tile = (picture, chosen) =>
   h(
     "figure",
     { class: "tile" },
-    link(thumbnail(picture), place("label", { picture: picture.key }), { class: "picture", "data-focus": picture.key }),
+    link(thumbnail(picture, markedFor(picture, chosen)), place("label", { picture: picture.key }), {
+      class: "picture",
+      "data-focus": picture.key,
+    }),
     h(
       "figcaption",
       { class: "chips" },
@@ -63,7 +69,7 @@ export function mount(root, parameters, visit) {
     if (!root.isConnected) return;
     const [top, tiles, wasOnButton] = [
       isDrawn ? scrollY : left?.top,
-      found.pictures.map(tile),
+      found.pictures.map((picture) => tile(picture, tag)),
       document.activeElement.matches(".more"),
     ];
     shown = [...(more ? shown : []), ...found.pictures.map((picture) => picture.key)];
@@ -71,7 +77,7 @@ export function mount(root, parameters, visit) {
     else fill(grid, tiles);
     const summary = phrase
       ? `Nearest to “${phrase}” first.`
-      : `${count(found.total, "picture")}. Dashed tags are the model's.`;
+      : `${count(found.total, noun)}. Dashed tags are the model's.`;
     fill(
       body,
       found.total
@@ -81,7 +87,7 @@ export function mount(root, parameters, visit) {
             found.more && stepButton("Show more", () => load(true), { class: "more" }),
           ]
         : empty(
-            "No pictures here",
+            `No ${noun}s here`,
             state.model.number ? "None fits this choice so far." : "There is no model yet, so only given tags count.",
             tag && link(`Look for “${tag.name}”`, place("review", { tag: tag.id }), { class: "button primary" }),
           ),
@@ -92,7 +98,8 @@ export function mount(root, parameters, visit) {
     isDrawn = true;
   });
 
-  const words = h("input", { type: "search", value: phrase, placeholder: "a dog in the snow", "aria-label": "Phrase" });
+  const placeholder = hasTexts ? "my parcel is late" : "a dog in the snow";
+  const words = h("input", { type: "search", value: phrase, placeholder, "aria-label": "Phrase" });
   const onsubmit = (event) => {
     event.preventDefault();
     go("browse", words.value.trim() ? { phrase: words.value.trim() } : {});

@@ -1,6 +1,7 @@
 // The estimate by round: a line inside the band of its interval.
 
 import { svg } from "./dom.js";
+import { noun } from "./state.js";
 
 const HEIGHT = 220;
 const MARGIN = { left: 34, right: 14, top: 10, bottom: 40 };
@@ -36,7 +37,7 @@ export function chart(rounds, width) {
     ticks(most).map((labeled) =>
       svg("text", { x: x(labeled), y: HEIGHT - 22, "text-anchor": "middle" }, String(labeled)),
     ),
-    svg("text", { x: x(most / 2), y: HEIGHT - 3, "text-anchor": "middle" }, "pictures with answers"),
+    svg("text", { x: x(most / 2), y: HEIGHT - 3, "text-anchor": "middle" }, `${noun}s with answers`),
     svg("polygon", { class: "band", points: [...points("high"), ...points("low").reverse()].join(" ") }),
     svg("line", { class: "whisker", x1: x(last.labeled), x2: x(last.labeled), y1: y(last.low), y2: y(last.high) }),
     svg("polyline", { class: "line", points: points("mAP").join(" ") }),
@@ -44,7 +45,7 @@ export function chart(rounds, width) {
       svg(
         "circle",
         { cx: x(round.labeled), cy: y(round.mAP), r: 3.5 },
-        svg("title", {}, `${round.mAP} mAP with ${round.labeled} pictures`),
+        svg("title", {}, `${round.mAP} mAP with ${round.labeled} ${noun}s`),
       ),
     ),
   );

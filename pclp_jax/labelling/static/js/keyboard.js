@@ -73,7 +73,7 @@ export function listenToKeys(keys) {
     event.preventDefault();
     // A key that is held down or struck twice must not confirm pictures that nobody has seen.
     const isDouble = name === "Enter" && last.name === name && event.timeStamp - last.time < DOUBLE_PRESS_MILLISECONDS;
-    if (isDouble || (event.repeat && !name.startsWith("Arrow"))) return;
+    if (isDouble || (event.repeat && !/^(Arrow|Page)/.test(name))) return;
     last = { name, time: event.timeStamp };
     handler();
   });

@@ -1,12 +1,13 @@
-// Label: one large picture and all of its tags. With ?picture=KEY it edits that one, and then goes back.
+// Label: one large picture, or one text, and all of its tags. With ?picture=KEY it edits that one, and then goes back.
 
 import { canUndo, oneAtATime, save, say, undo } from "./actions.js";
 import { ask, CONFLICT, get, pause, persistently, pictureAddress, request } from "./api.js";
 import { Choice, differences, reportOvertaken, Ticks } from "./choice.js";
 import { button, changes, count, empty, fill, h, kbd, link, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { go, state, tagById } from "./state.js";
+import { go, hasTexts, noun, state, tagById } from "./state.js";
 import { tagList } from "./tag_list.js";
+import { reader, showMarked, turnPage, wholeText, words } from "./text.js";
 import { enlarge } from "./viewer.js";
 
 // The other guesses stand still for this long after a tick, so that a run of keys meets the screen that it began on.
@@ -19,8 +20,14 @@ export const SHORTCUTS = [
   ["Space", "Flip the tag that you are on"],
   ["Y N U", "Answer yes, no or unsure, and move on"],
   ["W", "Why this tag? Show its evidence"],
-  ["Enter", "Confirm, and go to the next picture"],
-  ["S", "Skip the picture"],
+  ...(hasTexts
+    ? [
+        ["PgUp PgDn", "Scroll a long text"],
+        ["M", "Scroll to the marked words"],
+      ]
+    : []),
+  ["Enter", `Confirm, and go to the next ${noun}`],
+  ["S", `Skip the ${noun}`],
   ["Z", "Undo"],
 ];
 
@@ -28,8 +35,13 @@ const ticks = new Ticks("label");
 const nameOf = (choice) => tagById(choice.tag)?.name;
 const leave = () => (history.state.canGoBack ? history.back() : go("browse"));
 
-/** The large picture, once it can be drawn. */
+/** The large picture, once it can be drawn; or the whole text. */
 async function loaded(card) {
+  if (hasTexts) {
+    const box = reader(card.name, card.text);
+    box.classList.toggle("short", !card.is_long);
+    return box;
+  }
   const attempt = async () => {
     const image = h("img", { src: pictureAddress(card.key, "large"), alt: card.name });
     await image.decode();
@@ -43,11 +55,13 @@ export function mount(root, parameters) {
   const { tags } = state;
   const single = parameters.get("picture");
   const task = oneAtATime(root);
-  const workChanged = changes();
+  const [workChanged, marksChanged] = [changes(), changes()];
   let { key: upcoming = null, revisit = false } = single ? {} : recall("label", {});
   let picture = null;
   let choices = [];
+  let shownCount = 0;
   let guessTurn = 0;
+  let markTurn = 0;
   let ruling = null;
 
   const list = tagList(tags, answer);
@@ -55,6 +69,9 @@ export function mount(root, parameters) {
   const fileName = h("span", { class: "file-name" });
   const outcome = h("div", { class: "outcome", role: "group", "aria-label": "What will be saved" });
   const hint = h("p", { class: "quiet small hint" });
+  const textBox = () => stage.querySelector(".reader");
+  const goToMarks = () => textBox() && showMarked(textBox());
+  const toMarks = button(["Marked words", kbd("M")], goToMarks, { class: "to-marks", hidden: true });
   const saved = h("span", { class: "saved", role: "status" });
 
   function paint() {
@@ -73,6 +90,18 @@ export function mount(root, parameters) {
       ? "Dashed tags are only guesses."
       : "What you leave is saved as no.";
     undoButton.disabled = !canUndo("label");
+    if (hasTexts && picture) markWords();
+  }
+
+  /** Marks the words that speak for the tags which the text would get. Labelling does not wait for that. */
+  async function markWords() {
+    const ids = choices.filter((choice) => choice.outcome === "yes").map((choice) => choice.tag);
+    if (!marksChanged(shownCount, ids)) return;
+    const [turn, box] = [++markTurn, textBox()];
+    const found = ids.length ? await wholeText(picture.key, ids).catch(() => null) : null;
+    if (turn !== markTurn) return;
+    fill(box.firstChild, found ? words(found.parts, true) : box.textContent);
+    toMarks.hidden = !box.querySelector("mark") || box.scrollHeight <= box.clientHeight;
   }
 
   /** The other guesses follow from what is ticked: by the rules at once, and by the label prior after a pause. */
@@ -110,7 +139,9 @@ export function mount(root, parameters) {
     picture = card;
     choices = tags.map((tag) => new Choice(card.key, tag.id, card.entries[tag.id] ?? UNANSWERED, ticks));
     if (!single) remember("label", { key: card.key, revisit });
-    fill(stage, image);
+    shownCount++;
+    toMarks.hidden = true;
+    fill(stage, image, hasTexts && toMarks);
     fileName.textContent = card.name;
     if (!stage.isConnected) fill(root, layout);
     list.reset();
@@ -124,7 +155,7 @@ export function mount(root, parameters) {
   async function showNext() {
     const next = await get("next", { prefer: upcoming, revisit: revisit || null });
     upcoming = next.upcoming;
-    if (upcoming) new Image().src = pictureAddress(upcoming, "large");
+    if (upcoming && !hasTexts) new Image().src = pictureAddress(upcoming, "large");
     if (!next.picture) return showEnd(next);
     return show(next.picture).catch((failure) => {
       // The server now knows that this one is missing or broken, and does not offer it while that lasts.
@@ -147,14 +178,14 @@ export function mount(root, parameters) {
       return showNext();
     });
     const reasons = [
-      skipped > 0 && `You skipped ${count(skipped, "picture")}.`,
-      unreadable > 0 && `${count(unreadable, "picture")} cannot be read. Any that come back are shown here.`,
+      skipped > 0 && `You skipped ${count(skipped, noun)}.`,
+      unreadable > 0 && `${count(unreadable, noun)} cannot be read. Any that come back are shown here.`,
     ].filter(Boolean);
     fill(
       root,
       empty(
         unreadable ? "Nothing can be labelled now" : "Nothing is left to label",
-        reasons.join(" ") || "Every picture has its answers.",
+        reasons.join(" ") || `Every ${noun} has its answers.`,
         skipped > 0 && button("Go through the skipped ones", again),
         canUndo("label") && button("Undo", takeBack),
         link("See how good the model is", "progress", { class: "button primary" }),
@@ -239,9 +270,10 @@ export function mount(root, parameters) {
   ];
 
   task(() => (single ? showByKey(single) : resume()))();
+  const textKeys = { m: goToMarks, PageDown: () => turnPage(textBox(), 1), PageUp: () => turnPage(textBox(), -1) };
   const isIdle = () => root.ariaBusy !== "true";
   return {
-    keys: { ...list.keys, Enter: confirm, s: skip, z: takeBack, w: why },
+    keys: { ...list.keys, ...(hasTexts && textKeys), Enter: confirm, s: skip, z: takeBack, w: why },
     // Guesses do not shift under a person's hand. Only a picture that has none gets them from a new model.
     onFit: () =>
       picture && isIdle() && choices.every((choice) => choice.guess === null && !choice.answer) && guessAgain(),

@@ -4,14 +4,14 @@ import { canUndo, oneAtATime, save, undo } from "./actions.js";
 import { CONFLICT, get } from "./api.js";
 import { button, count, empty, fill, h, heading, kbd, link, percent, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { state, tagById } from "./state.js";
+import { noun, state, tagById } from "./state.js";
 import { gridCursor, isOnScreen, thumbnail, watchScreen } from "./tile.js";
 import { enlarge } from "./viewer.js";
 
 export const SHORTCUTS = [
-  ["← → ↑ ↓", "Move among the pictures"],
+  ["← → ↑ ↓", `Move among the ${noun}s`],
   ["Y N U", "It has the tag, it has not, or you are unsure"],
-  ["E", "Enlarge the picture"],
+  ["E", `Enlarge the ${noun}`],
   ["W", "Why this tag? Show its evidence"],
   ["Enter", "Add the missing tags that are on the screen"],
   ["Z", "Undo"],
@@ -41,7 +41,7 @@ export function mount(root, parameters, visit) {
     h(
       "figure",
       { class: "tile" },
-      button([thumbnail(mistake), h("span", { class: "belief" })], () => enlarge(mistake), {
+      button([thumbnail(mistake, [mistake.tag]), h("span", { class: "belief" })], () => enlarge(mistake), {
         class: "picture",
         title: "Enlarge",
       }),

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { count, empty, fill, h, heading, link, number } from "./dom.js";
 import { keepingFocus } from "./keyboard.js";
-import { place, state, tagById } from "./state.js";
+import { noun, place, state, tagById } from "./state.js";
 
 const figure = ({ value, low, high }) =>
   h("td", {}, value ?? "–", value !== null && h("span", { class: "range" }, `${low}–${high}`));
@@ -41,7 +41,7 @@ function nextSteps(estimate, tags) {
   const isFinished = estimate.reason === "finished";
   const weakest = tags.find((tag) => tag.figures);
   const steps = [
-    estimate.stop ? ["Take away the model and the tags", "take-away"] : ["Label more pictures", "label"],
+    estimate.stop ? ["Take away the model and the tags", "take-away"] : [`Label more ${noun}s`, "label"],
     state.mistakes > 0 && [`Check ${count(state.mistakes, "likely mistake")}`, "mistakes"],
     ...(isFinished ? [] : wanted).map((tag) => [
       tag.needs_noes ? `Give some noes for “${tag.name}”` : `Find more examples for “${tag.name}”`,
@@ -71,9 +71,9 @@ function footnote(estimate, tags) {
 
 function noEstimate() {
   const text = state.model.number
-    ? "The model guesses, and nothing has checked it yet. About twenty pictures, with a yes and a no for some tag, give a first estimate."
-    : "About twenty labelled pictures give a first estimate of how well the rest would be tagged.";
-  return empty("No estimate yet", text, link("Label pictures", "label", { class: "button primary" }));
+    ? `The model guesses, and nothing has checked it yet. About twenty ${noun}s, with a yes and a no for some tag, give a first estimate.`
+    : `About twenty labelled ${noun}s give a first estimate of how well the rest would be tagged.`;
+  return empty("No estimate yet", text, link(`Label ${noun}s`, "label", { class: "button primary" }));
 }
 
 function draw(root, estimate) {
@@ -113,7 +113,7 @@ function draw(root, estimate) {
         h(
           "p",
           { class: "quiet small" },
-          "Estimated for new pictures like those in this folder. At 100, each tag's pictures rank above all others.",
+          `Estimated for new ${noun}s like yours. At 100, each tag's ${noun}s rank above all others.`,
           footnote(estimate, tags),
         ),
         plot,

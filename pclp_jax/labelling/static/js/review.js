@@ -5,7 +5,7 @@ import { CONFLICT, get } from "./api.js";
 import { answerButtons, Choice, differences, paint, reportOvertaken, Ticks } from "./choice.js";
 import { button, changes, count, empty, fill, h, heading, kbd, link, select, stepButton } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { go, place, refresh, state, tagById } from "./state.js";
+import { go, hasTexts, noun, place, refresh, state, tagById } from "./state.js";
 import { gridCursor, isOnScreen, thumbnail, watchScreen } from "./tile.js";
 import { enlarge } from "./viewer.js";
 
@@ -15,13 +15,13 @@ const ORDERS = [
   ["random", "A fair sample"],
 ];
 export const SHORTCUTS = [
-  ["← → ↑ ↓", "Move among the pictures"],
-  ["Space", "Flip the picture that you are on"],
+  ["← → ↑ ↓", `Move among the ${noun}s`],
+  ["Space", `Flip the ${noun} that you are on`],
   ["Y N U", "Answer yes, no or unsure, and move on"],
-  ["E", "Enlarge the picture"],
+  ["E", `Enlarge the ${noun}`],
   ["W", "Why this tag? Show its evidence"],
   ["/", "Choose another tag"],
-  ["Enter", "Confirm the pictures that you have seen"],
+  ["Enter", `Confirm the ${noun}s that you have seen`],
   ["Z", "Undo"],
 ];
 
@@ -66,7 +66,7 @@ export function mount(root, parameters) {
     const isUnchecked = hasGuesses && choices.every((choice) => choice.probability === null);
     const isUnranked = choices.length > 0 && !hasGuesses && !isBehind;
     if (!noticeChanged(needsNoes, isBehind, isUnchecked, isUnranked)) return;
-    const text = `“${tag.name}” needs some noes: its answers do not yet show what pictures without it look like.`;
+    const text = `“${tag.name}” needs some noes: its answers do not yet show what ${noun}s without it look like.`;
     const fairSample = link("Answer a fair sample", place("review", { tag: tag.id, order: "random" }));
     const reorder = task(() => load(tickedPictures()));
     fill(
@@ -89,12 +89,12 @@ export function mount(root, parameters) {
     h(
       "figure",
       { class: "tile" },
-      button([thumbnail(picture), h("span", { class: "belief" })], () => answer(index), { class: "picture" }),
+      button([thumbnail(picture, [tag.id]), h("span", { class: "belief" })], () => answer(index), { class: "picture" }),
       h(
         "figcaption",
         {},
         answerButtons(picture.name, (given) => answer(index, given)),
-        button("⤢", () => enlarge(picture), {
+        button("⤢", () => enlarge(picture, hasTexts ? tag.id : ""), {
           class: "plain",
           title: "Enlarge",
           "aria-label": `Enlarge ${picture.name}`,
@@ -120,7 +120,7 @@ export function mount(root, parameters) {
       pictures.length
         ? [grid, bar]
         : empty(
-            `No picture is left to answer for “${tag.name}”`,
+            `No ${noun} is left to answer for “${tag.name}”`,
             "Choose another tag, or see how the model is doing.",
             canUndo(screen) && button("Undo", takeBack),
             link("Progress", "progress", { class: "button primary" }),
@@ -188,8 +188,8 @@ export function mount(root, parameters) {
       "div",
       { class: "top" },
       heading(
-        `Which show “${tag.name}”?`,
-        "Click a picture to flip it. Dashed ones are guesses; unmarked ones are saved as no. Other tags stay as they are.",
+        `Which ${hasTexts ? "are about" : "show"} “${tag.name}”?`,
+        `Click a ${noun} to flip it. Dashed ones are guesses; unmarked ones are saved as no. Other tags stay as they are.`,
       ),
       h(
         "div",

@@ -8,6 +8,10 @@ import { ask } from "./api.js";
  */
 export const state = { tags: null, offline: null, waitingSince: null, unconfirmed: new Map() };
 
+/** What one example is called: "picture" or "text". In the scripts and the API, either is a `picture`. */
+export const { noun } = document.documentElement.dataset;
+export const hasTexts = noun === "text";
+
 const listeners = new Set();
 let asked = 0;
 let applied = 0;

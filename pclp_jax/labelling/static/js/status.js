@@ -3,7 +3,7 @@
 import { complain } from "./actions.js";
 import { ask, NO_ANSWER } from "./api.js";
 import { button, changes, count, fill, h, number } from "./dom.js";
-import { refresh, state } from "./state.js";
+import { noun, refresh, state } from "./state.js";
 
 const LATE_MILLISECONDS = 2500;
 const RESTART = "If it has stopped, run “pclp label” again and open the address that it prints. This tab then goes on.";
@@ -21,7 +21,7 @@ function activity() {
 }
 
 function tally() {
-  if (!state.labeled) return count(state.pictures, "picture");
+  if (!state.labeled) return count(state.pictures, noun);
   const inPart = state.in_part ? ` (${number(state.in_part)} of them in part)` : "";
   return `${number(state.labeled)} of ${number(state.pictures)} labelled${inPart}`;
 }

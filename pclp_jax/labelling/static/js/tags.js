@@ -5,7 +5,7 @@ import { CONFLICT, get } from "./api.js";
 import { button, changes, count, fill, h, heading, link, number, select, stepButton } from "./dom.js";
 import { keepingFocus, openDialog } from "./keyboard.js";
 import { newTags } from "./new_tags.js";
-import { place, refresh, state, tagById } from "./state.js";
+import { noun, place, refresh, state, tagById } from "./state.js";
 
 const RULES = [
   ["same", "They mean the same, so a no to either is a no"],
@@ -85,14 +85,14 @@ function merge(tag) {
     if (!counts || asked !== target()) return;
     for (const { rule, outcome } of rules) {
       const { yes, no, lost } = counts[rule];
-      const cost = lost ? `${count(lost, "picture")} with a no would become unknown` : "nothing is lost";
+      const cost = lost ? `${count(lost, noun)} with a no would become unknown` : "nothing is lost";
       outcome.textContent = `${number(yes)} yes and ${number(no)} no; ${cost}.`;
     }
   }
 
   const contents = [
     into,
-    h("p", { class: "quiet small" }, "A picture gets the tag if it had either."),
+    h("p", { class: "quiet small" }, `A ${noun} gets the tag if it had either.`),
     rules.map(({ input, text, outcome }) =>
       h("label", { class: "tick" }, input, h("span", { class: "about" }, text, outcome)),
     ),
@@ -147,7 +147,7 @@ export function mount(root) {
   const lists = h("div", { class: "lists" });
   const tagsChanged = changes();
   const names = h("input", { placeholder: "New tags, with commas", "aria-label": "New tags" });
-  const adding = newTags(names, () => say("✓ Added. It is unknown on older pictures until you review it."));
+  const adding = newTags(names, () => say(`✓ Added. It is unknown on older ${noun}s until you review it.`));
 
   const removedRow = (tag) =>
     h(
@@ -177,7 +177,7 @@ export function mount(root) {
 
   fill(
     root,
-    heading("Tags", "A new tag starts as unknown on every picture, also on those that you have labelled."),
+    heading("Tags", `A new tag starts as unknown on every ${noun}, also on those that you have labelled.`),
     h(
       "form",
       { class: "add", onsubmit: adding.onsubmit },

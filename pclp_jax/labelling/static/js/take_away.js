@@ -4,7 +4,7 @@ import { oneAtATime } from "./actions.js";
 import { address, ask, get, request } from "./api.js";
 import { button, count, fill, h, heading, number, select } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { state, tagById } from "./state.js";
+import { hasTexts, noun, state, tagById } from "./state.js";
 
 const FORMATS = [
   ["csv", "Download CSV"],
@@ -65,7 +65,7 @@ async function writeSidecars(body) {
 
 async function saveModel(body) {
   const { folder, predict } = await ask("export/model", { body, slow: true });
-  return [h("p", { class: "done" }, `✓ Saved in ${folder}. To tag other pictures with it:`), command(predict)];
+  return [h("p", { class: "done" }, `✓ Saved in ${folder}. To tag other ${noun}s with it:`), command(predict)];
 }
 
 function summary({ given, guessed, unsure, tags }) {
@@ -92,12 +92,13 @@ function summary({ given, guessed, unsure, tags }) {
 function notes() {
   return [
     state.features.stage !== "ready" &&
-      "Not every picture has its features yet, and those without get no predicted tags.",
+      `Not every ${noun} has its features yet, and those without get no predicted tags.`,
     state.set_aside > 0 &&
-      `Your table marks ${count(state.set_aside, "picture")} for testing or validation. Those are not on this page, nor in these files.`,
-    state.unreadable > 0 && `${count(state.unreadable, "picture")} could not be read, and got no predicted tags.`,
+      `Your table marks ${count(state.set_aside, noun)} for testing or validation. Those are not on this page, nor in these files.`,
+    state.unreadable > 0 && `${count(state.unreadable, noun)} could not be read, and got no predicted tags.`,
+    state.empty > 0 && `${count(state.empty, "empty text")} got no tags.`,
     state.gone > 0 &&
-      `${count(state.gone, "answered picture")} could not be found. The answers are kept in case they return.`,
+      `${count(state.gone, `answered ${noun}`)} could not be found${hasTexts ? ", or changed" : ""}. The answers are kept in case they return.`,
   ].map((note) => note && h("p", { class: "notice" }, note));
 }
 
@@ -125,7 +126,7 @@ export function mount(root) {
     remember("export", Object.assign(choices, change));
     for (const result of root.querySelectorAll(".card .result")) fill(result);
     fill(training);
-    fill(outlook, h("p", { class: "busy" }, "Fitting the model to every picture"));
+    fill(outlook, h("p", { class: "busy" }, `Fitting the model to every ${noun}`));
     preview();
   }
 
@@ -143,7 +144,7 @@ export function mount(root) {
     root,
     heading(
       "Take away",
-      "Your answers always win over the model's. Your pictures and your own table are never changed.",
+      `Your answers always win over the model's. Your ${noun}s and your own table are never changed.`,
     ),
     remarks,
     h(
@@ -156,7 +157,7 @@ export function mount(root) {
     ),
     card(
       "The table of all tags",
-      "A row for each picture: its tags, whether you or the model gave them, and each tag's probability.",
+      `A row for each ${noun}: its tags, whether you or the model gave them, and each tag's probability.`,
       (run) =>
         FORMATS.map(([format, text], index) =>
           button(
@@ -166,17 +167,18 @@ export function mount(root) {
           ),
         ),
     ),
-    card(
-      "XMP sidecars",
-      "A small file beside each picture, from which photo managers read keywords. Tags that were written from here are brought up to date, and all else in a sidecar is kept.",
-      (run) => [
-        button(
-          "Write sidecars",
-          run(() => writeSidecars({ ...choices, predicted: predicted.checked })),
-        ),
-        h("label", { class: "tick" }, predicted, "With the model's tags too"),
-      ],
-    ),
+    !hasTexts &&
+      card(
+        "XMP sidecars",
+        "A small file beside each picture, from which photo managers read keywords. Tags that were written from here are brought up to date, and all else in a sidecar is kept.",
+        (run) => [
+          button(
+            "Write sidecars",
+            run(() => writeSidecars({ ...choices, predicted: predicted.checked })),
+          ),
+          h("label", { class: "tick" }, predicted, "With the model's tags too"),
+        ],
+      ),
     card("The model", "The one that gives these tags, with every answer so far.", (run) =>
       button(
         "Save the model",

@@ -2,13 +2,16 @@
 
 import { pictureAddress } from "./api.js";
 import { h } from "./dom.js";
+import { hasTexts } from "./state.js";
+import { passage } from "./text.js";
 
 // The bar of buttons lies over this much of the window's foot, in pixels.
 const BAR = 70;
 const SHARE_IN_VIEW = 0.9;
 
-/** The small picture. While it cannot be read, a note stands in its place. */
-export function thumbnail(picture) {
+/** The small picture, or a note while it cannot be read. Of a text, it is the passage that speaks for `tags`. */
+export function thumbnail(picture, tags) {
+  if (hasTexts) return passage(picture, tags);
   const note = h("span", { class: "unreadable" });
   const failed = (hasFailed) => () => {
     image.hidden = hasFailed;
@@ -41,6 +44,7 @@ function isInWindow(tile) {
 
 /** Whether a tile's picture has loaded, and nearly all of it is on the screen. */
 export function isOnScreen(tile) {
+  if (hasTexts) return tile.querySelector(".words").ariaBusy !== "true" && isInWindow(tile);
   const image = tile.querySelector("img");
   return image.complete && image.naturalWidth > 0 && isInWindow(tile);
 }
