@@ -1,7 +1,6 @@
 """The examples that answers are about, as they are now. A picture is known by its file, and a text by its words."""
 
 import abc
-import collections
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -52,10 +51,7 @@ class TextExamples(Examples):
 
     def __init__(self, names: Sequence[str], texts: Sequence[str]) -> None:
         self.names, self._ids = names, list(map(text_ids.text_id, texts))
-        seen, self.identifiers = collections.Counter[str](), list[str]()
-        for each in self._ids:
-            seen[each] += 1
-            self.identifiers.append(f"{each}/{seen[each]}")
+        self.identifiers = text_ids.numbered(self._ids)
 
     def locate(self, known: Mapping[int, StoredPicture]) -> dict[int, tuple[int, StoredPicture]]:
         earlier = {key: (name, marks.digest) for key, (name, marks) in known.items() if marks}

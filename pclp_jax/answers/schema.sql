@@ -46,7 +46,7 @@ CREATE TABLE answers (
 );
 
 -- A copy of the user's own labels, made anew whenever the page opens with them. Answers override it.
--- Here and in the next two tables, a text's `name` is its id, a slash, and its number among its copies.
+-- Here and in the next two tables, a text's `name` is its id, a hyphen, and its number among its copies.
 CREATE TABLE given (
     name BLOB PRIMARY KEY,
     yes TEXT NOT NULL,                  -- JSON lists of tag ids.

@@ -3,7 +3,7 @@
 import collections
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from pclp_jax.data.texts import canonical
@@ -28,6 +28,24 @@ def text_id(text: str) -> str:
 def is_id(cell: str) -> bool:
     """Whether a cell has the form of a `text_id`."""
     return _ID.fullmatch(cell) is not None
+
+
+def numbered(ids: Iterable[str]) -> list[str]:
+    """Returns each id with its number among its copies, so that no two are the same."""
+    seen, found = collections.Counter[str](), []
+    for each in ids:
+        seen[each] += 1
+        found.append(f"{each}-{seen[each]}")
+    return found
+
+
+def unique_names(names: Sequence[str], texts: Sequence[str]) -> Sequence[str]:
+    """Returns the names of some texts, with the `numbered` id in place of a name that is blank or that several have."""
+    counts = collections.Counter(names if texts else ())
+    if not texts or (len(counts) == len(names) and "" not in counts):
+        return names
+    pairs = zip(names, numbered(map(text_id, texts)), strict=True)
+    return [name if name and counts[name] == 1 else identifier for name, identifier in pairs]
 
 
 def excerpt(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 from PIL import Image
 
-from pclp_jax import encoders, readers
+from pclp_jax import encoders, pipeline, readers
 from pclp_jax.answers import naming
 from pclp_jax.answers.naming import Tag
 from pclp_jax.answers.store import AnswerStore
@@ -163,9 +163,13 @@ def _check_rules(settings: Settings, tags: Sequence[Tag]) -> None:
 
 
 def read(settings: Settings) -> Dataset:
-    """Reads the folder and its labels, if any. No picture is decoded, and one that has gone is only a warning."""
+    """Reads the examples and their labels, if any. No picture is decoded, and one that has gone is only a warning."""
     options = readers.options_from(
-        dataclasses.asdict(settings.data), needs_labels=False, check_pictures=False, skip_bad=True
+        dataclasses.asdict(settings.data),
+        takes=pipeline.input_kind(settings),
+        needs_labels=False,
+        check_pictures=False,
+        skip_bad=True,
     )
     return splits.divide(readers.read_dataset(settings.data.path, options), settings.data, settings.seed)
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.errors import format_list
@@ -71,9 +73,14 @@ def apply(dataset: Dataset, named: Sequence[Annotations], source: ReadingContext
 def _index_of(dataset: Dataset, source: ReadingContext) -> Index:
     """Indexes the training rows and then the others, so that an answer about a test row is known as that."""
     training = set(dataset.train.names)
-    others = [name for split in (dataset.val, dataset.test) if split for name in split.names if name not in training]
-    folder = source.path if isinstance(dataset.train.inputs, Pictures) else None
-    return Index([*dataset.train.names, *others], folder, source.options.name_suffix, source.options.exclude)
+    held_out = [split for split in (dataset.val, dataset.test) if split]
+    others = [split.take(np.flatnonzero([name not in training for name in split.names])) for split in held_out]
+    names = [name for split in (dataset.train, *others) for name in split.names]
+    texts = [text for split in (dataset.train, *others) for text in split.inputs.all_texts()]
+    options = source.options
+    are_files = source.path.is_dir() if options.reads_texts else isinstance(dataset.train.inputs, Pictures)
+    folder = source.path if are_files else None
+    return Index(names, folder, options.name_suffix, options.exclude, options.reads_texts, texts)
 
 
 def with_label_files(dataset: Dataset, source: ReadingContext) -> WithAnswers:

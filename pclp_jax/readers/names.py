@@ -10,7 +10,7 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pclp_jax.data import discovery
+from pclp_jax.data import discovery, text_ids
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.options import log
@@ -73,21 +73,30 @@ class Index:
       folder: the pictures' folder, or None for a table's rows.
       suffix: the value of `data.name_suffix`.
       exclude: the value of `data.exclude`, by which the pictures were found.
-
-    Attributes:
-      texts: the text of each example, if they are texts. A run's own tables find their rows by those.
+      of_texts: whether the files in `folder` are texts, and not pictures.
+      texts: the text of each example, by which answers find it. Its name from `text_ids.unique_names` fits it too.
     """
 
-    texts: Sequence[str] = ()
-
-    def __init__(self, names: Sequence[str], folder: Path | None = None, suffix: str = "", exclude: str = "") -> None:
-        self.names, self.folder, self._suffix = names, folder, suffix
+    def __init__(
+        self,
+        names: Sequence[str],
+        folder: Path | None = None,
+        suffix: str = "",
+        exclude: str = "",
+        of_texts: bool = False,
+        texts: Sequence[str] = (),
+    ) -> None:
+        self.names, self.folder, self.texts, self._suffix = names, folder, texts, suffix
         self._own_path = folder.absolute().parts if folder else ()
         self._exclusions = discovery.Exclusions(exclude, folder or Path())
-        self.noun = "picture" if folder else "row"
+        self.noun = "row" if folder is None else "text" if of_texts else "picture"
+        self._endings = discovery.TEXT_ENDINGS if of_texts else discovery.PICTURE_ENDINGS
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
         self._whole: dict[str, list[int]] = collections.defaultdict(list)
         self._tails: dict[str, list[int]] = collections.defaultdict(list)
+        for row, unique in enumerate(text_ids.unique_names(names, texts)):
+            if unique != names[row]:
+                self._exact[unique].append(row)
         for row, name in enumerate(names):
             self._exact[name].append(row)
             *folders, file = normalize_name(name).split("/")
@@ -166,7 +175,8 @@ class Index:
     @functools.cached_property
     def _with_excluded(self) -> "Index":
         assert self.folder is not None
-        return Index(discovery.find_pictures(self.folder), self.folder, self._suffix)
+        files = sorted(name for name in discovery.scan(self.folder).files if name.lower().endswith(self._endings))
+        return Index(files, self.folder, self._suffix)
 
     def fault(self, typed: str, found: list[int], source: Path) -> str | None:
         """Says why the name in `source` does not stand for exactly one row, or returns None if it does."""
@@ -180,7 +190,9 @@ class Index:
             matched = self.folder / self.names[found[0]]
             for meant in (start / typed.replace("\\", "/") for start in (source.parent, self.folder)):
                 if os.path.isfile(meant) and not filecmp.cmp(meant, matched):  # noqa: PTH113, for overlong names.
-                    return f"{typed} lies outside {self.folder}, and is not the picture {self.names[found[0]]} there"
+                    return (
+                        f"{typed} lies outside {self.folder}, and is not the {self.noun} {self.names[found[0]]} there"
+                    )
         return None
 
     def leads_elsewhere(self, typed: str, row: int) -> bool:

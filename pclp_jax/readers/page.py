@@ -8,6 +8,7 @@ import numpy as np
 
 from pclp_jax.answers import examples, naming, reader
 from pclp_jax.answers.snapshot import Labels
+from pclp_jax.data import text_ids
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.schema import TableSchema
 from pclp_jax.errors import UserError, format_list
@@ -50,10 +51,11 @@ class Page:
         classes = reader.class_names(now.tags, self._of_model)
 
         rows, names = np.flatnonzero(now.answered.any(axis=1)), [name for split in splits for name in split.names]
+        unique = text_ids.unique_names(names, [text for split in splits for text in split.inputs.all_texts()])
         answers = Annotations(
             TableSchema(str(self._path), READER.name),
             classes,
-            [names[row] for row in rows],
+            [unique[row] for row in rows],
             np.where(now.answered, now.labels, np.nan)[rows],
             np.zeros(len(rows), bool),
             overrides=True,

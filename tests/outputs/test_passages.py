@@ -10,7 +10,9 @@ from pclp_jax.outputs.evidence import passage
 def weighed(text, **high):
     """The spans of a text's words, and for each tag logits that are 4 at the words given and -4 elsewhere."""
     words = list(re.finditer(r"\S+", text))
-    weights = {tag: np.array([4.0 if word[0] in these.split() else -4.0 for word in words]) for tag, these in high.items()}
+    weights = {
+        tag: np.array([4.0 if word[0] in these.split() else -4.0 for word in words]) for tag, these in high.items()
+    }
     return np.array([word.span() for word in words]), weights
 
 

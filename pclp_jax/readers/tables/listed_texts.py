@@ -36,16 +36,14 @@ def followed(rows: list[Row], index: Index) -> list[Row]:
     listed = list(map(listed_as, body))
     row_of = text_ids.rows_now({pair: pair for pair in listed}, index.names, ids)
     any_copy = dict(zip(reversed(ids), reversed(range(len(ids))), strict=True))
+    names = text_ids.unique_names(index.names, index.texts)
 
     def name_now(name: str, identifier: str) -> str:
         if not identifier:  # A person added the row.
             return name
-        row = row_of.get((name, identifier), any_copy.get(identifier))
-        return (
-            f"with the text that was {name.replace('/', ' ')} (it has changed or gone)"
-            if row is None
-            else index.names[row]
-        )
+        if (row := row_of.get((name, identifier), any_copy.get(identifier))) is not None:
+            return names[row]
+        return f"like the one that was {name}, which has changed or gone"
 
     def rewritten(row: Row, name: str) -> Row:
         return Row(row.line, [name, *(cell for j, cell in enumerate(row.cells) if j not in (name_at, id_at, text_at))])
