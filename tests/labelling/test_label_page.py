@@ -2,6 +2,8 @@
 
 import threading
 
+import numpy as np
+
 from pclp_jax import pipeline
 from pclp_jax.labelling import features
 from tests import labelling_support as labelling
@@ -135,7 +137,7 @@ def test_the_tagger_guesses_with_no_label_and_browses_by_phrase(page, serve, tmp
     page.keyboard.press("Enter")
     expect(page.get_by_text("Nearest to “a sunset” first.")).to_be_visible()
     filler = client.project.features
-    vectors, phrase = filler.cache.read(range(48), "vector"), filler.encoder.text_tower().embed(["a sunset"])
+    vectors, phrase = filler.cache.source(np.arange(48)).vectors(), filler.encoder.text_tower().embed(["a sunset"])
     cosines = vectors @ phrase[0] / (vectors**2).sum(axis=1) ** 0.5
     expect(page.locator(".tile img").first).to_have_attribute("alt", f"{cosines.argmax():02d}.png")
 
