@@ -55,8 +55,7 @@ def retry() -> Json:
 def glimpses() -> Json:
     """Returns a few examples for the Start screen."""
     collection = project().collection
-    rows = collection.shuffled[collection.readable[collection.shuffled]][:_GLIMPSES]
-    return {"pictures": [collection.shown(each) for each in rows]}
+    return {"pictures": [collection.shown(each) for each in collection.shuffled[:_GLIMPSES]]}
 
 
 @api.get("/next")

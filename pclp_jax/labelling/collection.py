@@ -38,7 +38,6 @@ class Collection:
       paths: each row's file, if the rows are files.
       groups: each row's value of `data.group_column`, if the user's table has one.
       shuffled: the rows in a fixed random order, which serves until there are features to choose by.
-      is_empty: (n,), the rows that hold nothing. Nobody is asked about them, and they get no guesses.
       errors: the reason why a picture cannot be decoded, by row. Any thread adds to it.
       missing: the rows whose files could not be opened, until `look_again` finds them. Any thread adds to it.
     """
@@ -47,7 +46,7 @@ class Collection:
 
     def __init__(self, place: Path, train: Split, rows: examples.Examples, seed: int) -> None:
         self.place, self.inputs, self.groups = place, train.inputs, train.groups
-        self.examples, self.names, self.is_empty = rows, rows.names, train.inputs.is_empty
+        self.examples, self.names = rows, rows.names
         self.keys = [hashlib.sha256(os.fsencode(name)).hexdigest()[:16] for name in rows.identifiers]
         self.paths = list(map(Path, train.inputs.paths))
         self.shuffled = np.random.default_rng(seed).permutation(len(train))
@@ -77,8 +76,8 @@ class Collection:
 
     @property
     def readable(self) -> np.ndarray:
-        """An (n,) mask of the rows that are not empty, nor known to be unreadable."""
-        mask = ~self.is_empty
+        """An (n,) mask of the rows that are not known to be unreadable."""
+        mask = np.ones(len(self), bool)
         mask[[*self.errors, *self.missing]] = False
         return mask
 

@@ -69,8 +69,7 @@ class FeatureFiller:
     def status(self) -> dict[str, Any]:
         """Returns the progress that the page shows."""
         done = int(self.done.sum()) + self._in_chunk
-        total = int((~self._editor.collection.is_empty).sum())
-        return {"stage": self.stage, "done": done, "total": total, "error": self.error}
+        return {"stage": self.stage, "done": done, "total": len(self.done), "error": self.error}
 
     def _run(self) -> None:
         try:
@@ -120,7 +119,7 @@ class FeatureFiller:
                 again.append(row)
         self.cache.retry(again)
         self._in_chunk, self.done = 0, self.cache.done
-        settled = self.done | collection.is_empty
+        settled = self.done.copy()
         settled[list(broken.keys() - again)] = True
         pending = collection.shuffled[~settled[collection.shuffled]]
         return pending[np.argsort(~is_labeled(self._editor.snapshot.labels)[pending], kind="stable")]

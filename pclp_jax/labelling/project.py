@@ -39,7 +39,7 @@ _METHODS = ("pclp_direct", "tagger", "text_tagger")
 
 @dataclasses.dataclass(frozen=True)
 class Project:
-    """The state behind the page. `set_aside` counts the user's test and validation rows, which it never sees."""
+    """The state behind the page. It never sees the rows that are `empty`, nor those `set_aside` to test or validate."""
 
     settings: Settings
     collection: Collection
@@ -48,6 +48,7 @@ class Project:
     trainer: BackgroundTrainer
     marker: WordMarker
     set_aside: int
+    empty: int
 
     def screens(self) -> ScreenPresenter:
         """Returns the presenter of the labels and the fit as they are now."""
@@ -68,7 +69,7 @@ class Project:
             "labeled": int(labeled.sum()),
             "in_part": int((labeled & snapshot.unasked.any(axis=1)).sum()),
             "unreadable": len(collection.errors),
-            "empty": int(collection.is_empty.sum()),
+            "empty": self.empty,
             "missing": len(collection.missing),
             "gone": self.editor.gone,
             "set_aside": self.set_aside,
@@ -199,4 +200,6 @@ def opened(settings: Settings, dataset: Dataset, answers: Path) -> Iterator[Proj
             worker.start()
             stack.callback(worker.stop, _STOP_TIMEOUT)
         set_aside = sum(len(part) for part in (dataset.val, dataset.test) if part)
-        yield Project(settings, collection, editor, features, trainer, WordMarker(collection), set_aside)
+        yield Project(
+            settings, collection, editor, features, trainer, WordMarker(collection), set_aside, len(dataset.empty)
+        )

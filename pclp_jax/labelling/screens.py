@@ -66,7 +66,7 @@ class ScreenPresenter:
         ones come only with `revisit`, and then in the order in which they were last passed over.
         """
         snapshot, readable = self.snapshot, self.collection.readable
-        is_unanswered = snapshot.unasked.any(axis=1) & ~self.collection.is_empty
+        is_unanswered = snapshot.unasked.any(axis=1)
         is_open = is_unanswered & readable
         fresh = is_open & ~snapshot.skipped
         order, skipped = self._in_order(), np.flatnonzero(is_open & snapshot.skipped)

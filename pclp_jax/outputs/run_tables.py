@@ -1,6 +1,7 @@
 """The tables that a run leaves in its workdir. One that a person has typed into is kept before it is written anew."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,16 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
     train, key = dataset.train, model.encoder.takes.name_column
     names, classes, labeled = train.names, model.classes, train.labeled
     partly = np.flatnonzero(labeled & np.isnan(train.labels).any(axis=1))
-    unlabeled, every = np.flatnonzero(~labeled), [split for split in (train, dataset.val, dataset.test) if split]
+    unlabeled, empty_texts = np.flatnonzero(~labeled), [""] * len(dataset.empty)
 
     def write(name: str, header: Sequence[str], cells: tables.Rows, texts: Iterable[str]) -> None:
         tables.write(staged / name, *tables.with_texts(header, cells, texts if train.inputs.has_texts else None))
 
-    def texts_of(rows: Iterable[int]) -> Iterator[str]:
-        return (train.inputs.text(row) or "" for row in rows)
+    def texts_of(rows: Iterable[int]) -> list[str]:
+        return [train.inputs.text(row) or "" for row in rows]
 
-    def write_predictions(name: str, examples: Iterable[Tagged], rows: np.ndarray) -> None:
-        write(name, predictions.header(model), predictions.cells(examples), texts_of(rows))
+    def write_predictions(name: str, examples: Iterable[Tagged], texts: list[str]) -> None:
+        write(name, predictions.header(model), predictions.cells(examples), texts)
 
     def write_questions(name: str, entries: Sequence[Entry], with_given: bool = False) -> None:
         header = [key, "class", *(["given"] if with_given else []), "probability", "answer"]
@@ -54,14 +55,18 @@ def stage(folder: Path, staged: Path, model: Model, dataset: Dataset, summary: R
         write(name, header, cells, texts_of(entry.row for entry in entries))
 
     header = predictions.header_of_all(classes, [key, "split"])
-    texts = (text for split in every for text in split.inputs.all_texts())
+    held_out = (text for split in (dataset.val, dataset.test) if split for text in split.inputs.all_texts())
+    texts = [*train.inputs.all_texts(), *empty_texts, *held_out]
     write("all_labels.csv", header, _all_rows(model, dataset, probabilities), texts)
-    write_predictions("pseudo_labels.csv", predictions.tag_rows(model, names, probabilities, unlabeled), unlabeled)
+    guessed = predictions.tag_rows(model, names, probabilities, unlabeled)
+    empty = (predictions.of_empty(classes, name) for name, _ in dataset.empty)
+    write_predictions("pseudo_labels.csv", itertools.chain(guessed, empty), texts_of(unlabeled) + empty_texts)
     if len(partly):
         completed = predictions.tag_rows(model, names, probabilities, partly, train.labels)
-        write_predictions("completed_labels.csv", completed, partly)
+        write_predictions("completed_labels.csv", completed, texts_of(partly))
     if summary.cleaned is not None:
-        write_predictions("cleaned_labels.csv", _cleaned_rows(model, train, summary.cleaned), np.flatnonzero(labeled))
+        cleaned = _cleaned_rows(model, train, summary.cleaned)
+        write_predictions("cleaned_labels.csv", cleaned, texts_of(np.flatnonzero(labeled)))
     write_questions("label_next.csv", summary.label_next)
     write_questions("likely_mistakes.csv", summary.mistakes, with_given=True)
     if summary.missing is not None:
@@ -94,6 +99,9 @@ def _all_rows(model: Model, dataset: Dataset, probabilities: np.ndarray) -> Iter
     for source, each in zip(sources, tagged, strict=True):
         cells = each.cells() if np.isnan(each.probabilities).any() else [each.probabilities]
         yield [each.name, "train", source, each.listed(model.classes), None, *cells, each.as_written]
+    for name, role in dataset.empty:
+        each = predictions.of_empty(model.classes, name)
+        yield [name, role, "predicted", tables.NO_TAGS, None, each.probabilities, each.as_written]
     for role, split in (("val", dataset.val), ("test", dataset.test)):
         for name, labels in zip(split.names, split.labels, strict=True) if split else ():
             tags = [model.classes[j] + ("" if labels[j] == 1 else "?") for j in np.flatnonzero(labels != 0)]

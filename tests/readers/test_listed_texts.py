@@ -36,7 +36,9 @@ def load(path):
 def table(folder, texts, names=None):
     rows = [[text, "delivery"] for text in texts]
     if names:
-        return save(folder / "tickets.csv", [["id", "text", "tags"], *([a, *b] for a, b in zip(names, rows, strict=True))])
+        return save(
+            folder / "tickets.csv", [["id", "text", "tags"], *([a, *b] for a, b in zip(names, rows, strict=True))]
+        )
     return save(folder / "tickets.csv", [["text", "tags"], *rows])
 
 
@@ -51,7 +53,9 @@ def answered_list(folder, names=range(6), without=()):
 def tags_by_text(path, **options):
     dataset = read_dataset(path, Options(takes=Texts, **options))
     classes, train = np.array(dataset.classes), dataset.train
-    found = {text: set(classes[row == 1]) - {"delivery"} for text, row in zip(train.inputs.texts, train.labels, strict=True)}
+    found = {
+        text: set(classes[row == 1]) - {"delivery"} for text, row in zip(train.inputs.texts, train.labels, strict=True)
+    }
     return {text: tags for text, tags in found.items() if tags}
 
 

@@ -96,7 +96,7 @@ function notes() {
     state.set_aside > 0 &&
       `Your table marks ${count(state.set_aside, noun)} for testing or validation. Those are not on this page, nor in these files.`,
     state.unreadable > 0 && `${count(state.unreadable, noun)} could not be read, and got no predicted tags.`,
-    state.empty > 0 && `${count(state.empty, "empty text")} got no tags.`,
+    state.empty > 0 && `This page and these files leave out ${count(state.empty, "empty text")}.`,
     state.gone > 0 &&
       `${count(state.gone, `answered ${noun}`)} could not be found${hasTexts ? ", or changed" : ""}. The answers are kept in case they return.`,
   ].map((note) => note && h("p", { class: "notice" }, note));
