@@ -34,7 +34,7 @@ from pclp_jax.runs.corrections import PAGE_ANSWERS, page_workdir
 
 # The seconds that closing waits for each thread. Nothing is lost if one is cut short.
 _STOP_TIMEOUT = 10
-_METHODS = ("pclp_direct", "tagger", "text_tagger")
+_METHODS = ("pclp_direct", "tagger")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -56,7 +56,7 @@ def _unchecked_notice(results: Mapping[str, Any]) -> str:
     """Returns a warning about tags that rest on their names or on a guide alone, or else an empty string."""
     risk = "they rest on the class names alone, and a name that the model does not know gives tags at chance."
     subject = "No training label has shaped" if results["test"] else "Nothing has checked"
-    if not results["data"]["labeled"] and results["method"] not in ("tagger", "text_tagger"):
+    if not results["data"]["labeled"] and results["method"] != "tagger":
         return f"{subject} these tags: with no labels, they can only be as good as the guide that they come from."
     if not results["data"]["labeled"]:
         page = " or with pclp label" if _has_page(results) else ""
