@@ -28,8 +28,10 @@ class WordMarker:
         asked = [(row, [tag for tag in tags if fit.ranks(tag)]) for row, tags in asked]
         words = self._explained(fit, {row for row, tags in asked if tags})
         length, found = None if whole else evidence.CARD_LENGTH, []
+        thresholds = fit.trained.model.thresholds if fit.trained else np.zeros(0)
         for row, tags in asked:
-            weights = {tag: words[row].weights[fit.snapshot.columns[tag]] for tag in tags}
+            columns = {tag: fit.snapshot.columns[tag] for tag in tags}
+            weights = {tag: evidence.margins(words[row].weights[j], thresholds[j]) for tag, j in columns.items()}
             parts = evidence.passage(self._inputs.text(row) or "", words[row].spans if tags else None, weights, length)
             found.append({"parts": [part._asdict() for part in parts], "learned": tags})
         return found

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, ImageEnhance
 from scipy.ndimage import minimum_filter
-from scipy.special import expit
+from scipy.special import expit, logit
 
 _DIMMED_BRIGHTNESS, _DIMMED_COLOUR = 0.33, 0.3  # What is left where there is no evidence.
 _FLOOR_QUANTILE = 0.1
@@ -19,6 +19,7 @@ _OUTLINE_COLOUR, _OUTLINE_SHARE = (255, 214, 64), 1 / 300
 CARD_LENGTH = 240
 """The characters of a text that a card or a tile holds."""
 _MARKED_FROM = 0.7  # A word is marked from this share of the rise, from the text's floor to its strongest word.
+_LOWEST_THRESHOLD = 0.01
 _LONGEST_WORD = 30  # A passage is cut at a space if one is this near. Some scripts have none.
 _SPACE = re.compile(r"\s+")
 
@@ -70,9 +71,9 @@ def passage(
     Args:
       text: the whole text.
       spans: the (w, 2) offsets of its words in code points, from `Model.explain`.
-      weights: the (w,) logits of those words for each tag that is to be marked.
+      weights: the (w,) `margins` of those words for each tag that is to be marked.
       length: if given, only about this many characters are kept, around the strongest word or else from the start.
-        An ellipsis stands for the rest.
+        An ellipsis stands for the rest, and spacing is reduced.
     """
     words = [] if spans is None else np.asarray(spans).tolist()
     weights = weights if weights and words else {}
@@ -96,7 +97,20 @@ def passage(
             parts += [Part(gap), Part(text[begin:end], tags, strongest)]
         done = end
     parts.append(Part(text[done:stop] + (" …" if stop < len(text) else "")))
-    return [part for part in parts if part.text]
+    return [part._replace(text=_compact(part.text)) if length else part for part in parts if part.text]
+
+
+def margins(weights: np.ndarray, threshold: float) -> np.ndarray:
+    """Returns words' logits less that of a class's threshold, so that a word which alone earns the tag is above 0.
+
+    A threshold above one half counts as one half, since a withheld class has evidence too.
+    """
+    return np.asarray(weights - logit(np.clip(threshold, _LOWEST_THRESHOLD, 0.5)))
+
+
+def _compact(text: str) -> str:
+    """Returns a text with one line break between paragraphs, and one space for any other spacing."""
+    return _SPACE.sub(lambda space: "\n" if space[0].count("\n") > 1 else " ", text)
 
 
 def _is_deciding(weights: np.ndarray) -> np.ndarray:

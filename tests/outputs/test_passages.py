@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pclp_jax.outputs.evidence import passage
+from pclp_jax.outputs.evidence import margins, passage
 
 
 def weighed(text, **high):
@@ -32,6 +32,10 @@ def test_a_word_that_speaks_less_than_the_rest_or_against_the_tag_is_not_marked(
     spans = np.array([[0, 1], [2, 3], [4, 5]])
     assert [part.text for part in passage("a b c", spans, {0: np.array([1.0, 2.0, 9.0])}) if part.tags] == ["c"]
     assert not any(part.tags for part in passage("a b c", spans, {0: np.array([-9.0, -8.0, -1.0])}))
+
+
+def test_a_word_counts_from_its_tags_threshold_if_that_is_low():
+    assert np.allclose(margins(np.array([0.0]), 0.2), np.log(4)) and margins(np.array([0.5]), 1.0) == 0.5
 
 
 def test_a_long_text_is_cut_between_words_around_the_strongest():

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pclp_jax.active.advisor import Entry
 from pclp_jax.errors import UserError
-from pclp_jax.outputs.evidence import CARD_LENGTH, Part, overlay, passage
+from pclp_jax.outputs.evidence import CARD_LENGTH, Part, margins, overlay, passage
 from pclp_jax.outputs.report.summary import RunSummary
 
 MOST = 16
@@ -64,8 +64,8 @@ def _passages(summary: RunSummary, entries: Sequence[Entry]) -> Sequence[list[Pa
     if not (summary.explain and entries):
         return [passage(text, length=CARD_LENGTH) for text in inputs.all_texts()]
     return [
-        passage(text, words.spans, {entry.column: words.weights[entry.column]}, CARD_LENGTH)
-        for text, words, entry in zip(inputs.all_texts(), summary.explain(inputs), entries, strict=True)
+        passage(text, words.spans, {j: margins(words.weights[j], summary.thresholds[j])}, CARD_LENGTH)
+        for text, words, (_, j, _) in zip(inputs.all_texts(), summary.explain(inputs), entries, strict=True)
     ]
 
 

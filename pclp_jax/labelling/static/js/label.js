@@ -33,6 +33,7 @@ export const SHORTCUTS = [
 
 const ticks = new Ticks("label");
 const nameOf = (choice) => tagById(choice.tag)?.name;
+const titleOf = ({ name }) => (hasTexts && /^\d+$/.test(name) ? `row ${name}` : name);
 const leave = () => (history.state.canGoBack ? history.back() : go("browse"));
 
 /** The large picture, once it can be drawn; or the whole text. */
@@ -142,7 +143,7 @@ export function mount(root, parameters) {
     shownCount++;
     toMarks.hidden = true;
     fill(stage, image, hasTexts && toMarks);
-    fileName.textContent = card.name;
+    fileName.textContent = titleOf(card);
     if (!stage.isConnected) fill(root, layout);
     list.reset();
     reportOvertaken(choices, nameOf);
@@ -194,7 +195,7 @@ export function mount(root, parameters) {
   }
 
   async function finish(path, body, word) {
-    const { key, name } = picture;
+    const [key, name] = [picture.key, titleOf(picture)];
     const ticked = choices.filter((choice) => choice.isTicked).map((choice) => choice.tick);
     saved.textContent = "Saving…";
     try {
