@@ -136,11 +136,12 @@ def test_every_screen_shows_texts_with_their_deciding_words(page, tmp_path, keys
 
         visit(page, f"label?picture={client.key('62')}")
         expect(page.locator(".stage .words")).to_contain_text("courier")
-        press(page, "ArrowDown", "y", "PageDown")
+        press(page, "y", "n", "n", "PageDown")
+        expect(page.locator(".stage [data-tags]")).to_have_attribute("data-tags", "delivery")
         assert page.locator(".reader").evaluate("box => box.scrollTop") > 0
-        expect(page.locator(".stage .strongest").last).not_to_be_in_viewport()
+        expect(page.locator(".stage .strongest")).not_to_be_in_viewport()
         press(page, "m")
-        expect(page.locator(".stage .strongest").last).to_be_in_viewport()
+        expect(page.locator(".stage .strongest")).to_be_in_viewport()
 
         visit(page, "review?tag=1")
         tile = page.locator(".tile", has=page.get_by_title("62", exact=True))
@@ -155,8 +156,8 @@ def test_every_screen_shows_texts_with_their_deciding_words(page, tmp_path, keys
 
         visit(page, "mistakes")
         expect(page.locator(".tile", has=page.get_by_title(slip, exact=True)).locator("mark").first).to_be_visible()
-        visit(page, "browse?phrase=password+locked")
-        expect(page.locator(".tile").first).to_contain_text(re.compile("password|locked", re.IGNORECASE))
+        visit(page, f"browse?phrase={texts[50]}")
+        expect(page.locator(".tile").first).to_contain_text(texts[50])
 
         page.set_viewport_size(browser_support.PHONE)
         for screen in ("label", "review", "mistakes", "browse", "tags", "progress", "take-away"):

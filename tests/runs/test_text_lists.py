@@ -44,10 +44,13 @@ def save(path, rows):
 
 
 def test_the_report_and_the_lists_show_texts_and_answers_outlast_sorting(tmp_path, capsys):
-    texts, tags = tiny_texts.examples(120)
+    texts, tags = tiny_texts.examples(500)
     omitted = [text for text, each in zip(texts, tags, strict=True) if "login" in each][::3]
     rows = [
-        {"text": text, "tags": ";".join(tag for tag in each if tag != "login" or text not in omitted) or "none"}
+        {
+            "text": text,
+            "tags": ";".join(tag for tag in each or ["other"] if tag != "login" or text not in omitted) or "other",
+        }
         for text, each in zip(texts, tags, strict=True)
     ]
     rows += [{"text": " ", "tags": "?"}, {"text": MARKUP, "tags": "?"}]

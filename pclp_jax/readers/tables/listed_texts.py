@@ -7,6 +7,7 @@ from pclp_jax.data.tags import normalize_name
 from pclp_jax.data.texts import canonical
 from pclp_jax.readers import provenance
 from pclp_jax.readers.names import Index
+from pclp_jax.readers.tables import columns
 from pclp_jax.readers.tables.rows import Row
 
 _TITLE_ROWS = 10
@@ -22,7 +23,10 @@ def followed(rows: list[Row], index: Index) -> list[Row]:
     if top is None or not index.texts:
         return rows
     titles, body = list(map(normalize_name, rows[top].cells)), rows[top + 1 :]
-    name_at, id_at, text_at = (_position(titles, title) for title in ("row", text_ids.ID_TITLE, text_ids.TEXT_TITLE))
+    id_at, text_at = _position(titles, text_ids.ID_TITLE), _position(titles, text_ids.TEXT_TITLE)
+    # A person may have retitled the names, which must not stay beside the new ones.
+    retitled = (j for j, title in enumerate(titles) if columns.words(title) in columns.FILE_TITLES)
+    name_at = titles.index("row") if "row" in titles else next(retitled, None)
     ids = list(map(text_ids.text_id, index.texts))
     lacks_ids = not all(text_ids.is_id(row.get(id_at)) for row in body)
     by_excerpt = _ids_by_excerpt(index.texts, ids) if lacks_ids else {}
@@ -54,12 +58,12 @@ def followed(rows: list[Row], index: Index) -> list[Row]:
 
 def _is_own_header(row: Row) -> bool:
     titles = set(map(normalize_name, row.cells))
-    has_texts = not titles.isdisjoint(map(normalize_name, (text_ids.ID_TITLE, text_ids.TEXT_TITLE)))
-    return has_texts and any(titles.issuperset(map(normalize_name, own)) for own in _OWN_TITLES)
+    has_texts = not titles.isdisjoint((text_ids.ID_TITLE, text_ids.TEXT_TITLE))
+    return has_texts and any(own <= titles for own in _OWN_TITLES)
 
 
 def _position(titles: Sequence[str], title: str) -> int | None:
-    return titles.index(normalize_name(title)) if normalize_name(title) in titles else None
+    return titles.index(title) if title in titles else None
 
 
 def _ids_by_excerpt(texts: Sequence[str], ids: Sequence[str]) -> dict[str, str]:
