@@ -70,7 +70,7 @@ class Collection:
         """Returns what any screen needs to show a row. Of a text, that is as much as a tile holds."""
         found: dict[str, object] = {"key": self.keys[row], "name": self.names[row]}
         if (text := self.inputs.text(row)) is not None:
-            opening = evidence.passage(text, length=evidence.CARD_LENGTH)
+            opening: list[evidence.Part[int]] = evidence.passage(text, length=evidence.CARD_LENGTH)
             found |= {"parts": [part._asdict() for part in opening], "is_long": len(text) > evidence.CARD_LENGTH}
         return found
 

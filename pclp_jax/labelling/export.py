@@ -62,8 +62,8 @@ class Export:
     def write_table(self, path: Path) -> None:
         """Writes a row for each example, laid out as a run's all_labels.csv. An entry that nobody knows is blank."""
         inputs = self._collection.inputs
-        header = predictions.header_of_all(self._snapshot.names, [inputs.name_column])
-        header, rows = tables.with_texts(header, self._rows(), inputs.all_texts() or None)
+        titles = predictions.header_of_all(self._snapshot.names, [inputs.name_column])
+        header, rows = tables.with_texts(titles, self._rows(), inputs.all_texts() or None)
         tables.check(path, len(self._collection), len(header))
         tables.write(path, header, rows)
 

@@ -55,5 +55,5 @@ class TableCopy:
             (values, from_list), ids = self.labels(tags), np.array([tag.id for tag in tags])
             kinds = values == 1, values == 0, from_list
             self._store.set_given(
-                TableLabels(self._names[row], *(ids[kind[row]].tolist() for kind in kinds)) for row in rows
+                TableLabels(self._names[row], *(ids[kind[row]].tolist() for kind in kinds)) for row in rows.tolist()
             )

@@ -55,7 +55,7 @@ class Page:
         answers = Annotations(
             TableSchema(str(self._path), READER.name),
             classes,
-            [unique[row] for row in rows],
+            [unique[row] for row in rows.tolist()],
             np.where(now.answered, now.labels, np.nan)[rows],
             np.zeros(len(rows), bool),
             overrides=True,

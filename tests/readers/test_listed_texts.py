@@ -94,7 +94,7 @@ def test_without_the_ids_a_row_goes_by_its_text_if_no_other_begins_alike(tmp_pat
 
 def test_answers_follow_files_that_swapped_names(tmp_path):
     listed = answered_list(tmp_path, [f"{number}.txt" for number in range(6)])
-    listed.write_bytes(listed.read_bytes().replace(b"row,", b"File,", 1))
+    listed.write_bytes(listed.read_bytes().replace(b"row,text_id,", b"File,Text ID,", 1))
     for number, text in enumerate(reversed(TEXTS)):
         support.write(tmp_path / "letters" / f"{number}.txt", text)
     found = tags_by_text(tmp_path / "letters", labels=str(listed))

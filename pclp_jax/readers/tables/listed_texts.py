@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from pclp_jax.data import text_ids
-from pclp_jax.data.tags import normalize_name
 from pclp_jax.data.texts import canonical
 from pclp_jax.readers import provenance
 from pclp_jax.readers.names import Index
@@ -11,7 +10,8 @@ from pclp_jax.readers.tables import columns
 from pclp_jax.readers.tables.rows import Row
 
 _TITLE_ROWS = 10
-_OWN_TITLES = ({"class", "probability"}, {provenance.TITLE})
+_OWN_TITLES = ({"class", "probability"}, {columns.words(provenance.TITLE)})
+_ID_TITLE, _TEXT_TITLE = map(columns.words, (text_ids.ID_TITLE, text_ids.TEXT_TITLE))
 
 
 def followed(rows: list[Row], index: Index) -> list[Row]:
@@ -22,10 +22,10 @@ def followed(rows: list[Row], index: Index) -> list[Row]:
     top = next((number for number, row in enumerate(rows[:_TITLE_ROWS]) if _is_own_header(row)), None)
     if top is None or not index.texts:
         return rows
-    titles, body = list(map(normalize_name, rows[top].cells)), rows[top + 1 :]
-    id_at, text_at = _position(titles, text_ids.ID_TITLE), _position(titles, text_ids.TEXT_TITLE)
+    titles, body = list(map(columns.words, rows[top].cells)), rows[top + 1 :]
+    id_at, text_at = _position(titles, _ID_TITLE), _position(titles, _TEXT_TITLE)
     # A person may have retitled the names, which must not stay beside the new ones.
-    retitled = (j for j, title in enumerate(titles) if columns.words(title) in columns.FILE_TITLES)
+    retitled = (j for j, title in enumerate(titles) if title in columns.FILE_TITLES)
     name_at = titles.index("row") if "row" in titles else next(retitled, None)
     ids = list(map(text_ids.text_id, index.texts))
     lacks_ids = not all(text_ids.is_id(row.get(id_at)) for row in body)
@@ -57,8 +57,8 @@ def followed(rows: list[Row], index: Index) -> list[Row]:
 
 
 def _is_own_header(row: Row) -> bool:
-    titles = set(map(normalize_name, row.cells))
-    has_texts = not titles.isdisjoint((text_ids.ID_TITLE, text_ids.TEXT_TITLE))
+    titles = set(map(columns.words, row.cells))
+    has_texts = not titles.isdisjoint((_ID_TITLE, _TEXT_TITLE))
     return has_texts and any(own <= titles for own in _OWN_TITLES)
 
 
