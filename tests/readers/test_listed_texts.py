@@ -5,9 +5,11 @@ import csv
 import numpy as np
 import pytest
 
+from pclp_jax.active.advisor import Entry
 from pclp_jax.data.texts import Texts
 from pclp_jax.outputs import tables
 from pclp_jax.readers import Options, read_dataset
+from pclp_jax.runs import corrections
 from tests import support
 
 LONG = "Dear team, " + "this is our usual letter. " * 40
@@ -99,3 +101,11 @@ def test_answers_follow_files_that_swapped_names(tmp_path):
         support.write(tmp_path / "letters" / f"{number}.txt", text)
     found = tags_by_text(tmp_path / "letters", labels=str(listed))
     assert found == {TEXTS[row]: {tag} for row, tag in ASKED.items()}
+
+
+def test_a_mistake_that_was_answered_is_not_listed_again_in_its_new_row(tmp_path):
+    answered_list(tmp_path).rename(tmp_path / "likely_mistakes.csv")
+    support.write(tmp_path / "config.json", "{}")
+    dataset = read_dataset(table(tmp_path, TEXTS[::-1]), Options(takes=Texts)).with_classes(("refund",))
+    left = corrections.unreviewed(tmp_path, dataset, [Entry(row, 0, 0.9) for row in range(6)], "auto")
+    assert [entry.row for entry in left] == [0, 1, 2, 4]
