@@ -72,7 +72,7 @@ export function mount(root, parameters) {
   const hint = h("p", { class: "quiet small hint" });
   const textBox = () => stage.querySelector(".reader");
   const goToMarks = () => textBox() && showMarked(textBox());
-  const toMarks = button(["Marked words", kbd("M")], goToMarks, { class: "to-marks", hidden: true });
+  const toMarks = button(["Marked words", kbd("M")], goToMarks, { class: "plain to-marks", hidden: true });
   const saved = h("span", { class: "saved", role: "status" });
 
   function paint() {
@@ -142,7 +142,7 @@ export function mount(root, parameters) {
     if (!single) remember("label", { key: card.key, revisit });
     shownCount++;
     toMarks.hidden = true;
-    fill(stage, image, hasTexts && toMarks);
+    fill(stage, image);
     fileName.textContent = titleOf(card);
     if (!stage.isConnected) fill(root, layout);
     list.reset();
@@ -253,7 +253,7 @@ export function mount(root, parameters) {
 
   const undoButton = stepButton(["Undo", kbd("Z")], takeBack);
   const layout = [
-    h("div", { class: "viewer" }, stage, h("div", { class: "caption" }, outcome, fileName)),
+    h("div", { class: "viewer" }, stage, h("div", { class: "caption" }, outcome, toMarks, fileName)),
     h(
       "div",
       { class: "panel" },
