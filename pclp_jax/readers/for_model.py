@@ -58,7 +58,8 @@ def with_known(path: str, options: Options, rows: Split, folder: Path | None = N
         options = dataclasses.replace(options, empty_rows="unlabeled")
     unknown = np.full((len(rows), len(options.classes)), np.nan, np.float32)
     dataset = Dataset(options.classes, dataclasses.replace(rows, labels=unknown, truth=None))
-    index = names.Index(rows.names, folder, options.name_suffix, options.exclude, options.reads_texts)
+    texts = rows.inputs.all_texts()
+    index = names.Index(rows.names, folder, options.name_suffix, options.exclude, options.reads_texts, texts)
     unused: list[str] = []
     source = loading.context(folder or place, options, unused.append)
     files = []

@@ -10,7 +10,7 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pclp_jax.data import discovery
+from pclp_jax.data import discovery, text_ids
 from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers.options import log
@@ -74,6 +74,7 @@ class Index:
       suffix: the value of `data.name_suffix`.
       exclude: the value of `data.exclude`, by which the pictures were found.
       of_texts: whether the files in `folder` are texts, and not pictures.
+      texts: the text of each example, by which answers find it. Its name from `text_ids.unique_names` fits it too.
     """
 
     def __init__(
@@ -83,8 +84,9 @@ class Index:
         suffix: str = "",
         exclude: str = "",
         of_texts: bool = False,
+        texts: Sequence[str] = (),
     ) -> None:
-        self.names, self.folder, self._suffix = names, folder, suffix
+        self.names, self.folder, self.texts, self._suffix = names, folder, texts, suffix
         self._own_path = folder.absolute().parts if folder else ()
         self._exclusions = discovery.Exclusions(exclude, folder or Path())
         self.noun = "row" if folder is None else "text" if of_texts else "picture"
@@ -92,6 +94,9 @@ class Index:
         self._exact: dict[str, list[int]] = collections.defaultdict(list)
         self._whole: dict[str, list[int]] = collections.defaultdict(list)
         self._tails: dict[str, list[int]] = collections.defaultdict(list)
+        for row, unique in enumerate(text_ids.unique_names(names, texts)):
+            if unique != names[row]:
+                self._exact[unique].append(row)
         for row, name in enumerate(names):
             self._exact[name].append(row)
             *folders, file = normalize_name(name).split("/")

@@ -128,7 +128,8 @@ def advise(
     advisor = Advisor(train.labels, trained.probabilities, trained.thresholds, held_out, features, trained.omission)
     prior = model.prior
     results = {**scores, "prior": prior.describe(dataset.classes)}
-    results["picture_folder"] = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
+    is_folder = bool(train.inputs.paths) and Path(settings.data.path).expanduser().is_dir()
+    results |= {"picture_folder": False, "texts": True} if train.inputs.has_texts else {"picture_folder": is_folder}
     remaining = int((np.isnan(train.labels) & ~dataset.is_unsure).any(axis=1).sum())
     # Against candidates, some of them false, an estimate would not be of the true labels.
     if fit.cleaned is None and (estimate := advisor.estimate(dataset.classes, _history(folder), remaining)):
