@@ -33,7 +33,7 @@ class Texts(Inputs):
             return Texts([x])
         if not isinstance(x, Iterable) or isinstance(x, bytes | Mapping | set | frozenset):
             raise UserError(f"The model takes a string or a list of strings, and got {type(x).__name__}.")
-        rows = x.to_numpy(dtype=object, na_value=None) if hasattr(x, "iloc") else x
+        rows = _cells_of_frame(x) if hasattr(x, "iloc") else x
         return Texts([_text_of(row, index) for index, row in enumerate(rows)])
 
     def __len__(self) -> int:
@@ -73,6 +73,10 @@ def canonical(text: str) -> str:
 
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
+
+
+def _cells_of_frame(frame: Any) -> np.ndarray:
+    return np.asarray(frame.to_numpy(dtype=object, na_value=None))
 
 
 def _text_of(value: Any, index: int) -> str:

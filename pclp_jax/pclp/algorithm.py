@@ -78,7 +78,7 @@ class Algorithm(NamedTuple):
     """PCLP's pure functions, to which the caller applies `jit`, `pmap` or `vmap`.
 
     Attributes:
-      init: `init(key, batch, *, steps=1, encoder=None, generator=None, discriminator=None, prior=None)` gives a
+      init: `init(key, batch, *, steps=0, encoder=None, generator=None, discriminator=None, prior=None)` gives a
         `PclpState`. `steps` is the length of the run, which `hold` needs. The others are variables to start from,
         such as pretrained ones, and F's parameters, such as those of `scm.fit`; what is not given is random.
       step: `step(state, batch, key)` gives the next state and a `PclpInfo`. Under `pmap`, give every device the
@@ -163,12 +163,12 @@ def build(
         )
 
     @axis.named(())  # It reads only the batch's shapes, and may run outside the step's mapping.
-    def init(key: Array, batch: Batch, *, steps: int = 1, prior: scm.Params | None = None, **given: Any) -> PclpState:
+    def init(key: Array, batch: Batch, *, steps: int = 0, prior: scm.Params | None = None, **given: Any) -> PclpState:
         if unknown := given.keys() - modules.keys():
             raise TypeError(f"init takes variables for {', '.join(modules)}, and not for {min(unknown)}.")
-        if hold and steps <= 1:
+        if hold and not steps:
             raise ValueError("hold is a share of the run, so init needs steps=, the number of steps planned.")
-        variables = _starting_variables(networks_for(batch), key, batch, prior, given)
+        variables, steps = _starting_variables(networks_for(batch), key, batch, prior, given), steps or 1
         return PclpState(
             train_state.create(optimizer, variables["encoder"], steps, ema),
             train_state.create(generator_optimizer, variables["generator"], steps),

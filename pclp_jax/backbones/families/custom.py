@@ -124,7 +124,7 @@ class Adapter(nn.Module):
     def _as_features(self, output: Any) -> Features:
         if getattr(output, "ndim", None) == 4:
             return pool(output)
-        vector, quadrants, patches, _ = output if isinstance(output, Features) else Features(output)
+        vector, quadrants, patches, *_ = output if isinstance(output, Features) else Features(output)
         if getattr(vector, "ndim", None) != 2:
             raise UserError(
                 f"The module of {self.architecture.name} must return a map (n, h, w, C), vectors (n, D) or Features, "

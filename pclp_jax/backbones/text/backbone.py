@@ -133,7 +133,7 @@ class TextBackbone:
         return self.recipe.window - self.frame(self.recipe.text_prefix).size
 
     def read_windows(
-        self, variables: Variables, frame: Frame, ids: Array, lengths: Array, compiled: Compile = lambda step: step
+        self, variables: Variables, frame: Frame, ids: Any, lengths: Any, compiled: Compile = lambda step: step
     ) -> Windows:
         """Runs the network on (m, t) token ids, of which the first (m,) `lengths` count.
 

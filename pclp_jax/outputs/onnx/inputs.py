@@ -175,7 +175,7 @@ class _TextInputs(GraphInputs):
         """Draws texts of the class names and of random words, from empty to a few windows long."""
         backbone, classes = self._backbone, self.model.classes
         lengths = np.geomspace(1, 2.5 * backbone.capacity, count - 1).astype(int)
-        drawn = (rng.integers(backbone.tokenizer.get_vocab_size(), size=length).tolist() for length in lengths)
+        drawn = (rng.integers(backbone.tokenizer.get_vocab_size(), size=[length]).tolist() for length in lengths)
         texts = [f"{classes[rng.integers(len(classes))]} {backbone.tokenizer.decode(ids)}" for ids in drawn]
         english = [f"the {' and the '.join(['matter of this'] * length)}" for length in lengths // 5]
         languages = language.unread_languages(backbone, texts)  # Random words may look foreign.
@@ -217,7 +217,7 @@ class _TextInputs(GraphInputs):
         return str(tokenizer.to_str())
 
 
-_KINDS: dict[type[Inputs], type[GraphInputs]] = {Pictures: _PictureInputs, Table: _TableInputs, Texts: _TextInputs}
+_KINDS: dict[type[Inputs], type[GraphInputs]] = {Pictures: _PictureInputs, Table: _TableInputs, Texts: _TextInputs}  # type: ignore[type-abstract]
 
 
 def of(model: Model) -> GraphInputs:

@@ -11,7 +11,6 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from pclp_jax._ranges import Rounds
 from pclp_jax.data.inputs import Inputs
-from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders.base import Encoder
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.methods.base import FitResult, Task
@@ -74,7 +73,7 @@ class Tagger(SelfTraining):
 
     def check_names(self, classes: Sequence[str], descriptions: Sequence[str], inputs: Inputs) -> None:
         """Refuses a class of pictures whose name and descriptions are all negated. A text can say "not working"."""
-        if not isinstance(inputs, Pictures):
+        if inputs.has_texts:
             return
         described = itertools.zip_longest(classes, descriptions, fillvalue="")
         if negated := [name for name, description in described if not language.readable(name, description)]:

@@ -63,7 +63,7 @@ def match(
     total = np.sum([batch.tokens.sum(axis=0, dtype=np.float32) for _, batch in packing.batches()], axis=0)
     shift = total / np.float32(max(counts.sum(), 1))
     directions = _directions(backbone, classes, descriptions)
-    has_words = directions.any(axis=1)
+    has_words = np.asarray(directions.any(axis=1))
     at_random = unit(np.random.default_rng(0).standard_normal(directions.shape, np.float32))
     kernel = np.where(has_words[:, None], directions, at_random).T
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -31,13 +32,13 @@ class Batch(NamedTuple):
     lengths: Any
     text: Any
 
-    def best_windows(self, shift: Array, kernel: Array, length_slope: Array) -> Array:
+    def best_windows(self, shift: Any, kernel: Array, length_slope: Array) -> Array:
         """Returns the (R, c) score of each text's best window, as `TokenHead` has it."""
         count, powers = len(self.lengths), head.token_powers(self.tokens, shift, kernel)
         sums = jax.ops.segment_sum(powers, self.window, count, indices_are_sorted=True)
         scores = head.window_scores(sums, self.lengths, length_slope)
         best = jax.ops.segment_max(scores, self.text, count, indices_are_sorted=True)
-        return jax.numpy.maximum(best, head.NO_WINDOW)
+        return jnp.maximum(best, head.NO_WINDOW)
 
 
 _best_windows = backend.jit_exact(Batch.best_windows)
