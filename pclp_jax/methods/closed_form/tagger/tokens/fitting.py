@@ -19,7 +19,7 @@ from pclp_jax.numerics import calibration, linear, platt
 from pclp_jax.numerics.calibration import Calibration
 
 _MOST_TEXTS = 10_000  # The limit on the folds' sample. The regression learns from all labelled texts.
-_REFIT_WEIGHT = 0.25  # The weight of the refit on vectors, where the regression has 1. A second round loses.
+_REFIT_WEIGHT = 0.35  # The weight of the refit on vectors, where the regression has 1. A second round loses.
 _PRIOR_ERRORS = 1.0  # The standard errors that the label prior must gain.
 # The scores are logits already, so held-out ones move their curves only a little.
 _CURVE_PRIOR = platt.CurvePrior(own_log_slope=0.01, own_shift=0.25, shared_log_slope=0.1, shared_shift=1.0)

@@ -39,7 +39,7 @@ class _Offsets(NamedTuple):
 
 
 # The prior's standard deviations, in logits. A pair is that of the shared part, and that of a class's own.
-_PRIOR = _Offsets(kernel=4.0, linear=1.5, name_weight=(0.3, 0.2), length_slope=(0.5, 0.3), bias=(2.0, 1.5))
+_PRIOR = _Offsets(kernel=3.0, linear=1.2, name_weight=(0.3, 0.2), length_slope=(0.5, 1.0), bias=(2.0, 1.5))
 _RATES = _Offsets(kernel=0.05, linear=0.05, name_weight=0.2, length_slope=0.2, bias=0.2)
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.95)
 # Few labels get the fewest steps, some more get these epochs up to the usual limit, and very many get two epochs.
