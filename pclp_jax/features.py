@@ -8,10 +8,12 @@ class Tokens(NamedTuple):
 
     Attributes:
       values: (n, W, T, C), their features.
+      ids: (n, W, T), their numbers in the vocabulary.
       mask: (n, W, T), which places hold a token.
     """
 
     values: Any
+    ids: Any
     mask: Any
 
 

@@ -20,9 +20,10 @@ UNREAD_SCORE = -1e4
 
 
 class TokenRows(Protocol):
-    """The tokens of n texts: their (n,) `counts`, and the `capacity` of the windows in which they were read."""
+    """The tokens of n texts: their (n,) `counts`, each text's `ids`, and the `capacity` of a window."""
 
     counts: np.ndarray
+    ids: list[np.ndarray]
     capacity: int
 
     def read(self, rows: Sequence[int] | np.ndarray) -> list[np.ndarray]:

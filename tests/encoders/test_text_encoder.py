@@ -46,7 +46,7 @@ def test_each_text_is_computed_once_and_a_damaged_entry_again(folder, extracted,
     assert extracted == TEXTS[:2]
 
     for entry in tmp_path.glob("tokens-1/*/*/*"):
-        entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))
+        entry.write_bytes(entry.read_bytes()[:-9] + bytes(9))  # In the tokens' features.
     np.testing.assert_array_equal(second.read([1])[0], first.read([1])[0])
     assert extracted[2:] == [TEXTS[1]]
 

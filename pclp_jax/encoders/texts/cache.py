@@ -1,7 +1,7 @@
 """A text backbone's features, computed once and kept on disk.
 
 A folder is named for the format and the backbone; an entry for its text. An entry holds the number of tokens, the
-vector and the tokens in turn.
+vector, the tokens' ids and their features in turn.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from pclp_jax.encoders.texts.extractor import TextFeatures
 from pclp_jax.ops.devices import is_main_process
 
 FORMAT = 1
-_COUNT, _VECTOR = np.dtype("<i4"), np.dtype("<f4")
+_INTEGER, _VECTOR = np.dtype("<i4"), np.dtype("<f4")
 _HELD_BYTES = 2**29  # Tokens stay in memory up to this size. The others are read whenever they are needed.
 
 log = logging.getLogger("pclp_jax")
@@ -33,6 +33,7 @@ class TextCache:
     Attributes:
       vectors: (n, width), the texts' vectors.
       counts: (n,), the number of each text's tokens.
+      ids: each text's token ids.
       capacity: the number of tokens in a full window.
     """
 
@@ -44,11 +45,12 @@ class TextCache:
         self._held: dict[str, np.ndarray] = {}
         self._held_bytes, self._budget = 0, eviction.Budget(self._root)
         self.vectors = np.empty((len(texts), backbone.config.width), np.float32)
-        self.counts, self.capacity = np.empty(len(texts), int), backbone.capacity
+        self.ids, self.capacity = [np.empty(0, _INTEGER)] * len(texts), backbone.capacity
         if stores:
             self._claim = claims.Claim(self._root, self._folder)
             self._claim.add(self._keys)
         self._fill()
+        self.counts = np.array(list(map(len, self.ids)), int)
 
     def read(self, rows: Sequence[int] | np.ndarray) -> list[np.ndarray]:
         """Returns the (tokens, width) float16 tokens of these rows. An entry that is missing or damaged is computed."""
@@ -60,24 +62,24 @@ class TextCache:
     def _fill(self) -> None:
         first_row: dict[str, int] = {}
         firsts = np.array([first_row.setdefault(key, row) for row, key in enumerate(self._keys)], int)
-        missing = [row for row in first_row.values() if not self._read_vector(row)]
+        missing = [row for row in first_row.values() if not self._read_start(row)]
         if missing and self._stores:
             eviction.sweep(self._root, self._folder)
         is_shown = self._stores and is_main_process()
         with tqdm(desc="features", total=len(missing), delay=2, mininterval=1, disable=not is_shown) as bar:
             for block in extractor.blocks([self._texts[row] for row in missing]):
                 for row, features in zip(missing[block], self._compute(missing[block]), strict=True):
-                    self.vectors[row], self.counts[row] = features.vector, len(features.tokens)
+                    self.vectors[row], self.ids[row] = features.vector, features.ids
                 bar.update(block.stop - block.start)
-        self.vectors, self.counts = self.vectors[firsts], self.counts[firsts]
+        self.vectors, self.ids = self.vectors[firsts], [self.ids[first] for first in firsts]
 
     def _compute(self, rows: list[int]) -> list[TextFeatures]:
         computed, written = extractor.extract(self._backbone, [self._texts[row] for row in rows]), 0
-        for row, (vector, tokens, _) in zip(rows, computed, strict=True):
+        for row, (vector, ids, tokens, _) in zip(rows, computed, strict=True):
             self._hold(row, tokens)
             if self._stores:
-                content = cache_files.pack([np.array(len(tokens), _COUNT), vector.astype(_VECTOR), tokens])
-                written += self._write(row, content)
+                arrays = np.array(len(ids), _INTEGER), vector.astype(_VECTOR), ids.astype(_INTEGER), tokens
+                written += self._write(row, cache_files.pack(arrays))
         self._budget.record(written)
         return computed
 
@@ -100,26 +102,30 @@ class TextCache:
             self._held[self._keys[row]] = tokens
             self._held_bytes += tokens.nbytes
 
-    def _read_vector(self, row: int) -> bool:
-        """Takes a row's count and vector from its entry, and returns whether they could be read."""
-        if (count := cache_files.read(self._entry(row), 0, _COUNT.itemsize)) is None:
+    def _read_start(self, row: int) -> bool:
+        """Takes a row's vector and ids from its entry, and returns whether they could be read."""
+        if (count := self._read_part(row, 0, 0)) is None:
             return False
-        offset = _COUNT.itemsize + cache_files.CHECK_BYTES
-        if (vector := cache_files.read(self._entry(row), offset, self.vectors[row].nbytes)) is None:
+        vector, ids = (self._read_part(row, int(count[0]), part) for part in (1, 2))
+        if vector is None or ids is None:
             return False
-        self.counts[row], self.vectors[row] = np.frombuffer(count, _COUNT)[0], np.frombuffer(vector, _VECTOR)
+        self.vectors[row], self.ids[row] = vector, ids
         return True
 
     def _read_tokens(self, row: int) -> np.ndarray | None:
         if (held := self._held.get(self._keys[row])) is not None:
             return held
-        width = self.vectors.shape[1]
-        offset = _COUNT.itemsize + width * _VECTOR.itemsize + 2 * cache_files.CHECK_BYTES
-        data = cache_files.read(self._entry(row), offset, self.counts[row] * width * TOKEN_DTYPE.itemsize)
-        if data is None:
-            return None
-        self._hold(row, tokens := np.frombuffer(data, TOKEN_DTYPE).reshape(-1, width))
+        if (tokens := self._read_part(row, len(self.ids[row]), 3)) is not None:
+            self._hold(row, tokens := tokens.reshape(-1, self.vectors.shape[1]))
         return tokens
+
+    def _read_part(self, row: int, count: int, part: int) -> np.ndarray | None:
+        """Reads the array of this number from the entry of a text of `count` tokens, or gives None if it is damaged."""
+        width = self.vectors.shape[1]
+        layout = (_INTEGER, 1), (_VECTOR, width), (_INTEGER, count), (TOKEN_DTYPE, count * width)
+        sizes = [dtype.itemsize * length for dtype, length in layout]
+        data = cache_files.read(self._entry(row), sum(sizes[:part]) + part * cache_files.CHECK_BYTES, sizes[part])
+        return None if data is None else np.frombuffer(data, layout[part][0])
 
     def _entry(self, row: int) -> Path:
         return cache_files.path(self._folder, self._keys[row])

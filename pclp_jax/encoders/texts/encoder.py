@@ -117,7 +117,7 @@ class TextEncoder(Encoder):
         windows = backbone.read_windows(variables, frame, ids.reshape(-1, ids.shape[2]), lengths.reshape(-1))
         vector = backbone.merge_windows(windows.vectors.reshape(*lengths.shape, self.width), lengths, jnp)
         mask = jnp.arange(ids.shape[2]) < lengths[..., None]
-        return Features(vector, tokens=Tokens(windows.tokens.reshape(*ids.shape, self.width), mask))
+        return Features(vector, tokens=Tokens(windows.tokens.reshape(*ids.shape, self.width), ids, mask))
 
     @property
     def text_backbone(self) -> TextBackbone:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,9 +22,10 @@ _compiled = functools.cache(backend.jit_exact)
 
 
 class TextFeatures(NamedTuple):
-    """One text's (width,) vector, and its (tokens, width) `tokens` and, if asked for, `outputs`. See `Windows`."""
+    """One text's vector, its tokens' ids, and their `tokens` and, if asked for, `outputs`. See `Windows`."""
 
     vector: np.ndarray
+    ids: np.ndarray
     tokens: np.ndarray
     outputs: np.ndarray | None = None
 
@@ -73,6 +75,7 @@ def extract(
     return [
         TextFeatures(
             backbone.merge_windows(vectors[own], lengths[own]),
+            np.fromiter(itertools.chain.from_iterable(windows[own]), np.int32),
             np.concatenate([none, *tokens[own]]),
             np.concatenate([none, *outputs[own]]) if with_outputs else None,
         )

@@ -35,10 +35,13 @@ class TextSource(Vectors):
         counts = self.cache.counts[rows]
         windows, length = self._padded_shape(int(counts.max()))
         values = np.zeros((len(rows), windows * length, self.row_shape[0]), TOKEN_DTYPE)
-        for place, tokens in enumerate(self.cache.read(rows)):
-            values[place, : len(tokens)] = tokens
+        ids = np.zeros(values.shape[:2], np.int32)
+        for place, (row, tokens) in enumerate(zip(rows, self.cache.read(rows), strict=True)):
+            values[place, : len(tokens)], ids[place, : len(tokens)] = tokens, self.cache.ids[row]
         mask, shape = np.arange(windows * length) < counts[:, None], (len(rows), windows, length)
-        return Features(self.matrix[rows], tokens=Tokens(values.reshape(*shape, -1), mask.reshape(shape)))
+        return Features(
+            self.matrix[rows], tokens=Tokens(values.reshape(*shape, -1), ids.reshape(shape), mask.reshape(shape))
+        )
 
     def groups_by_shape(self, rows: np.ndarray, parts: Sequence[str], most: int) -> list[tuple[np.ndarray, int]]:
         if "tokens" not in parts:

@@ -35,7 +35,8 @@ def token_scores(score: Callable[[Features], np.ndarray], features: TextFeatures
     count, scores = len(features.tokens), [np.empty((0, classes), np.float32)]
     for block in _parallel.blocks(count, _TOKENS_AT_ONCE):
         places = np.resize(np.arange(block.start, block.stop), _TOKENS_AT_ONCE)
-        alone = Tokens(features.tokens[places, None, None], np.ones((_TOKENS_AT_ONCE, 1, 1), bool))
+        ids = features.ids[places, None, None]
+        alone = Tokens(features.tokens[places, None, None], ids, np.ones(ids.shape, bool))
         scores.append(score(Features(features.outputs[places], tokens=alone)))
     return np.concatenate(scores)[:count]
 

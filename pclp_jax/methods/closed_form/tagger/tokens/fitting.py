@@ -1,4 +1,4 @@
-"""The tagger's fit to texts: regression on the tokens, one round of self-training on the vectors, and calibration."""
+"""The tagger's fit to texts: regression on tokens and on their ids, one round of self-training, and calibration."""
 
 import dataclasses
 import functools
@@ -13,13 +13,14 @@ from pclp_jax.methods.closed_form.selection import ModelSelection
 from pclp_jax.methods.closed_form.self_training import SelfTraining
 from pclp_jax.methods.closed_form.spaces import PcaSpace
 from pclp_jax.methods.closed_form.tagger.calibration import held_out_rows
-from pclp_jax.methods.closed_form.tagger.tokens import names, regression
+from pclp_jax.methods.closed_form.tagger.tokens import lexical, names, regression
 from pclp_jax.methods.closed_form.tagger.tokens.head import TokenHead
 from pclp_jax.numerics import calibration, linear, platt
 from pclp_jax.numerics.calibration import Calibration
 
 _MOST_TEXTS = 10_000  # The limit on the folds' sample. The regression learns from all labelled texts.
 _REFIT_WEIGHT = 0.35  # The weight of the refit on vectors, where the regression has 1. A second round loses.
+_LEXICAL_WEIGHT = 0.25  # That of the readout on token ids, where those two together have 1.
 _PRIOR_ERRORS = 1.0  # The standard errors that the label prior must gain.
 # The scores are logits already, so held-out ones move their curves only a little.
 _CURVE_PRIOR = platt.CurvePrior(own_log_slope=0.01, own_shift=0.25, shared_log_slope=0.1, shared_shift=1.0)
@@ -45,6 +46,8 @@ def fit(method: SelfTraining, task: Task) -> FitResult:
             selection, best, frequencies.mean(axis=1), space, {}, ()
         )
         best = blend(terms, (1, _REFIT_WEIGHT))
+    if len(folds.rows):
+        best = blend([best, lexical.readout(source, backbone.config.vocabulary, folds)], (1, _LEXICAL_WEIGHT))
     best = _on_scale_of(generator, selection.apply_prior(best, _PRIOR_ERRORS))
     result = selection.result(best, TokenHead(task.network.classes), _ridge(task))
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pclp_jax.features import Features
+from pclp_jax.methods.closed_form.tagger.tokens import lexical
 from pclp_jax.nets.heads import Head, Outputs
 from pclp_jax.numerics.scaling import unit
 
@@ -33,7 +34,7 @@ def window_scores(power_sums: Array, lengths: Array, length_slope: Array) -> Arr
 
 
 class TokenHead(Head):
-    """A text's logits: a linear term on its vector, plus the score of its best window for each class.
+    """A text's logits: a linear term on its vector, each class's best window, and with labels a term on its token ids.
 
     Its parameters are fitted outside the training loop, so it has no initialiser.
     """
@@ -49,4 +50,5 @@ class TokenHead(Head):
         powers = token_powers(x.tokens.values, params["token_shift"], params["token_kernel"]) * mask[..., None]
         best = window_scores(powers.sum(axis=2), mask.sum(axis=2), params["length_slope"]).max(axis=1)
         mix = params["token_mix"]
-        return {"logits": x.vector @ params["linear"] + params["bias"] + (best * mix if mix.ndim == 1 else best @ mix)}
+        logits = x.vector @ params["linear"] + params["bias"] + (best * mix if mix.ndim == 1 else best @ mix)
+        return {"logits": logits + lexical.term(params, x.tokens) if "id_weights" in params else logits}
