@@ -1,6 +1,5 @@
 """A cross-validator for scikit-learn that suits scarce labels."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from pclp_jax.data.copies import Fingerprints
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.table import Table
-from pclp_jax.data.texts import Texts
+from pclp_jax.data.texts import Texts, are_no_paths
 from pclp_jax.errors import UserError
 
 
@@ -69,7 +68,7 @@ def group_names(groups: Any, count: int) -> np.ndarray | None:
 def _comparable(X: Any) -> Inputs:
     """Returns X as inputs in which copies can be found. It may hold text in a pipeline, or be a mere placeholder."""
     # The folds do not know the estimator's backbone, so strings are texts unless they name files.
-    if (isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1) and _are_texts(X):
+    if are_no_paths(X):
         return Texts.coerce(X)
     if (kind := encoders.input_kind(X)) is not Table:
         return kind.coerce(X)
@@ -80,8 +79,3 @@ def _comparable(X: Any) -> Inputs:
         cells = np.stack([np.unique(column.astype(str), return_inverse=True)[1] for column in cells.T], axis=1)
     is_placeholder = (cells == cells[0]).all()
     return Table((np.arange(len(cells))[:, None] if is_placeholder else cells).astype(np.float32))
-
-
-def _are_texts(values: Any) -> bool:
-    strings = [value for value in values if isinstance(value, str)]
-    return bool(strings) and not any(map(os.path.isfile, strings))

@@ -20,6 +20,7 @@ from pclp_jax.data.dataset import Dataset, Split, is_checked
 from pclp_jax.data.decoding import BrokenPicture
 from pclp_jax.data.inputs import Inputs
 from pclp_jax.data.table import Table, feature_matrix
+from pclp_jax.data.texts import are_no_paths
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.base import Method
@@ -95,7 +96,11 @@ class MultiLabelClassifier(MultiOutputMixin, BaseEstimator):
         pipeline.check_trainable(settings, dataset)
         try:
             trained = pipeline.train(settings, dataset, pipeline.open_sources(settings, dataset))
-        except BrokenPicture:
+        except BrokenPicture as error:
+            if are_no_paths(X):
+                raise BrokenPicture(
+                    f'No string of X names a file. For texts, give backbone="minilm". {error}'
+                ) from None
             everything.train.inputs.check_readable()  # Finds out which.
             raise
 

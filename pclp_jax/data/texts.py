@@ -1,6 +1,7 @@
 """Texts as `Inputs`."""
 
 import dataclasses
+import os
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -57,6 +58,13 @@ class Texts(Inputs):
 
     def signature(self) -> list[np.ndarray]:
         return [fingerprints.of_texts(self.texts)]
+
+
+def are_no_paths(x: Any) -> bool:
+    """Whether `x` is a list or a column of strings, none of which names a file."""
+    is_column = isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1
+    strings = [value for value in x if isinstance(value, str)] if is_column else []
+    return bool(strings) and not any(map(os.path.isfile, strings))
 
 
 def joined(cells: Iterable[str]) -> str:

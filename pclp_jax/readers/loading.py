@@ -7,7 +7,8 @@ import numpy as np
 from pclp_jax.data import discovery
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.data.pictures import PictureFiles
-from pclp_jax.data.schema import TableSchema
+from pclp_jax.data.schema import TableSchema, two_readings
+from pclp_jax.data.tags import normalize_name
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import answers, assemble, broken, classes, label_sources, registry, tfds
 from pclp_jax.readers.options import Options, UnknownFormat, log
@@ -35,6 +36,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
             raise UnknownFormat("data.path is not set.")
         dataset, later = _read_or_advise(source)
         if options.named:
+            _ask_about_other_labels(dataset, source)
             dataset = classes.apply(dataset, dict(options.named))
         dataset = answers.apply(dataset, later, source)
     except UnknownFormat as error:
@@ -87,6 +89,19 @@ def _read_or_advise(source: ReadingContext) -> WithAnswers:
         raise UserError(
             f"{cause}{source.path} holds {found}, and the backbone reads no texts. {prose.ADVICE}"
         ) from error
+
+
+def _ask_about_other_labels(dataset: Dataset, source: ReadingContext) -> None:
+    """Asks whether a column beside texts holds labels, if it has none of the named classes, as a `category` may not."""
+    options, own = source.options, [each for each in dataset.schemas if each.having("text")]
+    titles = [column.name for schema in own for column in schema.having("tags", "class")]
+    is_related = not set(map(normalize_name, dataset.classes)).isdisjoint(map(normalize_name, options.named))
+    if titles and not (options.label_columns or is_related or all(map(str.isdecimal, dataset.classes))):
+        readings = {
+            "label_columns=none": "the texts are not labelled",
+            f"label_columns={','.join(titles)!r}": f"{format_list(dataset.classes, 3)} are classes too",
+        }
+        raise two_readings(source.path, f"{format_list(titles, 3)} holds none of data.classes", readings)
 
 
 def _texts_in(source: ReadingContext) -> str:

@@ -150,3 +150,8 @@ def test_minilm_tags_real_messages_from_their_names_and_from_a_few_labels(shared
         tags = MultiLabelClassifier(backbone="minilm", classes=classes).fit(texts[:400], given).predict(texts[400:])
         assert f1_score(labels[400:], tags, average="micro") > least_f1
         assert tags.sum() < 1.5 * labels[400:].sum()
+
+
+def test_texts_without_a_text_backbone_get_the_remedy(tiny_weights):
+    with pytest.raises(UserError, match='For texts, give backbone="minilm"'):
+        fit("tiny", 20, texts=TRAIN[:20], settings={"backbone.weights": str(tiny_weights), "backbone.image_size": 32})

@@ -298,3 +298,16 @@ def test_the_wrong_kind_of_input_gets_the_remedy(folder, tmp_path):
         read(photos, classes="a, b")
     with pytest.raises(UserError, match=r"no column of prose.*--config=fast"):
         read(write(tmp_path / "numbers.csv", "x,y,tags\n1.5,2,a\n2.5,3,b\n"))
+
+
+def test_a_column_that_holds_none_of_the_named_classes_is_asked_about(tmp_path):
+    path = tmp_path / "tickets.csv"
+    path.write_text("text,category\n" + "".join(f"{text},Customer Care\n" for text in SENTENCES))
+
+    def read(**keys):
+        return read_dataset(path, options_from({"classes": "refund, login", **keys}, takes=Texts))
+
+    with pytest.raises(UserError, match=r"(?s)category holds none of data.classes.*label_columns=none"):
+        read()
+    assert not read(label_columns="none").train.labeled.any()
+    assert read(label_columns="category").classes == ("refund", "login", "Customer Care")

@@ -1,6 +1,6 @@
 """A text backbone whole: its tokenizer, its transformer and its pooling.
 
-A text is cut into windows of as many tokens as the model was published for, and each is read alone.
+A text is cut into windows, and each is read alone.
 """
 
 import dataclasses
@@ -131,6 +131,11 @@ class TextBackbone:
     def capacity(self) -> int:
         """The number of a text's own tokens in a full window."""
         return self.recipe.window - self.frame(self.recipe.text_prefix).size
+
+    def with_capacity(self, most: int) -> "TextBackbone":
+        """Returns the backbone with windows that hold at most this many of a text's own tokens."""
+        window = self.recipe.window - max(self.capacity - most, 0)
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, window=window))
 
     def read_windows(
         self, variables: Variables, frame: Frame, ids: Any, lengths: Any, compiled: Compile = lambda step: step

@@ -28,6 +28,10 @@ from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops.devices import Devices
 
+# A window holds about two sentences. In the hundreds of tokens that a backbone can read, one sentence on another topic
+# takes on the meaning of the rest. With its frame, such a window fills one of the extractor's lengths.
+_CAPACITY = 46
+
 log = logging.getLogger("pclp_jax")
 
 
@@ -59,7 +63,7 @@ class TextEncoder(Encoder):
             raise UserError(f"The data is texts, and {settings.name} reads pictures. Set backbone.name=minilm.")
         if not settings.frozen or settings.weights == "random":
             raise UserError("A text backbone is not trained. Leave backbone.frozen True, and its weights pretrained.")
-        return cls(published.load(settings.name, settings.weights), columns)
+        return cls(published.load(settings.name, settings.weights).with_capacity(_CAPACITY), columns)
 
     @classmethod
     def restore(cls, spec: InputSpec, record: Any, arrays: Variables, allow: _imports.Allowed) -> "TextEncoder":

@@ -99,7 +99,8 @@ def find(source: str, titles: Mapping[int, str], rows: Sequence[Row], options: O
             "numbers, use --config=fast."
         )
     if options.columns:
-        log.warning("%s lacks some of the model's columns, %s, so %s is read.", source, options.columns, names[0])
+        wanted = format_list(options.columns)
+        log.warning("%s does not have all of the model's columns (%s), so %s is read.", source, wanted, names[0])
     return found[0]
 
 

@@ -1,6 +1,6 @@
 """The head of the tagger on texts, and the pooling of tokens that it shares with its fit."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,7 +18,7 @@ def token_powers(tokens: Array, shift: Array, kernel: Array) -> Array:
     return jnp.square(jnp.square(jnp.maximum(unit(tokens.astype(jnp.float32) - shift, jnp) @ kernel, 0)))
 
 
-def fourth_root(x: Any) -> Array:
+def _fourth_root(x: Array) -> Array:
     """The fourth root, with a slope that stays finite at 0."""
     return jnp.sqrt(jnp.sqrt(x + 1e-12))
 
@@ -30,7 +30,15 @@ def window_scores(power_sums: Array, lengths: Array, length_slope: Array) -> Arr
     the length, which the (c,) `length_slope` takes back.
     """
     lengths = lengths.astype(jnp.float32)[..., None]
-    return jnp.where(lengths > 0, fourth_root(power_sums) + length_slope * fourth_root(lengths), NO_WINDOW)
+    return jnp.where(lengths > 0, _fourth_root(power_sums) + length_slope * _fourth_root(lengths), NO_WINDOW)
+
+
+def text_scores(best: Array, windows: Array, count_slope: Array) -> Array:
+    """Scores n texts by the (n, c) scores of their `best` windows, and their (n,) numbers of `windows`.
+
+    The best of many is higher by chance alone, which the (c,) `count_slope` takes back.
+    """
+    return jnp.maximum(best, NO_WINDOW) + count_slope * jnp.log(jnp.maximum(windows.astype(jnp.float32), 1))[:, None]
 
 
 class TokenHead(Head):
@@ -49,6 +57,7 @@ class TokenHead(Head):
         params, mask = self.variables["params"], x.tokens.mask.astype(jnp.float32)
         powers = token_powers(x.tokens.values, params["token_shift"], params["token_kernel"]) * mask[..., None]
         best = window_scores(powers.sum(axis=2), mask.sum(axis=2), params["length_slope"]).max(axis=1)
+        best = text_scores(best, mask.max(axis=2).sum(axis=1), params["count_slope"])
         mix = params["token_mix"]
         logits = x.vector @ params["linear"] + params["bias"] + (best * mix if mix.ndim == 1 else best @ mix)
         return {"logits": logits + lexical.term(params, x.tokens) if "id_weights" in params else logits}

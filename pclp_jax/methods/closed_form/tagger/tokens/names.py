@@ -27,7 +27,9 @@ _DESCRIPTION_WEIGHT = 2.0  # A description outweighs the name, which is often de
 _SHARED, _OTHER_CLASSES = 0.7, 3
 _FLOOR = 0.25  # This quantile of a class's matches is what a text without it has, even if the class is common.
 _BY_LENGTH = 0.75  # The share of that floor which grows with a window's length.
-_LEAST_RISE = 0.2  # The cut lies this far above the floor, times the eighth root of the texts' length.
+_BY_COUNT = 0.012  # Taken from the best window for each nat of their number. More would hide a topic in one paragraph.
+# The cut lies this far above the floor, for texts of one window. The best of many varies less, and needs less.
+_LEAST_RISE, _RISE_BY_COUNT = 0.27, 0.125
 _MOST_TAGS = 1.3  # It rises until the mean text has no more tags than this, since related names all match one word.
 _LOGITS_TO_CUT = 3.8  # The logits between the floor and the cut.
 _FAINT = 0.05  # The weight of the random name that a class without words starts from.
@@ -39,19 +41,22 @@ class Names(NamedTuple):
     Attributes:
       shift: (C,), the mean of the training texts' tokens.
       kernel: (C, c), each class's name in the tokens' space.
-      length_slope: (c,), which takes back what a longer window scores by chance.
+      length_slope, count_slope: (c,), which take back what longer windows, and more of them, score by chance.
       floor: (c,), the score of a text without the class.
       bias: the logit of such a text.
-      root_length: the mean fourth root of the texts' lengths, up to that of a window.
+      root_length, log_count: the mean fourth root of the length of a text's first window, and the mean logarithm of
+        the number of its windows.
       has_words: (c,), whether a class has a name to go by.
     """
 
     shift: np.ndarray
     kernel: np.ndarray
     length_slope: np.ndarray
+    count_slope: np.ndarray
     floor: np.ndarray
     bias: np.float32
     root_length: np.float32
+    log_count: np.float32
     has_words: np.ndarray
 
 
@@ -67,17 +72,27 @@ def match(
     at_random = unit(np.random.default_rng(0).standard_normal(directions.shape, np.float32))
     kernel = np.where(has_words[:, None], directions, at_random).T
 
-    matches = packing.best_windows(shift, kernel, np.zeros(len(classes), np.float32)).clip(0)
+    no_slope, count_slope = np.zeros(len(classes), np.float32), np.full(len(classes), -_BY_COUNT, np.float32)
+    matches = packing.best_windows(shift, kernel, no_slope, count_slope).clip(0)
     root_lengths = np.clip(counts, 1, source.capacity)[:, None] ** 0.25
+    windows = np.maximum(np.ceil(counts / source.capacity), 1)
     length_slope = -_BY_LENGTH * np.quantile(matches / root_lengths, _FLOOR, axis=0)
     scores = matches + length_slope * root_lengths
-    floor = np.quantile(scores, _FLOOR, axis=0)
+    floor, log_count = np.quantile(scores, _FLOOR, axis=0), np.log(windows).mean()
     untagged_share = max(0, 1 - _MOST_TAGS / len(classes))
-    cut = max(_LEAST_RISE * root_lengths.mean() ** 0.5, np.quantile(scores - floor, untagged_share))
+    cut = max(_LEAST_RISE * np.exp(-_RISE_BY_COUNT * log_count), np.quantile(scores - floor, untagged_share))
     gain = np.where(has_words, 1, _FAINT) * _LOGITS_TO_CUT / cut
-    kernel, length_slope, floor = ((gain * each).astype(np.float32) for each in (kernel, length_slope, floor))
-    bias = np.float32(logit(THRESHOLD) - _LOGITS_TO_CUT)
-    return Names(shift, kernel, length_slope, floor, bias, np.float32(root_lengths.mean()), has_words)
+    return Names(
+        shift=shift,
+        kernel=(gain * kernel).astype(np.float32),
+        length_slope=(gain * length_slope).astype(np.float32),
+        count_slope=(gain * count_slope).astype(np.float32),
+        floor=(gain * floor).astype(np.float32),
+        bias=np.float32(logit(THRESHOLD) - _LOGITS_TO_CUT),
+        root_length=np.float32(root_lengths.mean()),
+        log_count=np.float32(log_count),
+        has_words=has_words,
+    )
 
 
 def _directions(backbone: TextBackbone, classes: Sequence[str], descriptions: Sequence[str]) -> np.ndarray:

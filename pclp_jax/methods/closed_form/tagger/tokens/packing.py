@@ -32,13 +32,14 @@ class Batch(NamedTuple):
     lengths: Any
     text: Any
 
-    def best_windows(self, shift: Any, kernel: Array, length_slope: Array) -> Array:
+    def best_windows(self, shift: Any, kernel: Array, length_slope: Array, count_slope: Array) -> Array:
         """Returns the (R, c) score of each text's best window, as `TokenHead` has it."""
         count, powers = len(self.lengths), head.token_powers(self.tokens, shift, kernel)
         sums = jax.ops.segment_sum(powers, self.window, count, indices_are_sorted=True)
         scores = head.window_scores(sums, self.lengths, length_slope)
         best = jax.ops.segment_max(scores, self.text, count, indices_are_sorted=True)
-        return jnp.maximum(best, head.NO_WINDOW)
+        windows = jax.ops.segment_sum(jnp.ones(count), self.text, count, indices_are_sorted=True)
+        return head.text_scores(best, windows, count_slope)
 
 
 _best_windows = backend.jit_exact(Batch.best_windows)
@@ -89,9 +90,9 @@ class Packing:
         """Yields each batch with its rows."""
         return ((rows, self.batch(rows)) for rows in self.parts)
 
-    def best_windows(self, shift: np.ndarray, kernel: np.ndarray, length_slope: np.ndarray) -> np.ndarray:
+    def best_windows(self, shift: np.ndarray, kernel: np.ndarray, *slopes: np.ndarray) -> np.ndarray:
         """Returns `Batch.best_windows` for all the rows."""
-        scored = ((rows, _best_windows(batch, shift, kernel, length_slope)) for rows, batch in self.batches())
+        scored = ((rows, _best_windows(batch, shift, kernel, *slopes)) for rows, batch in self.batches())
         return np.concatenate([np.asarray(scores)[: len(rows)] for rows, scores in scored])
 
 

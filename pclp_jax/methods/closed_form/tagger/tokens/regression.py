@@ -28,19 +28,24 @@ class _Offsets(NamedTuple):
     Attributes:
       kernel: (C, c), added to the names' kernel.
       linear: (D, c), the weights of the text's vector.
-      name_weight, length_slope, bias: (1 + c,), the changes in those: what all classes share, and then each one's own.
+      name_weight, length_slope, count_slope, bias: (1 + c,), the changes in those: what all classes share, and then
+        each one's own.
     """
 
     kernel: Any
     linear: Any
     name_weight: Any
     length_slope: Any
+    count_slope: Any
     bias: Any
 
 
 # The prior's standard deviations, in logits. A pair is that of the shared part, and that of a class's own.
-_PRIOR = _Offsets(kernel=3.0, linear=1.2, name_weight=(0.3, 0.2), length_slope=(0.5, 1.0), bias=(2.0, 1.5))
-_RATES = _Offsets(kernel=0.05, linear=0.05, name_weight=0.2, length_slope=0.2, bias=0.2)
+_PRIOR = _Offsets(
+    kernel=3.0, linear=1.2, name_weight=(0.3, 0.2), length_slope=(0.5, 1.0), count_slope=(0.3, 0.3), bias=(2.0, 1.5)
+)
+_RATES = _Offsets(kernel=0.05, linear=0.05, name_weight=0.2, length_slope=0.2, count_slope=0.2, bias=0.2)
+_OF_TOKENS = ("token_kernel", "length_slope", "count_slope")  # The parameters of `Batch.best_windows`.
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.95)
 # Few labels get the fewest steps, some more get these epochs up to the usual limit, and very many get two epochs.
 _FEWEST_STEPS, _EPOCHS, _USUAL_STEPS, _FEWEST_EPOCHS = 40, 8, 300, 2
@@ -65,18 +70,18 @@ class Regression(NamedTuple):
 def fit(source: TokenRows, x: np.ndarray, folds: Folds, names: Names, rng: np.random.Generator) -> Regression:
     """Fits to the labelled rows of `source`, whose scaled vectors are `x`, and scores the folds' sample."""
     fits, (width, classes) = folds.fits, names.kernel.shape
-    shapes = _Offsets((width, classes), (x.shape[1], classes), *[(1 + classes,)] * 3)
+    shapes = _Offsets((width, classes), (x.shape[1], classes), *[(1 + classes,)] * 4)
     offsets = _Offsets(*(np.zeros((fits, *shape), np.float32) for shape in shapes))
     if len(folds.rows):
         offsets = _descend(offsets, names, Packing.of(source, rng.permutation(folds.rows)), x, folds)
     by_fit = [_head_params(_Offsets(*(each[fit] for each in offsets)), names) for fit in range(fits)]
     params = {name: np.stack([each[name] for each in by_fit]) for name in by_fit[0]}
 
-    kernels, slopes = np.concatenate(params["token_kernel"], axis=1), params["length_slope"].ravel()
-    best = Packing.of(source, folds.sample).best_windows(names.shift, kernels, slopes).reshape(-1, fits, classes)
+    side_by_side = (np.concatenate(params[name], axis=-1) for name in _OF_TOKENS)
+    best = Packing.of(source, folds.sample).best_windows(names.shift, *side_by_side).reshape(-1, fits, classes)
     scores = best.swapaxes(0, 1) + x[folds.sample] @ params["linear"] + params["bias"][:, None]
     output = {"linear": params["linear"], "bias": params["bias"], "token_mix": np.ones_like(params["bias"])}
-    hidden = {name: params[name] for name in ("token_kernel", "length_slope")}
+    hidden = {name: params[name] for name in _OF_TOKENS}
     return Regression(Readout(scores, output, hidden).sharing(token_shift=names.shift), params["name_weight"][-1])
 
 
@@ -87,12 +92,14 @@ def _head_params(offsets: _Offsets, names: Names) -> dict[str, Any]:
         return deviations[0] * values[0] + deviations[1] * values[1:]
 
     name_weight = 1 + by_class(offsets.name_weight, _PRIOR.name_weight)
-    steeper = by_class(offsets.length_slope, _PRIOR.length_slope)
-    # A text of the usual length without the class keeps its logit, whatever the name's weight and the slope are.
-    unmoved = names.bias - name_weight * names.floor - steeper * names.root_length
+    by_length = by_class(offsets.length_slope, _PRIOR.length_slope)
+    by_count = by_class(offsets.count_slope, _PRIOR.count_slope)
+    # A text of the usual length without the class keeps its logit, whatever the name's weight and the slopes are.
+    unmoved = names.bias - name_weight * names.floor - by_length * names.root_length - by_count * names.log_count
     return {
         "token_kernel": name_weight * names.kernel + _PRIOR.kernel * offsets.kernel,
-        "length_slope": name_weight * names.length_slope + steeper,
+        "length_slope": name_weight * names.length_slope + by_length,
+        "count_slope": name_weight * names.count_slope + by_count,
         "linear": _PRIOR.linear * offsets.linear,
         "bias": unmoved + by_class(offsets.bias, _PRIOR.bias),
         "name_weight": name_weight,
@@ -102,7 +109,7 @@ def _head_params(offsets: _Offsets, names: Names) -> dict[str, Any]:
 def _loss(offsets: _Offsets, fit: Array, names: Names, examples: _Examples, batches: Array) -> Array:
     """Estimates one fit's negative log posterior, from one of that many `batches`."""
     params = _head_params(offsets, names)
-    logits = examples.batch.best_windows(names.shift, params["token_kernel"], params["length_slope"])
+    logits = examples.batch.best_windows(names.shift, *(params[name] for name in _OF_TOKENS))
     logits += examples.vectors @ params["linear"] + params["bias"]
     is_seen = ~jnp.isnan(examples.labels) & (examples.fold != fit)[:, None]
     errors = optax.sigmoid_binary_cross_entropy(logits, jnp.nan_to_num(examples.labels))
