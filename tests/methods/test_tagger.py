@@ -43,7 +43,8 @@ def tag(truth, count, classes=WORDS, descriptions=(), second=False, size=8, subj
     cache.features.patches[..., : len(WORDS)] += subject
     cache.second = objects(truth, side=12, size=20, seed=1) if second else None
     tower = SimpleNamespace(embed=embed, logit_scale=15.0)
-    encoder = SimpleNamespace(text_tower=lambda: tower, second=SimpleNamespace(scaling="unit") if second else None)
+    of_second = SimpleNamespace(scaling="unit") if second else None
+    encoder = SimpleNamespace(takes=PictureFiles, text_tower=lambda: tower, second=of_second)
     labels = first(truth[:, : len(classes)], count)
     task = task_for(cache, labels, classes=classes, descriptions=descriptions, encoder=encoder)
     return task, Tagger().fit(task)
@@ -197,7 +198,7 @@ def test_it_says_what_it_lacks(table):
     with pytest.raises(UserError, match="no words: 1, 2"):
         tag(LABELS, 0, ("1", "2"))
     assert tag(LABELS, 20, ("1", "2"))[1].held_out.shape == (20, 2)
-    blind = SimpleNamespace(text_tower=lambda: None, spec=SimpleNamespace(backbone="resnet18"))
+    blind = SimpleNamespace(text_tower=lambda: None, text_backbone=None, spec=SimpleNamespace(backbone="resnet18"))
     with pytest.raises(UserError, match="resnet18 has none"):
         Tagger().check_backbone(blind)
 

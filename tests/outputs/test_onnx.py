@@ -99,7 +99,8 @@ def path(tmp_path):
     return tmp_path / "out/model.onnx"
 
 
-@pytest.mark.parametrize("name", sorted(HEADS.keys() - {"tags", "patch_linear"}))  # Those two have tests below.
+# The heads that read patches have tests below, and that for tokens has one in test_text_tagger.py.
+@pytest.mark.parametrize("name", sorted(HEADS.keys() - {"tags", "patch_linear", "tokens"}))
 def test_every_head_of_a_table(name, rows, path, tmp_path):
     if name in STORED:
         model = released(STORED[name], tmp_path)

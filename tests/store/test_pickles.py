@@ -204,7 +204,7 @@ def test_a_pickled_estimator_opens(table, tmp_path, capsys):
 def test_an_unfitted_estimator_is_whole_with_or_without_the_migration(tmp_path, capsys):
     for path, parameters in pickles.unfitted(tmp_path):
         for each in (path, migrated(path, capsys)):
-            assert clone(opened(each)).get_params() == {"classes": None} | parameters
+            assert clone(opened(each)).get_params() == {"classes": None, "backbone": None} | parameters
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
