@@ -1,4 +1,4 @@
-"""The command line. JSON goes to standard output; progress and warnings go to standard error."""
+"""The command line. The result goes to standard output; progress and warnings go to standard error."""
 
 import errno
 import logging

@@ -14,7 +14,7 @@ import pytest
 
 import pclp_jax
 from pclp_jax import config, config_files
-from pclp_jax.cli.flags import build_parser
+from pclp_jax.cli.flags import command_parsers
 from pclp_jax.errors import UserError
 from pclp_jax.methods import METHODS
 from pclp_jax.methods.rule import Rule
@@ -49,10 +49,12 @@ def test_a_method_that_is_added_to_the_registry_gets_its_keys_and_trains(table, 
     assert fit(table, method="confident", **{"confident.threshold": 0.8, "data.labeled_fraction": 0.3})[1]["mAP"] > 90
 
 
-def test_flags_keys_configs_and_methods_remain():
-    assert set(INTERFACE["flags"]) <= vars(build_parser().parse_args([])).keys()
-    assert set(INTERFACE["keys"]) <= dict(config.flatten(config.base())).keys()
-    assert set(INTERFACE["methods"]) <= METHODS.keys()
+def test_flags_keys_configs_and_methods_remain_and_new_ones_are_pinned():
+    flags = {name: set(re.findall(r"--[a-z-]+", parser.format_usage())) for name, parser in command_parsers().items()}
+    assert {name: set(pinned) for name, pinned in INTERFACE["flags"].items()} == flags
+    assert set(INTERFACE["keys"]) == dict(config.flatten(config.base())).keys()
+    assert set(INTERFACE["methods"]) == METHODS.keys()
+    assert set(pclp_jax.__all__) <= {name.removeprefix("pclp_jax:") for name in INTERFACE["arguments"]}
     for name in INTERFACE["configs"]:
         config.validate(config_files.load(name))
 

@@ -20,8 +20,18 @@ COMMANDS = {
     "migrate": "convert a model or an estimator that an earlier release pickled",
     "doctor": "check this machine's devices, with no data and no network",
 }
+SHORT_FLAGS = {
+    "data": ("data.path", "PATH", "the folder of pictures or texts, or the table"),
+    "labels": ("data.labels", "FILE", "the file of labels, where the data does not hold them"),
+    "classes": ("data.classes", "NAMES", 'the tags to give, as in "dog, beach", or a file that lists them'),
+    "method": ("method", "NAME", "the method, or module:Class for one of your own"),
+    "backbone": ("backbone.name", "NAME", "the pretrained network that reads the pictures or texts"),
+    "seed": ("seed", "N", "the seed of the splits and of training"),
+}
+"""The flags that stand for a config key: its name, the kind of its value, and its help."""
+_RUN_COMMANDS = ("train", "check", "label")
 # Every other flag is followed by a value.
-_SWITCHES = ("--xmp", "--xmp-rewrite", "--joint", "--keep-features", "--no-browser", "--clear", "--help", "--version")
+_SWITCHES = ("--xmp", "--xmp-rewrite", "--joint", "--keep-features", "--no-browser", "--clear", "--json", "--help")
 _WITHOUT_CONFIG = ("serve", "export", "cache", "doctor", "migrate")
 _BULK_INPUT = "a picture, a folder, a list of paths, or tar, zip or Parquet files of pictures"
 _ANY_KEY = "--config.KEY=VALUE changes one key of the config. `pclp keys` lists them."
@@ -34,8 +44,13 @@ _EPILOGS["migrate"] = (
 )
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """Returns the parser of everything but --config.KEY=VALUE. A flag that a command lacks is None in its result."""
+def command_parsers() -> dict[str, argparse.ArgumentParser]:
+    """Returns each command's own parser, whose help is that command's reference."""
+    return _build_parsers()[1]
+
+
+def _build_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Returns the parser of everything but --config.KEY=VALUE, and those of its commands by name."""
     parser = argparse.ArgumentParser(
         "pclp",
         description=pclp_jax.__doc__,
@@ -43,6 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=pclp_jax.__version__)
+    # A flag that a command lacks is None in its result.
     parser.set_defaults(**dict.fromkeys(("config", "workdir", "model", "input", "output", "labels")))
     parser.set_defaults(coordinator=None, processes=None, rank=None)
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
@@ -52,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         for name, text in COMMANDS.items()
     }
-    for name in ("train", "check", "label"):
+    for name in _RUN_COMMANDS:
         _add_run_flags(commands[name])
     for name in ("predict", "evaluate", "serve", "export", "distill"):
         _add_model_flags(commands[name])
@@ -94,7 +110,9 @@ def build_parser() -> argparse.ArgumentParser:
     migrate = commands["migrate"]
     migrate.add_argument("--input", required=True, metavar="OLD", help="the pickle or joblib file; it is not changed")
     migrate.add_argument("--output", required=True, metavar="NEW", help="the file to write, which must not exist")
-    return parser
+    for name in commands.keys() - {"keys"}:
+        commands[name].add_argument("--json", action="store_true", help="print the result as JSON at a terminal too")
+    return parser, commands
 
 
 def _add_run_flags(command: argparse.ArgumentParser) -> None:
@@ -102,9 +120,11 @@ def _add_run_flags(command: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME",
-        help="the config: demo, tagger, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json; "
+        help="the config: demo, tagger, text, fast, pard, voc_cpu, voc, coco, nus, a .py file or a run's config.json; "
         "a variant follows a colon, as in voc:authors",
     )
+    for flag, (key, kind, meaning) in SHORT_FLAGS.items():
+        command.add_argument(f"--{flag}", metavar=kind, help=f"{meaning}; short for --config.{key}")
     command.add_argument("--workdir", metavar="DIR", help="the run's folder; by default under runs/")
 
 
@@ -201,9 +221,9 @@ def _add_cluster_flags(command: argparse.ArgumentParser) -> None:
 
 
 def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
-    """Returns the flags, and the --config.KEY=VALUE changes by key. A mistake ends the process with status 2."""
+    """Returns the flags, and the changes that they make to the config by key. A mistake exits with status 2."""
     rest, overrides = _split_overrides(arguments)
-    parser = build_parser()
+    parser, _ = _build_parsers()
     flags = parser.parse_args(_command_first(rest))
     if flags.command is None:
         parser.error("give a command, or --config=NAME to train")
@@ -213,6 +233,10 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]
         parser.error("--port must be from 0 to 65535")
     if flags.command in _WITHOUT_CONFIG and overrides:
         parser.error(f"{flags.command} takes no config")
+    if flags.command in _RUN_COMMANDS:
+        for flag, (key, _, _) in SHORT_FLAGS.items():
+            if (value := getattr(flags, flag)) is not None and overrides.setdefault(key, value) != value:
+                parser.error(f"--{flag} is short for --config.{key}, and they differ. Give one of them")
     return flags, overrides
 
 

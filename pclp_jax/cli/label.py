@@ -1,5 +1,6 @@
 """The command `pclp label`, which serves the labelling page until it is interrupted."""
 
+import contextlib
 import logging
 import sys
 import threading
@@ -7,6 +8,7 @@ import webbrowser
 from pathlib import Path
 from typing import Any
 
+from pclp_jax._progress import heartbeat
 from pclp_jax.config.settings import Settings
 from pclp_jax.labelling import project, server
 
@@ -20,7 +22,9 @@ def serve(settings: Settings, workdir: Path | None, port: int, browser: bool) ->
     """Prints the page's address, and serves it until Ctrl-C. Returns where the answers are, and their counts."""
     settings, answers = project.locate_answers(settings, workdir)
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    with project.opened(settings, project.read(settings), answers) as opened:
+    with contextlib.ExitStack() as stack:
+        with heartbeat():
+            opened = stack.enter_context(project.opened(settings, project.read(settings), answers))
         listener, address = server.listen(opened, port)
         log.info("Each answer is saved at once, in %s. Press Ctrl-C to stop.", answers)
         print(address, flush=True)

@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 from pclp_jax import model
+from pclp_jax._progress import heartbeat
 from pclp_jax.serving import access, server
 from pclp_jax.serving.api import Api
 
@@ -21,9 +22,10 @@ def run(flags: argparse.Namespace) -> dict[str, Any]:
     token = access.read_token(os.environ)
     # A wrong address is refused before the model is loaded. The port then stays shut, so that no probe finds it early.
     server.bind(flags.host, flags.port, token).close()
-    fitted = model.load(flags.model, flags.allow)
-    api = Api(fitted if flags.precision is None else fitted.at_precision(flags.precision), token)
-    api.warm_up()
+    with heartbeat():
+        fitted = model.load(flags.model, flags.allow)
+        api = Api(fitted if flags.precision is None else fitted.at_precision(flags.precision), token)
+        api.warm_up()
 
     # A signal that comes twice, as from a terminal and again from a wrapper, must not cut the stopping short.
     received: list[int] = []

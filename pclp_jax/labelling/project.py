@@ -148,11 +148,11 @@ def _check(settings: Settings) -> None:
     folder = Path(settings.data.path).expanduser()
     if encoders.takes_texts(settings.backbone):
         if not settings.data.path:
-            raise UserError("`pclp label` needs a table or a folder of texts in --config.data.path, and it is not set.")
+            raise UserError("`pclp label` needs a table or a folder of texts in --data, and it is not set.")
     elif not settings.data.path or not folder.is_dir():
         found = f"{folder} is not one" if settings.data.path else "it is not set"
         raise UserError(
-            f"`pclp label` needs a folder of pictures in --config.data.path, and {found}. For texts, use --config=text."
+            f"`pclp label` needs a folder of pictures in --data, and {found}. For texts, use --config=text."
         )
     read_rules(settings.rules, (), skip_unknown=True, encoding=settings.data.encoding)
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from pclp_jax import _parallel
+from pclp_jax._progress import Progress
 from pclp_jax.data.sources import Source
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops import backend
@@ -71,5 +71,5 @@ def _score_alike(
         results = _parallel.prefetch(lambda block: work(read(block)), blocks, threads=threads)
     else:
         results = map(work, _parallel.prefetch(read, blocks, threads=threads))
-    shown = tqdm(results, "scoring", len(blocks), leave=False, delay=5, mininterval=1, disable=not is_main_process())
+    shown = Progress(results, "scoring", total=len(blocks), leave=False, delay=5, disable=not is_main_process())
     return np.concatenate(list(shown))[: len(rows)]

@@ -33,7 +33,7 @@ def read_dataset(path: str | Path, options: Options | None = None) -> Dataset:
     source = context(path, options, problems.append)
     try:
         if not str(path):
-            raise UnknownFormat("data.path is not set.")
+            raise UnknownFormat("data.path is not set. Name your data with --data=PATH.")
         dataset, later = _read_or_advise(source)
         if options.named:
             _ask_about_other_labels(dataset, source)

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from pclp_jax import _files, model
+from pclp_jax._progress import Progress
 from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.dataset import Split
@@ -53,7 +52,7 @@ def distill(
         log.info("One in %d of the %d pictures is used.", sample.total, count)
 
     def blocks() -> Iterator[Split]:
-        with tqdm(desc="teaching", total=stream.count(sample) or count // sample.total, delay=2) as bar:
+        with Progress(desc="teaching", total=stream.count(sample) or count // sample.total) as bar:
             for block in stream.blocks(sample):
                 yield block
                 bar.update(len(block))

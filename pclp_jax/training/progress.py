@@ -3,8 +3,8 @@
 import logging
 
 import jax
-from tqdm import tqdm
 
+from pclp_jax._progress import Progress
 from pclp_jax.ops.devices import Devices
 from pclp_jax.training.stage import Stage
 
@@ -35,7 +35,7 @@ def log_stage(stage: Stage, devices: Devices) -> None:
         )
 
 
-class ProgressBar(tqdm):
+class ProgressBar(Progress):
     """A progress bar that says "compiling" at first, and leaves that time out of its estimate.
 
     It appears `at_once` where compiling is sure to take a while.
@@ -48,7 +48,6 @@ class ProgressBar(tqdm):
             total=total,
             initial=first,
             delay=delay,
-            mininterval=1,
             disable=not shown,
             bar_format="{desc}: compiling",
         )

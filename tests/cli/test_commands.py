@@ -33,8 +33,37 @@ def test_the_command_may_stand_anywhere_or_be_left_out(words, command, workdir):
     assert (parsed.command, parsed.workdir) == (command, workdir)
 
 
+@pytest.mark.parametrize("command", ["train", "check", "label"])
+def test_short_flags_set_the_keys_that_they_stand_for(command):
+    words = ["--json", command, "--config=tagger", "--data", "label", "--labels=t.csv", "--classes=dog, beach"]
+    _, changes = flags.parse([*words, "--method=ridge", "--backbone=resnet18", "--seed=2", "--config.seed=2"])
+    assert changes == {
+        "data.path": "label",
+        "data.labels": "t.csv",
+        "data.classes": "dog, beach",
+        "method": "ridge",
+        "backbone.name": "resnet18",
+        "seed": "2",
+    }
+
+
+def test_the_short_and_the_long_form_are_one_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "t.npz")
+    pclp(capsys, "--config=fast", "--data=t.npz", "--method=ridge")
+    pclp(capsys, "--config=fast", "--config.method=ridge", "--config.data.path=t.npz")
+    assert len(list(tmp_path.glob("runs/*"))) == 1
+
+
 @pytest.mark.parametrize(
-    "words", ["", "chek --config=fast", "predict --model=m --input=i", "check --config=a --port=1"]
+    "words",
+    [
+        "",
+        "chek --config=fast",
+        "predict --model=m --input=i",
+        "check --config=a --port=1",
+        "--config=fast --data=a --config.data.path=b",
+    ],
 )
 def test_wrong_words_end_with_status_2(words):
     with pytest.raises(SystemExit, match="2"):

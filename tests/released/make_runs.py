@@ -8,6 +8,7 @@ again. The first release needs `grain` to read pictures.
 """
 
 import contextlib
+import csv
 import dataclasses
 import functools
 import io
@@ -246,6 +247,44 @@ def finished_pictures():
     return about
 
 
+def finished_texts():
+    """Also keeps the cache, and a pickled estimator with what it gives for the texts in estimator.npy."""
+    from tests import tiny_texts  # The first two releases lack it.
+
+    texts, tags = tiny_texts.examples(40)
+    with Path("tickets.csv").open("w", newline="") as stream:
+        cells = [";".join(each) or "none" for each in tags[:24]] + ["?"] * 16
+        csv.writer(stream).writerows([("text", "tags"), *zip(texts, cells, strict=True)])
+    settings = {"data.path": "tickets.csv", "backbone.name": tiny_texts.backbone("bert"), "train.folds": 0}
+    with mock.patch.dict(os.environ, PCLP_CACHE="cache"):
+        about = finished(command("text", settings, "--workdir=run"), "tickets.csv")
+    estimator = pclp_jax.MultiLabelClassifier("ridge").fit(*write_table()[:2])
+    Path("estimator.pickle").write_bytes(pickle.dumps(estimator))
+    np.save("estimator.npy", estimator.predict_proba(np.load("rows.npy")))
+    remove("cache/compiled", "table.npz", "rows.npz", "run/report.html")
+    return about
+
+
+def comparison():
+    write_table()
+    arguments = ["compare", "--data=table.npz", "--methods=ridge,pclp_direct", "--shares=0.3", "--output=out"]
+    run(*arguments)
+    remove("out/plots", "rows.npy", "rows.npz")
+    return {"command": arguments}
+
+
+def prior():
+    """Only the run's prior is kept. samples.npy is what it draws from seed 0."""
+    write_table()
+    run(*command("fast", {**TABLE, **support.QUICK, "method": "pclp"}, "--workdir=whole"))
+    Path("run").mkdir()
+    shutil.copy("whole/prior.safetensors", "run")
+    saved = pclp_jax.load_prior("whole")
+    np.save("samples.npy", saved.sample(8, seed=0))
+    remove("whole", "table.npz", "rows.npy", "rows.npz")
+    return {"classes": saved.classes, "adjacency": np.asarray(saved.adjacency).tolist()}
+
+
 def stopped(config, settings, stage_name):
     """Stopped one epoch before that stage's end. expected.npy is what the whole run predicts for rows.npy."""
     from pclp_jax.training import loop  # No flag stops a run at a given step.
@@ -363,6 +402,8 @@ if not IS_FIRST_RELEASE:
         "finished_pictures": finished_pictures,
         "answers": answers,
     }
+if hasattr(pclp_jax, "load_prior"):
+    CASES |= {"finished_texts": finished_texts, "comparison": comparison, "prior": prior}
 
 
 def make(name, archive):

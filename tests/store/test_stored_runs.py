@@ -5,6 +5,7 @@
 
 import contextlib
 import hashlib
+import pickle
 import shutil
 import sqlite3
 from pathlib import Path
@@ -143,6 +144,41 @@ def test_a_typed_answer_is_learned_and_kept(about, first, capsys):
         assert history == [before["labeled"], before["labeled"] + 1]
         assert [path.read_bytes() for path in (workdir / "edited").iterdir()] == [typed]
         assert answered["file"] not in [row["file"] for row in read_csv(workdir / "label_next.csv")]
+
+
+@stored("finished_texts")
+def test_a_model_of_texts_takes_its_features_from_the_stored_cache(about, capsys, monkeypatch):
+    def entries():
+        return {path: path.stat().st_ino for path in Path("cache").glob("tokens-*/**/*") if path.is_file()}
+
+    monkeypatch.setenv("PCLP_CACHE", str(Path("cache").resolve()))
+    before = entries()
+    assert len(before) >= 40
+    assert pclp(capsys, *about["command"])["data"] == about["results"]["data"]
+    assert entries() == before
+
+
+@stored("finished_texts")
+def test_a_pickle_of_the_model_format_opens_with_no_migration(about):
+    estimator = pickle.loads(Path("estimator.pickle").read_bytes())
+    np.testing.assert_allclose(estimator.predict_proba(np.load("rows.npy")), np.load("estimator.npy"), atol=1e-4)
+
+
+@stored("comparison")
+def test_a_comparison_finds_its_runs_and_gives_the_same_table(about, capsys, caplog):
+    table = Path("out/table.md").read_text()
+    Path("out/table.md").unlink()
+    assert pclp(capsys, *about["command"])["finished"] == 6
+    assert "6 of 6 runs are finished already" in caplog.text
+    assert Path("out/table.md").read_text() == table
+
+
+@stored("prior")
+def test_a_runs_prior_has_its_graph_and_draws_what_it_did(about):
+    prior = pclp_jax.load_prior("run")
+    assert list(prior.classes) == about["classes"]
+    np.testing.assert_allclose(prior.adjacency, about["adjacency"], atol=1e-6)
+    np.testing.assert_allclose(prior.sample(8, seed=0), np.load("samples.npy"), atol=1e-4)
 
 
 @stored("stopped_*")
