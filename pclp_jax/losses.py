@@ -109,7 +109,7 @@ def generator_loss(fake_scores: ArrayLike, clip: tuple[float, float] | None = RA
 
 
 def binary_concrete(key: Array, logits: ArrayLike, temperature: float = 2 / 3, samples: int = 1) -> Array:
-    """Relaxed Bernoulli draws (Maddison et al., 2017), of the shape (samples, *logits.shape).
+    """Relaxed Bernoulli draws (Maddison et al., 2017), of the shape `(samples, *logits.shape)`.
 
     Args:
       logits: those that define the Bernoulli distributions, in any shape.

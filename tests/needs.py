@@ -65,6 +65,7 @@ NEEDS = {
         lambda: importlib.util.find_spec("ray"),
         "With .venv activated: pip install -c constraints.txt 'ray[data]'",
     ),
+    "curl": Need("curl", lambda: shutil.which("curl"), "Put it on the path (Debian: apt install curl)."),
     "exiftool": Need(
         "exiftool",
         lambda: shutil.which("exiftool"),

@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import yaml
 
 import pclp_jax
 from pclp_jax import config, config_files
@@ -90,18 +91,23 @@ def test_newer_and_damaged_models_are_refused(tmp_path):
         pclp_jax.load(folder)
 
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_the_manual_runs_and_names_real_keys_and_files(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text()
-    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(snippet, {"__name__": __name__})
+    if page.parent.name != "guides":  # test_guides.py runs those, with the commands between their snippets.
+        for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+            exec(snippet, {"__name__": __name__})
     named = re.findall(r"(?:`|--config\.)(data|train|backbone|pclp|pard)\.(?!py\b|yaml\b|csv\b)([a-z_]+)[`=]", text)
     keys = dict(config.flatten(config.base()))
     functions = {"pclp": dir(pclp_jax.pclp), "pard": dir(pclp_jax.pard)}
     assert [name for name in named if ".".join(name) not in keys and name[1] not in functions.get(name[0], ())] == []
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_citation_has_this_version():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == pclp_jax.__version__

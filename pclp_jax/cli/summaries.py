@@ -21,10 +21,12 @@ def of_run(results: Result, folder: Path) -> list[str]:
     from pclp_jax.outputs import report
 
     tag = _command("predict", model=folder, input="NEW", output="tags.csv")
+    cleaned = folder / "cleaned_labels.csv"
+    table = cleaned if cleaned.exists() else folder / "all_labels.csv"
     return [
         *report.in_brief(results),
         f"The model is in {folder / 'model'}, and the report in {folder / 'report.html'}.",
-        f"Every example's tags are in {folder / 'all_labels.csv'}. To tag a folder or a table of new ones:",
+        f"The examples' tags are in {table}. To tag a folder or a table of new ones:",
         f"  {tag}",
     ]
 

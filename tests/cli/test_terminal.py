@@ -4,11 +4,12 @@ import json
 import shlex
 import sys
 
+import numpy as np
 import pytest
 
 from pclp_jax import main
 from pclp_jax.diagnostics import doctor
-from tests.support import pclp, read_csv, write_table
+from tests.support import pclp, read_csv, table, write_table
 
 RUN = ("--config=fast", "--data=t.npz", "--method=ridge", "--workdir=my run; $HOME")
 
@@ -41,6 +42,15 @@ def test_a_run_ends_with_its_score_its_outputs_and_a_command_that_works(at_termi
         f"Examples tagged: {len(read_csv('tags.csv'))}.",
         "The tags are in tags.csv.",
     ]
+
+
+def test_a_run_with_no_test_rows_gives_its_cross_validation_and_its_cleaned_labels(at_terminal, tmp_path):
+    rows = table().train
+    np.savez("rows.npz", X=rows.inputs.matrix, Y=rows.labels)
+    lines = at_terminal("--config=pard", "--data=rows.npz", "--workdir=run")
+    score = json.loads((tmp_path / "run/results.json").read_text())["cross_validation"]["mAP"]
+    assert lines[0] == f"Cross-validated mAP against the given labels: {score:.1f}."
+    assert "run/cleaned_labels.csv" in lines[2]
 
 
 def test_the_flag_json_gives_a_terminal_what_a_pipe_gets(at_terminal, capsys):

@@ -38,6 +38,8 @@ def in_brief(results: Mapping[str, Any]) -> list[str]:
     elif estimate and estimate["mAP"] is not None:
         sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
         sentences.append(f"Can you stop labelling? {estimate['advice']}")
+    elif (folds := results.get("cross_validation")) and folds["mAP"] is not None:
+        sentences.append(f"Cross-validated mAP against the given labels: {folds['mAP']:.1f}.")
     return sentences
 
 
