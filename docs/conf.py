@@ -24,6 +24,7 @@ autodoc_typehints = "signature"
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 
+smartquotes = False  # They would curl the quotation marks of code in docstrings.
 html_theme = "furo"
 html_show_copyright = False
 html_copy_source = False

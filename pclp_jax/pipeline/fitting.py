@@ -34,7 +34,7 @@ log = logging.getLogger("pclp_jax")
 
 def _evaluator(loop: Loop, source: Source, targets: np.ndarray, metric: str) -> Evaluator:
     def evaluate(network: Network, variables: Variables) -> float:
-        scores = loop.score(network, variables, source, np.arange(len(source)))
+        scores = source.without_unread(loop.score(network, variables, source, np.arange(len(source))))
         if metric == "mAP":
             return metrics.supported_map(targets, scores) or 0.0
         return float(metrics.example_based(targets, scores)[metric] or 0)

@@ -98,10 +98,11 @@ def score_stages(trained: Trained, source: Source, test: Split, final: float) ->
         probabilities = trained.guides.predict(test.take(rows), trained.guidance)
         found["guide"] = None if probabilities is None else metrics.supported_map(targets, probabilities)
     for name, (network, variables) in trained.fit.stages.items():
-        is_final = variables is trained.fit.variables
-        found[name] = (
-            final if is_final else metrics.supported_map(targets, trained.loop.score(network, variables, source, rows))
-        )
+        if variables is trained.fit.variables:
+            found[name] = final
+        else:
+            scores = trained.loop.score(network, variables, source, rows)
+            found[name] = metrics.supported_map(targets, source.without_unread(scores, rows))
     return found
 
 

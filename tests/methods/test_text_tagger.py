@@ -99,6 +99,23 @@ def test_other_methods_learn_from_the_vectors(method, folder):
     assert mean_ap(fit(folder, 120, method=method, settings=short)) > 0.85
 
 
+def test_no_stage_or_epoch_gets_credit_for_the_tags_of_empty_test_texts(folder):
+    labels = np.where(np.arange(len(TRAIN))[:, None] < 120, LABELS[: len(TRAIN)], np.nan)
+    truth = np.vstack([TRUTH, np.ones((60, len(CLASSES)), np.float32)])
+    test = Split([f"new{row}" for row in range(len(truth))], Texts([*NEW, *[""] * 60]), truth)
+    dataset = Dataset(CLASSES, Split(TRAIN, Texts(TRAIN), labels), test=test)
+    short = {"train.epochs": 2, "pclp.epochs": 0, "train.best_on_test": True}
+    settings = config.resolve(config.updated(config.base(), {"backbone.name": folder, **short}))
+    sources = pipeline.open_sources(settings, dataset)
+    trained = pipeline.train(settings, dataset, sources)
+
+    # The best that a model can do, given that it puts the empty texts last.
+    most = 100 * average_precision_score(truth, np.vstack([TRUTH, np.full((60, len(CLASSES)), -1)]))
+    stages = pipeline.score_stages(trained, sources.test, test, final=0)
+    assert most - 10 < stages["start"] <= most + 1e-3
+    assert most - 10 < trained.best_on_test(0) <= most + 1e-3
+
+
 def test_a_saved_or_pickled_model_needs_no_backbone_files(tmp_path):
     fitted = fit(tiny_texts.backbone(tmp_path / "backbone"), 80)
     fitted.save(tmp_path / "model")
