@@ -49,6 +49,7 @@ def main(arguments: list[str]) -> int:
     if command == "setup":
         check_extras(set(rest))
         set_up(extras=set(rest))
+        print(f"Installed. For the command pclp, activate {VENV}.", file=sys.stderr)
         return 0
     asked_for_help = command in ("-h", "--help")
     print(__doc__, file=sys.stdout if asked_for_help else sys.stderr)
@@ -77,11 +78,21 @@ def set_up(extras: set[str]) -> None:
     print(f"Installing in {VENV}. The first time takes a few minutes.", file=sys.stderr)
     target = f".[{','.join(sorted(extras))}]" if extras else "."
     install = ["-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target]
-    status = subprocess.call([PYTHON, "-I", *install], cwd=ROOT)
+    status = call_patiently([str(PYTHON), "-I", *install])
     if status:
         print("The install failed, as pip says above. The same command tries it again.", file=sys.stderr)
         sys.exit(status)
     RECEIPT.write_text(" ".join([wanted, *sorted(extras)]))
+
+
+def call_patiently(command: list[str]) -> int:
+    """Runs a silent command at the top of the clone, and says now and then that it goes on. Returns its exit status."""
+    with subprocess.Popen(command, cwd=ROOT) as process:
+        while True:
+            try:
+                return process.wait(timeout=20)
+            except subprocess.TimeoutExpired:
+                print("Still installing.", file=sys.stderr)
 
 
 def make_environment() -> None:

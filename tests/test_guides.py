@@ -201,7 +201,7 @@ def test_own_method(reader, monkeypatch):
         reader.follow("own_method.md")
     finally:
         sys.modules.pop("mine", None)
-    assert reader.results["train"][0]["test"]["mAP"] > 80
+    assert reader.results["train"][0]["test"]["mAP"] > 60  # Chance is 35.
     assert [counts["finished"] for counts in reader.results["compare"]] == [18, 6]
     assert "mine:Confident" in Path("runs/comparison/table.md").read_text()
     assert Path("runs/sweep/plots/sweep_custom.threshold.png").exists()

@@ -21,14 +21,14 @@ def pip(tmp_path, monkeypatch):
         shutil.copy(start.ROOT / name, tmp_path / name)
     stand_in = types.SimpleNamespace(targets=[], status=0)
 
-    def call(command, cwd):
+    def call(command):
         stand_in.targets.append(command[-1])
         return stand_in.status
 
     monkeypatch.setattr(start, "ROOT", tmp_path)
     monkeypatch.setattr(start, "RECEIPT", tmp_path / "receipt.txt")
     monkeypatch.setattr(start, "make_environment", lambda: None)
-    monkeypatch.setattr(start, "subprocess", types.SimpleNamespace(call=call))
+    monkeypatch.setattr(start, "call_patiently", call)
     return stand_in
 
 

@@ -1,5 +1,7 @@
 """Writes the generated tables of the guides into a folder: the same rows, with true tags and with three kinds of fault.
 
+A fifth table has the true tags, and features from which they are harder to tell.
+
 python examples/data/make_tables.py runs/tables
 """
 
@@ -29,15 +31,16 @@ if __name__ == "__main__":
 
     rng = np.random.default_rng(0)
     truth = rng.random((ROWS, len(CLASSES))) < 0.35
-    features = truth @ rng.normal(size=(len(CLASSES), FEATURES)) + rng.normal(0, 0.7, (ROWS, FEATURES))
-    chance = rng.random(truth.shape)
-    is_first_named = chance == np.where(truth, chance, -1).max(axis=1, keepdims=True)
+    signal, noise = truth @ rng.normal(size=(len(CLASSES), FEATURES)), rng.normal(size=(ROWS, FEATURES))
+    clear, chance = signal + 0.7 * noise, rng.random(truth.shape)
+    is_the_keyword = chance == np.where(truth, chance, -1).max(axis=1, keepdims=True)
     tables = {
-        "clean": truth,
-        "noisy": truth | (chance < 0.3),
-        "slips": truth ^ (chance < 0.03),
-        "keywords": is_first_named,
+        "clean.csv": (clear, truth),
+        "noisy.csv": (clear, truth | (chance < 0.3)),
+        "slips.csv": (clear, truth ^ (chance < 0.03)),
+        "keywords.csv": (clear, is_the_keyword),
+        "faint.csv": (signal + 1.5 * noise, truth),
     }
-    for name, labels in tables.items():
-        write(folder / f"{name}.csv", features, labels)
-    print(f"{folder} has {', '.join(f'{name}.csv' for name in tables)}.")
+    for name, (features, labels) in tables.items():
+        write(folder / name, features, labels)
+    print(f"{folder} has {', '.join(tables)}.")

@@ -33,7 +33,7 @@ def serve(settings: Settings, workdir: Path | None, port: int, browser: bool) ->
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         listener.run()
         listener.close()
-        training = opened.training_command(settings.precision, only_checked=True)
-        log.info("Stopped. The same command goes on from here. To train on the answers:\n%s", training)
-        state = opened.state()
+        log.info("Stopped. The same command goes on from here.")
+        if (state := opened.state())["labeled"]:
+            log.info("To train on the answers:\n%s", opened.training_command(settings.precision, only_checked=True))
     return {"answers": str(answers), opened.collection.inputs.kind: state["pictures"], "labeled": state["labeled"]}

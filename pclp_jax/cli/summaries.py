@@ -1,6 +1,8 @@
 """What a command tells a person at a terminal, in place of its JSON: the gist, where the outputs are, and what next."""
 
 import argparse
+import collections
+import csv
 import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -26,9 +28,20 @@ def of_run(results: Result, folder: Path) -> list[str]:
     return [
         *report.in_brief(results),
         f"The model is in {folder / 'model'}, and the report in {folder / 'report.html'}.",
+        *_lists_to_answer(folder),
         f"The examples' tags are in {table}. To tag a folder or a table of new ones:",
         f"  {tag}",
     ]
+
+
+def _lists_to_answer(folder: Path) -> list[str]:
+    counts = {}
+    for name in ("label_next.csv", "likely_mistakes.csv", "missing_tags.csv"):
+        if (folder / name).exists():
+            with (folder / name).open(encoding="utf-8-sig", newline="") as stream:
+                counts[name] = sum(1 for _ in csv.DictReader(stream))
+    lists = [f"{name} ({count:,} rows)" for name, count in counts.items() if count]
+    return [f"Lists there for you to answer: {', '.join(lists)}."] if lists else []
 
 
 def _command(name: str, **flags: object) -> str:
@@ -78,10 +91,9 @@ def _export(_: argparse.Namespace, result: Result) -> list[str]:
     return [
         f"The model is in {result['output']} ({result['megabytes']} MB), and passed its check.",
         *tokenizer,
-        f"Input: {result['input']}",
-        result["tags"],
         *_withheld(result),
         *(f"Not in the file: {each}" for each in result["not_carried"]),
+        "The file's metadata has the classes, their thresholds, and how to prepare the input.",
     ]
 
 
@@ -114,7 +126,8 @@ def _cache(_: argparse.Namespace, listing: Result) -> list[str]:
 
 
 def _doctor(_: argparse.Namespace, report: Result) -> list[str]:
-    summary = [f"Devices: {format_list(report['devices'])}."]
+    kinds = collections.Counter(device.partition(": ")[2] for device in report["devices"])
+    summary = [f"Devices: {', '.join(f'{count} x {kind}' for kind, count in kinds.items())}."]
     for name, step in report["steps"].items():
         speed = f"{step['step_seconds']} s for {step['rows']} pictures of {step['image_size']} px"
         summary.append(f"The {name} step takes {speed}, after {step['compile_seconds']} s of compiling.")

@@ -66,7 +66,11 @@ def distill(
         *(report["held_out"], agreement["same_tags"]),
     )
     if agreement["weak_classes"]:
-        log.warning("The two often differ on: %s.", format_list(agreement["weak_classes"], 20))
+        log.warning(
+            "The two often differ on: %s. Do not rely on the small model for those. It needs many pictures that have "
+            "each, among a few thousand in all.",
+            format_list(agreement["weak_classes"], 20),
+        )
     del agreement["tags"]  # With many classes their counts would bury the rest. The file has them.
     return {"output": str(output)} | report
 

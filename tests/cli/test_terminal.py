@@ -50,7 +50,15 @@ def test_a_run_with_no_test_rows_gives_its_cross_validation_and_its_cleaned_labe
     lines = at_terminal("--config=pard", "--data=rows.npz", "--workdir=run")
     score = json.loads((tmp_path / "run/results.json").read_text())["cross_validation"]["mAP"]
     assert lines[0] == f"Cross-validated mAP against the given labels: {score:.1f}."
-    assert "run/cleaned_labels.csv" in lines[2]
+    assert "run/cleaned_labels.csv" in lines[-2]
+
+
+def test_a_run_names_the_lists_that_have_something_to_answer(at_terminal):
+    lines = at_terminal(
+        "--config=fast", "--data=t.npz", "--method=ridge", "--config.data.labeled_fraction=0.2", "--workdir=run"
+    )
+    assert f"label_next.csv ({len(read_csv('run/label_next.csv'))} rows)" in lines[2]
+    assert "missing_tags.csv" not in lines[2]
 
 
 def test_the_flag_json_gives_a_terminal_what_a_pipe_gets(at_terminal, capsys):

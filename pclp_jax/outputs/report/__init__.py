@@ -36,7 +36,8 @@ def in_brief(results: Mapping[str, Any]) -> list[str]:
         if stages := [f"{name} {value:.1f}" for name, value in results.get("stages", {}).items() if value is not None]:
             sentences.append(f"On the way there: {', '.join(stages)}.")
     elif estimate and estimate["mAP"] is not None:
-        sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} ({estimate['low']:.0f} to {estimate['high']:.0f}).")
+        interval = f"{estimate['low']:.0f} to {estimate['high']:.0f}"
+        sentences.append(f"Estimated mAP: {estimate['mAP']:.0f} (90% interval: {interval}).")
         sentences.append(f"Can you stop labelling? {estimate['advice']}")
     elif (folds := results.get("cross_validation")) and folds["mAP"] is not None:
         sentences.append(f"Cross-validated mAP against the given labels: {folds['mAP']:.1f}.")
