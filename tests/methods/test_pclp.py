@@ -17,7 +17,9 @@ from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.data.sources import Pixels
 from pclp_jax.diagnostics import synthetic
 from pclp_jax.errors import UserError
+from pclp_jax.features import Features
 from pclp_jax.methods import start
+from pclp_jax.methods.adversarial import heads
 from pclp_jax.methods.adversarial.method import Pclp
 from pclp_jax.nets.network import Network, Trunk
 from pclp_jax.training.loop import Loop
@@ -45,6 +47,19 @@ def small_game(**changes):
     step = dataclasses.replace(method.step(task), optimizer=Descent(1.0), gan_optimizer=Descent(1.0))
     state = step.start(start.initial(task, step.encoder, "bce"), scm.init(task.key(0), 4), 10, task.rng(0))
     return step, state, task.joint_batches(step.encoder, weak=True).at(0)
+
+
+@pytest.mark.parametrize(
+    "head", [heads.AuthorsEncoder(20, 64, 12), heads.PaperEncoder(20, 64, 12), heads.RandomLinear(20)]
+)
+def test_the_random_heads_start_as_pytorch_s_linear_layers_do(head):
+    """Those are uniform between -1 and 1, over the root of the number of inputs."""
+    params = jax.jit(head.init, static_argnums=2)(jax.random.key(0), Features(np.ones((2, 128))), False)["params"]
+    kernels = [layer["kernel"] * len(layer["kernel"]) ** 0.5 for layer in params.values() if "kernel" in layer]
+    assert kernels
+    for kernel in kernels:
+        assert np.abs(kernel).max() <= 1
+        assert np.std(kernel) == pytest.approx(3**-0.5, rel=0.1)
 
 
 def test_every_setting_reaches_the_pure_step(monkeypatch):

@@ -24,6 +24,14 @@ def _norm(x: Array, train: bool, name: str) -> Array:
     return nn.BatchNorm(not train, momentum=_MOMENTUM, axis_name=axis.bound(), name=name)(x)
 
 
+def _pytorch_dense(features: int, name: str) -> nn.Dense:
+    """Returns a layer whose weights start as PyTorch's do: uniform, with a third of the variance of Flax's.
+
+    A short training does not undo a head's random start, so a larger one costs several points of mAP.
+    """
+    return nn.Dense(features, kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), name=name)
+
+
 class BestPatches(nn.Module):
     """A term that scores every patch, and averages each class's best ones. `DirectHead` explains the fields."""
 
@@ -107,11 +115,11 @@ class AuthorsEncoder(Head):
     @nn.compact
     def __call__(self, x: Features, train: bool) -> Outputs:
         def layer(x: Array, name: str) -> Array:
-            return _norm(nn.Dense(self.width, name=name)(x), train, f"{name}_norm")
+            return _norm(_pytorch_dense(self.width, name)(x), train, f"{name}_norm")
 
         hidden = nn.relu(layer(x.vector, "input"))
         hidden = nn.relu(hidden + layer(nn.relu(layer(hidden, "block_a")), "block_b"))
-        mean, log_variance = jnp.split(nn.Dense(2 * (self.classes + self.latent), name="output")(hidden), 2, axis=1)
+        mean, log_variance = jnp.split(_pytorch_dense(2 * (self.classes + self.latent), "output")(hidden), 2, axis=1)
         return {"logits": mean[:, : self.classes], "mean": mean, "log_variance": log_variance}
 
 
@@ -130,8 +138,8 @@ class PaperEncoder(Head):
     def __call__(self, x: Features, train: bool) -> Outputs:
         def mlp(hidden: Array, outputs: int, name: str) -> Array:
             for layer in range(3):
-                hidden = nn.relu(nn.Dense(self.width, name=f"{name}{layer}")(hidden))
-            return nn.Dense(outputs, name=f"{name}3")(hidden)
+                hidden = nn.relu(_pytorch_dense(self.width, f"{name}{layer}")(hidden))
+            return _pytorch_dense(outputs, f"{name}3")(hidden)
 
         logits = mlp(x.vector, self.classes, "labels")
         latent = mlp(jax.lax.stop_gradient(x.vector), self.latent, "latent")
@@ -145,7 +153,7 @@ class RandomLinear(Head):
 
     @nn.compact
     def __call__(self, x: Features, train: bool) -> Outputs:
-        return {"logits": nn.Dense(self.classes, name="output")(x.vector)}
+        return {"logits": _pytorch_dense(self.classes, "output")(x.vector)}
 
 
 # The head for each value of `pclp.head`.
