@@ -133,7 +133,7 @@ def test_wrong_names_and_files_are_named(siglip, tiny_weights, tmp_path):
 def test_the_hub_is_asked_for_a_pinned_commit_and_its_faults_are_named(monkeypatch):
     asked = []
 
-    def unreachable(repository, name, revision):
+    def unreachable(repository, name, revision, tqdm_class):
         asked.append(revision)
         raise ConnectionError("no route")
 
