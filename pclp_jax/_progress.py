@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 SILENCE_SECONDS = 20.0
-"""The longest that a command works without a word, and so the time between two lines of progress in a log."""
+"""The time between two lines of progress in a log. `heartbeat` waits a quarter longer."""
 _LINE_WITH_TOTAL = "{desc}: {n_fmt} of {total_fmt} after {elapsed}, with {remaining} to go{postfix}"
 _LINE = "{desc}: {n_fmt} after {elapsed}{postfix}"
 
@@ -27,7 +27,7 @@ def _note_output(*_: Any) -> bool:
     return True
 
 
-class Progress(tqdm):
+class ProgressMeter(tqdm):
     """A tqdm bar at a terminal. Anywhere else it is a plain line now and then, so that a log file stays readable."""
 
     def __init__(self, iterable: Iterable[Any] | None = None, desc: str = "", **options: Any) -> None:
@@ -35,7 +35,6 @@ class Progress(tqdm):
         options = {"delay": 2, "mininterval": 1} | options
         if not self.is_bar:
             options |= {"delay": SILENCE_SECONDS, "mininterval": SILENCE_SECONDS, "miniters": 1, "leave": False}
-            options["bar_format"] = None
         super().__init__(iterable, desc, **options)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
@@ -52,9 +51,9 @@ class Progress(tqdm):
 
 @contextlib.contextmanager
 def heartbeat() -> Iterator[None]:
-    """Says that the work goes on, whenever neither the log nor a `Progress` has shown anything for a while."""
+    """Says that the work goes on, whenever neither the log nor a `ProgressMeter` has shown anything for a while."""
     began, done = time.monotonic(), threading.Event()
-    patience = 1.25 * SILENCE_SECONDS  # A `Progress` says more, so it goes first.
+    patience = 1.25 * SILENCE_SECONDS  # A `ProgressMeter` says more, so it goes first.
 
     def watch() -> None:
         while not done.wait(patience / 20):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from pclp_jax import _progress
-from pclp_jax._progress import Progress, heartbeat
+from pclp_jax._progress import ProgressMeter, heartbeat
 from pclp_jax.training.progress import ProgressBar
 
 
@@ -23,7 +23,7 @@ def step(bar):
 
 
 def test_a_log_gets_whole_lines_and_no_bar(capsys):
-    with Progress(desc="features", total=3) as known, Progress(desc="predicting") as unknown:
+    with ProgressMeter(desc="features", total=3) as known, ProgressMeter(desc="predicting") as unknown:
         step(known)
         step(unknown)
     with ProgressBar("warmup", first=5, total=9, shown=True, at_once=True) as stage:
@@ -39,7 +39,7 @@ def test_a_log_gets_whole_lines_and_no_bar(capsys):
 
 def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    with Progress(desc="features", total=4, delay=0, mininterval=0) as bar:
+    with ProgressMeter(desc="features", total=4, delay=0, mininterval=0) as bar:
         step(bar)
     assert "\rfeatures:  25%|" in capsys.readouterr().err
 

@@ -11,7 +11,7 @@ import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, in which some weights
 import numpy as np
 import safetensors
 
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.errors import Unreachable, UserError
 
 WEIGHTS_FILE = "model.safetensors"
@@ -156,7 +156,7 @@ class Checkpoint:
             if cached is not None:  # A path, or the cache's note that the model has no such file.
                 return Path(cached) if isinstance(cached, str) else None
             _require_an_answer(huggingface_hub.hf_hub_url(repository, name, revision=revision))
-            return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision, tqdm_class=Progress))
+            return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision, tqdm_class=ProgressMeter))
         # The hub's client raises its HTTP library's own errors too, and changes that library between releases.
         except Exception as error:
             if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):

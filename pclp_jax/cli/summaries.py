@@ -3,12 +3,12 @@
 import argparse
 import collections
 import csv
-import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pclp_jax.errors import format_list
+from pclp_jax.outputs.commands import predict_command
 
 Result = Mapping[str, Any]
 
@@ -22,7 +22,6 @@ def of_run(results: Result, folder: Path) -> list[str]:
     """Returns the summary of a training run in `folder`."""
     from pclp_jax.outputs import report
 
-    tag = _command("predict", model=folder, input="NEW", output="tags.csv")
     cleaned = folder / "cleaned_labels.csv"
     table = cleaned if cleaned.exists() else folder / "all_labels.csv"
     return [
@@ -30,7 +29,7 @@ def of_run(results: Result, folder: Path) -> list[str]:
         f"The model is in {folder / 'model'}, and the report in {folder / 'report.html'}.",
         *_lists_to_answer(folder),
         f"The examples' tags are in {table}. To tag a folder or a table of new ones:",
-        f"  {tag}",
+        f"  {predict_command(folder, 'NEW')}",
     ]
 
 
@@ -42,10 +41,6 @@ def _lists_to_answer(folder: Path) -> list[str]:
                 counts[name] = sum(1 for _ in csv.DictReader(stream))
     lists = [f"{name} ({count:,} rows)" for name, count in counts.items() if count]
     return [f"Lists there for you to answer: {', '.join(lists)}."] if lists else []
-
-
-def _command(name: str, **flags: object) -> str:
-    return shlex.join(["pclp", name, *(f"--{flag}={value}" for flag, value in flags.items())])
 
 
 def _withheld(result: Result) -> list[str]:
@@ -100,7 +95,7 @@ def _export(_: argparse.Namespace, result: Result) -> list[str]:
 def _distill(flags: argparse.Namespace, result: Result) -> list[str]:
     return [
         f"The small model is in {result['output']}, with its agreement.json. To tag with it:",
-        f"  {_command('predict', model=result['output'], input=flags.input, output='tags.csv')}",
+        f"  {predict_command(result['output'], flags.input)}",
     ]
 
 

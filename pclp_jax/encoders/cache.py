@@ -19,7 +19,7 @@ from jax.experimental import multihost_utils
 
 from pclp_jax import _files, _parallel
 from pclp_jax._cache import claims, contents, eviction
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.data import decoding
 from pclp_jax.data.pictures import Pictures
 from pclp_jax.encoders import cache_files, data_parallel
@@ -196,7 +196,7 @@ class Cache:
                 cache._is_swept = True
         steps = (step for cache, missing in plan for step in cache._compute(missing, skip_broken, distributed))
         hidden = progress is not None or jax.process_index() > 0
-        with Progress(desc="features", total=total, disable=hidden) as bar:
+        with ProgressMeter(desc="features", total=total, disable=hidden) as bar:
             for count, _ in enumerate(steps, 1):
                 if count == 1:
                     bar.unpause()  # The time spent compiling says nothing of the time that is left.

@@ -13,7 +13,7 @@ import numpy as np
 
 from pclp_jax import _files, _parallel
 from pclp_jax._cache import claims, eviction
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.backbones.architecture import TextModel
 from pclp_jax.backbones.backbone import Backbone
 from pclp_jax.backbones.checkpoint import Checkpoint
@@ -76,7 +76,7 @@ class TextTower:
         with contextlib.closing(claims.Claim(root, self._folder)) as claim:
             claim.add(keys_in_use)
             eviction.sweep(root, self._folder)
-            for block in Progress(_parallel.blocks(len(texts), BATCH), "texts"):
+            for block in ProgressMeter(_parallel.blocks(len(texts), BATCH), "texts"):
                 for text, vector in zip(texts[block], self._compute(texts[block]), strict=True):
                     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
                         cache_files.write(self._entry(text), cache_files.pack([vector]))

@@ -7,11 +7,12 @@ from typing import TypeVar
 import flask
 from pydantic import BaseModel
 
-from pclp_jax.labelling import commands, messages
+from pclp_jax.labelling import messages
 from pclp_jax.labelling.editor import AlreadyDone, LabelEdit
 from pclp_jax.labelling.export import Export
 from pclp_jax.labelling.project import Project
 from pclp_jax.labelling.screens import Json
+from pclp_jax.outputs.commands import predict_command
 
 _GLIMPSES = 12
 
@@ -195,4 +196,4 @@ def sidecars() -> Json:
 def model() -> Json:
     folder = project().model_folder
     export(body(messages.ExportChoices)).save_model(folder)
-    return {"folder": str(folder), "predict": commands.predict(folder, project().collection.inputs.kind)}
+    return {"folder": str(folder), "predict": predict_command(folder, project().collection.inputs.kind.upper())}

@@ -1,4 +1,4 @@
-"""The shell commands that the page prints."""
+"""The training command that the page prints."""
 
 import dataclasses
 import shlex
@@ -17,11 +17,6 @@ from pclp_jax.runs import identity
 # The keys of `data` that still matter once the file of answers stands in for the user's own label files.
 _DATA_KEYS = ("data.exclude", "data.tag_lists", "data.blank_cells", "data.encoding")
 _TABLE_KEYS = ("data.classes", *(f"data.{each.name}" for each in dataclasses.fields(ReadingSettings)))
-
-
-def predict(model: Path, kind: str) -> str:
-    """Returns the command that tags other inputs of a `kind`, such as "pictures", with a saved model."""
-    return shlex.join(["pclp", "predict", f"--model={model}", f"--input={kind.upper()}", "--output=tags.csv"])
 
 
 def train(settings: Settings, snapshot: LabelSnapshot, changes: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax import _parallel
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.data.sources import Source
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops import backend
@@ -71,5 +71,5 @@ def _score_alike(
         results = _parallel.prefetch(lambda block: work(read(block)), blocks, threads=threads)
     else:
         results = map(work, _parallel.prefetch(read, blocks, threads=threads))
-    shown = Progress(results, "scoring", total=len(blocks), leave=False, delay=5, disable=not is_main_process())
+    shown = ProgressMeter(results, "scoring", total=len(blocks), leave=False, delay=5, disable=not is_main_process())
     return np.concatenate(list(shown))[: len(rows)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from pclp_jax import _files, _parallel
 from pclp_jax._cache import contents
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.data import decoding, limits
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.pictures import Pictures
@@ -40,7 +40,9 @@ def without(split: Split, report: Report) -> Split:
         return found
 
     blocks = _parallel.blocks(len(split), _AT_ONCE)
-    checked = Progress(_parallel.prefetch(faults, blocks), "checking pictures", total=len(blocks), leave=False, delay=5)
+    checked = ProgressMeter(
+        _parallel.prefetch(faults, blocks), "checking pictures", total=len(blocks), leave=False, delay=5
+    )
     broken = {row: fault for found in checked for row, fault in found.items()}
     for fault in broken.values():
         report(fault)

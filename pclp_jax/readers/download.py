@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pclp_jax import _files
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.errors import Unreachable, UserError
 
 log = logging.getLogger("pclp_jax")
@@ -166,7 +166,7 @@ def _retrieve(archive: Archive, store: Path) -> Path:
     pooch.get_logger().setLevel(logging.WARNING)
     faults = []
     for address in _addresses(archive):
-        with Progress(desc=archive.name, total=archive.size, unit="B", unit_scale=True, leave=False) as bar:
+        with ProgressMeter(desc=archive.name, total=archive.size, unit="B", unit_scale=True, leave=False) as bar:
             downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=_CHUNK_BYTES, timeout=_TIMEOUT_SECONDS)
             try:
                 return Path(pooch.retrieve(address, archive.sha256, archive.name, store, downloader=downloader))

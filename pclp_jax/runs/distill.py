@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pclp_jax import _files, model
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.data.dataset import Split
@@ -52,7 +52,7 @@ def distill(
         log.info("One in %d of the %d pictures is used.", sample.total, count)
 
     def blocks() -> Iterator[Split]:
-        with Progress(desc="teaching", total=stream.count(sample) or count // sample.total) as bar:
+        with ProgressMeter(desc="teaching", total=stream.count(sample) or count // sample.total) as bar:
             for block in stream.blocks(sample):
                 yield block
                 bar.update(len(block))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pclp_jax import model, pipeline
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.data.dataset import Dataset, Split
 from pclp_jax.errors import UserError, format_list
 from pclp_jax.readers import Options, for_model
@@ -55,7 +55,7 @@ def evaluate(model_path: str, input_path: str, *, allow: Sequence[str] = (), **r
             *(len(left_out), format_list(left_out, 4)),
         )
     scores = []
-    for block in Progress([block for block in new if block], "scoring"):
+    for block in ProgressMeter([block for block in new if block], "scoring"):
         fitted.encoder.keep_features(block.inputs)  # Other models are likely to be scored on the same rows.
         scores.append(fitted.scores(block.inputs))
     return pipeline.summarize(fitted, targets, np.concatenate(scores), left_out)

@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from pclp_jax import _files, _parallel, model
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax._sharding import WHOLE, Shard
 from pclp_jax.data.dataset import Split
 from pclp_jax.data.locations import Location
@@ -92,8 +92,8 @@ def predict(
 
     writer = xmp.SidecarWriter(fitted, rewrite) if sidecars and is_main_process() else None
     with (
-        _kept_progress(destination, input_path, shard, model_hash, len(fitted.classes)) as saved,
-        Progress(desc="predicting", total=count, disable=not is_main_process()) as bar,
+        _progress(destination, input_path, shard, model_hash, len(fitted.classes)) as saved,
+        ProgressMeter(desc="predicting", total=count, disable=not is_main_process()) as bar,
     ):
         job = _Job(fitted, saved, bar, joint, keep_features, has_known=bool(options.labels))
 
@@ -131,7 +131,7 @@ def predict(
 
 
 @contextlib.contextmanager
-def _kept_progress(
+def _progress(
     destination: Destination | None, input_path: str, shard: Shard, model_hash: str, classes: int
 ) -> Iterator[progress.Progress]:
     """Yields the job's progress. It lies beside a local output, which outlasts a container, and else in the cache."""
@@ -170,7 +170,7 @@ class _Job:
 
     fitted: model.Model
     saved: progress.Progress
-    bar: Progress
+    bar: ProgressMeter
     joint: bool
     keep_features: bool
     has_known: bool

@@ -4,7 +4,7 @@ import logging
 
 import jax
 
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.ops.devices import Devices
 from pclp_jax.training.stage import Stage
 
@@ -35,7 +35,7 @@ def log_stage(stage: Stage, devices: Devices) -> None:
         )
 
 
-class ProgressBar(Progress):
+class ProgressBar(ProgressMeter):
     """A progress bar that says "compiling" at first, and leaves that time out of its estimate.
 
     It appears `at_once` where compiling is sure to take a while.

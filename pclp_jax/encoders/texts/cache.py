@@ -13,7 +13,7 @@ import numpy as np
 
 from pclp_jax import _files
 from pclp_jax._cache import claims, eviction
-from pclp_jax._progress import Progress
+from pclp_jax._progress import ProgressMeter
 from pclp_jax.backbones.text.backbone import TOKEN_DTYPE, TextBackbone
 from pclp_jax.encoders import cache_files
 from pclp_jax.encoders.texts import extractor
@@ -66,7 +66,7 @@ class TextCache:
         if missing and self._stores:
             eviction.sweep(self._root, self._folder)
         is_shown = self._stores and is_main_process()
-        with Progress(desc="features", total=len(missing), disable=not is_shown) as bar:
+        with ProgressMeter(desc="features", total=len(missing), disable=not is_shown) as bar:
             for block in extractor.blocks([self._texts[row] for row in missing]):
                 for row, features in zip(missing[block], self._compute(missing[block]), strict=True):
                     self.vectors[row], self.ids[row] = features.vector, features.ids
