@@ -25,10 +25,7 @@ def _norm(x: Array, train: bool, name: str) -> Array:
 
 
 def _pytorch_dense(features: int, name: str) -> nn.Dense:
-    """Returns a layer whose weights start as PyTorch's do: uniform, with a third of the variance of Flax's.
-
-    A short training does not undo a head's random start, so a larger one costs several points of mAP.
-    """
+    """Returns a layer whose weights start as PyTorch's do: uniform, with a third of the variance of Flax's."""
     return nn.Dense(features, kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), name=name)
 
 
