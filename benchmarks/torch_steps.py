@@ -48,7 +48,7 @@ def _mixed(module: Any) -> Callable[..., Tensor]:
     return call
 
 
-def _asymmetric(logits: Tensor, targets: Tensor) -> Tensor:
+def asymmetric(logits: Tensor, targets: Tensor) -> Tensor:
     shifted = (logits.sigmoid() - 0.05).clamp(min=0)
     return -(
         targets * functional.logsigmoid(logits) + (1 - targets) * shifted.detach() ** 4 * (-shifted).log1p()
@@ -59,7 +59,7 @@ def _optimizer(*modules: nn.Module) -> Any:
     return torch.optim.AdamW([p for module in modules for p in module.parameters()], 1e-4, fused=True)
 
 
-def _descend(loss: Tensor, optimizer: Any) -> None:
+def descend(loss: Tensor, optimizer: Any) -> None:
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -93,7 +93,7 @@ class _Step:
         given, others = on_strong[: self.labeled, : self.classes], on_strong[self.labeled :, : self.classes]
         targets = on_weak[self.labeled :, : self.classes].detach().sigmoid()
         agreement = functional.binary_cross_entropy_with_logits(others, targets)
-        return self.classes * (_asymmetric(given, self.labels) + self.settings.pclp.consistency * agreement)
+        return self.classes * (asymmetric(given, self.labels) + self.settings.pclp.consistency * agreement)
 
 
 class Adversarial(_Step):
@@ -128,15 +128,13 @@ class Adversarial(_Step):
         with torch.no_grad():
             real, fake = self._real(self._encode(self.weak)), self._fake()
             self._generate(real[1]), self._fake()
-        _descend(critic_loss := _discriminator_loss(self._score(*real), self._score(*fake)), of_discriminator)
+        descend(critic_loss := _discriminator_loss(self._score(*real), self._score(*fake)), of_discriminator)
         with torch.no_grad():
             target = self._encode(self.weak)
         loss = self.supervised(self._encode(self.strong), target)
-        _descend(
-            loss + self.settings.pclp.weight * self._score(*self._real(self._encode(self.weak))).mean(), of_encoder
-        )
+        descend(loss + self.settings.pclp.weight * self._score(*self._real(self._encode(self.weak))).mean(), of_encoder)
         scores = self._score(*self._fake())
-        _descend(-(scores.detach().exp().clamp(0.5, 2) * scores).mean(), of_generator)
+        descend(-(scores.detach().exp().clamp(0.5, 2) * scores).mean(), of_generator)
         self._update_ema()
         return {"loss": float(loss.detach()), "critic_loss": float(critic_loss.detach())}
 
@@ -147,14 +145,14 @@ class Adversarial(_Step):
         inputs = [torch.cat(both) for both in zip(self._real(on_weak), self._fake(), strict=True)]
         cut = [part.detach().requires_grad_() for part in inputs]
         real, fake = self._score(*cut).chunk(2)
-        _descend(critic_loss := _discriminator_loss(real, fake), of_discriminator)
+        descend(critic_loss := _discriminator_loss(real, fake), of_discriminator)
         real, fake = real.detach().clamp(-20, 20), fake.detach().clamp(-20, 20)
         factor = torch.cat([-self.settings.pclp.weight / (-real).sigmoid(), -fake.exp().clamp(0.5, 2) / fake.sigmoid()])
         pulled = sum(
             (factor * (part * leaf.grad).flatten(1).sum(dim=1)).sum() for part, leaf in zip(inputs, cut, strict=True)
         )
         of_generator.zero_grad()
-        _descend((loss := self.supervised(on_strong, on_weak)) + pulled, of_encoder)
+        descend((loss := self.supervised(on_strong, on_weak)) + pulled, of_encoder)
         of_generator.step()
         self._update_ema()
         return {"loss": float(loss.detach()), "critic_loss": float(critic_loss.detach())}
@@ -183,8 +181,8 @@ class Predictor(_Step):
         with torch.no_grad():
             on_weak = self._predict(self.weak)
         logits = self._predict(self.strong)
-        soft = self.classes * _asymmetric(logits[self.labeled :], self._targets)
-        _descend(loss := self.supervised(logits, on_weak) + self.settings.alpha * soft, self._optimizer)
+        soft = self.classes * asymmetric(logits[self.labeled :], self._targets)
+        descend(loss := self.supervised(logits, on_weak) + self.settings.alpha * soft, self._optimizer)
         self._update_ema()
         return {"loss": float(loss.detach())}
 
