@@ -125,12 +125,19 @@ def listening(project):
     listener, address = server.listen(project, 0)
     thread = threading.Thread(target=listener.run, daemon=True)
     thread.start()
+    pulled = threading.Event()
+
+    def close():
+        pulled.wait()  # A request may wake the loop first, before the trigger has written to its pipe.
+        listener.asyncore.close_all(listener._map)
+
     try:
         yield address
     finally:
         listener.task_dispatcher.shutdown()
         # Its loop ends when nothing is left open, and only its own thread may close the sockets.
-        listener.trigger.pull_trigger(lambda: listener.asyncore.close_all(listener._map))
+        listener.trigger.pull_trigger(close)
+        pulled.set()
         thread.join()
 
 
