@@ -1,6 +1,6 @@
 """The JAX side of the throughput benchmark: the steps that training runs, built by the code that builds them there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from pclp_jax import axis, config, config_files
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.config.settings import Settings
-from pclp_jax.data.pictures import PictureFiles
+from pclp_jax.data.pictures import Pictures
 from pclp_jax.diagnostics.synthetic import CompiledStep, StepCase
 from pclp_jax.encoders import cache
 from pclp_jax.encoders.frozen import FrozenEncoder
@@ -70,7 +70,8 @@ def gflop(case: StepCase) -> float:
     return float(cost["flops"] / 1e9)
 
 
-def features(name: str, paths: Sequence[str]) -> Run:
-    """Returns a function that computes the cache's entries for these files, and does not write them."""
-    extractor = FrozenEncoder.from_settings(BackboneSettings(name=name)).extractor
-    return lambda: list(cache.compute(PictureFiles(paths), range(len(paths)), extractor))
+def features(settings: BackboneSettings, pictures: Pictures) -> Run:
+    """Returns a function that computes each backbone's cache entries for the pictures, and does not write them."""
+    encoder = FrozenEncoder.from_settings(settings)
+    extractors = [each.extractor for each in (encoder, encoder.second) if each]
+    return lambda: [list(cache.compute(pictures, range(len(pictures)), extractor)) for extractor in extractors]

@@ -1,10 +1,11 @@
-"""Step throughput against PyTorch, on whatever device is present. It needs the `torch` extra and a quiet machine.
+"""Step throughput against PyTorch and ONNX Runtime, on whatever device is present. It needs a quiet machine.
 
 The rows of a comparison are warmed up and then timed in turn, so a drifting machine treats them alike.
 A GPU runs the paper's size in mixed precision on both sides, and a CPU a smaller one in float32.
 """
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -21,6 +22,9 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import common, jax_steps
+from pclp_jax.backbones.settings import BackboneSettings
+from pclp_jax.config.settings import Settings
+from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.diagnostics import synthetic
 from pclp_jax.ops import backend
 
@@ -33,11 +37,22 @@ _BACKBONES = ("resnet50", "dinov2_small", "siglip2_base")
 _PAPER_SIZE = 256
 _CPU_SIZES = {"adversarial": 64, "predictor": 224}
 _INPUT_EPOCHS = 8
+_BASELINE_MODULES = ("torch", "timm", "transformers", "onnx", "onnxruntime")
+
+# For each ratio: the part that it is taken from, and how the names of its baseline's rows start.
+_RATIOS = {
+    "features": ("features", ("PyTorch,",)),
+    "features_onnx": ("features", ("ONNX Runtime",)),
+    "predictor": ("predictor", ("PyTorch,", "torch.compile")),
+    "adversarial": ("adversarial", ("PyTorch,",)),
+    "same_schedule": ("adversarial", ("PyTorch with our schedule", "torch.compile")),
+}
 
 Rows = dict[str, dict[str, float]]
+Runs = dict[str, Callable[[], Any]]
 
 
-def time_in_turn(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
+def time_in_turn(runs: Runs, repeats: int) -> Rows:
     """Returns the seconds that each run takes, timed in turn after a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_WARM_UP + repeats):
@@ -57,21 +72,29 @@ def time_in_turn(runs: dict[str, Callable[[], Any]], repeats: int) -> Rows:
     }
 
 
-def ratio(rows: Rows, baseline: str) -> float:
+def ratio(rows: Rows, baseline: str | tuple[str, ...]) -> float:
     """Returns our speed over that of the fastest row whose name starts with `baseline`."""
     return min(row["seconds"] for name, row in rows.items() if name.startswith(baseline)) / rows["ours"]["seconds"]
 
 
-def compare_step(part: str, flags: argparse.Namespace) -> Rows:
-    from benchmarks import torch_steps
+def ratios(tables_by_part: dict[str, list[Rows]]) -> dict[str, float]:
+    """Returns each ratio whose baseline was timed. Where a part has several tables, the lowest counts."""
+    found = {}
+    for name, (part, baseline) in _RATIOS.items():
+        timed = [rows for rows in tables_by_part.get(part, []) if any(row.startswith(baseline) for row in rows)]
+        if timed:
+            found[name] = min(ratio(rows, baseline) for rows in timed)
+    return found
 
-    size = _CPU_SIZES[part] if backend.on_cpu() else _PAPER_SIZE
-    formats = _FORMATS if backend.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
-    settings = jax_steps.voc(size)
-    if part == "adversarial":
-        case = synthetic.adversarial(settings)
-    else:
-        case = synthetic.predictor(settings, rows=(2, 6) if backend.on_cpu() else (16, 48))
+
+def missing_modules() -> list[str]:
+    """Lists what the baselines need and is not installed."""
+    return [name for name in _BASELINE_MODULES if importlib.util.find_spec(name) is None]
+
+
+def baseline_steps(part: str, settings: Settings, case: synthetic.StepCase, with_compile: bool) -> tuple[Runs, Rows]:
+    """Returns PyTorch's forms of the step by their row's name, and the arithmetic of the eager ones."""
+    from benchmarks import torch_steps
 
     def baseline(channels_last: bool, lean: bool = False, compiled: bool = False) -> Callable[[], Any]:
         if part == "predictor":
@@ -80,12 +103,23 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
         step = torch_steps.Adversarial(settings, case.batch, channels_last, compiled)
         return step.lean if lean else step.released
 
+    formats = _FORMATS if backend.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
     runs = {f"PyTorch, {name}": baseline(last) for name, last in formats.items()}
     if part == "adversarial":
         runs["PyTorch with our schedule"] = baseline(True, lean=True)
     facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
-    if "compile" in flags.extras:
+    if with_compile:
         runs["torch.compile"] = baseline(True, lean=True, compiled=True)
+    return runs, facts
+
+
+def compare_step(part: str, flags: argparse.Namespace) -> Rows:
+    settings = jax_steps.voc(_CPU_SIZES[part] if backend.on_cpu() else _PAPER_SIZE)
+    if part == "adversarial":
+        case = synthetic.adversarial(settings)
+    else:
+        case = synthetic.predictor(settings, rows=(2, 6) if backend.on_cpu() else (16, 48))
+    runs, facts = ({}, {}) if missing_modules() else baseline_steps(part, settings, case, "compile" in flags.extras)
     runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
     if backend.on_cpu():
         facts["ours"]["gflop"] = jax_steps.gflop(case)
@@ -95,14 +129,12 @@ def compare_step(part: str, flags: argparse.Namespace) -> Rows:
 
 
 def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
-    from benchmarks import torch_steps
+    runs = {"ours": jax_steps.features(BackboneSettings(name), PictureFiles(paths))}
+    if not missing_modules():
+        from benchmarks import baseline_features
 
-    forms = [(last, batch) for last in ([True, False] if name == "resnet50" else [False]) for batch in (2, 8)]
-    runs = {
-        f"PyTorch, batch {batch}{', channels last' if last else ''}": torch_steps.features(name, paths, last, batch)
-        for last, batch in forms
-    }
-    return time_in_turn({**runs, "ours": jax_steps.features(name, paths)}, repeats)
+        runs = baseline_features.runs(name, paths) | runs
+    return time_in_turn(runs, repeats)
 
 
 def peak_memory(remat: bool) -> dict[str, float]:
@@ -140,33 +172,35 @@ def measure(flags: argparse.Namespace, paths: list[str]) -> dict[str, Any]:
     import jax
 
     tables: dict[str, Rows] = {}
-    ratios = {}
+    tables_by_part: dict[str, list[Rows]] = {part: [] for part in flags.parts}
 
-    def record(title: str, rows: Rows) -> Rows:
-        show(title, rows, sys.stderr if flags.json else sys.stdout)
-        return tables.setdefault(title, rows)
+    def record(part: str, rows: Rows, title: str = "") -> None:
+        show(title or part, rows, sys.stderr if flags.json else sys.stdout)
+        tables[title or part] = rows
+        tables_by_part[part].append(rows)
 
     if "input" in flags.parts:
         record("input", measure_input(paths))
-    if "features" in flags.parts:
-        found = [
-            record(f"{name}, {len(paths)} pictures", compare_features(name, paths, flags.repeats))
-            for name in flags.backbones
-        ]
-        ratios["features"] = min(ratio(rows, "PyTorch,") for rows in found)
+    for name in flags.backbones if "features" in flags.parts else []:
+        record("features", compare_features(name, paths, flags.repeats), f"{name}, {len(paths)} pictures")
     for part in (part for part in ("predictor", "adversarial") if part in flags.parts):
-        ratios[part] = ratio(record(part, compare_step(part, flags)), "PyTorch,")
-    if "adversarial" in flags.parts:
-        ratios["same_schedule"] = ratio(tables["adversarial"], "PyTorch with our schedule")
+        record(part, compare_step(part, flags))
     if "memory" in flags.parts and backend.on_cpu():  # On a GPU, the tables above have it as planned_gb.
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             kinds = {"ours": False, "ours, remat": True} if flags.remat else {"ours": False}
             record("memory", {name: pool.apply(peak_memory, (remat,)) for name, remat in kinds.items()})
-    return {"ratios": ratios, "device": jax.devices()[0].device_kind, "devices": jax.device_count(), "tables": tables}
+    machine = {"device": jax.devices()[0].device_kind, "devices": jax.device_count()}
+    return {"ratios": ratios(tables_by_part), **machine, "tables": tables}
 
 
 def main(flags: argparse.Namespace) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs its share of a GPU.
+    if missing := missing_modules():
+        print(
+            f"Only our side is timed, since {', '.join(missing)} cannot be found. "
+            "For the baselines, run this in the clone: pip install '.[torch,onnx]'",
+            file=sys.stderr,
+        )
     with tempfile.TemporaryDirectory() as folder:
         results = measure(flags, synthetic.photographs(Path(folder), flags.pictures))
     if flags.json:

@@ -4,7 +4,7 @@ Each step waits for its result. tests/test_torch_baseline.py checks that it give
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,9 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import torch_nets
-from pclp_jax import _parallel
-from pclp_jax.backbones.pixels import IMAGENET
 from pclp_jax.config.settings import Settings
-from pclp_jax.data import decoding
 from pclp_jax.data.batches import Batch
 from pclp_jax.data.dataset import is_labeled
-from pclp_jax.data.pictures import PictureFiles
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 torch.backends.cudnn.benchmark = True  # XLA tunes its convolutions too.
@@ -34,7 +30,7 @@ def gflop(run: Run) -> float:
     return float(counter.get_total_flops() / 1e9)
 
 
-def _placed(thing: Any, channels_last: bool) -> Any:
+def placed(thing: Any, channels_last: bool) -> Any:
     return thing.to(DEVICE, memory_format=torch.channels_last if channels_last else torch.contiguous_format)
 
 
@@ -78,15 +74,14 @@ class _Step:
     def __init__(self, settings: Settings, batch: Batch, channels_last: bool, compiled: bool) -> None:
         self.settings, self._channels_last, self._compiled = settings, channels_last, compiled
         self.weak, self.strong = (
-            _placed(torch.tensor(view).float().permute(0, 3, 1, 2), channels_last)
-            for view in (batch.weak, batch.strong)
+            placed(torch.tensor(view).float().permute(0, 3, 1, 2), channels_last) for view in (batch.weak, batch.strong)
         )
         self.labels = torch.tensor(batch.labels[is_labeled(batch.labels)], device=DEVICE)
         self.labeled, self.classes = self.labels.shape
 
     def callable(self, module: nn.Module) -> Callable[..., Tensor]:
-        placed = _placed(module, self._channels_last)
-        return _mixed(torch.compile(placed) if self._compiled else placed)
+        module = placed(module, self._channels_last)
+        return _mixed(torch.compile(module) if self._compiled else module)
 
     def supervised(self, on_strong: Tensor, on_weak: Tensor) -> Tensor:
         """The loss on the labels, plus the consistency of the other rows, each summed over the classes."""
@@ -189,31 +184,3 @@ class Predictor(_Step):
 
 def _discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
     return functional.softplus(-real).mean() + functional.softplus(fake).mean()
-
-
-def features(name: str, paths: Sequence[str], channels_last: bool, batch: int) -> Run:
-    """Builds a pass from files to vectors, with the same decoding threads as ours."""
-    if name == "resnet50":
-        network = _placed(torch_nets.timm_model("resnet50.a1_in1k", pretrained=True), channels_last).eval()
-    else:
-        import transformers
-
-        kind, hub = {
-            "dinov2_small": (transformers.AutoModel, "facebook/dinov2-small"),
-            "siglip2_base": (transformers.SiglipVisionModel, "google/siglip2-base-patch16-224"),
-        }[name]
-        network = kind.from_pretrained(hub).to(DEVICE).eval()
-    source, (mean, std) = PictureFiles(paths), torch.tensor([IMAGENET.mean, IMAGENET.std], device=DEVICE)
-
-    def read(block: slice) -> np.ndarray:
-        return np.stack([decoding.decode_square(source.read(row), 224) for row in range(block.start, block.stop)])
-
-    @torch.no_grad()
-    def run() -> None:
-        for pixels in _parallel.prefetch(read, _parallel.blocks(len(paths), batch)):
-            output = network(
-                _placed(((torch.from_numpy(pixels).to(DEVICE) / 255 - mean) / std).permute(0, 3, 1, 2), channels_last)
-            )
-            getattr(output, "pooler_output", output).cpu()
-
-    return run

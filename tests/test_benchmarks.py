@@ -1,6 +1,7 @@
 """Tests that the benchmarks work. How fast anything is has no place here."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -38,6 +39,26 @@ def test_a_ratio_is_against_the_baselines_best_form():
         "ours": {"seconds": 2},
     }
     assert step_throughput.ratio(rows, "PyTorch,") == 2
+
+
+def test_the_ratios_count_torch_compile_and_the_slowest_backbone():
+    def table(**seconds):
+        return {name: {"seconds": value} for name, value in seconds.items()}
+
+    adversarial = table(**{"PyTorch, a": 8, "PyTorch with our schedule": 4, "torch.compile": 3}, ours=2)
+    features = [table(**{"PyTorch, 1": 6, "ONNX Runtime, 1": onnx}, ours=2) for onnx in (4, 1)]
+    found = step_throughput.ratios({"adversarial": [adversarial], "features": features, "predictor": [table(ours=1)]})
+    assert found == {"features": 3, "features_onnx": 0.5, "adversarial": 4, "same_schedule": 1.5}
+
+
+def test_without_pytorch_our_side_is_timed_and_the_rest_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setattr(step_throughput.jax_steps, "features", lambda *_: lambda: None)
+    step_throughput.main(step_throughput.parser().parse_args(["--json", "--parts", "features", "--pictures", "1"]))
+    printed = capsys.readouterr()
+    assert [list(rows) for rows in json.loads(printed.out)["tables"].values()] == [["ours"]] * 3
+    assert "since torch" in printed.err and "pip install '.[torch,onnx]'" in printed.err
 
 
 def test_a_store_resumes_and_refuses_another_protocol(tmp_path):
