@@ -5,9 +5,11 @@ Pictures are in [-1, 1] on both sides. `codes` are the label codes d beside the 
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -53,27 +55,26 @@ def _norm_relu(x: Array, train: bool, name: str) -> Array:
 
 
 class NoiseInjection(nn.Module):
-    """Adds normal noise times a weight that starts at 0: one map a picture, or for vectors one draw a unit."""
+    """Adds `noise` times a weight that starts at 0."""
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        noise = axis.normal(self.make_rng("noise"), (*x.shape[:3], 1) if x.ndim == 4 else x.shape)
+    def __call__(self, x: Array, noise: Array) -> Array:
         return (x + self.param("weight", nn.initializers.zeros, ()) * noise).astype(x.dtype)
 
 
 class UpBlock(nn.Module):
-    """A residual block of G, which doubles the side."""
+    """A residual block of G, which doubles the side. `noise` is two maps of that side, (n, 2, H, W, 1)."""
 
     features: int
     train: bool
     form: Form
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, noise: Array) -> Array:
         y = Conv(self.features, self.form, resize="double", name="conv1")(_norm_relu(x, self.train, "norm1"))
-        y = _norm_relu(NoiseInjection(name="noise1")(y), self.train, "norm2")
+        y = _norm_relu(NoiseInjection(name="noise1")(y, noise[:, 0]), self.train, "norm2")
         y = Conv(self.features, self.form, name="conv2")(y)
-        return NoiseInjection(name="noise2")(y) + double(Dense(self.features, self.form, name="skip")(x))
+        return NoiseInjection(name="noise2")(y, noise[:, 1]) + double(Dense(self.features, self.form, name="skip")(x))
 
 
 class DownBlock(nn.Module):
@@ -126,16 +127,26 @@ class Generator(nn.Module):
     def __call__(self, codes: Array, train: bool) -> Array:
         x = codes.astype(self.dtype)
         if len(self.shape) == 1:
-            x = NoiseInjection(name="noise")(ResidualMlp(4 * self.width, 1, self.form, name="tower")(x))
+            hidden_noise, output_noise = self._noise(len(x), [(4 * self.width,), self.shape])
+            x = NoiseInjection(name="noise")(ResidualMlp(4 * self.width, 1, self.form, name="tower")(x), hidden_noise)
             # Not normalised: it must be free to reach the scale of the data.
-            return NoiseInjection(name="output_noise")(nn.Dense(self.shape[0], name="output")(x))
+            return NoiseInjection(name="output_noise")(nn.Dense(self.shape[0], name="output")(x), output_noise)
+        multiples = UP[self.shape[0]]
+        noise = self._noise(len(x), [(2, 8 * 2**i, 8 * 2**i, 1) for i in range(len(multiples))])
         block = nn.remat(UpBlock) if self.remat else UpBlock
         x = Dense(4 * 4 * 16 * self.width, self.form, name="input")(x).reshape(len(x), 4, 4, -1)
-        for i, multiple in enumerate(UP[self.shape[0]]):
-            x = block(multiple * self.width, train, self.form, name=f"block{i}")(x)
+        for i, multiple in enumerate(multiples):
+            x = block(multiple * self.width, train, self.form, name=f"block{i}")(x, noise[i])
             if x.shape[1] == 32:
                 x = SelfAttention(self.form, name="attention")(x)
         return jnp.tanh(Conv(3, self.form, name="output")(_norm_relu(x, train, "norm")).astype(jnp.float32))
+
+    @nn.nowrap
+    def _noise(self, count: int, shapes: list[tuple[int, ...]]) -> list[Array]:
+        """Draws normal noise of each shape for `count` rows, all at once, since each draw is slow to compile."""
+        sizes = [math.prod(shape) for shape in shapes]
+        parts = jax.lax.split(axis.normal(self.make_rng("noise"), (count, sum(sizes))), sizes, axis=1)
+        return [part.reshape(count, *shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 class Discriminator(nn.Module):

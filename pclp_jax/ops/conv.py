@@ -47,10 +47,11 @@ def by_picture(function: Callable[[Array], Array], x: Array, channels: int, form
     """Computes `function(x)`, which holds `channels` numbers a position. A CPU takes a large batch a picture at a time.
 
     Tiles and columns are several times the input. Outside a loop, XLA keeps them all for the backward pass.
+    In the loop, that pass makes them again from `x`.
     """
     if form != "cpu" or _positions(x, 1) * channels < _AT_ONCE:
         return function(x)
-    return jax.lax.map(lambda picture: function(picture[None])[0], x)
+    return jax.lax.map(jax.checkpoint(lambda picture: function(picture[None])[0], prevent_cse=False), x)
 
 
 def _plain_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
@@ -67,8 +68,9 @@ def _im2col(x: Array, size: int, stride: int, padding: int) -> Array:
     """Returns the flattened window that each output position reads, which is known as im2col."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
-    shifts = [x[:, i : i + height : stride, j : j + width : stride] for i, j in np.ndindex(size, size)]
-    return jnp.concatenate(shifts, axis=-1)
+    # One axis at a time: XLA compiles a kernel for each slice, and a 7x7 window then has 14 and not 49.
+    rows = jnp.concatenate([x[:, :, j : j + width : stride] for j in range(size)], axis=-1)
+    return jnp.concatenate([rows[:, i : i + height : stride] for i in range(size)], axis=-1)
 
 
 def _flat(x: Array) -> Array:
