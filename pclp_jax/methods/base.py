@@ -47,6 +47,9 @@ class Runner(Protocol):
     def run(self, stage: Stage) -> State:
         """Trains or resumes a stage, and returns its last state. A finished stage is read from its checkpoint."""
 
+    def compile_ahead(self, name: str, stand_in: Callable[[], Stage]) -> None:
+        """Announces a later stage. `stand_in` may be called in another thread, and builds it with any weights."""
+
     def remember(self, name: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Returns the arrays that the workdir keeps under `name`, and computes them the first time."""
 

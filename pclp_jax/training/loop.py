@@ -24,6 +24,7 @@ from pclp_jax.nets import inference
 from pclp_jax.nets.network import Network, Variables
 from pclp_jax.ops.devices import Devices, is_main_process
 from pclp_jax.training import allocator, dispatch, progress
+from pclp_jax.training.ahead import CompilerAhead
 from pclp_jax.training.checkpoints import Checkpoints, Upgrade
 from pclp_jax.training.metrics_log import MetricsLog
 from pclp_jax.training.settings import TrainSettings
@@ -72,6 +73,7 @@ class Loop:
         self.kept: dict[str, dict[str, Any]] = {}
         self.input_seconds = self.stage_seconds = 0.0
         self._arrays: dict[str, dict[str, np.ndarray]] = {}
+        self._ahead = CompilerAhead(settings, self.mesh)
 
     @property
     def devices(self) -> int:
@@ -99,6 +101,11 @@ class Loop:
                     np.savez(scratch, allow_pickle=False, **arrays)
         return self._arrays.setdefault(name, arrays)
 
+    def compile_ahead(self, name: str, stand_in: Callable[[], Stage]) -> None:
+        has_begun = self.folder is not None and (self.folder / "checkpoints" / name).exists()
+        if not has_begun:
+            self._ahead.start(name, stand_in)
+
     def run(self, stage: Stage) -> State:
         if (steps := stage.batches.steps(stage.epochs)) > _MOST_STEPS:
             raise UserError(
@@ -106,6 +113,7 @@ class Loop:
                 f"{stage.epochs:g} epochs, or raise its batch."
             )
         began = time.monotonic()
+        self._ahead.wait(stage.name)
         folder = self.folder and self.folder / "checkpoints" / stage.name
         checkpoints = Checkpoints(folder, self.mesh, self.upgrade) if folder else None
         with contextlib.closing(checkpoints) if checkpoints else contextlib.nullcontext():

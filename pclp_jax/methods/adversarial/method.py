@@ -47,15 +47,16 @@ class Pclp(PclpSettings, Method):
             raise UserError("pclp.passes=authors needs train.labeled_view=weak.")
         step = self.step(task)
         variables = self._start(task, step.encoder, purpose=0)
+        self._compile_ahead(task, step, variables)
         stages = {"start": (step.encoder, variables)}
         if task.config.train.warmup_epochs and len(task.labeled) and not self._starts_as_direct(task):
             variables = warm_up(task, Asl() if self.loss == "asl" else Bce(), step.encoder, variables)
             stages["warmup"] = step.encoder, variables
         encoder, generator = step.optimizer.start(variables, 1), None
         if self.epochs:
-            encoder, generator = self._adversarial_stage(task, step, variables)
+            encoder, generator = self._train_adversarially(task, step, variables)
             stages["adversarial"] = step.encoder, encoder.average
-        network, variables = self._predictor_stage(task, step.encoder, encoder)
+        network, variables = self._train_predictor(task, step.encoder, encoder)
         if task.config.train.epochs:
             stages["predictor"] = network, variables
         result = FitResult(network, variables, self.loss, stages=stages)
@@ -148,28 +149,49 @@ class Pclp(PclpSettings, Method):
         guide = task.runner.remember(GUIDE_CHECKPOINT, lambda: {"probabilities": task.guide(self.guide)})
         return np.where(np.isnan(task.labels), guide["probabilities"], task.labels).astype(np.float32)
 
-    def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
+    def _random_prior(self, task: Task) -> scm.Params | None:
         if task.config.prior == "none":
             return None
-        factorized = task.config.prior == "factorized"
-        if self.prior_start == "random":
-            return scm.init(task.key(4), network.classes, self.pieces, factorized)
+        return scm.init(task.key(4), task.network.classes, self.pieces, task.config.prior == "factorized")
+
+    def _starting_prior(self, task: Task, network: Network, encoder: Variables) -> scm.Params | None:
+        if task.config.prior == "none" or self.prior_start == "random":
+            return self._random_prior(task)
         # A fit to what S now says, with S's own noise, so that the adversary's first verdicts are not noise.
         count = _PRIOR_PICTURES if network.trunk else _PRIOR_VECTORS
         rows = np.random.default_rng(task.config.seed).permutation(len(task.labels))[:count]
         logits = task.runner.remember("warm_scores", lambda: {"logits": task.score(network, encoder, rows)})["logits"]
         noise = np.exp(heads.LOG_VARIANCE / 2) * np.random.default_rng(0).standard_normal(logits.shape, np.float32)
-        return _fit_prior(logits + noise, self.pieces, factorized)
+        return _fit_prior(logits + noise, self.pieces, task.config.prior == "factorized")
+
+    def _compile_ahead(self, task: Task, step: AdversarialStep, encoder: Variables) -> None:
+        def adversarial() -> Stage:
+            return self._adversarial_stage(task, step, encoder, self._random_prior(task))
+
+        def predictor() -> Stage:
+            network = self.predictor_network(task)
+            variables = encoder if self.predictor == "same" else start.init_variables(task, network)
+            return self._predictor_stage(task, network, variables, variables, np.zeros(task.labels.shape, np.float32))
+
+        if self.epochs:
+            task.runner.compile_ahead("adversarial", adversarial)
+        if task.config.train.epochs:
+            task.runner.compile_ahead("predictor", predictor)
 
     def _adversarial_stage(
+        self, task: Task, step: AdversarialStep, encoder: Variables, prior: scm.Params | None
+    ) -> Stage:
+        streams = (task.labeled, self.labeled_batch), (task.unlabeled_rows, self.unlabeled_batch)
+        batches = task.batches(step.encoder, *streams, weak=self.consistency > 0)
+        state = step.start(encoder, prior, batches.steps(self.epochs), task.rng(1))
+        return Stage("adversarial", step.encoder, step, state, batches, self.epochs)
+
+    def _train_adversarially(
         self, task: Task, step: AdversarialStep, encoder: Variables
     ) -> tuple[TrainState, Variables | None]:
         """Runs lines 1 to 15 of Algorithm 1. Returns the state of S and E, and any variables of G and F."""
         prior = self._starting_prior(task, step.encoder, encoder)
-        streams = (task.labeled, self.labeled_batch), (task.unlabeled_rows, self.unlabeled_batch)
-        batches = task.batches(step.encoder, *streams, weak=self.consistency > 0)
-        state = step.start(encoder, prior, batches.steps(self.epochs), task.rng(1))
-        state = jax.device_get(task.runner.run(Stage("adversarial", step.encoder, step, state, batches, self.epochs)))
+        state = jax.device_get(task.runner.run(self._adversarial_stage(task, step, encoder, prior)))
         return state.learner, None if prior is None else state.memory["generator"].variables
 
     def _soft_labels(self, task: Task, network: Network, encoder: Variables) -> dict[str, np.ndarray]:
@@ -202,18 +224,24 @@ class Pclp(PclpSettings, Method):
                     variables[collection]["trunk"] = encoder[collection]["trunk"]
         return network, variables
 
-    def _predictor_stage(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
+    def _predictor_stage(
+        self, task: Task, network: Network, variables: Variables, average: Variables, targets: np.ndarray
+    ) -> Stage:
+        step, batches = self.predictor_step(task, network), task.joint_batches(network, weak=self.consistency > 0)
+        epochs = task.config.train.epochs
+        learner = step.optimizer.start(variables, batches.steps(epochs))._replace(average=average)
+        state = State(learner, {"targets": targets, "alpha": np.float32(task.config.alpha)})
+        return Stage("predictor", network, step, state, batches, epochs)
+
+    def _train_predictor(self, task: Task, network: Network, encoder: TrainState) -> tuple[Network, Variables]:
         """Trains the predictor on the labels and on S's soft labels: line 16 of Algorithm 1."""
-        targets = task.runner.remember("pseudo_labels", lambda: self._soft_labels(task, network, encoder.average))
+        soft = task.runner.remember("pseudo_labels", lambda: self._soft_labels(task, network, encoder.average))
         if self.predictor == "same":
             variables, average = encoder.variables, encoder.average
         else:
             network, variables = self._new_predictor(task, encoder.average)
             average = variables
-        if not (epochs := task.config.train.epochs):
+        if not task.config.train.epochs:
             return network, average
-        step, batches = self.predictor_step(task, network), task.joint_batches(network, weak=self.consistency > 0)
-        learner = step.optimizer.start(variables, batches.steps(epochs))._replace(average=average)
-        state = State(learner, {**targets, "alpha": np.float32(task.config.alpha)})
-        state = task.runner.run(Stage("predictor", network, step, state, batches, epochs))
+        state = task.runner.run(self._predictor_stage(task, network, variables, average, soft["targets"]))
         return network, jax.device_get(state.learner.average)
