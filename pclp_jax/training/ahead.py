@@ -31,6 +31,11 @@ class CompilerAhead:
         if started := self._started.pop(name, None):
             started.result()
 
+    def cancel(self) -> None:
+        """Drops the stages whose compiling has not begun, since Python would finish them before it exits."""
+        while self._started:
+            self._started.popitem()[1].cancel()
+
     def _compile(self, stage: Stage) -> None:
         settings, mesh = self._settings, self._mesh
         if stage.batches.steps(stage.epochs) <= settings.quick_compile:

@@ -73,7 +73,7 @@ class Loop:
         self.kept: dict[str, dict[str, Any]] = {}
         self.input_seconds = self.stage_seconds = 0.0
         self._arrays: dict[str, dict[str, np.ndarray]] = {}
-        self._ahead = CompilerAhead(settings, self.mesh)
+        self.ahead = CompilerAhead(settings, self.mesh)
 
     @property
     def devices(self) -> int:
@@ -104,7 +104,7 @@ class Loop:
     def compile_ahead(self, name: str, stand_in: Callable[[], Stage]) -> None:
         has_begun = self.folder is not None and (self.folder / "checkpoints" / name).exists()
         if not has_begun:
-            self._ahead.start(name, stand_in)
+            self.ahead.start(name, stand_in)
 
     def run(self, stage: Stage) -> State:
         if (steps := stage.batches.steps(stage.epochs)) > _MOST_STEPS:
@@ -113,11 +113,14 @@ class Loop:
                 f"{stage.epochs:g} epochs, or raise its batch."
             )
         began = time.monotonic()
-        self._ahead.wait(stage.name)
         folder = self.folder and self.folder / "checkpoints" / stage.name
         checkpoints = Checkpoints(folder, self.mesh, self.upgrade) if folder else None
         with contextlib.closing(checkpoints) if checkpoints else contextlib.nullcontext():
-            state = _StageRun(self, stage, checkpoints).finish()
+            try:
+                state = _StageRun(self, stage, checkpoints).finish()
+            except BaseException:
+                self.ahead.cancel()
+                raise
         self.stage_seconds += time.monotonic() - began
         return state
 
@@ -182,6 +185,7 @@ class _StageRun:
                 batch = mesh.shard(next(batches), axis=1)
                 self.loop.input_seconds += time.monotonic() - asked
                 if program is None:
+                    self.loop.ahead.wait(stage.name)
                     options = settings.deterministic, total <= settings.quick_compile
                     program = dispatch.compiled(stage.step, mesh.replicated, self.state, batch, *options)
                     bar.compiled()

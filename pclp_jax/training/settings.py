@@ -47,7 +47,8 @@ class TrainSettings:
     deterministic: bool = False
     """Whether a GPU uses only operations that give the same bits every time. It is slower; a CPU always does."""
     quick_compile: Annotated[int, Field(ge=0, le=2**63)] = 0
-    """The most steps of a stage that a CPU compiles with little optimisation, to start sooner with slower steps."""
+    """The most steps of a stage that a CPU compiles with little optimisation, to start sooner with slower steps.
+    PCLP compiles such a stage while the earlier ones run."""
     select: Literal["final", "mAP", "average_precision"] = "final"
     """The weights that each stage keeps: the final ones, or those of the best epoch on val by this metric."""
     best_on_test: bool = False

@@ -81,8 +81,8 @@ def after_dispatch(monkeypatch, number, action):
     """Lets `action` tamper with the result of that dispatch."""
     compiled, calls = dispatch.compiled, []
 
-    def wrapped(*key):
-        real = compiled(*key)
+    def wrapped(*arguments, **options):
+        real = compiled(*arguments, **options)
 
         def program(*inputs):
             calls.append(1)
