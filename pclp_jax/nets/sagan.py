@@ -17,6 +17,7 @@ from pclp_jax import axis
 from pclp_jax.nets.spectral import Conv, Dense, cells, double, halve
 from pclp_jax.ops.attention import attend_over_map
 from pclp_jax.ops.backend import Form, best_form
+from pclp_jax.ops.conv import by_picture
 
 # The channels of each block of G (UP) and of D (DOWN), as multiples of the width, by picture size.
 UP = {32: (16, 8, 4), 64: (16, 8, 4, 2), 128: (16, 8, 4, 2, 1), 256: (16, 8, 8, 4, 2, 1)}
@@ -86,9 +87,16 @@ class DownBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        y = nn.relu(Conv(self.features, self.form, name="conv1")(nn.relu(x)))
-        y = Conv(self.features, self.form, resize="halve" if self.shrink else "", name="conv2")(y)
-        return y + Dense(self.features, self.form, name="skip")(halve(x) if self.shrink else x)
+        channels, resize = x.shape[-1], "halve" if self.shrink else ""
+        conv1 = Conv(self.features, self.form, name="conv1").function(channels)
+        conv2 = Conv(self.features, self.form, resize=resize, name="conv2").function(self.features)
+        skip = Dense(self.features, self.form, name="skip").function(channels)
+
+        def block(x: Array) -> Array:
+            return conv2(nn.relu(conv1(nn.relu(x)))) + skip(halve(x) if self.shrink else x)
+
+        # The maps inside the first blocks, and their gradients, would be the largest arrays of the whole step.
+        return by_picture(block, x, self.features, self.form)
 
 
 class ResidualMlp(nn.Module):

@@ -1,6 +1,7 @@
 """Spectrally normalised layers. Each keeps its power iteration's vector in the collection "spectral"."""
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -11,6 +12,8 @@ from pclp_jax.numerics.scaling import unit
 from pclp_jax.ops.backend import Form
 from pclp_jax.ops.conv import conv, matmul
 from pclp_jax.ops.resizing import conv_then_halve, double_then_conv
+
+Layer = Callable[[Array], Array]
 
 
 def _plus_bias(x: Array, bias: Array) -> Array:
@@ -42,6 +45,13 @@ class SpectralLayer(nn.Module):
     features: int
     form: Form
 
+    def __call__(self, x: Array) -> Array:
+        return self.function(x.shape[-1])(x)
+
+    def function(self, channels: int) -> Layer:
+        """Takes the step of power iteration, and returns the layer as a pure function, which a loop may call."""
+        raise NotImplementedError
+
     def weights(self, *fan_in: int) -> tuple[Array, Array]:
         """Returns the kernel over its largest singular value, and the bias."""
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (*fan_in, self.features))
@@ -61,9 +71,9 @@ class Dense(SpectralLayer):
     """A dense layer over the last axis, which is also the 1x1 convolution."""
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel, bias = self.weights(x.shape[-1])
-        return _plus_bias(matmul(x, kernel, self.form), bias)
+    def function(self, channels: int) -> Layer:
+        kernel, bias = self.weights(channels)
+        return lambda x: _plus_bias(matmul(x, kernel, self.form), bias)
 
 
 class Conv(SpectralLayer):
@@ -72,10 +82,9 @@ class Conv(SpectralLayer):
     resize: str = ""
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel, bias = self.weights(3, 3, x.shape[-1])
-        if self.resize:
-            y = (double_then_conv if self.resize == "double" else conv_then_halve)(x, kernel, self.form)
-        else:
-            y = conv(x, kernel, self.form, padding=1)
-        return _plus_bias(y, bias)
+    def function(self, channels: int) -> Layer:
+        kernel, bias = self.weights(3, 3, channels)
+        if not self.resize:
+            return lambda x: _plus_bias(conv(x, kernel, self.form, padding=1), bias)
+        convolve = double_then_conv if self.resize == "double" else conv_then_halve
+        return lambda x: _plus_bias(convolve(x, kernel, self.form), bias)

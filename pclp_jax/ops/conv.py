@@ -49,7 +49,7 @@ def by_picture(function: Callable[[Array], Array], x: Array, channels: int, form
     Tiles and columns are several times the input. Outside a loop, XLA keeps them all for the backward pass.
     In the loop, that pass makes them again from `x`.
     """
-    if form != "cpu" or _positions(x, 1) * channels < _AT_ONCE:
+    if form != "cpu" or len(x) == 1 or _positions(x, 1) * channels < _AT_ONCE:
         return function(x)
     return jax.lax.map(jax.checkpoint(lambda picture: function(picture[None])[0], prevent_cse=False), x)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from pclp_jax.backbones import catalog
 from pclp_jax.nets import heads, network, sagan, spectral
@@ -79,6 +80,21 @@ def test_folded_resizes_equal_the_plain_ones(monkeypatch, form, at_once):
         x,
         kernel,
     )
+
+
+def test_a_block_of_the_discriminator_a_picture_at_a_time_equals_the_plain_one(monkeypatch):
+    monkeypatch.setattr(conv, "_AT_ONCE", 1)
+    x = normal(3, 8, 8, 4)
+    variables = init.variables(sagan.DownBlock(6, True, "plain"), RNG, x)
+    flat, unravel = ravel_pytree(variables["params"])
+
+    def block(x, flat, form):
+        given = {**variables, "params": unravel(flat)}
+        return ravel_pytree(sagan.DownBlock(6, True, form).apply(given, x, mutable=["spectral"]))[0]
+
+    looped, plain = (functools.partial(block, form=form) for form in ("cpu", "plain"))
+    assert str(jax.make_jaxpr(looped)(x, flat)).count("scan[") == 1
+    assert_same_with_gradients(looped, plain, x, flat)
 
 
 @pytest.mark.parametrize("batch_statistics", [False, True])
