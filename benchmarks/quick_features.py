@@ -1,6 +1,6 @@
 """What smaller pictures and bfloat16 save in time and cost in mAP, for the tagger. Only training rows are used.
 
-python benchmarks/quick_features.py --data VOCdevkit/VOC2007,ucm,fashion --settings 224:float32,208:bfloat16
+python benchmarks/quick_features.py --data VOCdevkit/VOC2007,ucm,fashion --settings 224:float32,160:float32
 """
 
 import argparse
@@ -22,7 +22,7 @@ from pclp_jax.data.dataset import Dataset
 from pclp_jax.data.pictures import Pictures
 
 DRAWS = 5  # How often the labelled rows are drawn. Every setting gets the same draws.
-TIMED_PICTURES, TIMED_PASSES = 16, 7
+TIMED_PICTURES, TIMED_PASSES = 16, 3
 
 
 def tagger(setting: str) -> Settings:
@@ -81,7 +81,7 @@ def main(flags: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=common.listed(str), required=True, help="labelled pictures, as data.path")
-    parser.add_argument("--settings", type=common.listed(str), default=["224:float32", "224:bfloat16", "208:bfloat16"])
+    parser.add_argument("--settings", type=common.listed(str), default=["224:float32", "208:bfloat16", "160:float32"])
     parser.add_argument("--rows", type=int, default=500, help="how many training pictures are used")
     parser.add_argument("--labels", type=common.listed(int), default=[0, 100], help="empty measures only the speeds")
     common.run(parser, main)
