@@ -73,6 +73,6 @@ def compiled(
     """Compiles `run_steps` for arguments like these. The state is donated: the program takes over its memory."""
     frugal = sum(part.size for part in jax.tree.leaves(batches)) > _LARGE_BATCH
     jitted = _jitted(step, sharding, frugal, deterministic, quick)
-    program = jitted.lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()
-    allocator.release()  # Compiling a large step leaves gigabytes behind.
-    return program
+    # A short stage gains little from filled gaps, and a large batch cannot spare their memory.
+    with allocator.compiling(fill_gaps=backend.on_cpu() and not (quick or frugal)):
+        return jitted.lower(state, batches, np.uint32(0), np.int32(0), np.int32(0)).compile()
