@@ -62,7 +62,7 @@ def finish(process: "subprocess.Popen[bytes]") -> dict[str, Any]:
         time.sleep(0.02)
     if process.returncode:
         raise RuntimeError(f"{process.args!r} ended with status {process.returncode}")
-    return json.loads(process.communicate()[0]) | {"peak": peak / 1000}
+    return json.loads(process.communicate()[0]) | {"peak": peak * 1024 / 1e6}
 
 
 def write_pictures(path: Path, pictures: Sequence[Path]) -> Path:

@@ -14,7 +14,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import common, jax_steps, step_throughput
+from benchmarks import common, jax_steps, timing
 from pclp_jax import config, config_files, pipeline
 from pclp_jax.config.settings import Settings
 from pclp_jax.data import splits
@@ -59,7 +59,7 @@ def speeds(settings: list[str], pictures: Pictures) -> list[float]:
     runs: dict[str, Callable[[], Any]] = {
         setting: jax_steps.features(tagger(setting).backbone, pictures) for setting in settings
     }
-    seconds = [row["seconds"] for row in step_throughput.time_in_turn(runs, TIMED_PASSES).values()]
+    seconds = [row["seconds"] for row in timing.time_in_turn(runs, TIMED_PASSES).values()]
     return [seconds[0] / each for each in seconds]
 
 

@@ -5,6 +5,8 @@ A GPU runs the paper's size in mixed precision on both sides, and a CPU a smalle
 """
 
 import argparse
+import contextlib
+import functools
 import importlib.util
 import json
 import multiprocessing
@@ -21,16 +23,17 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import common, jax_steps
+from benchmarks import common, jax_steps, timing
+from benchmarks.timing import Rows, Runs
 from pclp_jax.backbones.settings import BackboneSettings
 from pclp_jax.config.settings import Settings
+from pclp_jax.data.batches import Batch
 from pclp_jax.data.pictures import PictureFiles
 from pclp_jax.diagnostics import synthetic
 from pclp_jax.ops import backend
 
 PARTS = ("adversarial", "predictor", "features", "input", "memory")
 EXTRAS = ("compile", "modes")
-_WARM_UP = 3  # Calls that are not timed. The heap takes that many to reach its size.
 _FORMATS = {"channels first": False, "channels last": True}
 
 _BACKBONES = ("resnet50", "dinov2_small", "siglip2_base")
@@ -47,29 +50,6 @@ _RATIOS = {
     "adversarial": ("adversarial", ("PyTorch,",)),
     "same_schedule": ("adversarial", ("PyTorch with our schedule", "torch.compile")),
 }
-
-Rows = dict[str, dict[str, float]]
-Runs = dict[str, Callable[[], Any]]
-
-
-def time_in_turn(runs: Runs, repeats: int) -> Rows:
-    """Returns the seconds that each run takes, timed in turn after a warm-up."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(_WARM_UP + repeats):
-        for name, run in runs.items():
-            began = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - began)
-            print(f"{name}: {times[name][-1]:.2f} s", file=sys.stderr)
-    return {
-        name: {
-            "seconds": float(np.median(found[_WARM_UP:])),
-            "lowest": min(found[_WARM_UP:]),
-            "highest": max(found[_WARM_UP:]),
-            "first_call_seconds": found[0],
-        }
-        for name, found in times.items()
-    }
 
 
 def ratio(rows: Rows, baseline: str | tuple[str, ...]) -> float:
@@ -92,49 +72,70 @@ def missing_modules() -> list[str]:
     return [name for name in _BASELINE_MODULES if importlib.util.find_spec(name) is None]
 
 
-def baseline_steps(part: str, settings: Settings, case: synthetic.StepCase, with_compile: bool) -> tuple[Runs, Rows]:
-    """Returns PyTorch's forms of the step by their row's name, and the arithmetic of the eager ones."""
+def baseline_steps(settings: Settings, batch: Batch, targets: np.ndarray | None, compiled: bool) -> tuple[Runs, Rows]:
+    """Returns PyTorch's compiled step or its eager forms, by their row's name, and the arithmetic of the eager ones.
+
+    With `targets`, which are pseudo-labels, it is the predictor's step. Without them it is the adversarial one.
+    """
     from benchmarks import torch_steps
 
-    def baseline(channels_last: bool, lean: bool = False, compiled: bool = False) -> Callable[[], Any]:
-        if part == "predictor":
-            targets = case.state.memory["targets"]
-            return torch_steps.Predictor(settings, case.batch, targets, channels_last, compiled).step
-        step = torch_steps.Adversarial(settings, case.batch, channels_last, compiled)
+    def baseline(channels_last: bool, lean: bool = False) -> Callable[[], Any]:
+        if targets is not None:
+            return torch_steps.Predictor(settings, batch, targets, channels_last, compiled).step
+        step = torch_steps.Adversarial(settings, batch, channels_last, compiled)
         return step.lean if lean else step.released
 
-    formats = _FORMATS if backend.on_cpu() else {"channels last": True}  # A GPU's tensor cores want that one.
+    if compiled:
+        return {"torch.compile": baseline(True, lean=True)}, {}
+    # A GPU's tensor cores want the channels last.
+    formats = _FORMATS if torch_steps.DEVICE == "cpu" else {"channels last": True}
     runs = {f"PyTorch, {name}": baseline(last) for name, last in formats.items()}
-    if part == "adversarial":
+    if targets is None:
         runs["PyTorch with our schedule"] = baseline(True, lean=True)
-    facts = {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
-    if with_compile:
-        runs["torch.compile"] = baseline(True, lean=True, compiled=True)
-    return runs, facts
+    return runs, {name: {"gflop": torch_steps.gflop(run)} for name, run in runs.items()}
+
+
+def baseline_passes(name: str, paths: list[str]) -> tuple[Runs, Rows]:
+    """Returns the feature passes of PyTorch and ONNX Runtime by their row's name, and no further facts."""
+    from benchmarks import baseline_features
+
+    return baseline_features.runs(name, paths), {}
+
+
+def compare(baselines: list[timing.Prepare], ours: Runs, repeats: int) -> Rows:
+    """Times our runs in this process, in turn with each baseline in its own, if those are installed."""
+    runs: Runs = {}
+    facts: Rows = {}
+    with contextlib.ExitStack() as processes:
+        for prepare in [] if missing_modules() else baselines:
+            their_runs, their_facts = processes.enter_context(timing.in_own_process(prepare))
+            runs, facts = runs | their_runs, facts | their_facts
+        return {name: row | facts.get(name, {}) for name, row in timing.time_in_turn(runs | ours, repeats).items()}
 
 
 def compare_step(part: str, flags: argparse.Namespace) -> Rows:
     settings = jax_steps.voc(_CPU_SIZES[part] if backend.on_cpu() else _PAPER_SIZE)
     if part == "adversarial":
-        case = synthetic.adversarial(settings)
+        case, targets = synthetic.adversarial(settings), None
     else:
         case = synthetic.predictor(settings, rows=(2, 6) if backend.on_cpu() else (16, 48))
-    runs, facts = ({}, {}) if missing_modules() else baseline_steps(part, settings, case, "compile" in flags.extras)
-    runs["ours"], facts["ours"] = jax_steps.prepare(case, "sharded")
-    if backend.on_cpu():
-        facts["ours"]["gflop"] = jax_steps.gflop(case)
-    if "modes" in flags.extras:
-        runs |= {f"ours, {mode}": jax_steps.prepare(case, mode)[0] for mode in ("jit", "pmap", "eager")}
-    return {name: row | facts.get(name, {}) for name, row in time_in_turn(runs, flags.repeats).items()}
+        targets = np.asarray(case.state.memory["targets"])
+    baselines: list[timing.Prepare] = [
+        functools.partial(baseline_steps, settings, case.batch, targets, compiled)
+        for compiled in ((False, True) if "compile" in flags.extras else (False,))
+    ]
+    facts = {"gflop": jax_steps.gflop(case)} if backend.on_cpu() else {}
+    modes = ("jit", "pmap", "eager") if "modes" in flags.extras else ()
+    run, compilation = jax_steps.prepare(case, "sharded")
+    ours = {"ours": run} | {f"ours, {mode}": jax_steps.prepare(case, mode)[0] for mode in modes}
+    rows = compare(baselines, ours, flags.repeats)
+    rows["ours"] |= facts | compilation
+    return rows
 
 
 def compare_features(name: str, paths: list[str], repeats: int) -> Rows:
-    runs = {"ours": jax_steps.features(BackboneSettings(name), PictureFiles(paths))}
-    if not missing_modules():
-        from benchmarks import baseline_features
-
-        runs = baseline_features.runs(name, paths) | runs
-    return time_in_turn(runs, repeats)
+    ours = {"ours": jax_steps.features(BackboneSettings(name), PictureFiles(paths))}
+    return compare([functools.partial(baseline_passes, name, paths)], ours, repeats)
 
 
 def peak_memory(remat: bool) -> dict[str, float]:
@@ -149,7 +150,7 @@ def _peak_bytes() -> int:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     if sys.platform == "linux":  # There `ru_maxrss` starts at the parent's.
-        return 1000 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,12 +1,14 @@
 """Tests that the benchmarks work. How fast anything is has no place here."""
 
+import functools
 import json
+import os
 import sys
 
 import numpy as np
 import pytest
 
-from benchmarks import common, explain, partial_labels, step_throughput
+from benchmarks import common, explain, partial_labels, step_throughput, timing
 from pclp_jax.errors import UserError
 from tests.support import table
 
@@ -49,6 +51,16 @@ def test_the_ratios_count_torch_compile_and_the_slowest_backbone():
     features = [table(**{"PyTorch, 1": 6, "ONNX Runtime, 1": onnx}, ours=2) for onnx in (4, 1)]
     found = step_throughput.ratios({"adversarial": [adversarial], "features": features, "predictor": [table(ours=1)]})
     assert found == {"features": 3, "features_onnx": 0.5, "adversarial": 4, "same_schedule": 1.5}
+
+
+def runs_that_write_their_process(path):
+    return {"write": lambda: path.write_text(str(os.getpid()))}, {"write": {"process": os.getpid()}}
+
+
+def test_a_baseline_is_prepared_and_run_in_one_process_that_is_not_ours(tmp_path):
+    with timing.in_own_process(functools.partial(runs_that_write_their_process, tmp_path / "pid")) as (runs, facts):
+        runs["write"]()
+    assert int((tmp_path / "pid").read_text()) == facts["write"]["process"] != os.getpid()
 
 
 def test_without_pytorch_our_side_is_timed_and_the_rest_is_named(monkeypatch, capsys):
