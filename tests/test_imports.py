@@ -12,6 +12,18 @@ def loaded_by(statement):
     return json.loads(finish(spawn("-c", program)))
 
 
+def test_a_program_can_still_set_up_its_devices_after_it_imports_any_module():
+    program = """
+import importlib, pkgutil, jax, pclp_jax
+names = [module.name for module in pkgutil.walk_packages(pclp_jax.__path__, "pclp_jax.")]
+assert "pclp_jax.methods.closed_form.tagger.method" in names
+for name in names:
+    importlib.import_module(name)
+jax.config.update("jax_num_cpu_devices", 3)
+print(jax.device_count("cpu"))"""
+    assert finish(spawn("-c", program)).strip() == "3"
+
+
 def test_the_model_loads_no_reader_page_report_or_loop():
     modules = loaded_by("import pclp_jax.model")
     assert "pclp_jax.model" in modules

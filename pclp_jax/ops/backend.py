@@ -1,5 +1,6 @@
 """What depends on the JAX backend: the form in which operations are written, and the options of the compiler."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -59,3 +60,12 @@ def jit_exact(function: Callable[..., Any], out_shardings: Any = None) -> Callab
             return function(*arguments)
 
     return jax.jit(exact, out_shardings=out_shardings, compiler_options=compiler_options())
+
+
+def jit_exact_lazily(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Applies `jit_exact` at the first call, for a function that is defined as its module is imported.
+
+    `jit_exact` starts JAX's backend. That takes a GPU's memory, and is too early for `jax.distributed` and `XLA_FLAGS`.
+    """
+    jitted = functools.cache(lambda: jit_exact(function))
+    return lambda *arguments: jitted()(*arguments)

@@ -42,7 +42,7 @@ class Batch(NamedTuple):
         return head.text_scores(best, windows, count_slope)
 
 
-_best_windows = backend.jit_exact(Batch.best_windows)
+_best_windows = backend.jit_exact_lazily(Batch.best_windows)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -116,7 +116,7 @@ def _loss(offsets: _Offsets, fit: Array, names: Names, examples: _Examples, batc
     return batches * jnp.where(is_seen, errors, 0).sum() + optax.tree.norm(offsets, squared=True) / 2
 
 
-@backend.jit_exact
+@backend.jit_exact_lazily
 def _step(state: tuple[_Offsets, Any], names: Names, examples: _Examples, batches: Array, decay: Array) -> Any:
     offsets, moments = state
     gradient = jax.vmap(jax.grad(_loss), in_axes=(0, 0, None, None, None))
