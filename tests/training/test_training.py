@@ -109,7 +109,7 @@ def test_only_short_stages_are_compiled_quickly(monkeypatch):
         return options
 
     real = backend.compiler_options
-    monkeypatch.setattr(dispatch, "backend", types.SimpleNamespace(compiler_options=noted))
+    monkeypatch.setattr(dispatch, "backend", types.SimpleNamespace(compiler_options=noted, on_cpu=backend.on_cpu))
     monkeypatch.setattr(dispatch, "_jitted", dispatch._jitted.__wrapped__)
     data = table(64)
     data.train.labels[32:] = np.nan
